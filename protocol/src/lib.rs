@@ -1,0 +1,1 @@
+//! A zero-copy codec for MySQL and MariaDB binlogs.

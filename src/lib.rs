@@ -1,0 +1,1 @@
+//! Repairs the drifted rows of a MySQL or MariaDB replica.

@@ -1,0 +1,1 @@
+//! Starts real MariaDB and MySQL servers.
