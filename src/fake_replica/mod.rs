@@ -1,0 +1,1 @@
+//! Reads a source's binlog the way a replica does.

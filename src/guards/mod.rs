@@ -1,0 +1,1 @@
+//! Conditions under which a table is not changed.

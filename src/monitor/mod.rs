@@ -1,0 +1,1 @@
+//! Metrics, the health check, the SQL console and systemd notification.

@@ -1,0 +1,1 @@
+//! Reads replication errors from a replica's error log.

@@ -1,0 +1,3 @@
+//! Where suspect rows come from.
+
+pub mod error_log;

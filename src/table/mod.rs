@@ -1,0 +1,1 @@
+//! Table definitions, lossless rows, and the SQL that reads and writes them.
