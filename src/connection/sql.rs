@@ -1,0 +1,167 @@
+//! An SQL session whose results do not depend on the server's global settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, OptsBuilder, Value};
+use secrecy::ExposeSecret;
+
+use super::{Failure, SqlError, TextRow};
+use crate::server::Dialect;
+use crate::settings::{Address, Endpoint};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// `binary` keeps the server from transcoding in either direction.
+const SESSION_SETTINGS: &str = "SET NAMES binary; \
+    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+    SET SESSION time_zone='+00:00', sql_mode='NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', \
+    autocommit=1, completion_type='NO_CHAIN', foreign_key_checks=1, unique_checks=1, \
+    sql_select_limit=18446744073709551615, max_join_size=18446744073709551615, sql_big_selects=1, \
+    sql_safe_updates=0, sql_auto_is_null=0, sql_quote_show_create=1, wait_timeout=31536000";
+
+/// One session on one server.
+///
+/// A statement that times out or is cancelled takes the session with it, so that the server rolls
+/// back and no later statement reads the wrong answer. Later calls report a lost connection.
+pub struct Sql {
+    conn: Option<Conn>,
+    endpoint: Endpoint,
+    dialect: Dialect,
+}
+
+impl Sql {
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self, SqlError> {
+        let (conn, dialect) = within(CONNECT_TIMEOUT, open(endpoint))
+            .await
+            .map_err(|failure| SqlError::connecting(endpoint, failure))?;
+        let mut sql = Self {
+            conn: Some(conn),
+            endpoint: endpoint.clone(),
+            dialect,
+        };
+        sql.run(&format!(
+            "{SESSION_SETTINGS}, {}",
+            dialect.session_overrides()
+        ))
+        .await?;
+        Ok(sql)
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.dialect
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    /// Runs one or more statements and discards their results.
+    pub async fn run(&mut self, statements: &str) -> Result<(), SqlError> {
+        self.batch(statements).await.map(drop)
+    }
+
+    /// The rows of the first result set.
+    pub async fn rows(&mut self, query: &str) -> Result<Vec<TextRow>, SqlError> {
+        Ok(self
+            .batch(query)
+            .await?
+            .into_iter()
+            .next()
+            .unwrap_or_default())
+    }
+
+    /// The first row of a query that always has one.
+    pub async fn row(&mut self, query: &str) -> Result<TextRow, SqlError> {
+        let row = self.rows(query).await?.into_iter().next();
+        row.ok_or_else(|| SqlError::unexpected(&self.endpoint, format!("`{query}` gave no row")))
+    }
+
+    /// Runs several statements in one round trip. Only those that return columns add a result.
+    pub async fn batch(&mut self, statements: &str) -> Result<Vec<Vec<TextRow>>, SqlError> {
+        let mut conn = self.take_session()?;
+        let outcome = within(STATEMENT_TIMEOUT, result_sets(&mut conn, statements)).await;
+        self.finish(conn, outcome)
+    }
+
+    /// Runs a prepared statement and returns the number of rows that it changed.
+    pub async fn execute(&mut self, statement: &str, values: Vec<Value>) -> Result<u64, SqlError> {
+        let mut conn = self.take_session()?;
+        let outcome = within(STATEMENT_TIMEOUT, async {
+            conn.exec_drop(statement, values).await?;
+            Ok(conn.affected_rows())
+        })
+        .await;
+        self.finish(conn, outcome)
+    }
+
+    fn take_session(&mut self) -> Result<Conn, SqlError> {
+        self.conn
+            .take()
+            .ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))
+    }
+
+    fn finish<T>(&mut self, conn: Conn, outcome: Result<T, Failure>) -> Result<T, SqlError> {
+        if matches!(outcome, Ok(_) | Err(Failure::Server { .. })) {
+            self.conn = Some(conn);
+        }
+        outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::time::timeout(limit, work)
+        .await
+        .unwrap_or(Err(Failure::TimedOut(limit)))
+}
+
+async fn open(endpoint: &Endpoint) -> Result<(Conn, Dialect), Failure> {
+    let options = OptsBuilder::default()
+        .user(Some(&endpoint.user))
+        .pass(endpoint.password.as_ref().map(ExposeSecret::expose_secret))
+        .prefer_socket(false)
+        .tcp_keepalive(Some(Duration::from_secs(15)))
+        .max_allowed_packet(Some(1 << 30));
+    let options = match &endpoint.address {
+        Address::Tcp { host, port } => options.ip_or_hostname(host).tcp_port(*port),
+        Address::Socket(path) => options.socket(Some(path.to_string_lossy())),
+    };
+    let mut conn = Conn::new(options).await?;
+    let version: String = conn
+        .query_first("SELECT @@version")
+        .await?
+        .unwrap_or_default();
+    let dialect = Dialect::from_version(&version)
+        .ok_or_else(|| Failure::Unusable(format!("unknown server version {version:?}")))?;
+    Ok((conn, dialect))
+}
+
+async fn result_sets(conn: &mut Conn, statements: &str) -> Result<Vec<Vec<TextRow>>, Failure> {
+    let mut results = conn.query_iter(statements).await?;
+    let mut sets = Vec::new();
+    while let Some(columns) = results.columns() {
+        let names: Arc<[String]> = columns
+            .iter()
+            .map(|column| column.name_str().into_owned())
+            .collect();
+        let mut rows = Vec::new();
+        while let Some(row) = results.next().await? {
+            let cells = row.unwrap().into_iter().map(|value| match value {
+                Value::Bytes(bytes) => Some(bytes),
+                _ => None,
+            });
+            rows.push(TextRow::new(names.clone(), cells.collect()));
+        }
+        if !names.is_empty() {
+            sets.push(rows);
+        }
+    }
+    // The error of a later statement has no columns, and only shows when asked for.
+    results.drop_result().await?;
+    Ok(sets)
+}

@@ -1,0 +1,166 @@
+//! The one place that knows how MariaDB and MySQL, and their versions, differ.
+
+use std::fmt;
+
+/// Which of the two server families a server belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Flavour {
+    MariaDb,
+    MySql,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    pub major: u16,
+    pub minor: u16,
+    pub patch: u16,
+}
+
+impl Version {
+    pub const fn new(major: u16, minor: u16, patch: u16) -> Self {
+        Self {
+            major,
+            minor,
+            patch,
+        }
+    }
+}
+
+/// A server's flavour and version, and what follows from them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dialect {
+    pub flavour: Flavour,
+    pub version: Version,
+}
+
+impl Dialect {
+    /// Reads `@@version`, or the version in a server's greeting.
+    pub fn from_version(text: &str) -> Option<Self> {
+        let flavour = if text.contains("MariaDB") {
+            Flavour::MariaDb
+        } else {
+            Flavour::MySql
+        };
+        // MariaDB 10 greets with this prefix so that old replicas accept it.
+        let text = match flavour {
+            Flavour::MariaDb => text.strip_prefix("5.5.5-").unwrap_or(text),
+            Flavour::MySql => text,
+        };
+        let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+        let mut next = || numbers.next()?.ok();
+        let version = Version::new(next()?, next()?, next()?);
+        Some(Self { flavour, version })
+    }
+
+    pub fn is_mariadb(self) -> bool {
+        self.flavour == Flavour::MariaDb
+    }
+
+    pub fn is_mysql(self) -> bool {
+        self.flavour == Flavour::MySql
+    }
+
+    fn mariadb_since(self, major: u16, minor: u16, patch: u16) -> bool {
+        self.is_mariadb() && self.version >= Version::new(major, minor, patch)
+    }
+
+    fn mysql_since(self, major: u16, minor: u16, patch: u16) -> bool {
+        self.is_mysql() && self.version >= Version::new(major, minor, patch)
+    }
+
+    /// Assignments that shield a session from this flavour's own global settings.
+    pub fn session_overrides(self) -> &'static str {
+        if self.mariadb_since(10, 3, 4) {
+            "max_statement_time=0, system_versioning_asof=DEFAULT"
+        } else if self.is_mariadb() {
+            "max_statement_time=0"
+        } else {
+            "max_execution_time=0"
+        }
+    }
+
+    /// `REPLICA` or `SLAVE`, as in `START REPLICA`.
+    pub fn replica_keyword(self) -> &'static str {
+        if self.mysql_since(8, 0, 22) {
+            "REPLICA"
+        } else {
+            "SLAVE"
+        }
+    }
+
+    /// Gives one row for each replication channel.
+    pub fn show_all_replica_status(self) -> &'static str {
+        if self.is_mariadb() {
+            "SHOW ALL SLAVES STATUS"
+        } else if self.mysql_since(8, 0, 22) {
+            "SHOW REPLICA STATUS"
+        } else {
+            "SHOW SLAVE STATUS"
+        }
+    }
+
+    /// Lists the replicas that have registered; the server id is the first column.
+    pub fn show_replicas(self) -> &'static str {
+        if self.mysql_since(8, 0, 22) {
+            "SHOW REPLICAS"
+        } else {
+            "SHOW SLAVE HOSTS"
+        }
+    }
+
+    /// Gives the binlog's present file and offset as its first two columns.
+    pub fn show_binlog_status(self) -> &'static str {
+        if self.mysql_since(8, 2, 0) {
+            "SHOW BINARY LOG STATUS"
+        } else {
+            "SHOW MASTER STATUS"
+        }
+    }
+
+    /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.
+    pub fn has_nowait(self) -> bool {
+        self.mariadb_since(10, 3, 0) || self.mysql_since(8, 0, 1)
+    }
+
+    pub fn has_super_read_only(self) -> bool {
+        self.is_mysql()
+    }
+}
+
+impl fmt::Display for Flavour {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::MariaDb => "MariaDB",
+            Self::MySql => "MySQL",
+        })
+    }
+}
+
+impl fmt::Display for Dialect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Version {
+            major,
+            minor,
+            patch,
+        } = self.version;
+        write!(f, "{} {major}.{minor}.{patch}", self.flavour)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_the_versions_that_servers_announce() {
+        for (text, expected) in [
+            ("5.5.5-10.11.19-MariaDB-0+deb12u1-log", "MariaDB 10.11.19"),
+            ("11.8.9-MariaDB", "MariaDB 11.8.9"),
+            ("5.7.20-log", "MySQL 5.7.20"),
+            ("8.0.33-25", "MySQL 8.0.33"),
+        ] {
+            assert_eq!(Dialect::from_version(text).unwrap().to_string(), expected);
+        }
+        assert_eq!(Dialect::from_version("OpenSSH_9.2"), None);
+    }
+}
