@@ -44,7 +44,11 @@ impl Channel<'_> {
             (Positioning::FilePosition, true) => "MASTER_USE_GTID = no",
             (Positioning::FilePosition, false) => "SOURCE_AUTO_POSITION = 0",
         };
-        let public_key = if version.is_modern_mysql() { ", GET_SOURCE_PUBLIC_KEY = 1" } else { "" };
+        let public_key = if version.is_modern_mysql() {
+            ", GET_SOURCE_PUBLIC_KEY = 1"
+        } else {
+            ""
+        };
         self.change(&format!(
             "SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = '{}', \
              SOURCE_PASSWORD = '{}', SOURCE_CONNECT_RETRY = 1, {start}{public_key}",
@@ -55,7 +59,8 @@ impl Channel<'_> {
     /// `CHANGE REPLICATION SOURCE TO` with these options, such as `SOURCE_DELAY = 60`.
     #[track_caller]
     pub fn change(&self, options: &str) {
-        self.server.run(self.statement("CHANGE REPLICATION SOURCE", &format!("TO {options}")));
+        self.server
+            .run(self.statement("CHANGE REPLICATION SOURCE", &format!("TO {options}")));
     }
 
     /// Starts both threads, and waits until the receiver is connected.
@@ -76,15 +81,18 @@ impl Channel<'_> {
     }
 
     pub fn start_applier(&self) {
-        self.server.run(self.statement("START REPLICA", "SQL_THREAD"));
+        self.server
+            .run(self.statement("START REPLICA", "SQL_THREAD"));
     }
 
     pub fn stop_applier(&self) {
-        self.server.run(self.statement("STOP REPLICA", "SQL_THREAD"));
+        self.server
+            .run(self.statement("STOP REPLICA", "SQL_THREAD"));
     }
 
     pub fn start_receiver(&self) {
-        self.server.run(self.statement("START REPLICA", "IO_THREAD"));
+        self.server
+            .run(self.statement("START REPLICA", "IO_THREAD"));
     }
 
     pub fn stop_receiver(&self) {
@@ -116,12 +124,20 @@ impl Channel<'_> {
         let end = source.binlog_position();
         // A parallel applier's position trails its work by a checkpoint, and its GTIDs do not.
         let has_gtids = source.version().is_mysql() && source.value("SELECT @@gtid_mode") == "ON";
-        let gtids_applied = has_gtids
-            .then(|| format!("SELECT GTID_SUBSET('{}', @@GLOBAL.gtid_executed)", source.gtids()));
+        let gtids_applied = has_gtids.then(|| {
+            format!(
+                "SELECT GTID_SUBSET('{}', @@GLOBAL.gtid_executed)",
+                source.gtids()
+            )
+        });
         wait_until(&format!("{} to apply {end}", self.server), || {
             let status = self.status();
             let failed = status.error_code() != 0 && !status.is_applying();
-            assert!(!failed, "the applier stopped: {}", status.field("Last_SQL_Error"));
+            assert!(
+                !failed,
+                "the applier stopped: {}",
+                status.field("Last_SQL_Error")
+            );
             match &gtids_applied {
                 Some(query) => self.server.number(query) == 1,
                 None => status.applied() >= end,
@@ -133,7 +149,9 @@ impl Channel<'_> {
     #[track_caller]
     pub fn wait_until_received(&self, source: &Server) {
         let end = source.binlog_position();
-        wait_until(&format!("{} to receive {end}", self.server), || self.status().received() >= end);
+        wait_until(&format!("{} to receive {end}", self.server), || {
+            self.status().received() >= end
+        });
     }
 
     /// Waits until the applier has stopped on an error, and gives its code.
@@ -173,7 +191,11 @@ impl ReplicaStatus {
         if self.0.names.iter().any(|column| column == name) {
             return self.0.named(name);
         }
-        self.0.named(&name.replace("Source", "Master").replace("Replica_", "Slave_"))
+        self.0.named(
+            &name
+                .replace("Source", "Master")
+                .replace("Replica_", "Slave_"),
+        )
     }
 
     pub fn is_applying(&self) -> bool {
@@ -199,6 +221,9 @@ impl ReplicaStatus {
 
     fn position(&self, file: &str, offset: &str) -> BinlogPosition {
         let offset = self.field(offset).parse().expect("an offset");
-        BinlogPosition { file: self.field(file), offset }
+        BinlogPosition {
+            file: self.field(file),
+            offset,
+        }
     }
 }

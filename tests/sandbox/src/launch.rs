@@ -42,7 +42,10 @@ fn storage_flags(version: Version) -> Vec<String> {
     });
     let mut flags: Vec<String> = flags.into_iter().map(String::from).collect();
     if version.is_mysql() && version.own_mysqld().is_none() {
-        flags.push(format!("--lc-messages-dir={}/share/mysql", version.home().display()));
+        flags.push(format!(
+            "--lc-messages-dir={}/share/mysql",
+            version.home().display()
+        ));
     }
     if rustix::process::geteuid().is_root() {
         flags.push("--user=root".into());
@@ -90,19 +93,30 @@ pub(crate) fn flags(version: Version) -> Vec<String> {
             "--innodb-log-writer-threads=OFF",
         ]),
     }
-    storage_flags(version).into_iter().chain(flags.into_iter().map(String::from)).collect()
+    storage_flags(version)
+        .into_iter()
+        .chain(flags.into_iter().map(String::from))
+        .collect()
 }
 
 /// Fills `datadir` from this version's template, which is made on first use.
 pub(crate) fn copy_template(version: Version, datadir: &Path) {
-    run(Command::new("cp").args(["-a", "--sparse=always"]).arg(template(version)).arg(datadir));
+    run(Command::new("cp")
+        .args(["-a", "--sparse=always"])
+        .arg(template(version))
+        .arg(datadir));
 }
 
 fn template(version: Version) -> PathBuf {
     let mysqld = version.program("mysqld");
     let flags = storage_flags(version);
     let mut recipe = DefaultHasher::new();
-    (&mysqld, mysqld.metadata().and_then(|file| file.modified()).ok(), &flags).hash(&mut recipe);
+    (
+        &mysqld,
+        mysqld.metadata().and_then(|file| file.modified()).ok(),
+        &flags,
+    )
+        .hash(&mut recipe);
     let templates = cache().join("templates");
     let template = templates.join(format!("{version}-{:016x}", recipe.finish()));
 
@@ -127,7 +141,9 @@ fn template(version: Version) -> PathBuf {
             .args(flags.iter().filter(|flag| *flag != "--user=root"));
     } else {
         command = Command::new(mysqld);
-        command.args(["--no-defaults", "--initialize-insecure"]).args(flags);
+        command
+            .args(["--no-defaults", "--initialize-insecure"])
+            .args(flags);
     }
     run(command.arg(format!("--datadir={}", unfinished.display())));
     // Each copy must draw its own server UUID.
@@ -162,7 +178,10 @@ impl Port {
                 let address = (Ipv4Addr::LOCALHOST, number);
                 let _reservation = UdpSocket::bind(address).ok()?;
                 TcpListener::bind(address).ok()?;
-                Some(Self { number, _reservation })
+                Some(Self {
+                    number,
+                    _reservation,
+                })
             })
             .expect("a free loopback port")
     }

@@ -39,7 +39,11 @@ fn main() -> io::Result<ExitCode> {
     if arguments.stop_on_error {
         setup = setup.on_error(OnError::Stop);
     }
-    let pair = arguments.flag.iter().fold(setup, |setup, flag| setup.flag(flag)).start();
+    let pair = arguments
+        .flag
+        .iter()
+        .fold(setup, |setup, flag| setup.flag(flag))
+        .start();
     let scratch = scratch_dir();
     let mut settings = settings(&pair);
     settings.push(("SCRATCH".into(), scratch.path().display().to_string()));
@@ -61,7 +65,11 @@ fn main() -> io::Result<ExitCode> {
     };
     // They die with this process, and dropping them would first clean them for another use.
     std::mem::forget(pair);
-    Ok(if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if succeeded {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn settings(pair: &Pair) -> Vec<(String, String)> {

@@ -88,13 +88,19 @@ impl Setup {
     pub fn start(&self) -> Pair {
         let source = self.lease(Vec::new(), &self.source_flags);
         let replica = self.replica_of(&source);
-        Pair { replica, source, channel: self.channel.clone() }
+        Pair {
+            replica,
+            source,
+            channel: self.channel.clone(),
+        }
     }
 
     /// One more replica, of any server: for chains, failovers and fan-outs.
     pub fn replica_of(&self, source: &Server) -> Lease {
         let replica = self.replica();
-        replica.channel(&self.channel).follow(source, self.positioning);
+        replica
+            .channel(&self.channel)
+            .follow(source, self.positioning);
         replica
     }
 
@@ -112,7 +118,10 @@ impl Setup {
             flags.push("--log-error-verbosity=3");
         }
         if version == Version::MySql5_7 && !self.channel.is_empty() {
-            flags.extend(["--master-info-repository=TABLE", "--relay-log-info-repository=TABLE"]);
+            flags.extend([
+                "--master-info-repository=TABLE",
+                "--relay-log-info-repository=TABLE",
+            ]);
         }
         let replica = self.lease(flags, &self.replica_flags);
         replica.run("SET GLOBAL read_only = 1");

@@ -30,13 +30,18 @@ impl Server {
     pub fn lease(version: Version, flags: &[&str]) -> Lease {
         let reused = {
             let mut idle = idle();
-            let fits = |pooled: &Pooled| pooled.server.version() == version && pooled.server.flags == flags;
+            let fits = |pooled: &Pooled| {
+                pooled.server.version() == version && pooled.server.flags == flags
+            };
             idle.iter().rposition(fits).map(|index| idle.remove(index))
         };
         Lease(Some(reused.unwrap_or_else(|| {
             let server = Self::start(version, flags);
             let globals_at_start = globals(&mut server.session()).expect("variables can be read");
-            Pooled { server, globals_at_start }
+            Pooled {
+                server,
+                globals_at_start,
+            }
         })))
     }
 }
@@ -118,9 +123,17 @@ impl Pooled {
 
     fn restore_globals(&self, session: &mut Session) -> Result<(), SqlError> {
         for (name, value) in globals(session)? {
-            if let Some(original) = self.globals_at_start.get(&name).filter(|old| **old != value) {
+            if let Some(original) = self
+                .globals_at_start
+                .get(&name)
+                .filter(|old| **old != value)
+            {
                 let is_number = original.parse::<f64>().is_ok();
-                let original = if is_number { original.clone() } else { literal(original) };
+                let original = if is_number {
+                    original.clone()
+                } else {
+                    literal(original)
+                };
                 session.try_run(format!("SET GLOBAL {name} = {original}"))?;
             }
         }
@@ -141,7 +154,9 @@ fn globals(session: &mut Session) -> Result<Globals, SqlError> {
     ];
     let rows = session.try_rows("SHOW GLOBAL VARIABLES")?;
     let variables = rows.iter().map(|row| (row.text(0), row.text(1)));
-    Ok(variables.filter(|(name, _)| !STATE.contains(&name.as_str())).collect())
+    Ok(variables
+        .filter(|(name, _)| !STATE.contains(&name.as_str()))
+        .collect())
 }
 
 /// Changes that are rare, and simpler to answer with a new server than to take back.
@@ -168,7 +183,11 @@ fn remove_channels(server: &Server, session: &mut Session) -> Result<(), SqlErro
 }
 
 fn drop_accounts(version: Version, session: &mut Session) -> Result<(), SqlError> {
-    let is_role = if version.is_mariadb() { "is_role" } else { "'N'" };
+    let is_role = if version.is_mariadb() {
+        "is_role"
+    } else {
+        "'N'"
+    };
     for account in session.try_rows(format!(
         "SELECT User, Host, {is_role} FROM mysql.user WHERE NOT (User LIKE 'mysql.%' \
          OR User = 'mariadb.sys' OR (User = 'root' AND Host IN ('localhost', '127.0.0.1', '::1')))"

@@ -33,7 +33,10 @@ pub fn spawn_tied(command: Command) -> Child {
     });
     let (reply, child) = mpsc::channel();
     SPAWNER.send((command, reply)).expect("the spawner runs");
-    child.recv().expect("the spawner replies").expect("setpriv, of util-linux, is installed")
+    child
+        .recv()
+        .expect("the spawner replies")
+        .expect("setpriv, of util-linux, is installed")
 }
 
 /// A new empty folder, removed when dropped or when this process ends.

@@ -159,8 +159,15 @@ impl Relay {
 
     fn trap(&self, when: When, action: Action) -> Trap {
         let rules = &mut self.shared.state().rules;
-        rules.push(Rule { when, action, sprung: false });
-        Trap { index: rules.len() - 1, shared: self.shared.clone() }
+        rules.push(Rule {
+            when,
+            action,
+            sprung: false,
+        });
+        Trap {
+            index: rules.len() - 1,
+            shared: self.shared.clone(),
+        }
     }
 
     /// Closes the connections that are open now.
@@ -170,7 +177,11 @@ impl Relay {
 
     /// Leaves the connections that are open now half-open.
     pub fn silence_all(&self) {
-        self.shared.state().links.iter_mut().for_each(|link| link.silent = true);
+        self.shared
+            .state()
+            .links
+            .iter_mut()
+            .for_each(|link| link.silent = true);
     }
 
     /// While set, new connections are closed at once.
@@ -185,12 +196,22 @@ impl Relay {
 
     /// How many connections have asked for the binlog.
     pub fn dumps(&self) -> usize {
-        self.shared.state().links.iter().filter(|link| link.dump_start.is_some()).count()
+        self.shared
+            .state()
+            .links
+            .iter()
+            .filter(|link| link.dump_start.is_some())
+            .count()
     }
 
     /// All that clients have sent, one connection after the other, as lossy text.
     pub fn sent(&self) -> String {
-        self.shared.state().links.iter().map(|link| String::from_utf8_lossy(&link.sent)).collect()
+        self.shared
+            .state()
+            .links
+            .iter()
+            .map(|link| String::from_utf8_lossy(&link.sent))
+            .collect()
     }
 }
 
@@ -211,7 +232,9 @@ impl Trap {
     #[track_caller]
     pub fn wait(&self) {
         let when = self.shared.state().rules[self.index].when.clone();
-        wait_until(&format!("the relay to reach {when:?}"), || self.has_sprung());
+        wait_until(&format!("the relay to reach {when:?}"), || {
+            self.has_sprung()
+        });
     }
 
     /// Lets the paused traffic go on.
@@ -246,9 +269,16 @@ impl Shared {
         let server = TcpStream::connect((Ipv4Addr::LOCALHOST, target))?;
         let link = state.links.len();
         let sockets = vec![client.try_clone()?, server.try_clone()?];
-        state.links.push(Link { sockets, ..Link::default() });
+        state.links.push(Link {
+            sockets,
+            ..Link::default()
+        });
         for (direction, from, to) in [
-            (Direction::ToServer, client.try_clone()?, server.try_clone()?),
+            (
+                Direction::ToServer,
+                client.try_clone()?,
+                server.try_clone()?,
+            ),
             (Direction::ToClient, server, client),
         ] {
             to.set_nodelay(true)?;
@@ -264,7 +294,13 @@ impl Shared {
         Ok(())
     }
 
-    fn pump(&self, link: usize, direction: Direction, mut from: TcpStream, mut to: TcpStream) -> io::Result<()> {
+    fn pump(
+        &self,
+        link: usize,
+        direction: Direction,
+        mut from: TcpStream,
+        mut to: TcpStream,
+    ) -> io::Result<()> {
         let mut buffer = vec![0; 1 << 16];
         let mut is_greeting = direction == Direction::ToClient;
         loop {
@@ -307,10 +343,24 @@ impl Shared {
 
 impl State {
     /// The offset in `chunk` at which a rule springs, and which one.
-    fn first_to_spring(&self, link: usize, direction: Direction, chunk: &[u8]) -> Option<(usize, usize)> {
-        let armed = self.rules.iter().enumerate().filter(|(_, rule)| !rule.sprung);
+    fn first_to_spring(
+        &self,
+        link: usize,
+        direction: Direction,
+        chunk: &[u8],
+    ) -> Option<(usize, usize)> {
+        let armed = self
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| !rule.sprung);
         armed
-            .filter_map(|(index, rule)| Some((self.links[link].reaches(&rule.when, direction, chunk)?, index)))
+            .filter_map(|(index, rule)| {
+                Some((
+                    self.links[link].reaches(&rule.when, direction, chunk)?,
+                    index,
+                ))
+            })
             .min()
     }
 }
@@ -319,14 +369,20 @@ impl Link {
     fn reaches(&self, when: &When, direction: Direction, chunk: &[u8]) -> Option<usize> {
         let at_byte = |count: u64| {
             let offset = count.checked_sub(self.received)?;
-            usize::try_from(offset).ok().filter(|&offset| offset < chunk.len())
+            usize::try_from(offset)
+                .ok()
+                .filter(|&offset| offset < chunk.len())
         };
         match (when, direction) {
-            (When::Sends(pattern), Direction::ToServer) => find(pattern, &self.sent, chunk).map(|_| 0),
+            (When::Sends(pattern), Direction::ToServer) => {
+                find(pattern, &self.sent, chunk).map(|_| 0)
+            }
             (When::ReplyTo(pattern), Direction::ToClient) => {
                 find(pattern, &[], &self.sent[self.unanswered..]).map(|_| 0)
             }
-            (When::Receives(pattern), Direction::ToClient) => find(pattern, &self.received_tail, chunk),
+            (When::Receives(pattern), Direction::ToClient) => {
+                find(pattern, &self.received_tail, chunk)
+            }
             (When::ReceivedBytes(count), Direction::ToClient) => at_byte(*count),
             (When::DumpBytes(count), Direction::ToClient) => at_byte(self.dump_start? + count),
             _ => None,
@@ -341,15 +397,19 @@ impl Link {
             Direction::ToServer => {
                 self.sent.extend(bytes);
                 // A packet's length, sequence number 0, then the command.
-                if let [_, _, _, 0, COM_BINLOG_DUMP | COM_BINLOG_DUMP_GTID, ..] = self.sent[self.unanswered..] {
+                if let [_, _, _, 0, COM_BINLOG_DUMP | COM_BINLOG_DUMP_GTID, ..] =
+                    self.sent[self.unanswered..]
+                {
                     self.dump_start = Some(self.received);
                 }
             }
             Direction::ToClient => {
                 self.unanswered = self.sent.len();
                 self.received += bytes.len() as u64;
-                self.received_tail.extend(&bytes[bytes.len().saturating_sub(LONGEST_PATTERN)..]);
-                self.received_tail.drain(..self.received_tail.len().saturating_sub(LONGEST_PATTERN));
+                self.received_tail
+                    .extend(&bytes[bytes.len().saturating_sub(LONGEST_PATTERN)..]);
+                self.received_tail
+                    .drain(..self.received_tail.len().saturating_sub(LONGEST_PATTERN));
             }
         }
     }
@@ -365,7 +425,9 @@ impl Link {
 fn find(pattern: &[u8], earlier: &[u8], chunk: &[u8]) -> Option<usize> {
     let overlap = &earlier[earlier.len().saturating_sub(pattern.len() - 1)..];
     let joined = [overlap, chunk].concat();
-    let start = joined.windows(pattern.len()).position(|window| window == pattern)?;
+    let start = joined
+        .windows(pattern.len())
+        .position(|window| window == pattern)?;
     Some(start.saturating_sub(overlap.len()))
 }
 

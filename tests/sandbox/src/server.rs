@@ -1,11 +1,11 @@
 //! One running server.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::fmt;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
@@ -23,10 +23,16 @@ pub struct Account {
 }
 
 /// Has every privilege.
-pub const ADMIN: Account = Account { user: "admin", password: "admin-s3cret" };
+pub const ADMIN: Account = Account {
+    user: "admin",
+    password: "admin-s3cret",
+};
 
 /// Has only `REPLICATION SLAVE`. Replicas log in with it.
-pub const REPLICATOR: Account = Account { user: "repl", password: "repl-s3cret" };
+pub const REPLICATOR: Account = Account {
+    user: "repl",
+    password: "repl-s3cret",
+};
 
 impl Account {
     pub fn dsn(self, port: u16) -> String {
@@ -80,16 +86,26 @@ impl Server {
         }
         launch::copy_template(version, &server.datadir());
         server.start_again(&[]);
-        server.furnish(&mut server.session()).expect("accounts can be created");
+        server
+            .furnish(&mut server.session())
+            .expect("accounts can be created");
         server
     }
 
     /// Creates the accounts and the database `d`, off the binlog.
     pub(crate) fn furnish(&self, session: &mut Session) -> Result<(), SqlError> {
         session.try_run("SET sql_log_bin = 0; CREATE DATABASE d")?;
-        for (Account { user, password }, grant, option) in
-            [(ADMIN, "ALL", "WITH GRANT OPTION"), (REPLICATOR, "REPLICATION SLAVE", "")]
-        {
+        if self.version.is_mariadb() {
+            // Its installer adds a root account named after this host, which cannot log in here.
+            session.try_run(
+                "DELETE FROM mysql.global_priv \
+                 WHERE User = 'root' AND Host NOT IN ('localhost', '127.0.0.1', '::1')",
+            )?;
+        }
+        for (Account { user, password }, grant, option) in [
+            (ADMIN, "ALL", "WITH GRANT OPTION"),
+            (REPLICATOR, "REPLICATION SLAVE", ""),
+        ] {
             session.try_run(format!(
                 "CREATE USER {user} IDENTIFIED BY '{password}'; GRANT {grant} ON *.* TO {user} {option}"
             ))?;
@@ -123,7 +139,11 @@ impl Server {
         let child = process.child.insert(spawn_tied(command));
         wait_until(&format!("{self} to start"), || {
             if let Ok(Some(status)) = child.try_wait() {
-                panic!("{self} ended, {status}:\n{}{}", self.console_text(), self.error_log_text());
+                panic!(
+                    "{self} ended, {status}:\n{}{}",
+                    self.console_text(),
+                    self.error_log_text()
+                );
             }
             self.try_session().is_ok()
         });
@@ -150,7 +170,9 @@ impl Server {
             if matches!(child.try_wait(), Ok(None)) {
                 let _ = kill_process(Pid::from_child(child), signal);
             }
-            wait_until(&format!("{self} to end"), || !matches!(child.try_wait(), Ok(None)));
+            wait_until(&format!("{self} to end"), || {
+                !matches!(child.try_wait(), Ok(None))
+            });
         }
         process.child = None;
     }
@@ -164,7 +186,11 @@ impl Server {
     }
 
     pub fn pid(&self) -> u32 {
-        self.process().child.as_ref().expect("the server is running").id()
+        self.process()
+            .child
+            .as_ref()
+            .expect("the server is running")
+            .id()
     }
 
     pub fn version(&self) -> Version {
@@ -233,7 +259,13 @@ impl Server {
     /// Runs statements off the binlog, with no foreign key checks: this is how servers come to differ.
     #[track_caller]
     pub fn drift(&self, sql: impl AsRef<[u8]>) {
-        self.run([b"SET sql_log_bin = 0, foreign_key_checks = 0; ", sql.as_ref()].concat());
+        self.run(
+            [
+                b"SET sql_log_bin = 0, foreign_key_checks = 0; ",
+                sql.as_ref(),
+            ]
+            .concat(),
+        );
     }
 
     #[track_caller]
@@ -262,23 +294,39 @@ impl Server {
     #[track_caller]
     pub fn counter(&self, name: &str) -> u64 {
         let rows = self.rows(format!("SHOW GLOBAL STATUS LIKE '{name}'"));
-        rows.first().expect("the counter exists").text(1).parse().expect("a number")
+        rows.first()
+            .expect("the counter exists")
+            .text(1)
+            .parse()
+            .expect("a number")
     }
 
     /// The end of this server's own binlog.
     pub fn binlog_position(&self) -> BinlogPosition {
-        let status = self.rows(self.version.spell("SHOW BINARY LOG STATUS")).remove(0);
-        BinlogPosition { file: status.text(0), offset: status.text(1).parse().expect("an offset") }
+        let status = self
+            .rows(self.version.spell("SHOW BINARY LOG STATUS"))
+            .remove(0);
+        BinlogPosition {
+            file: status.text(0),
+            offset: status.text(1).parse().expect("an offset"),
+        }
     }
 
     /// The paths of the binlogs, oldest first.
     pub fn binlogs(&self) -> Vec<PathBuf> {
-        self.rows("SHOW BINARY LOGS").iter().map(|row| self.datadir().join(row.text(0))).collect()
+        self.rows("SHOW BINARY LOGS")
+            .iter()
+            .map(|row| self.datadir().join(row.text(0)))
+            .collect()
     }
 
     /// `gtid_executed` on MySQL, `gtid_binlog_state` on MariaDB.
     pub fn gtids(&self) -> String {
-        let name = if self.version.is_mariadb() { "gtid_binlog_state" } else { "gtid_executed" };
+        let name = if self.version.is_mariadb() {
+            "gtid_binlog_state"
+        } else {
+            "gtid_executed"
+        };
         self.value(format!("SELECT @@GLOBAL.{name}"))
     }
 
@@ -299,7 +347,9 @@ impl Server {
     /// Removes all binlogs and forgets their GTIDs. No replica may be connected.
     pub fn reset_binlogs(&self) {
         let mut session = self.session();
-        session.disconnect_others("COMMAND LIKE 'Binlog Dump%'").expect("readers can be ended");
+        session
+            .disconnect_others("COMMAND LIKE 'Binlog Dump%'")
+            .expect("readers can be ended");
         session.run(self.version.spell("RESET BINARY LOGS AND GTIDS"));
     }
 }

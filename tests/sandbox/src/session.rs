@@ -53,8 +53,11 @@ impl Session {
             let mut results = connection.query_iter(sql).await?;
             let mut last = Vec::new();
             loop {
-                let names: Arc<[String]> =
-                    results.columns_ref().iter().map(|column| column.name_str().into()).collect();
+                let names: Arc<[String]> = results
+                    .columns_ref()
+                    .iter()
+                    .map(|column| column.name_str().into())
+                    .collect();
                 let rows = results.map(|row| Row::new(&names, row)).await?;
                 if !names.is_empty() {
                     last = rows;
@@ -96,7 +99,12 @@ impl Session {
     #[track_caller]
     pub fn value(&mut self, sql: impl AsRef<[u8]>) -> String {
         let mut lines = self.lines(&sql);
-        assert_eq!(lines.len(), 1, "rows from {}", String::from_utf8_lossy(sql.as_ref()));
+        assert_eq!(
+            lines.len(),
+            1,
+            "rows from {}",
+            String::from_utf8_lossy(sql.as_ref())
+        );
         lines.remove(0)
     }
 
@@ -141,7 +149,10 @@ impl Row {
             Value::Bytes(bytes) => Some(bytes),
             _ => None,
         };
-        Self { names: names.clone(), cells: row.unwrap().into_iter().map(cell).collect() }
+        Self {
+            names: names.clone(),
+            cells: row.unwrap().into_iter().map(cell).collect(),
+        }
     }
 
     /// The cell as text; `NULL` for none.
@@ -151,7 +162,11 @@ impl Row {
 
     #[track_caller]
     pub fn named(&self, column: &str) -> String {
-        match self.names.iter().position(|name| name.eq_ignore_ascii_case(column)) {
+        match self
+            .names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(column))
+        {
             Some(index) => self.text(index),
             None => panic!("no column {column} among {:?}", self.names),
         }
@@ -160,7 +175,9 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cells: Vec<_> = (0..self.cells.len()).map(|index| self.text(index)).collect();
+        let cells: Vec<_> = (0..self.cells.len())
+            .map(|index| self.text(index))
+            .collect();
         f.write_str(&cells.join("|"))
     }
 }
@@ -171,7 +188,10 @@ impl From<mysql_async::Error> for SqlError {
             mysql_async::Error::Server(error) => Some(error.code),
             _ => None,
         };
-        Self { code, message: error.to_string() }
+        Self {
+            code,
+            message: error.to_string(),
+        }
     }
 }
 
@@ -193,7 +213,11 @@ pub(crate) fn literal(text: &str) -> String {
 
 fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
     static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
-        Builder::new_multi_thread().worker_threads(1).enable_all().build().expect("a runtime")
+        Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .expect("a runtime")
     });
     if Handle::try_current().is_err() {
         return RUNTIME.block_on(future);

@@ -29,7 +29,10 @@ impl Server {
         ));
         let read = tables.iter().map(|table| {
             let (schema, name) = (table.text(0), table.text(1));
-            (qualified(&schema, &name), TableData::read(session, &schema, &name))
+            (
+                qualified(&schema, &name),
+                TableData::read(session, &schema, &name),
+            )
         });
         Snapshot(read.collect())
     }
@@ -58,7 +61,11 @@ impl TableData {
             literal(schema),
             literal(name)
         ));
-        assert!(!columns.is_empty(), "there is no table {}", qualified(schema, name));
+        assert!(
+            !columns.is_empty(),
+            "there is no table {}",
+            qualified(schema, name)
+        );
         let expressions: Vec<_> = columns
             .iter()
             .map(|column| {
@@ -72,8 +79,16 @@ impl TableData {
                 }
             })
             .collect();
-        let query = format!("SELECT {} FROM {}", expressions.join(", "), qualified(schema, name));
-        let mut rows: Vec<_> = session.rows(query).into_iter().map(|row| row.cells).collect();
+        let query = format!(
+            "SELECT {} FROM {}",
+            expressions.join(", "),
+            qualified(schema, name)
+        );
+        let mut rows: Vec<_> = session
+            .rows(query)
+            .into_iter()
+            .map(|row| row.cells)
+            .collect();
         rows.sort();
         Self(rows)
     }
@@ -103,7 +118,9 @@ impl Snapshot {
                 match theirs.0.get(name) {
                     None => lines.push(format!("{sign} {name}")),
                     Some(twin) => lines.extend(
-                        table.surplus(twin).map(|row| format!("{sign} {name} {}", describe(row))),
+                        table
+                            .surplus(twin)
+                            .map(|row| format!("{sign} {name} {}", describe(row))),
                     ),
                 }
             }
@@ -132,7 +149,11 @@ fn describe(row: &Cells) -> String {
     let cell = |cell: &Option<Vec<u8>>| match cell {
         None => "NULL".into(),
         Some(bytes) if bytes.len() <= SHOWN => bytes.escape_ascii().to_string(),
-        Some(bytes) => format!("{}... ({} bytes)", bytes[..SHOWN].escape_ascii(), bytes.len()),
+        Some(bytes) => format!(
+            "{}... ({} bytes)",
+            bytes[..SHOWN].escape_ascii(),
+            bytes.len()
+        ),
     };
     row.iter().map(cell).collect::<Vec<_>>().join("|")
 }

@@ -34,14 +34,20 @@ impl Version {
             "all" => Self::ALL.to_vec(),
             names => names
                 .split(',')
-                .map(|name| name.parse().unwrap_or_else(|error| panic!("ST_SERVERS: {error}")))
+                .map(|name| {
+                    name.parse()
+                        .unwrap_or_else(|error| panic!("ST_SERVERS: {error}"))
+                })
                 .collect(),
         }
     }
 
     /// Those of the main two that `ST_SERVERS` does not leave out.
     pub fn selected_main() -> Vec<Self> {
-        Self::MAIN.into_iter().filter(|version| version.is_selected()).collect()
+        Self::MAIN
+            .into_iter()
+            .filter(|version| version.is_selected())
+            .collect()
     }
 
     pub fn is_selected(self) -> bool {
@@ -79,14 +85,22 @@ impl Version {
             Some(mysqld) if name == "mysqld" => mysqld,
             _ => self.home().join("bin").join(name),
         };
-        assert!(path.exists(), "{} is missing: run `scripts/servers {self}`", path.display());
+        assert!(
+            path.exists(),
+            "{} is missing: run `scripts/servers {self}`",
+            path.display()
+        );
         path
     }
 
     /// The folder that holds `bin` and `share`.
     pub fn home(self) -> PathBuf {
         match self.own_mysqld() {
-            Some(mysqld) => mysqld.ancestors().nth(2).expect("ST_MYSQLD is in a bin folder").into(),
+            Some(mysqld) => mysqld
+                .ancestors()
+                .nth(2)
+                .expect("ST_MYSQLD is in a bin folder")
+                .into(),
             None => cache().join("servers").join(self.name()),
         }
     }
@@ -112,7 +126,9 @@ impl Version {
         }
         let spelled = words
             .iter()
-            .fold(format!("{statement} "), |text, (new, old)| text.replace(new, old));
+            .fold(format!("{statement} "), |text, (new, old)| {
+                text.replace(new, old)
+            });
         spelled.trim_end().to_owned()
     }
 }
@@ -127,14 +143,22 @@ impl FromStr for Version {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|version| version.name() == name).ok_or_else(|| {
-            format!("`{name}` is none of {}", Self::ALL.map(Self::name).join(", "))
-        })
+        Self::ALL
+            .into_iter()
+            .find(|version| version.name() == name)
+            .ok_or_else(|| {
+                format!(
+                    "`{name}` is none of {}",
+                    Self::ALL.map(Self::name).join(", ")
+                )
+            })
     }
 }
 
 pub(crate) fn path_from(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+    env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .map(PathBuf::from)
 }
 
 pub(crate) fn cache() -> PathBuf {

@@ -1,0 +1,9 @@
+//! Drives the real program against real servers, and judges it by the data.
+//!
+//! `cargo test --test it NAME` selects by test or by server, as in `races::` or `mysql_8_4`.
+//! Add `-- --include-ignored` for the four servers that run only the core set.
+
+#[macro_use]
+pub mod support;
+
+mod harness;
