@@ -17,9 +17,18 @@ pub enum Failure {
     TimedOut(Duration),
     #[error("the connection was closed")]
     Closed,
-    /// Trying again would not help: a certificate, a login method or an answer that we cannot use.
+    /// The two sides could not agree on TLS, or the server's certificate failed its check.
+    #[error("{0}")]
+    Tls(String),
+    /// Trying again would not help: a file, a login method or an answer that we cannot use.
     #[error("{0}")]
     Unusable(String),
+}
+
+impl Failure {
+    pub(super) fn malformed(what: &str) -> Self {
+        Self::Unusable(format!("it sent {what}"))
+    }
 }
 
 impl From<io::Error> for Failure {
@@ -56,6 +65,7 @@ struct Details {
     role: Role,
     connecting: bool,
     failure: Failure,
+    advice: Option<String>,
 }
 
 impl SqlError {
@@ -66,6 +76,7 @@ impl SqlError {
             role: endpoint.role,
             connecting: false,
             failure,
+            advice: None,
         }))
     }
 
@@ -78,6 +89,12 @@ impl SqlError {
     /// An answer that lacks what the statement should have given.
     pub fn unexpected(endpoint: &Endpoint, what: impl Into<String>) -> Self {
         Self::new(endpoint, Failure::Unusable(what.into()))
+    }
+
+    /// Ends the message with what the operator can do.
+    pub fn with_advice(mut self, advice: String) -> Self {
+        self.0.advice = Some(advice);
+        self
     }
 
     pub fn role(&self) -> Role {
@@ -107,7 +124,7 @@ impl SqlError {
                     1040 | 1053 | 1152 | 1154..=1161 | 1184 | 1203 | 1927 | 3169 | 4031
                 )
             }
-            Failure::Unusable(_) => false,
+            Failure::Tls(_) | Failure::Unusable(_) => false,
         }
     }
 
@@ -126,16 +143,23 @@ impl fmt::Display for SqlError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Details {
             server,
+            role,
             connecting,
             failure,
-            ..
+            advice,
         } = &*self.0;
         match failure {
+            Failure::Tls(_) => write!(
+                f,
+                "cannot connect to {server}: {failure}; the ssl-* options can be set in an option file, given as {} F=FILE",
+                role.flag()
+            ),
             _ if *connecting => write!(f, "cannot connect to {server}: {failure}"),
             Failure::Server { .. } => write!(f, "{server} answered: {failure}"),
             Failure::Unusable(_) => write!(f, "{server}: {failure}"),
             _ => write!(f, "lost the connection to {server}: {failure}"),
-        }
+        }?;
+        advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
     }
 }
 

@@ -1,10 +1,33 @@
 //! Sockets, TLS and SQL sessions.
+//!
+//! Every connection starts as a [`PacketConnection`], so there is one login and one TLS policy.
+//! The binlog stream uses it as it is, and [`Sql`] runs `mysql_async` over it.
 
+mod bridge;
 mod error;
+mod login;
+mod packets;
 pub mod quote;
 mod sql;
 mod text_row;
+mod tls;
+mod transport;
+mod wire;
 
 pub use error::{Failure, SqlError};
+pub use packets::PacketConnection;
 pub use sql::Sql;
 pub use text_row::TextRow;
+pub use transport::{Link, Security};
+pub use wire::{Wire, server_error};
+
+use std::time::Duration;
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::time::timeout(limit, work)
+        .await
+        .unwrap_or(Err(Failure::TimedOut(limit)))
+}

@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, OptsBuilder, Value};
-use secrecy::ExposeSecret;
+use mysql_async::{Conn, Value};
 
-use super::{Failure, SqlError, TextRow};
+use super::bridge::Bridge;
+use super::{Failure, Link, PacketConnection, SqlError, TextRow, within};
 use crate::server::Dialect;
-use crate::settings::{Address, Endpoint};
+use crate::settings::Endpoint;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `binary` keeps the server from transcoding in either direction.
@@ -27,27 +26,52 @@ const SESSION_SETTINGS: &str = "SET NAMES binary; \
 /// A statement that times out or is cancelled takes the session with it, so that the server rolls
 /// back and no later statement reads the wrong answer. Later calls report a lost connection.
 pub struct Sql {
-    conn: Option<Conn>,
+    bridge: Option<Bridge>,
     endpoint: Endpoint,
     dialect: Dialect,
+    link: Link,
+    max_packet: usize,
 }
 
 impl Sql {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, SqlError> {
-        let (conn, dialect) = within(CONNECT_TIMEOUT, open(endpoint))
+        let connection = PacketConnection::connect(endpoint).await?;
+        let (dialect, link) = (connection.dialect(), connection.session().link);
+        let bridge = Bridge::over(connection)
             .await
             .map_err(|failure| SqlError::connecting(endpoint, failure))?;
         let mut sql = Self {
-            conn: Some(conn),
+            bridge: Some(bridge),
             endpoint: endpoint.clone(),
             dialect,
+            link,
+            max_packet: 0,
         };
-        sql.run(&format!(
-            "{SESSION_SETTINGS}, {}",
-            dialect.session_overrides()
-        ))
-        .await?;
+        let row = sql
+            .row(&format!(
+                "{SESSION_SETTINGS}; SELECT @@version, @@max_allowed_packet"
+            ))
+            .await?;
+        sql.max_packet = row
+            .parse(1)
+            .ok_or_else(|| SqlError::unexpected(endpoint, "it has no max_allowed_packet"))?;
+        // A proxy greets with a version of its own.
+        sql.dialect = row
+            .text(0)
+            .and_then(|text| Dialect::from_version(&text))
+            .unwrap_or(dialect);
+        sql.run(&format!("SET SESSION {}", sql.dialect.session_overrides()))
+            .await?;
         Ok(sql)
+    }
+
+    /// The longest statement that the server takes in this session.
+    pub fn max_packet(&self) -> usize {
+        self.max_packet
+    }
+
+    pub fn link(&self) -> Link {
+        self.link
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -81,64 +105,38 @@ impl Sql {
 
     /// Runs several statements in one round trip. Only those that return columns add a result.
     pub async fn batch(&mut self, statements: &str) -> Result<Vec<Vec<TextRow>>, SqlError> {
-        let mut conn = self.take_session()?;
-        let outcome = within(STATEMENT_TIMEOUT, result_sets(&mut conn, statements)).await;
-        self.finish(conn, outcome)
+        let mut bridge = self.take_session()?;
+        let outcome = within(STATEMENT_TIMEOUT, result_sets(&mut bridge.conn, statements)).await;
+        self.finish(bridge, outcome)
     }
 
     /// Runs a prepared statement and returns the number of rows that it changed.
     pub async fn execute(&mut self, statement: &str, values: Vec<Value>) -> Result<u64, SqlError> {
-        let mut conn = self.take_session()?;
+        let mut bridge = self.take_session()?;
         let outcome = within(STATEMENT_TIMEOUT, async {
-            conn.exec_drop(statement, values).await?;
-            Ok(conn.affected_rows())
+            bridge.conn.exec_drop(statement, values).await?;
+            Ok(bridge.conn.affected_rows())
         })
         .await;
-        self.finish(conn, outcome)
+        self.finish(bridge, outcome)
     }
 
-    fn take_session(&mut self) -> Result<Conn, SqlError> {
-        self.conn
+    fn take_session(&mut self) -> Result<Bridge, SqlError> {
+        let bridge = self
+            .bridge
             .take()
-            .ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))
+            .ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))?;
+        bridge.set_idle(false);
+        Ok(bridge)
     }
 
-    fn finish<T>(&mut self, conn: Conn, outcome: Result<T, Failure>) -> Result<T, SqlError> {
+    fn finish<T>(&mut self, bridge: Bridge, outcome: Result<T, Failure>) -> Result<T, SqlError> {
         if matches!(outcome, Ok(_) | Err(Failure::Server { .. })) {
-            self.conn = Some(conn);
+            bridge.set_idle(true);
+            self.bridge = Some(bridge);
         }
         outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    tokio::time::timeout(limit, work)
-        .await
-        .unwrap_or(Err(Failure::TimedOut(limit)))
-}
-
-async fn open(endpoint: &Endpoint) -> Result<(Conn, Dialect), Failure> {
-    let options = OptsBuilder::default()
-        .user(Some(&endpoint.user))
-        .pass(endpoint.password.as_ref().map(ExposeSecret::expose_secret))
-        .prefer_socket(false)
-        .tcp_keepalive(Some(Duration::from_secs(15)))
-        .max_allowed_packet(Some(1 << 30));
-    let options = match &endpoint.address {
-        Address::Tcp { host, port } => options.ip_or_hostname(host).tcp_port(*port),
-        Address::Socket(path) => options.socket(Some(path.to_string_lossy())),
-    };
-    let mut conn = Conn::new(options).await?;
-    let version: String = conn
-        .query_first("SELECT @@version")
-        .await?
-        .unwrap_or_default();
-    let dialect = Dialect::from_version(&version)
-        .ok_or_else(|| Failure::Unusable(format!("unknown server version {version:?}")))?;
-    Ok((conn, dialect))
 }
 
 async fn result_sets(conn: &mut Conn, statements: &str) -> Result<Vec<Vec<TextRow>>, Failure> {

@@ -60,11 +60,11 @@ impl Dialect {
         self.flavour == Flavour::MySql
     }
 
-    fn mariadb_since(self, major: u16, minor: u16, patch: u16) -> bool {
+    pub(super) fn mariadb_since(self, major: u16, minor: u16, patch: u16) -> bool {
         self.is_mariadb() && self.version >= Version::new(major, minor, patch)
     }
 
-    fn mysql_since(self, major: u16, minor: u16, patch: u16) -> bool {
+    pub(super) fn mysql_since(self, major: u16, minor: u16, patch: u16) -> bool {
         self.is_mysql() && self.version >= Version::new(major, minor, patch)
     }
 
@@ -74,6 +74,8 @@ impl Dialect {
             "max_statement_time=0, system_versioning_asof=DEFAULT"
         } else if self.is_mariadb() {
             "max_statement_time=0"
+        } else if self.mysql_since(8, 0, 30) {
+            "max_execution_time=0, show_gipk_in_create_table_and_information_schema=ON"
         } else {
             "max_execution_time=0"
         }
@@ -115,6 +117,25 @@ impl Dialect {
         } else {
             "SHOW MASTER STATUS"
         }
+    }
+
+    /// The usual name of the server's systemd unit.
+    pub fn service_name(self) -> &'static str {
+        if self.is_mariadb() {
+            "mariadb"
+        } else {
+            "mysql"
+        }
+    }
+
+    /// Whether `replicate-*-table` rules ignore letter case even where table names do not.
+    pub fn table_filters_ignore_case(self) -> bool {
+        self.is_mariadb()
+    }
+
+    /// Whether the login can vouch for a self-signed certificate.
+    pub fn proves_certificate_by_password(self) -> bool {
+        self.mariadb_since(11, 4, 0)
     }
 
     /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.

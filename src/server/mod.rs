@@ -1,5 +1,15 @@
 //! What a server is, and what it says about its replication.
 
 mod dialect;
+mod facts;
+mod filters;
+mod pair;
+mod privileges;
+mod status;
 
 pub use dialect::{Dialect, Flavour, Version};
+pub use facts::{ClusterMember, Identity, ServerFacts, Variables};
+pub use filters::Filters;
+pub use pair::{Pair, advise_on_connecting};
+pub use privileges::{Action, current_account, denial_advice, explain_denial, grant_statement};
+pub use status::{GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};

@@ -54,6 +54,12 @@ pub struct Tls {
     pub key: Option<PathBuf>,
 }
 
+impl Tls {
+    pub fn names_authority(&self) -> bool {
+        self.ca.is_some() || self.ca_directory.is_some()
+    }
+}
+
 /// Neither `Debug` nor `Display` shows the password.
 #[derive(Clone, Debug)]
 pub struct Endpoint {

@@ -1,5 +1,13 @@
 //! Where the servers are and how to log in to them.
 
+mod args;
+mod client;
+mod dsn;
 mod endpoint;
+mod login_file;
+mod option_file;
 
+pub use args::{ConnectionArgs, ask_password, hide_passwords};
+pub use client::{ClientOptions, DEFAULT_PORT};
+pub use dsn::{Dsn, DsnParser};
 pub use endpoint::{Address, Endpoint, Role, Tls, TlsMode};

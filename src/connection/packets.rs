@@ -1,0 +1,189 @@
+//! A logged-in connection that speaks packets: plain queries and the replication commands.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use mysql_common::constants::{CapabilityFlags, Command};
+
+use super::login::{self, Session};
+use super::wire::{Wire, server_error, take_length, take_string};
+use super::{Failure, SqlError, TextRow, transport, within};
+use crate::server::Dialect;
+use crate::settings::Endpoint;
+
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_EVENT_OFFSET: u64 = 4;
+
+pub struct PacketConnection {
+    wire: Wire,
+    session: Session,
+    endpoint: Endpoint,
+}
+
+impl PacketConnection {
+    pub async fn connect(endpoint: &Endpoint) -> Result<Self, SqlError> {
+        let (wire, session) = within(LOGIN_TIMEOUT, login::log_in(endpoint))
+            .await
+            .map_err(|failure| SqlError::connecting(endpoint, failure))?;
+        Ok(Self {
+            wire,
+            session,
+            endpoint: endpoint.clone(),
+        })
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.session.dialect
+    }
+
+    /// Gives up the connection for raw use, such as reading a dump.
+    pub fn into_wire(self) -> Wire {
+        self.wire
+    }
+
+    /// Ends a session that has no command in progress.
+    pub fn quit(mut self) {
+        transport::try_quit(&mut self.wire.transport);
+    }
+
+    /// Runs one statement. One that returns no columns gives no rows.
+    pub async fn query(&mut self, statement: &str) -> Result<Vec<TextRow>, SqlError> {
+        let outcome = within(COMMAND_TIMEOUT, async {
+            self.send(Command::COM_QUERY, statement.as_bytes()).await?;
+            self.read_result().await
+        })
+        .await;
+        self.named(outcome)
+    }
+
+    /// Enters this connection in the source's list of replicas.
+    pub async fn register(&mut self, server_id: u32, host: &str) -> Result<(), SqlError> {
+        let host = &host.as_bytes()[..host.len().min(60)];
+        let mut body = Vec::new();
+        body.put_u32_le(server_id);
+        body.put_u8(host.len() as u8);
+        body.put_slice(host);
+        // No user (1), password (1), port (2), rank (4) or source id (4).
+        body.put_bytes(0, 12);
+        let outcome = within(COMMAND_TIMEOUT, async {
+            self.send(Command::COM_REGISTER_SLAVE, &body).await?;
+            self.read().await.map(drop)
+        })
+        .await;
+        self.named(outcome)
+    }
+
+    /// Asks for the binlog from a file and offset. An empty name means the oldest file, or on
+    /// MariaDB the GTIDs in `@slave_connect_state`.
+    pub async fn dump(
+        &mut self,
+        server_id: u32,
+        flags: u16,
+        file: &str,
+        offset: u32,
+    ) -> Result<(), SqlError> {
+        let mut body = Vec::new();
+        body.put_u32_le(offset);
+        body.put_u16_le(flags);
+        body.put_u32_le(server_id);
+        body.put_slice(file.as_bytes());
+        let outcome = within(COMMAND_TIMEOUT, self.send(Command::COM_BINLOG_DUMP, &body)).await;
+        self.named(outcome)
+    }
+
+    /// Asks MySQL for every transaction that is not in an encoded GTID set.
+    pub async fn dump_after_gtids(
+        &mut self,
+        server_id: u32,
+        flags: u16,
+        set: &[u8],
+    ) -> Result<(), SqlError> {
+        const THROUGH_GTID: u16 = 0x04;
+        let mut body = Vec::new();
+        body.put_u16_le(flags | THROUGH_GTID);
+        body.put_u32_le(server_id);
+        body.put_u32_le(0); // No file name.
+        body.put_u64_le(FIRST_EVENT_OFFSET);
+        body.put_u32_le(set.len() as u32);
+        body.put_slice(set);
+        let outcome = within(
+            COMMAND_TIMEOUT,
+            self.send(Command::COM_BINLOG_DUMP_GTID, &body),
+        )
+        .await;
+        self.named(outcome)
+    }
+
+    fn named<T>(&self, outcome: Result<T, Failure>) -> Result<T, SqlError> {
+        outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
+    }
+
+    async fn send(&mut self, command: Command, body: &[u8]) -> Result<(), Failure> {
+        self.wire.restart_sequence();
+        self.wire.write(&[&[command as u8], body].concat()).await
+    }
+
+    async fn read(&mut self) -> Result<Bytes, Failure> {
+        let payload = self.wire.read().await?;
+        server_error(&payload).map_or(Ok(payload), Err)
+    }
+
+    async fn read_result(&mut self) -> Result<Vec<TextRow>, Failure> {
+        let malformed = || Failure::malformed("a result that cannot be read");
+        // An OK packet begins with 0, which reads as no columns.
+        let columns = take_length(&mut &self.read().await?[..]).ok_or_else(malformed)?;
+        if columns == 0 {
+            return Ok(Vec::new());
+        }
+        let mut names = Vec::new();
+        for _ in 0..columns {
+            names.push(column_name(&self.read().await?).ok_or_else(malformed)?);
+        }
+        let names: Arc<[String]> = names.into();
+        if !self
+            .session
+            .capabilities
+            .contains(CapabilityFlags::CLIENT_DEPRECATE_EOF)
+        {
+            self.read().await?;
+        }
+        let mut rows = Vec::new();
+        loop {
+            let payload = self.read().await?;
+            // A row begins with 0xfe only if its first value alone fills a packet.
+            if payload.first() == Some(&0xfe) && payload.len() < 0xff_ffff {
+                return Ok(rows);
+            }
+            rows.push(TextRow::new(
+                names.clone(),
+                cells(&payload, names.len()).ok_or_else(malformed)?,
+            ));
+        }
+    }
+}
+
+fn column_name(mut definition: &[u8]) -> Option<String> {
+    // The catalog, the schema, the table's alias and the table come first.
+    for _ in 0..4 {
+        take_string(&mut definition)?;
+    }
+    Some(String::from_utf8_lossy(take_string(&mut definition)?).into_owned())
+}
+
+fn cells(mut row: &[u8], count: usize) -> Option<Vec<Option<Vec<u8>>>> {
+    (0..count)
+        .map(|_| match row {
+            [0xfb, rest @ ..] => {
+                row = rest;
+                Some(None)
+            }
+            _ => take_string(&mut row).map(|value| Some(value.to_vec())),
+        })
+        .collect()
+}

@@ -1,0 +1,114 @@
+//! Certificates, keys and revocation lists on disk.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{
+    CertificateDer, CertificateRevocationListDer, PrivateKeyDer,
+};
+use tokio_rustls::rustls::sign::CertifiedKey;
+
+use super::certificate::Certificate;
+use crate::connection::Failure;
+use crate::settings::Tls;
+
+/// Where Debian, Red Hat, SUSE and the BSDs keep the system's authorities.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
+/// The authorities that the settings name, or else the system's.
+pub fn authorities(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Failure> {
+    if tls.names_authority() {
+        return read_all("ssl-ca", tls.ca.as_deref(), tls.ca_directory.as_deref());
+    }
+    let mut bundles = std::env::var_os("SSL_CERT_FILE")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(SYSTEM_BUNDLES.map(PathBuf::from));
+    Ok(bundles
+        .find_map(|path| read_file("ssl-ca", &path).ok())
+        .unwrap_or_default())
+}
+
+pub fn revocations(tls: &Tls) -> Result<Vec<CertificateRevocationListDer<'static>>, Failure> {
+    read_all(
+        "ssl-crl",
+        tls.revocations.as_deref(),
+        tls.revocations_directory.as_deref(),
+    )
+}
+
+/// The client's certificate and key. One file may hold both.
+pub fn identity(tls: &Tls, provider: &CryptoProvider) -> Result<Option<CertifiedKey>, Failure> {
+    let (certificate, key) = match (&tls.certificate, &tls.key) {
+        (None, None) => return Ok(None),
+        (Some(both), None) | (None, Some(both)) => (both, both),
+        (Some(certificate), Some(key)) => (certificate, key),
+    };
+    let chain: Vec<CertificateDer> = read_file("ssl-cert", certificate)?;
+    let secret: PrivateKeyDer = read_file("ssl-key", key)?.swap_remove(0);
+    let secret = provider
+        .key_provider
+        .load_private_key(secret)
+        .map_err(|error| unusable("ssl-key", key, error))?;
+    // rustls would compare the two itself, but cannot read version 1 certificates.
+    if let (Some(own), Some(leaf)) = (secret.public_key(), Certificate::parse(&chain[0]))
+        && own.as_ref() != leaf.public_key_info
+    {
+        return Err(unusable(
+            "ssl-key",
+            key,
+            format!("it is not the key of {}", certificate.display()),
+        ));
+    }
+    Ok(Some(CertifiedKey::new(chain, secret)))
+}
+
+fn read_all<T: PemObject>(
+    option: &str,
+    file: Option<&Path>,
+    directory: Option<&Path>,
+) -> Result<Vec<T>, Failure> {
+    let mut found = file
+        .map(|file| read_file(option, file))
+        .transpose()?
+        .unwrap_or_default();
+    if let Some(directory) = directory {
+        let option = format!("{option}path");
+        let entries =
+            fs::read_dir(directory).map_err(|error| unusable(&option, directory, error))?;
+        // Such directories also hold keys and other files that are none of our business.
+        found.extend(
+            entries
+                .flatten()
+                .filter_map(|entry| read_file(&option, &entry.path()).ok())
+                .flatten(),
+        );
+    }
+    Ok(found)
+}
+
+/// At least one item.
+fn read_file<T: PemObject>(option: &str, path: &Path) -> Result<Vec<T>, Failure> {
+    let bytes = fs::read(path).map_err(|error| unusable(option, path, error))?;
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    match T::pem_slice_iter(text).collect::<Result<Vec<T>, _>>() {
+        Ok(items) if !items.is_empty() => Ok(items),
+        _ => Err(unusable(
+            option,
+            path,
+            "it holds nothing of that kind in unencrypted PEM form",
+        )),
+    }
+}
+
+fn unusable(option: &str, path: &Path, why: impl Display) -> Failure {
+    Failure::Unusable(format!("cannot use {} as {option}: {why}", path.display()))
+}

@@ -1,0 +1,303 @@
+//! Which row events a replica applies, and under what names.
+
+use std::borrow::Cow;
+
+use super::{ReplicaStatus, ServerFacts};
+
+/// One channel's replication filters, evaluated as the server does for row events.
+///
+/// The server first rewrites the schema ([`Filters::rewrite`]) and then tests the result
+/// ([`Filters::replicates`]).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filters {
+    do_schemas: List,
+    ignore_schemas: List,
+    do_tables: List,
+    ignore_tables: List,
+    wild_do_tables: List,
+    wild_ignore_tables: List,
+    rewrites: Vec<Rewrite>,
+    ignored_servers: Vec<u32>,
+    do_domains: Vec<u32>,
+    ignored_domains: Vec<u32>,
+    /// `lower_case_table_names`: the server lowers an event's names before anything else.
+    lowers_names: bool,
+    table_rules_ignore_case: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Rewrite {
+    from: String,
+    to: String,
+}
+
+/// Names joined by commas, as the status shows them. They are kept joined because a name can
+/// itself hold a comma.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct List(String);
+
+impl List {
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        !self.is_empty() && format!(",{},", self.0).contains(&format!(",{name},"))
+    }
+
+    fn has_pattern_for(&self, name: &str) -> bool {
+        !self.is_empty() && self.0.split(',').any(|pattern| is_like(name, pattern))
+    }
+
+    fn lower(&mut self) {
+        self.0 = self.0.to_lowercase();
+    }
+}
+
+impl Filters {
+    pub fn new(status: &ReplicaStatus, replica: &ServerFacts) -> Self {
+        status.filters.clone().with_letter_case(
+            replica.lowers_table_names,
+            replica.dialect.table_filters_ignore_case(),
+        )
+    }
+
+    pub(super) fn from_status(column: impl Fn(&str) -> String) -> Self {
+        let numbers = |name| {
+            column(name)
+                .split(',')
+                .filter_map(|number| number.trim().parse().ok())
+                .collect()
+        };
+        Self {
+            do_schemas: List(column("Replicate_Do_DB")),
+            ignore_schemas: List(column("Replicate_Ignore_DB")),
+            do_tables: List(column("Replicate_Do_Table")),
+            ignore_tables: List(column("Replicate_Ignore_Table")),
+            wild_do_tables: List(column("Replicate_Wild_Do_Table")),
+            wild_ignore_tables: List(column("Replicate_Wild_Ignore_Table")),
+            rewrites: parse_rewrites(&column("Replicate_Rewrite_DB")),
+            ignored_servers: numbers("Replicate_Ignore_Server_Ids"),
+            do_domains: numbers("Replicate_Do_Domain_Ids"),
+            ignored_domains: numbers("Replicate_Ignore_Domain_Ids"),
+            ..Self::default()
+        }
+    }
+
+    fn with_letter_case(mut self, lowers_names: bool, table_rules_ignore_case: bool) -> Self {
+        self.lowers_names = lowers_names;
+        self.table_rules_ignore_case = lowers_names || table_rules_ignore_case;
+        if lowers_names {
+            self.do_schemas.lower();
+            self.ignore_schemas.lower();
+        }
+        if self.table_rules_ignore_case {
+            self.do_tables.lower();
+            self.ignore_tables.lower();
+            self.wild_do_tables.lower();
+            self.wild_ignore_tables.lower();
+        }
+        self
+    }
+
+    /// The replica's name for a schema of the source.
+    pub fn rewrite<'a>(&'a self, schema: &'a str) -> &'a str {
+        let stored = self.stored_name(schema);
+        self.rewrites
+            .iter()
+            .find(|rule| rule.from == stored)
+            .map_or(schema, |rule| &rule.to)
+    }
+
+    /// The source's schemas whose changes land in this schema of the replica. There is one, unless
+    /// rewrite rules merge several into it or move its namesake elsewhere.
+    pub fn source_schemas<'a>(&'a self, local: &'a str) -> Vec<&'a str> {
+        let mut schemas: Vec<&str> = self
+            .rewrites
+            .iter()
+            .map(|rule| rule.from.as_str())
+            .chain([local])
+            .collect();
+        schemas.retain(|schema| self.rewrite(schema) == local);
+        schemas.sort_unstable();
+        schemas.dedup();
+        schemas
+    }
+
+    /// A schema's or table's name in the letter case that the replica keeps it in.
+    pub fn stored_name<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.lowers_names {
+            name.to_lowercase().into()
+        } else {
+            name.into()
+        }
+    }
+
+    /// Whether row events for a table are applied. `schema` is the name after [`Filters::rewrite`].
+    pub fn replicates(&self, schema: &str, table: &str) -> bool {
+        let schema = self.stored_name(schema);
+        let schema_passes = if self.do_schemas.is_empty() {
+            !self.ignore_schemas.has(&schema)
+        } else {
+            self.do_schemas.has(&schema)
+        };
+        if !schema_passes {
+            return false;
+        }
+        let mut name = format!("{schema}.{table}");
+        if self.table_rules_ignore_case {
+            name = name.to_lowercase();
+        }
+        if self.do_tables.has(&name) {
+            true
+        } else if self.ignore_tables.has(&name) {
+            false
+        } else if self.wild_do_tables.has_pattern_for(&name) {
+            true
+        } else if self.wild_ignore_tables.has_pattern_for(&name) {
+            false
+        } else {
+            self.do_tables.is_empty() && self.wild_do_tables.is_empty()
+        }
+    }
+
+    /// Whether transactions from this server, and on MariaDB in this GTID domain, are applied.
+    pub fn replicates_origin(&self, server_id: u32, domain: Option<u32>) -> bool {
+        let domain_passes = |domain| {
+            if self.do_domains.is_empty() {
+                !self.ignored_domains.contains(&domain)
+            } else {
+                self.do_domains.contains(&domain)
+            }
+        };
+        !self.ignored_servers.contains(&server_id) && domain.is_none_or(domain_passes)
+    }
+}
+
+/// MySQL shows `(a,b),(c,d)` and MariaDB `a->b,c->d`.
+fn parse_rewrites(text: &str) -> Vec<Rewrite> {
+    let (rules, between, arrow) = match text
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'))
+    {
+        Some(rules) => (rules, "),(", ","),
+        None => (text, ",", "->"),
+    };
+    rules
+        .split(between)
+        .filter_map(|rule| rule.split_once(arrow))
+        .map(|(from, to)| Rewrite {
+            from: from.into(),
+            to: to.into(),
+        })
+        .collect()
+}
+
+/// SQL's `LIKE`: `%`, `_`, and `\` to take either literally.
+fn is_like(text: &str, pattern: &str) -> bool {
+    let text: Vec<char> = text.chars().collect();
+    // `reached[n]`: the pattern so far can match the first n characters.
+    let mut reached = vec![false; text.len() + 1];
+    reached[0] = true;
+    let mut pattern = pattern.chars();
+    while let Some(symbol) = pattern.next() {
+        let literal = match symbol {
+            '%' => {
+                let first = reached
+                    .iter()
+                    .position(|reached| *reached)
+                    .unwrap_or(reached.len());
+                reached[first..].fill(true);
+                continue;
+            }
+            '_' => None,
+            '\\' => Some(pattern.next().unwrap_or('\\')),
+            other => Some(other),
+        };
+        for (index, c) in text.iter().enumerate().rev() {
+            reached[index + 1] = reached[index] && literal.is_none_or(|literal| literal == *c);
+        }
+        reached[0] = false;
+    }
+    reached[text.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filters(columns: &[(&str, &str)]) -> Filters {
+        Filters::from_status(|wanted| {
+            let found = columns
+                .iter()
+                .find(|(name, _)| wanted.strip_prefix("Replicate_") == Some(name));
+            found.map_or("", |(_, value)| value).to_owned()
+        })
+    }
+
+    #[test]
+    fn the_first_kind_of_rule_that_matches_decides() {
+        let filters = filters(&[
+            ("Ignore_DB", "x,a,b"),
+            ("Do_Table", "d.kept,x.kept"),
+            ("Ignore_Table", "d.kept,d.log_not"),
+            ("Wild_Do_Table", r"d.log\_%"),
+            ("Wild_Ignore_Table", "d.%"),
+        ]);
+        assert!(filters.replicates("d", "kept"));
+        assert!(filters.replicates("d", "log_1"));
+        for (schema, table) in [
+            ("x", "kept"),
+            ("d", "log_not"),
+            ("d", "logs"),
+            ("e", "unnamed"),
+        ] {
+            assert!(!filters.replicates(schema, table), "{schema}.{table}");
+        }
+    }
+
+    #[test]
+    fn a_do_list_of_schemas_overrides_the_ignore_list() {
+        let filters = filters(&[("Do_DB", "a,with,comma"), ("Ignore_DB", "a")]);
+        assert!(filters.replicates("a", "t") && filters.replicates("with,comma", "t"));
+        assert!(!filters.replicates("b", "t") && !filters.replicates("A", "t"));
+    }
+
+    #[test]
+    fn rewrites_are_read_in_both_spellings_and_inverted() {
+        for text in ["(a,b),(c,b),(a,z)", "a->b,c->b,a->z"] {
+            let filters = filters(&[("Rewrite_DB", text)]);
+            assert_eq!((filters.rewrite("a"), filters.rewrite("q")), ("b", "q"));
+            assert_eq!(filters.source_schemas("b"), ["a", "b", "c"]);
+            assert_eq!(filters.source_schemas("z"), ["z"]);
+            assert!(filters.source_schemas("a").is_empty());
+        }
+    }
+
+    #[test]
+    fn a_server_that_lowers_names_matches_any_case() {
+        let filters = filters(&[("Do_Table", "new.Orders"), ("Rewrite_DB", "(old,new)")])
+            .with_letter_case(true, false);
+        assert!(filters.replicates(filters.rewrite("OLD"), "ORDERS"));
+    }
+
+    #[test]
+    fn origins_are_filtered_by_server_and_domain() {
+        let filters = filters(&[("Ignore_Server_Ids", "7, 8"), ("Do_Domain_Ids", "1")]);
+        assert!(filters.replicates_origin(1, Some(1)) && filters.replicates_origin(1, None));
+        assert!(!filters.replicates_origin(8, Some(1)) && !filters.replicates_origin(1, Some(0)));
+    }
+
+    #[test]
+    fn like_patterns() {
+        for (text, pattern, expected) in [
+            ("d.té", "d.t_", true),
+            ("d.t", "d.t_", false),
+            ("abab", "%ab", true),
+            ("a%", r"a\%", true),
+            ("ab", r"a\%", false),
+        ] {
+            assert_eq!(is_like(text, pattern), expected, "{text} LIKE {pattern}");
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Finds a replica and its source, and makes sure that they are that.
+
+mod error_log;
+mod kinship;
+mod stored_password;
+mod upstream;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::{Action, Filters, ReplicaStatus, ServerFacts, explain_denial};
+use crate::connection::{Sql, SqlError, quote};
+use crate::settings::{ClientOptions, ConnectionArgs, Role};
+
+/// A replica and the source of one of its channels, each with an open session.
+pub struct Pair {
+    pub replica: Sql,
+    pub source: Sql,
+    pub replica_facts: ServerFacts,
+    pub source_facts: ServerFacts,
+    /// The chosen channel, as it was when the pair was found.
+    pub status: ReplicaStatus,
+    /// The replica's other channels.
+    pub other_channels: Vec<ReplicaStatus>,
+    pub filters: Filters,
+}
+
+impl Pair {
+    /// A cluster member that replicates from outside is returned, with [`ServerFacts::cluster`]
+    /// set. One that does not is an error that downcasts to [`super::ClusterMember`].
+    pub async fn discover(args: &ConnectionArgs) -> Result<Self> {
+        let mut replica = Sql::connect(&args.replica_endpoint()?)
+            .await
+            .map_err(advise_on_connecting)?;
+        let replica_facts = ServerFacts::read(&mut replica).await?;
+        let mut other_channels = match ReplicaStatus::read_all(&mut replica).await {
+            Ok(channels) => channels,
+            Err(error) => {
+                return Err(explain_denial(&mut replica, Action::ReadReplicaStatus, error).await);
+            }
+        };
+        if other_channels.is_empty() {
+            return Err(explain_no_replica(args, &replica, &replica_facts).await);
+        }
+        let status =
+            other_channels.remove(choose_channel(&other_channels, args.channel.as_deref())?);
+
+        let mut source = upstream::connect(args, &mut replica, &replica_facts, &status).await?;
+        let source_facts = ServerFacts::read(&mut source).await?;
+        kinship::verify(&replica_facts, &status, &mut source, &source_facts).await?;
+        ensure!(
+            source_facts.writes_binlog,
+            "{} writes no binlog; start it with log_bin",
+            source.endpoint()
+        );
+
+        let filters = Filters::new(&status, &replica_facts);
+        Ok(Self {
+            replica,
+            source,
+            replica_facts,
+            source_facts,
+            status,
+            other_channels,
+            filters,
+        })
+    }
+
+    /// The channel's name as the replica spells it; empty for the default one.
+    pub fn channel(&self) -> &str {
+        &self.status.channel
+    }
+
+    /// One word that names the replica in stored records.
+    pub fn replica_identity(&self) -> String {
+        self.replica_facts.identity.to_string()
+    }
+}
+
+fn choose_channel(channels: &[ReplicaStatus], wanted: Option<&str>) -> Result<usize> {
+    let names: Vec<_> = channels
+        .iter()
+        .map(|status| quote::string(&status.channel))
+        .collect();
+    let names = names.join(", ");
+    match wanted {
+        Some(name) => channels
+            .iter()
+            .position(|status| status.is_channel(name))
+            .ok_or_else(|| {
+                anyhow!(
+                    "the replica has no channel {}; --channel takes one of {names}",
+                    quote::string(name)
+                )
+            }),
+        None if channels.len() == 1 => Ok(0),
+        None => bail!("the replica has several channels; choose one of {names} with --channel"),
+    }
+}
+
+async fn explain_no_replica(
+    args: &ConnectionArgs,
+    local: &Sql,
+    facts: &ServerFacts,
+) -> anyhow::Error {
+    if let Some(member) = facts.cluster {
+        return member.into();
+    }
+    let advice = if upstream_replicates_from(args, facts).await == Some(true) {
+        kinship::SWAPPED
+    } else {
+        "name the replica with --local"
+    };
+    anyhow!(
+        "the server at {} is not a replica: it has no source configured; {advice}",
+        local.endpoint().address
+    )
+}
+
+/// Looks only where `--upstream` itself gives an address.
+async fn upstream_replicates_from(args: &ConnectionArgs, local: &ServerFacts) -> Option<bool> {
+    let options = ClientOptions::from_dsn(args.upstream.as_ref()?).ok()?;
+    if options.host.is_none() && options.socket.is_none() {
+        return None;
+    }
+    let mut upstream = Sql::connect(&options.into_endpoint(Role::Source).ok()?)
+        .await
+        .ok()?;
+    Some(kinship::replicates_from(&mut upstream, local).await)
+}
+
+/// Adds to a failed connection the option that would change it.
+pub fn advise_on_connecting(error: SqlError) -> anyhow::Error {
+    let flag = error.role().flag();
+    if error.is_login_refused() {
+        error.with_advice(format!("check the account, or give one with {flag} u=USER and p=PASSWORD, F=FILE or --ask-pass")).into()
+    } else if error.is_connection_lost() {
+        error.with_advice(format!("check that it is running, or give its address with {flag} h=HOST,P=PORT or S=SOCKET")).into()
+    } else {
+        error.into()
+    }
+}

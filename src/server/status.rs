@@ -1,0 +1,244 @@
+//! `SHOW REPLICA STATUS`, typed and under one set of names.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use protocol::{MariaDbGtidSet, MySqlGtidSet, Position, ServerUuid};
+
+use super::Filters;
+use crate::connection::{Sql, SqlError, TextRow};
+use crate::settings::{Tls, TlsMode};
+
+/// One replication channel at one moment.
+#[derive(Clone, Debug)]
+pub struct ReplicaStatus {
+    /// Empty for the default channel.
+    pub channel: String,
+    pub receiver: Receiver,
+    pub applier_running: bool,
+    /// What the applier says it is doing.
+    pub applier_state: String,
+    pub receiver_error: Option<ThreadError>,
+    pub applier_error: Option<ThreadError>,
+    /// A lower bound on what has been applied. Unknown until the first event after a change of source.
+    pub executed: Option<Position>,
+    pub received: Option<Position>,
+    pub seconds_behind: Option<u64>,
+    /// The configured delay; zero for none.
+    pub delay: Duration,
+    pub remaining_delay: Option<Duration>,
+    pub source: SourceSettings,
+    /// Whether the channel finds its place by GTID. Transactions can have GTIDs even if not.
+    pub uses_gtid: bool,
+    pub gtids: GtidProgress,
+    /// Incomplete until [`Filters::new`] has added how the server treats letter case.
+    pub(super) filters: Filters,
+}
+
+/// The state of the IO thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receiver {
+    Stopped,
+    Connecting,
+    Running,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadError {
+    pub code: u16,
+    pub message: String,
+}
+
+/// How the channel reaches its source, and whom it found there.
+#[derive(Clone, Debug)]
+pub struct SourceSettings {
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    /// Its paths are those of the replica's host.
+    pub tls: Tls,
+    /// Unknown until the channel has connected since the replica started.
+    pub server_id: Option<u32>,
+    /// MySQL only. It survives a restart.
+    pub uuid: Option<ServerUuid>,
+}
+
+#[derive(Clone, Debug)]
+pub enum GtidProgress {
+    /// `applied` is `gtid_slave_pos`, which all channels share.
+    MariaDb {
+        received: MariaDbGtidSet,
+        applied: MariaDbGtidSet,
+    },
+    /// `executed` is the whole server's.
+    MySql {
+        retrieved: MySqlGtidSet,
+        executed: MySqlGtidSet,
+    },
+}
+
+impl ReplicaStatus {
+    /// One channel, by its name in any letter case.
+    pub async fn read(sql: &mut Sql, channel: &str) -> Result<Self, SqlError> {
+        let found = Self::read_all(sql)
+            .await?
+            .into_iter()
+            .find(|status| status.is_channel(channel));
+        found.ok_or_else(|| {
+            SqlError::unexpected(
+                sql.endpoint(),
+                format!("it has no replication channel '{channel}' any more"),
+            )
+        })
+    }
+
+    /// Every channel that has a source. None means that the server is no replica.
+    pub async fn read_all(sql: &mut Sql) -> Result<Vec<Self>, SqlError> {
+        let dialect = sql.dialect();
+        let rows = sql.rows(dialect.show_all_replica_status()).await?;
+        let mut channels = Vec::new();
+        for row in &rows {
+            let status = Self::parse(&StatusRow(row), dialect.is_mariadb()).map_err(|column| {
+                SqlError::unexpected(
+                    sql.endpoint(),
+                    format!("cannot read {column} in its replication status"),
+                )
+            })?;
+            if !status.source.host.is_empty() && !status.channel.starts_with("group_replication_") {
+                channels.push(status);
+            }
+        }
+        Ok(channels)
+    }
+
+    pub fn is_channel(&self, name: &str) -> bool {
+        self.channel.to_lowercase() == name.to_lowercase()
+    }
+
+    /// Fails with the name of the column that cannot be read.
+    fn parse(row: &StatusRow<'_>, is_mariadb: bool) -> Result<Self, &'static str> {
+        let (channel, uses_gtid, gtids) = if is_mariadb {
+            let gtids = GtidProgress::MariaDb {
+                received: row.required("Gtid_IO_Pos")?,
+                applied: row.required("Gtid_Slave_Pos")?,
+            };
+            (
+                row.text("Connection_name"),
+                row.text("Using_Gtid") != "No",
+                gtids,
+            )
+        } else {
+            let gtids = GtidProgress::MySql {
+                retrieved: row.required("Retrieved_Gtid_Set")?,
+                executed: row.required("Executed_Gtid_Set")?,
+            };
+            (
+                row.text("Channel_Name"),
+                row.text("Auto_Position") == "1",
+                gtids,
+            )
+        };
+        Ok(Self {
+            channel,
+            receiver: match row.text("Slave_IO_Running").as_str() {
+                "Yes" => Receiver::Running,
+                "No" => Receiver::Stopped,
+                _ => Receiver::Connecting,
+            },
+            applier_running: row.required::<String>("Slave_SQL_Running")? == "Yes",
+            applier_state: row.text("Slave_SQL_Running_State"),
+            receiver_error: row.error("Last_IO_Errno", "Last_IO_Error")?,
+            applier_error: row.error("Last_SQL_Errno", "Last_SQL_Error")?,
+            executed: row.position("Relay_Master_Log_File", "Exec_Master_Log_Pos")?,
+            received: row.position("Master_Log_File", "Read_Master_Log_Pos")?,
+            seconds_behind: row.optional("Seconds_Behind_Master"),
+            delay: Duration::from_secs(row.optional("SQL_Delay").unwrap_or(0)),
+            remaining_delay: row.optional("SQL_Remaining_Delay").map(Duration::from_secs),
+            source: SourceSettings {
+                host: row.text("Master_Host"),
+                port: row.required("Master_Port")?,
+                user: row.text("Master_User"),
+                tls: row.tls(),
+                server_id: row.optional("Master_Server_Id").filter(|id| *id != 0),
+                uuid: row.optional("Master_UUID"),
+            },
+            uses_gtid,
+            gtids,
+            filters: Filters::from_status(|column| row.text(column)),
+        })
+    }
+}
+
+/// Finds columns by their old names, which MySQL 8 has changed.
+struct StatusRow<'a>(&'a TextRow);
+
+impl StatusRow<'_> {
+    fn optional<T: FromStr>(&self, column: &str) -> Option<T> {
+        let renamed = || {
+            self.0.named(
+                &column
+                    .replace("Master", "Source")
+                    .replace("Slave", "Replica"),
+            )
+        };
+        self.0.named(column).or_else(renamed)?.parse().ok()
+    }
+
+    fn required<T: FromStr>(&self, column: &'static str) -> Result<T, &'static str> {
+        self.optional(column).ok_or(column)
+    }
+
+    fn text(&self, column: &str) -> String {
+        self.optional(column).unwrap_or_default()
+    }
+
+    fn position(&self, file: &str, offset: &'static str) -> Result<Option<Position>, &'static str> {
+        let (file, offset) = (self.text(file), self.required(offset)?);
+        Ok((!file.is_empty()).then(|| Position::new(file, offset)))
+    }
+
+    fn error(
+        &self,
+        code: &'static str,
+        message: &str,
+    ) -> Result<Option<ThreadError>, &'static str> {
+        let code = self.required(code)?;
+        Ok((code != 0).then(|| ThreadError {
+            code,
+            message: self.text(message),
+        }))
+    }
+
+    fn tls(&self) -> Tls {
+        if self.text("Master_SSL_Allowed") != "Yes" {
+            return Tls {
+                mode: TlsMode::Disabled,
+                ..Tls::default()
+            };
+        }
+        let path = |column| {
+            Some(self.text(column))
+                .filter(|text| !text.is_empty())
+                .map(PathBuf::from)
+        };
+        let (ca, ca_directory) = (path("Master_SSL_CA_File"), path("Master_SSL_CA_Path"));
+        Tls {
+            mode: if self.text("Master_SSL_Verify_Server_Cert") == "Yes" {
+                TlsMode::VerifyIdentity
+            } else if ca.is_some() || ca_directory.is_some() {
+                TlsMode::VerifyCa
+            } else {
+                TlsMode::Required
+            },
+            // Some MariaDB releases repeat the authority in these two columns.
+            revocations: path("Master_SSL_Crl").filter(|path| Some(path) != ca.as_ref()),
+            revocations_directory: path("Master_SSL_Crlpath")
+                .filter(|path| Some(path) != ca_directory.as_ref()),
+            ca,
+            ca_directory,
+            certificate: path("Master_SSL_Cert"),
+            key: path("Master_SSL_Key"),
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Connection options as the `mysql` client gathers them: environment, option files, command line.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use secrecy::SecretString;
+
+use super::option_file::{Reader, Setting};
+use super::{Address, Dsn, Endpoint, Role, Tls, TlsMode};
+
+pub const DEFAULT_PORT: u16 = 3306;
+pub const GROUPS: [&str; 6] = [
+    "client",
+    "client-server",
+    "client-mariadb",
+    "mysql",
+    "mariadb-client",
+    "st-replication-patcher",
+];
+/// The sockets that Debian's, Red Hat's and the vendors' own builds use.
+const USUAL_SOCKETS: [&str; 3] = [
+    "/run/mysqld/mysqld.sock",
+    "/var/lib/mysql/mysql.sock",
+    "/tmp/mysql.sock",
+];
+
+/// What has been said about one connection. Each part may still be missing.
+#[derive(Clone, Debug, Default)]
+pub struct ClientOptions {
+    pub host: Option<String>,
+    pub port: Option<u16>,
+    pub socket: Option<PathBuf>,
+    /// Use TCP even for `localhost`, which otherwise means the socket.
+    pub force_tcp: bool,
+    pub user: Option<String>,
+    pub password: Option<SecretString>,
+    /// An option file said `password` without a value.
+    pub ask_password: bool,
+    tls: TlsOptions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct TlsOptions {
+    /// MySQL's `ssl-mode`, which outranks the two switches.
+    mode: Option<TlsMode>,
+    enabled: Option<bool>,
+    verify_identity: Option<bool>,
+    files: Tls,
+}
+
+impl ClientOptions {
+    pub fn from_environment(variable: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let port = variable("MYSQL_TCP_PORT")
+            .map(|port| port.parse())
+            .transpose();
+        Ok(Self {
+            host: variable("MYSQL_HOST"),
+            port: port.context("MYSQL_TCP_PORT is not a port number")?,
+            socket: variable("MYSQL_UNIX_PORT").map(PathBuf::from),
+            password: variable("MYSQL_PWD").map(SecretString::from),
+            ..Self::default()
+        })
+    }
+
+    /// Only what the DSN and its own option file say.
+    pub fn from_dsn(dsn: &Dsn) -> Result<Self> {
+        let mut options = Self::default();
+        if let Some(path) = &dsn.option_file {
+            let mut reader = Reader::new(&GROUPS);
+            reader.read(path)?;
+            options.apply_settings(reader.settings)?;
+        }
+        options.apply_dsn(dsn);
+        Ok(options)
+    }
+
+    pub(super) fn apply_settings(&mut self, settings: Vec<Setting>) -> Result<()> {
+        settings.into_iter().try_for_each(
+            |Setting {
+                 name,
+                 value,
+                 origin,
+             }| {
+                self.apply_setting(&name, value)
+                    .with_context(|| format!("{origin}: {name}"))
+            },
+        )
+    }
+
+    fn apply_setting(&mut self, name: &str, value: Option<String>) -> Result<()> {
+        let given = value.clone().filter(|text| !text.is_empty());
+        let path = given.as_ref().map(PathBuf::from);
+        let tls = &mut self.tls;
+        match name {
+            "host" => self.host = given,
+            "port" => {
+                let port = given
+                    .and_then(|port| port.parse().ok())
+                    .context("not a port number")?;
+                self.port = Some(port).filter(|port| *port != 0);
+            }
+            "socket" => self.socket = path,
+            "protocol" => {
+                self.force_tcp = given.is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp"))
+            }
+            "user" => self.user = given,
+            // The clients take any unambiguous beginning of a name, and this one is in wide use.
+            "password" | "pass" => {
+                if value
+                    .as_ref()
+                    .is_some_and(|text| text.contains(char::REPLACEMENT_CHARACTER))
+                {
+                    bail!("not UTF-8; save the file in that encoding");
+                }
+                self.ask_password = value.is_none();
+                self.password = value.map(SecretString::from);
+            }
+            "skip-password" => (self.password, self.ask_password) = (None, false),
+            "ssl-mode" => tls.mode = Some(parse_mode(&given.unwrap_or_default())?),
+            "ssl" | "enable-ssl" => tls.enabled = Some(parse_switch(given)?),
+            "skip-ssl" | "disable-ssl" => tls.enabled = Some(false),
+            "ssl-verify-server-cert" => tls.verify_identity = Some(parse_switch(given)?),
+            "skip-ssl-verify-server-cert" | "disable-ssl-verify-server-cert" => {
+                tls.verify_identity = Some(false)
+            }
+            "ssl-ca" => tls.files.ca = path,
+            "ssl-capath" => tls.files.ca_directory = path,
+            "ssl-crl" => tls.files.revocations = path,
+            "ssl-crlpath" => tls.files.revocations_directory = path,
+            "ssl-cert" => tls.files.certificate = path,
+            "ssl-key" => tls.files.key = path,
+            // Ignoring a pinned certificate would verify less than was asked for.
+            "ssl-fp" | "ssl-fplist" => {
+                bail!("not supported; give the certificate itself as ssl-ca")
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn apply_dsn(&mut self, dsn: &Dsn) {
+        if dsn.socket.is_some() {
+            (self.socket, self.host, self.force_tcp) = (dsn.socket.clone(), None, false);
+        } else if dsn.port.is_some() {
+            self.force_tcp = true;
+        }
+        self.host = dsn.host.clone().or(self.host.take());
+        self.port = dsn.port.or(self.port);
+        self.user = dsn.user.clone().or(self.user.take());
+        if dsn.password.is_some() {
+            (self.password, self.ask_password) = (dsn.password.clone(), false);
+        }
+    }
+
+    /// The socket, if one is named and nothing calls for TCP.
+    pub fn chosen_socket(&self) -> Option<&Path> {
+        self.socket.as_deref().filter(|_| self.means_socket())
+    }
+
+    fn means_socket(&self) -> bool {
+        !self.force_tcp && self.host.as_deref().is_none_or(|host| host == "localhost")
+    }
+
+    /// The TLS settings, if any were made.
+    pub fn tls(&self) -> Option<Tls> {
+        let TlsOptions {
+            mode,
+            enabled,
+            verify_identity,
+            files,
+        } = &self.tls;
+        let implied = if *enabled == Some(false) {
+            TlsMode::Disabled
+        } else if *verify_identity == Some(true) {
+            TlsMode::VerifyIdentity
+        } else if files.names_authority() {
+            TlsMode::VerifyCa
+        } else if *enabled == Some(true) || files.certificate.is_some() {
+            TlsMode::Required
+        } else {
+            TlsMode::Preferred
+        };
+        (self.tls != TlsOptions::default()).then(|| Tls {
+            mode: mode.unwrap_or(implied),
+            ..files.clone()
+        })
+    }
+
+    /// Fills what is missing with the `mysql` client's defaults.
+    pub fn into_endpoint(self, role: Role) -> Result<Endpoint> {
+        let address = if self.means_socket() {
+            let usual = || {
+                USUAL_SOCKETS
+                    .iter()
+                    .map(PathBuf::from)
+                    .find(|path| path.exists())
+            };
+            Address::Socket(self.socket.clone().or_else(usual).with_context(|| {
+                format!(
+                    "found no server socket at {}; name the {role} with {flag} S=SOCKET or {flag} h=HOST,P=PORT",
+                    USUAL_SOCKETS.join(", "),
+                    flag = role.flag()
+                )
+            })?)
+        } else {
+            let host = self.host.clone().unwrap_or_else(|| "localhost".to_owned());
+            Address::Tcp {
+                host,
+                port: self.port.unwrap_or(DEFAULT_PORT),
+            }
+        };
+        let tls = self.tls().unwrap_or_default();
+        let user = self.user.or_else(system_user);
+        let user = user.with_context(|| {
+            format!(
+                "no user name is known for the {role}; add {} u=USER",
+                role.flag()
+            )
+        })?;
+        Ok(Endpoint {
+            role,
+            address,
+            user,
+            password: self.password,
+            tls,
+        })
+    }
+}
+
+fn parse_mode(text: &str) -> Result<TlsMode> {
+    Ok(match text.to_ascii_uppercase().as_str() {
+        "DISABLED" => TlsMode::Disabled,
+        "PREFERRED" => TlsMode::Preferred,
+        "REQUIRED" => TlsMode::Required,
+        "VERIFY_CA" => TlsMode::VerifyCa,
+        "VERIFY_IDENTITY" => TlsMode::VerifyIdentity,
+        _ => bail!("must be DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY"),
+    })
+}
+
+fn parse_switch(value: Option<String>) -> Result<bool> {
+    match value.map(|text| text.to_ascii_lowercase()).as_deref() {
+        None | Some("1" | "on" | "true") => Ok(true),
+        Some("0" | "off" | "false") => Ok(false),
+        Some(_) => bail!("must be ON or OFF"),
+    }
+}
+
+/// The name that a server's socket login sees. `USER` can be left over from before a `su`.
+fn system_user() -> Option<String> {
+    let id = rustix::process::geteuid().as_raw().to_string();
+    let accounts = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let listed = accounts.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        let name = fields.next()?;
+        (fields.nth(1)? == id).then(|| name.to_owned())
+    });
+    listed.or_else(|| {
+        std::env::var("USER")
+            .or_else(|_| std::env::var("LOGNAME"))
+            .ok()
+    })
+}

@@ -1,0 +1,212 @@
+//! `my.cnf` files, read as the `mysql` client reads them.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+
+use super::login_file;
+
+const MAX_INCLUDE_DEPTH: usize = 10;
+
+/// One line of a wanted group. There is no `Debug`, as the value may be a password.
+pub struct Setting {
+    /// With dashes for underscores, and without `loose-`.
+    pub name: String,
+    pub value: Option<String>,
+    /// File and line, for messages.
+    pub origin: String,
+}
+
+/// Collects the settings of some groups from one file after another. Later ones win.
+pub struct Reader<'a> {
+    groups: &'a [&'a str],
+    seen_groups: Vec<String>,
+    pub settings: Vec<Setting>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(groups: &'a [&'a str]) -> Self {
+        Self {
+            groups,
+            seen_groups: Vec::new(),
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn has_seen(&self, group: &str) -> bool {
+        self.seen_groups
+            .iter()
+            .any(|seen| seen.eq_ignore_ascii_case(group))
+    }
+
+    /// Reads a file that the user named.
+    pub fn read(&mut self, path: &Path) -> Result<()> {
+        let bytes = load(path)
+            .with_context(|| format!("cannot read the option file {}", path.display()))?;
+        self.parse(&bytes, path, 0)
+    }
+
+    /// Reads a file that need not be there.
+    pub fn read_if_present(&mut self, path: &Path) -> Result<()> {
+        self.include(path, 0)
+    }
+
+    fn include(&mut self, path: &Path, depth: usize) -> Result<()> {
+        match load(path) {
+            Ok(bytes) => return self.parse(&bytes, path, depth),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            // Servers' own files are often closed to other users, and hold nothing for clients.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                tracing::debug!("ignoring the option file {}: {error}", path.display());
+            }
+            Err(error) => tracing::warn!("ignoring the option file {}: {error}", path.display()),
+        }
+        Ok(())
+    }
+
+    fn parse(&mut self, bytes: &[u8], path: &Path, depth: usize) -> Result<()> {
+        // Honours a byte order mark, UTF-16's too.
+        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        let mut wanted = None;
+        for (index, line) in text.lines().enumerate() {
+            // Messages never quote the line, which may hold a password.
+            let origin = format!("{}, line {}", path.display(), index + 1);
+            let line = line.trim_ascii();
+            if line.is_empty() || line.starts_with(['#', ';']) {
+                continue;
+            }
+            if let Some(directive) = line.strip_prefix('!') {
+                self.follow(directive.trim_ascii(), path, depth)
+                    .context(origin)?;
+            } else if let Some(rest) = line.strip_prefix('[') {
+                let Some((group, _)) = rest.split_once(']') else {
+                    bail!("{origin}: a group name lacks its ]")
+                };
+                let group = group.trim_ascii();
+                wanted = Some(
+                    self.groups
+                        .iter()
+                        .any(|name| name.eq_ignore_ascii_case(group)),
+                );
+                self.seen_groups.push(group.to_owned());
+            } else if wanted.with_context(|| {
+                format!("{origin}: an option comes before any group, such as [client]")
+            })? {
+                self.settings.push(parse_setting(line, origin));
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, directive: &str, parent: &Path, depth: usize) -> Result<()> {
+        let (keyword, target) = directive.split_once([' ', '\t']).unwrap_or((directive, ""));
+        let target = Path::new(target.trim_ascii());
+        if depth >= MAX_INCLUDE_DEPTH {
+            tracing::warn!(
+                "ignoring !{keyword} in {}: includes are nested too deeply",
+                parent.display()
+            );
+            return Ok(());
+        }
+        match keyword {
+            "include" | "includedir" if target.as_os_str().is_empty() => {
+                bail!("!{keyword} names no path")
+            }
+            "include" => self.include(target, depth + 1),
+            "includedir" => {
+                let entries = match fs::read_dir(target) {
+                    Ok(entries) => entries,
+                    Err(error) => {
+                        tracing::warn!(
+                            "ignoring the option directory {}: {error}",
+                            target.display()
+                        );
+                        return Ok(());
+                    }
+                };
+                let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+                files.retain(|file| file.extension().is_some_and(|extension| extension == "cnf"));
+                files.sort();
+                files
+                    .iter()
+                    .try_for_each(|file| self.include(file, depth + 1))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn load(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if metadata.is_file() && metadata.permissions().mode() & 0o002 != 0 {
+        return Err(io::Error::other(
+            "anyone may write to it; run chmod o-w on it",
+        ));
+    }
+    let bytes = fs::read(path)?;
+    if login_file::is_obfuscated(&bytes) {
+        return login_file::reveal(&bytes)
+            .ok_or_else(|| io::Error::other("it is a damaged login file"));
+    }
+    Ok(bytes)
+}
+
+fn parse_setting(line: &str, origin: String) -> Setting {
+    let line = without_comment(line);
+    let (name, value) = match line.split_once('=') {
+        Some((name, value)) => (name, Some(unescape(unquote(value.trim_ascii())))),
+        None => (line, None),
+    };
+    let name = name.trim_ascii().replace('_', "-");
+    Setting {
+        name: name.strip_prefix("loose-").unwrap_or(&name).to_owned(),
+        value,
+        origin,
+    }
+}
+
+/// `#` starts a comment anywhere outside quotes.
+fn without_comment(line: &str) -> &str {
+    let mut quote = None;
+    let mut escaped = false;
+    for (index, c) in line.char_indices() {
+        match (c, quote) {
+            ('\'' | '"', None) => quote = Some(c),
+            ('\'' | '"', Some(open)) if c == open && !escaped => quote = None,
+            ('#', None) => return &line[..index],
+            _ => {}
+        }
+        escaped = quote.is_some() && c == '\\' && !escaped;
+    }
+    line
+}
+
+fn unquote(value: &str) -> &str {
+    ['\'', '"']
+        .into_iter()
+        .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote))
+        .unwrap_or(value)
+}
+
+fn unescape(value: &str) -> String {
+    let mut plain = String::new();
+    let mut chars = value.chars();
+    while let Some(c) = chars.next() {
+        if c != '\\' {
+            plain.push(c);
+            continue;
+        }
+        match chars.next() {
+            Some('n') => plain.push('\n'),
+            Some('t') => plain.push('\t'),
+            Some('r') => plain.push('\r'),
+            Some('b') => plain.push('\u{8}'),
+            Some('s') => plain.push(' '),
+            Some(literal @ ('"' | '\'' | '\\')) => plain.push(literal),
+            other => plain.extend(std::iter::once('\\').chain(other)),
+        }
+    }
+    plain
+}
