@@ -163,3 +163,65 @@ async fn result_sets(conn: &mut Conn, statements: &str) -> Result<Vec<Vec<TextRo
     results.drop_result().await?;
     Ok(sets)
 }
+
+#[cfg(test)]
+mod tests {
+    use sandbox::{Server, Version, wait_until};
+
+    use super::*;
+    use crate::connection::admin_endpoint;
+    use crate::settings::Role;
+
+    async fn connect(server: &Server) -> Sql {
+        Sql::connect(&admin_endpoint(server, Role::Replica))
+            .await
+            .unwrap()
+    }
+
+    #[tokio::test]
+    async fn results_do_not_depend_on_global_settings() {
+        for version in Version::selected() {
+            let server = Server::lease(version, &[]);
+            server.run(
+                "CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(9) CHARSET latin1); INSERT INTO t VALUES (1, x'e9'), (2, NULL);
+                 SET GLOBAL sql_select_limit = 1, GLOBAL sql_mode = 'ANSI_QUOTES', GLOBAL time_zone = '+05:00'",
+            );
+            let mut sql = connect(&server).await;
+            let sets = sql.batch("DO 1; SELECT s FROM d.t ORDER BY id; SELECT 1 FROM d.t LIMIT 0; SELECT FROM_UNIXTIME(1) AS \"at\"").await.unwrap();
+            let cells: Vec<_> = sets[0].iter().map(|row| row.bytes(0)).collect();
+            assert_eq!(cells, [Some(&[0xe9][..]), None]);
+            assert!(sets[1].is_empty());
+            assert_eq!(sets[2][0].named("AT").unwrap(), "1970-01-01 00:00:01");
+            assert_eq!(
+                sql.execute("DELETE FROM d.t WHERE id > ?", vec![0.into()])
+                    .await
+                    .unwrap(),
+                2
+            );
+
+            for failing in [
+                "DO 1; SELECT * FROM d.absent; DO 2",
+                "SELECT 1; SELECT * FROM d.absent",
+            ] {
+                assert_eq!(sql.batch(failing).await.unwrap_err().code(), Some(1146));
+            }
+            let large = sql.row("SELECT REPEAT('x', 17000000)").await.unwrap();
+            assert_eq!(large.bytes(0).unwrap().len(), 17_000_000);
+        }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_cancelled_statement_ends_its_session_and_transaction() {
+        for version in Version::selected_main() {
+            let server = Server::lease(version, &[]);
+            server.run("CREATE TABLE t (id INT PRIMARY KEY)");
+            let mut sql = connect(&server).await;
+            sql.run("BEGIN; INSERT INTO d.t VALUES (1)").await.unwrap();
+            assert!(futures_util::FutureExt::now_or_never(sql.run("DO 1")).is_none());
+            assert!(sql.run("COMMIT").await.unwrap_err().is_connection_lost());
+            wait_until("the rollback", || {
+                server.number("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT COUNT(*) FROM t") == 0
+            });
+        }
+    }
+}
