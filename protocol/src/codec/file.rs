@@ -1,0 +1,132 @@
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+use tokio_util::codec::Decoder as _;
+
+use super::{Batch, READ_SIZE, make_room, whole_events};
+use crate::{Decoder, Error, ErrorKind, Event, Header, MAX_EVENT_SIZE, Position};
+
+const MAGIC: [u8; 4] = *b"\xfebin";
+const ENCRYPTED_MAGIC: [u8; 4] = *b"\xfdbin";
+
+/// Cuts a binlog or relay log, read from its first byte, into batches of events.
+#[derive(Clone, Debug)]
+pub struct FileCodec {
+    position: Position,
+    limit: usize,
+}
+
+impl FileCodec {
+    /// `file` is the name that errors give.
+    pub fn new(file: impl Into<Arc<str>>) -> Self {
+        let (position, limit) = (Position::new(file, 0), MAX_EVENT_SIZE);
+        Self { position, limit }
+    }
+
+    /// Lowers or raises the limit on one event from [`MAX_EVENT_SIZE`].
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
+    fn error(&self, kind: ErrorKind) -> Error {
+        Error::new(kind, self.position.clone())
+    }
+}
+
+impl tokio_util::codec::Decoder for FileCodec {
+    type Item = Batch;
+    type Error = Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
+        if self.position.offset == 0 {
+            match buffer.first_chunk() {
+                None => return Ok(None),
+                Some(&MAGIC) => buffer.advance(MAGIC.len()),
+                Some(&ENCRYPTED_MAGIC) => return Err(self.error(ErrorKind::Encrypted)),
+                Some(_) => return Err(self.error(ErrorKind::NotABinlog)),
+            }
+            self.position.offset = Position::FIRST_EVENT;
+        }
+        let length = whole_events(buffer, self.limit).map_err(|kind| self.error(kind))?;
+        if length == 0 {
+            make_room(buffer);
+            return Ok(None);
+        }
+        self.position.offset += length as u64;
+        Ok(Some(buffer.split_to(length).freeze().into()))
+    }
+
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
+        match self.decode(buffer)? {
+            None if self.position.offset == 0 => Err(self.error(ErrorKind::NotABinlog)),
+            None if !buffer.is_empty() => Err(self.error(ErrorKind::Truncated {
+                found: buffer.len(),
+                expected: Header::parse(buffer).map_or(Header::SIZE, |header| header.size as usize),
+            })),
+            batch => Ok(batch),
+        }
+    }
+}
+
+/// Reads the events of one binlog or relay log. The input needs no buffering.
+pub struct FileReader<R> {
+    input: R,
+    buffer: BytesMut,
+    codec: FileCodec,
+    decoder: Decoder,
+}
+
+impl<R: Read> FileReader<R> {
+    /// `file` is the name that positions and errors give.
+    pub fn new(file: impl Into<Arc<str>>, input: R) -> Self {
+        let file = file.into();
+        Self {
+            input,
+            buffer: BytesMut::new(),
+            codec: FileCodec::new(file.clone()),
+            decoder: Decoder::for_file(file),
+        }
+    }
+
+    /// Lowers or raises the limit on one event from [`MAX_EVENT_SIZE`].
+    pub fn set_limit(&mut self, limit: usize) {
+        self.codec.set_limit(limit);
+        self.decoder.set_limit(limit);
+    }
+
+    /// The next event, or `None` at the end of the file.
+    #[inline]
+    pub fn next_event(&mut self) -> Result<Option<&Event>, Error> {
+        while !self.decoder.advance()? {
+            match self.next_batch()? {
+                Some(batch) => self.decoder.feed(batch),
+                None => return Ok(None),
+            }
+        }
+        Ok(Some(self.decoder.event()))
+    }
+
+    pub fn decoder(&self) -> &Decoder {
+        &self.decoder
+    }
+
+    fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
+        loop {
+            if let Some(batch) = self.codec.decode(&mut self.buffer)? {
+                return Ok(Some(batch));
+            }
+            let filled = self.buffer.len();
+            self.buffer.resize(filled + READ_SIZE, 0);
+            let read = self.input.read(&mut self.buffer[filled..]);
+            self.buffer.truncate(filled + read.as_ref().unwrap_or(&0));
+            match read {
+                Ok(0) => return self.codec.decode_eof(&mut self.buffer),
+                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
+                    return Err(self.codec.error(ErrorKind::Io(Arc::new(error))));
+                }
+                _ => {}
+            }
+        }
+    }
+}

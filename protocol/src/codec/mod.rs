@@ -1,0 +1,61 @@
+//! Framing: cuts a stream of bytes into packets, or into batches of whole events.
+
+mod dump;
+mod file;
+mod packet;
+
+use bytes::{Bytes, BytesMut};
+
+pub use dump::{Dump, DumpCodec, ServerError};
+pub use file::{FileCodec, FileReader};
+pub use packet::{PacketCodec, PacketError};
+
+use crate::{ErrorKind, Header};
+
+/// Large enough to make system calls rare, small enough to stay in the processor's cache.
+pub(crate) const READ_SIZE: usize = 128 * 1024;
+
+/// Consecutive whole events in one buffer, not yet checked. Feed it to a [`Decoder`](crate::Decoder).
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) bytes: Bytes,
+    /// The bytes of framing before each event.
+    pub(crate) gap: usize,
+}
+
+/// Takes bytes that hold whole events back to back, without a file's magic number.
+impl From<Bytes> for Batch {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, gap: 0 }
+    }
+}
+
+/// The length of the run of whole events at the front of `bytes`.
+///
+/// An impossible length ends the run, and is an error only once it stands first.
+pub(crate) fn whole_events(bytes: &[u8], limit: usize) -> Result<usize, ErrorKind> {
+    let mut rest = bytes;
+    while let Some(header) = Header::parse(rest) {
+        let size = header.size as usize;
+        if (Header::SIZE..=limit.min(rest.len())).contains(&size) {
+            rest = &rest[size..];
+        } else if rest.len() < bytes.len() || (Header::SIZE..=limit).contains(&size) {
+            break;
+        } else if size > limit {
+            let size = size as u64;
+            return Err(ErrorKind::TooLarge { size, limit });
+        } else {
+            return Err(ErrorKind::Malformed(
+                "event: its length is below a header's",
+            ));
+        }
+    }
+    Ok(bytes.len() - rest.len())
+}
+
+/// Makes room for a large read. No claimed length is trusted, so a buffer grows as bytes arrive.
+fn make_room(buffer: &mut BytesMut) {
+    if buffer.capacity() - buffer.len() < READ_SIZE / 2 {
+        buffer.reserve(READ_SIZE);
+    }
+}

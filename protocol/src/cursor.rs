@@ -1,0 +1,116 @@
+//! Checked reads from the front of a slice. `None` means that the bytes ran out.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Cursor<'a>(pub &'a [u8]);
+
+impl<'a> Cursor<'a> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, count: usize) -> Option<&'a [u8]> {
+        let (head, rest) = self.0.split_at_checked(count)?;
+        self.0 = rest;
+        Some(head)
+    }
+
+    #[inline(always)]
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (head, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*head)
+    }
+
+    #[inline(always)]
+    pub fn u8(&mut self) -> Option<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    #[inline(always)]
+    pub fn u16(&mut self) -> Option<u16> {
+        self.array().map(u16::from_le_bytes)
+    }
+
+    #[inline(always)]
+    pub fn u32(&mut self) -> Option<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    #[inline(always)]
+    pub fn u64(&mut self) -> Option<u64> {
+        self.array().map(u64::from_le_bytes)
+    }
+
+    /// A little-endian number of 0 to 8 bytes.
+    #[inline(always)]
+    pub fn little(&mut self, width: usize) -> Option<u64> {
+        // One wide load and a mask beat a loop, wherever eight bytes remain.
+        let word = self.0.first_chunk().copied();
+        let bytes = self.take(width)?;
+        Some(match word {
+            Some(word) => u64::from_le_bytes(word) & ((1u128 << (8 * (width & 15))) - 1) as u64,
+            None => (bytes.iter().rev()).fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
+        })
+    }
+
+    /// A big-endian number of 0 to 8 bytes.
+    #[inline(always)]
+    pub fn big(&mut self, width: usize) -> Option<u64> {
+        let swapped = self.little(width)?.swap_bytes();
+        Some(swapped.wrapping_shr(64u32.wrapping_sub(8 * width as u32)))
+    }
+
+    /// The client protocol's length-encoded integer.
+    #[inline]
+    pub fn packed(&mut self) -> Option<u64> {
+        match self.u8()? {
+            small @ 0..=250 => Some(small.into()),
+            252 => self.little(2),
+            253 => self.little(3),
+            254 => self.u64(),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn packed_usize(&mut self) -> Option<usize> {
+        self.packed()?.try_into().ok()
+    }
+
+    #[inline]
+    pub fn packed_bytes(&mut self) -> Option<&'a [u8]> {
+        let length = self.packed_usize()?;
+        self.take(length)
+    }
+
+    /// Bytes that follow their little-endian length of 1 to 4 bytes.
+    #[inline(always)]
+    pub fn prefixed(&mut self, width: usize) -> Option<&'a [u8]> {
+        let length = self.little(width)?;
+        self.take(length as usize)
+    }
+
+    /// The integer of MySQL's serialization library: its trailing one-bits count the extra bytes.
+    pub fn varint(&mut self) -> Option<u64> {
+        let width = self.0.first()?.trailing_ones() as usize + 1;
+        if width == 9 {
+            self.u8()?;
+            return self.u64();
+        }
+        Some(self.little(width)? >> width)
+    }
+}
+
+/// Bit `index` of a bitmap that starts at the lowest bit; false beyond its end.
+#[inline(always)]
+pub(crate) fn bit(bitmap: &[u8], index: usize) -> bool {
+    let byte = bitmap.get(index / 8);
+    byte.is_some_and(|byte| byte >> (index % 8) & 1 == 1)
+}

@@ -1,0 +1,74 @@
+use super::checksum;
+use crate::cursor::Cursor;
+use crate::{ErrorKind, EventType, Header};
+
+const MALFORMED: ErrorKind = ErrorKind::Malformed("format description");
+const BINLOG_VERSION: u16 = 4;
+const VERSION_SIZE: usize = 50;
+/// The algorithm's code and a checksum, which servers since 2011 append even with checksums off.
+const TRAILER: usize = 1 + checksum::SIZE;
+
+/// The event that opens a file and says how the others are written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FormatDescription {
+    pub server_version: String,
+    /// When the server started, if this is its first file since; otherwise 0.
+    pub created: u32,
+    /// Whether events end in a CRC32.
+    pub checksums: bool,
+    /// The length of each event type's fixed part, from type 1 up.
+    pub(crate) post_header_sizes: Vec<u8>,
+}
+
+impl FormatDescription {
+    pub fn is_mariadb(&self) -> bool {
+        // Operators can replace the version text, but only MariaDB has this many event types.
+        self.post_header_sizes.len() >= usize::from(EventType::ANNOTATE_ROWS.0)
+            || self.server_version.contains("MariaDB")
+    }
+
+    /// Checks and reads a whole event; also tells whether the event itself ends in a checksum.
+    ///
+    /// ```text
+    /// 2   binlog version      4  created          n  post-header sizes
+    /// 50  server version      1  header size      5  trailer, if any
+    /// ```
+    pub(crate) fn parse(event: &[u8]) -> Result<(Self, bool), ErrorKind> {
+        let data = event.get(Header::SIZE..).ok_or(MALFORMED)?;
+        let mut input = Cursor(data);
+        let binlog_version = input.u16().ok_or(MALFORMED)?;
+        let version = input.take(VERSION_SIZE).ok_or(MALFORMED)?;
+        let created = input.u32().ok_or(MALFORMED)?;
+        if binlog_version != BINLOG_VERSION || input.u8() != Some(Header::SIZE as u8) {
+            return Err(MALFORMED);
+        }
+
+        // The event lists its own size without the trailer, which spares a table of versions.
+        let own_index = usize::from(EventType::FORMAT_DESCRIPTION.0) - 1;
+        let own_size = usize::from(*input.0.get(own_index).ok_or(MALFORMED)?);
+        let trailer = data.get(own_size..).ok_or(MALFORMED)?;
+        let checksums = match trailer {
+            [] => false,
+            [0, _, _, _, _] if !is_damaged_algorithm(event) => false,
+            [1, _, _, _, _] => checksum::verify(event).map(|()| true)?,
+            _ => return Err(MALFORMED),
+        };
+        let sizes = input.len().checked_sub(trailer.len()).ok_or(MALFORMED)?;
+        let version = version.split(|&byte| byte == 0).next().unwrap_or_default();
+        let format = Self {
+            server_version: String::from_utf8_lossy(version).into_owned(),
+            created,
+            checksums,
+            post_header_sizes: input.0[..sizes].to_vec(),
+        };
+        Ok((format, !trailer.is_empty()))
+    }
+}
+
+/// One flipped bit must not turn off every check in the file.
+fn is_damaged_algorithm(event: &[u8]) -> bool {
+    let mut restored = event.to_vec();
+    restored[event.len() - TRAILER] = 1;
+    checksum::verify(&restored).is_ok()
+}

@@ -1,0 +1,158 @@
+//! How to step through a row, worked out once per table map.
+
+use super::{Column, ColumnType};
+use crate::cursor::Cursor;
+use crate::value::{decimal, temporal};
+
+/// What a value is read as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Op {
+    Int,
+    Float,
+    Double,
+    Decimal,
+    Bit,
+    Year,
+    Date,
+    Time,
+    DateTime,
+    Timestamp,
+    OldTime,
+    OldDateTime,
+    OldTimestamp,
+    Enum,
+    Set,
+    // From here on a value follows its length.
+    Bytes,
+    Json,
+    Geometry,
+    Vector,
+    Compressed,
+}
+
+/// How to read one column.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Step {
+    pub op: Op,
+    /// The bytes of the value, or of its length.
+    pub size: u8,
+    pub precision: u8,
+    /// The digits after the point, of a decimal or of a second.
+    pub scale: u8,
+}
+
+impl Step {
+    pub fn new(column_type: ColumnType) -> Self {
+        use ColumnType as Type;
+        let step = |op, size, scale| Self {
+            op,
+            size,
+            precision: 0,
+            scale,
+        };
+        let fractional = |op, whole: u8, digits: u8| step(op, whole + digits.div_ceil(2), digits);
+        let old = |op, sizes: [u8; 7], digits: Option<u8>| {
+            let digits = digits.unwrap_or(0);
+            step(op, sizes[usize::from(digits)], digits)
+        };
+        let string = |op, max_bytes: u16| step(op, if max_bytes > 255 { 2 } else { 1 }, 0);
+        match column_type {
+            Type::Int { bytes } => step(Op::Int, bytes, 0),
+            Type::Float => step(Op::Float, 4, 0),
+            Type::Double => step(Op::Double, 8, 0),
+            Type::Decimal { precision, scale } => Self {
+                precision,
+                ..step(Op::Decimal, decimal::size(precision, scale), scale)
+            },
+            Type::Bit { bits } => step(Op::Bit, bits.div_ceil(8), 0),
+            Type::Year => step(Op::Year, 1, 0),
+            Type::Date => step(Op::Date, 3, 0),
+            Type::Time { digits } => fractional(Op::Time, 3, digits),
+            Type::DateTime { digits } => fractional(Op::DateTime, 5, digits),
+            Type::Timestamp { digits } => fractional(Op::Timestamp, 4, digits),
+            Type::OldTime { digits } => old(Op::OldTime, temporal::OLD_TIME_SIZES, digits),
+            Type::OldDateTime { digits } => {
+                old(Op::OldDateTime, temporal::OLD_DATETIME_SIZES, digits)
+            }
+            Type::OldTimestamp { digits } => fractional(Op::OldTimestamp, 4, digits.unwrap_or(0)),
+            Type::Enum { bytes } => step(Op::Enum, bytes, 0),
+            Type::Set { bytes } => step(Op::Set, bytes, 0),
+            Type::Char { max_bytes } | Type::VarChar { max_bytes } => string(Op::Bytes, max_bytes),
+            Type::Blob { length_bytes } => step(Op::Bytes, length_bytes, 0),
+            Type::Json { length_bytes } => step(Op::Json, length_bytes, 0),
+            Type::Geometry { length_bytes } => step(Op::Geometry, length_bytes, 0),
+            Type::Vector { length_bytes } => step(Op::Vector, length_bytes, 0),
+            Type::CompressedVarChar { max_bytes } => string(Op::Compressed, max_bytes),
+            Type::CompressedBlob { length_bytes } => step(Op::Compressed, length_bytes, 0),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_prefixed(self) -> bool {
+        self.op as u8 >= Op::Bytes as u8
+    }
+
+    /// Takes the value's bytes, without its length.
+    #[inline(always)]
+    pub fn take<'a>(self, input: &mut Cursor<'a>) -> Option<&'a [u8]> {
+        if self.is_prefixed() {
+            input.prefixed(self.size.into())
+        } else {
+            input.take(self.size.into())
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub steps: Box<[Step]>,
+    /// A full row without NULLs is these runs, then `tail` bytes.
+    runs: Box<[Run]>,
+    tail: usize,
+    pub json_columns: usize,
+    /// Whether some width was not logged and is assumed.
+    pub is_guess: bool,
+}
+
+/// Fixed-width values, then one that follows its length.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    fixed: u32,
+    length_bytes: u8,
+}
+
+impl Plan {
+    pub fn new(columns: &[Column]) -> Self {
+        let types = columns.iter().map(|column| column.column_type);
+        let steps: Box<[Step]> = types.clone().map(Step::new).collect();
+        let (mut runs, mut fixed) = (Vec::new(), 0);
+        for step in &steps {
+            if step.is_prefixed() {
+                let (fixed, length_bytes) = (std::mem::take(&mut fixed), step.size);
+                runs.push(Run {
+                    fixed,
+                    length_bytes,
+                });
+            } else {
+                fixed += u32::from(step.size);
+            }
+        }
+        Self {
+            runs: runs.into(),
+            tail: fixed as usize,
+            json_columns: steps.iter().filter(|step| step.op == Op::Json).count(),
+            is_guess: types.into_iter().any(ColumnType::lacks_digits),
+            steps,
+        }
+    }
+
+    /// Passes over a row in which every column has a value.
+    #[inline(always)]
+    pub fn skip_dense_row(&self, input: &mut Cursor<'_>) -> Option<()> {
+        for run in &self.runs {
+            input.take(run.fixed as usize)?;
+            input.prefixed(run.length_bytes.into())?;
+        }
+        input.take(self.tail).map(drop)
+    }
+}
