@@ -1,1 +1,233 @@
-//! What a logged statement may do to which tables.
+//! What a statement in the binlog may do to which tables.
+//!
+//! This is not a SQL parser. The source has already accepted the statement, so it is enough to
+//! find the verb and the names. Whatever is not recognised errs towards "may have changed".
+
+mod alter;
+mod cursor;
+mod ddl;
+mod lexer;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::sync::Arc;
+
+use crate::table::TableName;
+pub use alter::{Operation, Placement};
+use cursor::Cursor;
+use lexer::{Lexer, Token};
+
+/// What a statement may have done. Names are spelled as in the statement, so a server with
+/// `lower_case_table_names` needs them folded.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Changes neither the rows nor the columns of any table.
+    Harmless,
+    Xa(XaStep, Xid),
+    /// Takes back some of the row changes logged earlier in its transaction.
+    RollbackToSavepoint,
+    /// A write in statement format.
+    Write {
+        /// Every table or view that it may write directly.
+        tables: Vec<TableName>,
+        /// Every name that it calls. Most are built in; a stored function can write any table.
+        functions: Vec<TableName>,
+    },
+    /// Changes in the order they take effect.
+    Ddl(Vec<TableChange>),
+    DropSchema(Arc<str>),
+    /// Any table may have changed.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XaStep {
+    Start,
+    End,
+    Commit,
+    Rollback,
+}
+
+/// The name of an XA transaction.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Xid {
+    pub format_id: u32,
+    pub gtrid: Vec<u8>,
+    pub bqual: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TableChange {
+    pub table: TableName,
+    pub change: Change,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The new table is not necessarily empty. MySQL logs `IF NOT EXISTS` even when the table
+    /// was there, in which case nothing happened.
+    Create {
+        if_not_exists: bool,
+    },
+    Drop,
+    /// Rows came or went without row events: `TRUNCATE`, partition and tablespace operations,
+    /// `ALTER IGNORE`. The columns are as they were.
+    Rows,
+    Rename {
+        to: TableName,
+    },
+    /// The operations of one `ALTER TABLE`. They happen at once: a dropped or changed column goes
+    /// by its old name, and `AFTER` refers to a new one.
+    Alter(Vec<Operation>),
+}
+
+/// Classifies a logged statement, given the default schema and `sql_mode` of its event.
+pub fn classify(text: &[u8], default_schema: &str, sql_mode: u64) -> Effect {
+    recognise(text, default_schema, sql_mode).unwrap_or(Effect::Unknown)
+}
+
+fn recognise(text: &[u8], schema: &str, sql_mode: u64) -> Option<Effect> {
+    let mut lexer = Lexer::new(text, sql_mode);
+    skip_statement_settings(&mut lexer, text)?;
+
+    let verb = lexer.clone().next()?;
+    if verb.is_any(&["INSERT", "REPLACE"]) {
+        return write::insert(lexer, schema);
+    }
+
+    let mut tokens: Vec<Token> = lexer.clone().collect();
+    while tokens.last() == Some(&Token::Symbol(b';')) {
+        tokens.pop();
+    }
+    let mut cursor = Cursor::new(&tokens, schema);
+    if is_harmless(cursor) {
+        return Some(Effect::Harmless);
+    }
+    if tokens.contains(&Token::Unreadable) || tokens.contains(&Token::Symbol(b';')) {
+        return None;
+    }
+
+    if cursor.eat("XA") {
+        xa(cursor)
+    } else if cursor.eat("ROLLBACK") {
+        cursor.eat("WORK");
+        cursor.eat("TO").then_some(Effect::RollbackToSavepoint)
+    } else if verb.is_any(&["CREATE", "ALTER", "DROP", "RENAME", "TRUNCATE", "REPAIR"]) {
+        ddl::recognise(cursor)
+    } else {
+        write::recognise(cursor)
+    }
+}
+
+/// Steps over MariaDB's `SET STATEMENT name=value, ... FOR`.
+fn skip_statement_settings(lexer: &mut Lexer<'_>, text: &[u8]) -> Option<()> {
+    loop {
+        let mut ahead = lexer.clone();
+        if !(ahead.next()?.is("SET") && ahead.next()?.is("STATEMENT")) {
+            return Some(());
+        }
+        let mut depth = 0i64;
+        loop {
+            match ahead.next()? {
+                Token::Symbol(b'(') => depth += 1,
+                Token::Symbol(b')') => depth -= 1,
+                token if depth == 0 && token.is("FOR") => break,
+                // The text was parsed under one mode and the event may carry the other.
+                token if token.is("SQL_MODE") && text.contains(&b'\\') => return None,
+                _ => {}
+            }
+        }
+        *lexer = ahead;
+    }
+}
+
+fn is_harmless(mut cursor: Cursor<'_>) -> bool {
+    const VERBS: &[&str] = &[
+        "COMMIT",
+        "SAVEPOINT",
+        "RELEASE",
+        "GRANT",
+        "REVOKE",
+        "OPTIMIZE",
+        "FLUSH",
+        "INSTALL",
+        "UNINSTALL",
+    ];
+    const OBJECTS: &[&str] = &[
+        "USER",
+        "ROLE",
+        "VIEW",
+        "TRIGGER",
+        "PROCEDURE",
+        "FUNCTION",
+        "AGGREGATE",
+        "PACKAGE",
+        "EVENT",
+        "SERVER",
+        "TABLESPACE",
+        "UNDO",
+        "LOGFILE",
+        "INSTANCE",
+        "RESOURCE",
+        "LIBRARY",
+    ];
+    if cursor.eat_any(VERBS) {
+        return true;
+    }
+    if cursor.eat("BEGIN") {
+        // Anything longer is a compound statement.
+        cursor.eat("WORK");
+        return cursor.is_empty();
+    }
+    if cursor.eat("ANALYZE") {
+        // MariaDB's `ANALYZE UPDATE` runs the update.
+        return cursor.eat_any(&["TABLE", "TABLES", "LOCAL", "NO_WRITE_TO_BINLOG"]);
+    }
+    if cursor.eat("SET") {
+        return cursor.eat_any(&["PASSWORD", "ROLE"]) || cursor.eat_all(&["DEFAULT", "ROLE"]);
+    }
+    if !cursor.eat_any(&["CREATE", "ALTER", "DROP", "RENAME"]) {
+        return cursor.eat_all(&["START", "TRANSACTION"]) || cursor.eat_all(&["XA", "PREPARE"]);
+    }
+    cursor.eat_all(&["OR", "REPLACE"]);
+    // Only views and stored programs begin with the second group of words.
+    cursor.eat_any(OBJECTS)
+        || cursor.eat_any(&["DEFINER", "ALGORITHM", "SQL", "JSON"])
+        || cursor.eat_all(&["SPATIAL", "REFERENCE"])
+}
+
+/// Both servers log an xid as `X'gtrid',X'bqual',format`, however the client spelled it.
+fn xa(mut cursor: Cursor<'_>) -> Option<Effect> {
+    let step = match cursor.next()? {
+        word if word.is_any(&["START", "BEGIN"]) => XaStep::Start,
+        word if word.is("END") => XaStep::End,
+        word if word.is("COMMIT") => XaStep::Commit,
+        word if word.is("ROLLBACK") => XaStep::Rollback,
+        _ => return None,
+    };
+    let mut xid = Xid {
+        format_id: 1,
+        gtrid: xid_part(&mut cursor)?,
+        bqual: Vec::new(),
+    };
+    if cursor.eat_symbol(b',') {
+        xid.bqual = xid_part(&mut cursor)?;
+    }
+    if cursor.eat_symbol(b',') {
+        // The binlog's prepare event keeps only the low 32 bits.
+        xid.format_id = cursor.name()?.parse::<u64>().ok()? as u32;
+    }
+    Some(Effect::Xa(step, xid))
+}
+
+fn xid_part(cursor: &mut Cursor<'_>) -> Option<Vec<u8>> {
+    let is_hex = cursor.eat("X");
+    match cursor.next()? {
+        Token::Text(digits) if is_hex => hex::decode(digits).ok(),
+        Token::Text(text) if !text.contains(&b'\\') && !text.contains(&b'\'') => {
+            Some(text.to_vec())
+        }
+        _ => None,
+    }
+}
