@@ -1,1 +1,24 @@
-//! Reads replication errors from a replica's error log.
+//! Replication errors, read from a replica's error log.
+//!
+//! Bytes pass through [`scan`] (which lines are worth a look), [`line`] (what the log's transport
+//! and the server put before the message), [`assemble`] (which lines make one record) and
+//! [`message`] (what the record says).
+
+mod assemble;
+mod follow;
+mod line;
+mod message;
+mod reader;
+mod record;
+mod scan;
+#[cfg(test)]
+mod tests;
+mod visibility;
+
+pub use assemble::Assembler;
+pub use message::parse;
+pub use reader::ErrorLog;
+pub use record::{
+    Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, Unreadable, stable_hash,
+};
+pub use visibility::{HidingSetting, Visibility, hidden_errors, log_time_zone};

@@ -1,0 +1,223 @@
+//! Reads error logs in the background, once or without end.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use flate2::read::MultiGzDecoder;
+use tokio::sync::mpsc;
+
+use super::follow;
+use super::record::{Entry, Origin, Unreadable};
+use super::scan::Scanner;
+
+pub const CHUNK_BYTES: usize = 256 << 10;
+const CHUNKS_AHEAD: usize = 4;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// The server writes a record at once, so a followed log that is silent for this long after a
+/// record's first lines will not complete it.
+const RECORD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a reading task sends.
+pub enum Input {
+    /// What follows is from the start of a file.
+    File(Arc<str>),
+    Bytes(Vec<u8>),
+    /// The file was emptied before we had read all of it.
+    Overtaken(Arc<str>),
+    Failed(anyhow::Error),
+}
+
+/// A sequence of files that one scanner reads.
+pub struct Lane {
+    number: usize,
+    sender: mpsc::Sender<(usize, Input)>,
+}
+
+impl Lane {
+    /// False once nobody listens.
+    pub async fn send(&self, input: Input) -> bool {
+        self.sender.send((self.number, input)).await.is_ok()
+    }
+
+    pub async fn closed(&self) {
+        self.sender.closed().await;
+    }
+
+    fn send_blocking(&self, input: Input) -> bool {
+        self.sender.blocking_send((self.number, input)).is_ok()
+    }
+}
+
+/// The replication errors of some logs. `-` is standard input, and gzip is unpacked.
+pub struct ErrorLog {
+    inputs: mpsc::Receiver<(usize, Input)>,
+    scanners: Vec<Scanner>,
+    follows: bool,
+}
+
+impl ErrorLog {
+    /// Reads each log to its end, in the order given.
+    pub fn read(paths: &[PathBuf]) -> Result<Self> {
+        Self::start(paths, false)
+    }
+
+    /// Reads each log from its start and then waits for more, through rotations and restarts.
+    /// Needs a tokio runtime.
+    pub fn follow(paths: &[PathBuf]) -> Result<Self> {
+        Self::start(paths, true)
+    }
+
+    fn start(paths: &[PathBuf], follows: bool) -> Result<Self> {
+        let (sender, inputs) = mpsc::channel(CHUNKS_AHEAD);
+        let mut scanners = Vec::new();
+        let mut lane = || {
+            scanners.push(Scanner::new("".into()));
+            Lane {
+                number: scanners.len() - 1,
+                sender: sender.clone(),
+            }
+        };
+        let mut finite = Vec::new();
+        for path in paths {
+            match inspect(path).with_context(|| cannot_read(path))? {
+                Kind::Text(file) if follows => {
+                    tokio::spawn(follow::follow(path.clone(), file, lane()));
+                }
+                Kind::Pipe if follows => read_in_background(vec![path.clone()], lane()),
+                _ => finite.push(path.clone()),
+            }
+        }
+        read_in_background(finite, lane());
+        Ok(ErrorLog {
+            inputs,
+            scanners,
+            follows,
+        })
+    }
+
+    /// The next entries, a few thousand at most and never none; `None` at the end. Cancel-safe.
+    pub async fn next_batch(&mut self) -> Result<Option<Vec<Entry>>> {
+        let mut entries = Vec::new();
+        while entries.is_empty() {
+            let waiting = self.follows && self.scanners.iter().any(Scanner::is_within_record);
+            let input = tokio::select! {
+                biased;
+                input = self.inputs.recv() => input,
+                () = tokio::time::sleep(RECORD_PATIENCE), if waiting => {
+                    for scanner in &mut self.scanners {
+                        scanner.close_record(&mut entries);
+                    }
+                    continue;
+                }
+            };
+            let Some((lane, input)) = input else {
+                return Ok(None);
+            };
+            let scanner = &mut self.scanners[lane];
+            match input {
+                Input::File(path) => scanner.next_file(path, &mut entries),
+                Input::Bytes(bytes) => scanner.feed(&bytes, &mut entries)?,
+                Input::Failed(error) => return Err(error),
+                Input::Overtaken(path) => entries.push(Entry::Unreadable(Unreadable {
+                    origin: Origin { path, line: 0 },
+                    reason: "the log was truncated before all of it had been read; \
+                             run once with --log-error on its rotated copy",
+                    code: None,
+                    channel: None,
+                    time: None,
+                })),
+            }
+        }
+        Ok(Some(entries))
+    }
+}
+
+enum Kind {
+    Text(File),
+    Gzip,
+    Pipe,
+}
+
+/// Fails at once for a log that cannot be opened, before any work depends on it.
+fn inspect(path: &Path) -> Result<Kind> {
+    if is_stdin(path) {
+        return Ok(Kind::Pipe);
+    }
+    let metadata = path.metadata()?;
+    ensure!(!metadata.is_dir(), "it is a directory");
+    if !metadata.is_file() {
+        return Ok(Kind::Pipe);
+    }
+    let mut file = File::open(path)?;
+    Ok(if first_bytes(&mut file)? == GZIP_MAGIC {
+        Kind::Gzip
+    } else {
+        Kind::Text(file)
+    })
+}
+
+fn first_bytes(input: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(GZIP_MAGIC.len() as u64).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+pub fn name_of(path: &Path) -> Arc<str> {
+    if is_stdin(path) {
+        "standard input".into()
+    } else {
+        path.to_string_lossy().into()
+    }
+}
+
+pub fn cannot_read(path: &Path) -> String {
+    format!("cannot read the error log from {}", name_of(path))
+}
+
+/// A thread of its own, as the runtime would wait at exit for a task blocked on a silent pipe.
+fn read_in_background(paths: Vec<PathBuf>, lane: Lane) {
+    std::thread::spawn(move || {
+        for path in paths {
+            if let Err(error) = read_to_end(&path, &lane) {
+                lane.send_blocking(Input::Failed(anyhow!(error).context(cannot_read(&path))));
+                return;
+            }
+        }
+        lane.send_blocking(Input::File("".into()));
+    });
+}
+
+fn read_to_end(path: &Path, lane: &Lane) -> io::Result<()> {
+    let mut input: Box<dyn Read> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let start = first_bytes(&mut input)?;
+    let is_gzip = start == GZIP_MAGIC;
+    input = Box::new(io::Cursor::new(start).chain(input));
+    if is_gzip {
+        input = Box::new(MultiGzDecoder::new(input));
+    }
+
+    let mut buffer = vec![0; CHUNK_BYTES];
+    let mut listening = lane.send_blocking(Input::File(name_of(path)));
+    while listening {
+        match input.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => listening = lane.send_blocking(Input::Bytes(buffer[..length].to_vec())),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

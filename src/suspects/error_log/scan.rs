@@ -1,0 +1,165 @@
+//! Finds the few lines of a log that matter, without looking at each line.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Result, bail};
+use encoding_rs::{Decoder, UTF_16BE, UTF_16LE};
+use memchr::memmem::Finder;
+use memchr::{memchr_iter, memchr2, memrchr2};
+
+use super::assemble::Assembler;
+use super::message::HANDLER_ERROR;
+use super::record::{Entry, Origin};
+
+/// Every record has the first in its first line. The second finds the end of one that has lost it.
+static SIGNS: LazyLock<[Finder<'static>; 2]> =
+    LazyLock::new(|| [Finder::new(" SQL"), Finder::new(HANDLER_ERROR)]);
+
+/// Of a longer line, such as the run of zeros that a truncation leaves, we look at pieces.
+const LONGEST_LINE: usize = 1 << 20;
+const SNIFFED_BYTES: usize = 4;
+
+/// Takes the bytes of one log in pieces of any size.
+pub struct Scanner {
+    path: Arc<str>,
+    encoding: Encoding,
+    /// The start of a line whose end has not arrived.
+    partial: Vec<u8>,
+    lines_before: u64,
+    assembler: Assembler,
+}
+
+enum Encoding {
+    NotYetKnown,
+    Bytes,
+    Utf16(Decoder),
+}
+
+impl Scanner {
+    pub fn new(path: Arc<str>) -> Self {
+        Scanner {
+            path,
+            encoding: Encoding::NotYetKnown,
+            partial: Vec::new(),
+            lines_before: 0,
+            assembler: Assembler::default(),
+        }
+    }
+
+    pub fn feed(&mut self, bytes: &[u8], entries: &mut Vec<Entry>) -> Result<()> {
+        match &mut self.encoding {
+            Encoding::Bytes => self.feed_text(bytes, entries),
+            Encoding::Utf16(decoder) => {
+                let mut text = String::with_capacity(2 * bytes.len() + 16);
+                let _ = decoder.decode_to_string(bytes, &mut text, false);
+                self.feed_text(text.as_bytes(), entries);
+            }
+            Encoding::NotYetKnown => {
+                self.partial.extend_from_slice(bytes);
+                if self.partial.len() >= SNIFFED_BYTES {
+                    let start = std::mem::take(&mut self.partial);
+                    self.encoding = sniff(&start, &self.path)?;
+                    self.feed(&start, entries)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a record has begun and not ended.
+    pub fn is_within_record(&self) -> bool {
+        self.assembler.is_open()
+    }
+
+    /// Gives up waiting for the rest of a record.
+    pub fn close_record(&mut self, entries: &mut Vec<Entry>) {
+        self.assembler.close(entries);
+    }
+
+    /// Ends this file. The next one may continue its statements, but not its lines.
+    pub fn next_file(&mut self, path: Arc<str>, entries: &mut Vec<Entry>) {
+        let last_line = std::mem::take(&mut self.partial);
+        self.scan(&last_line, entries);
+        self.close_record(entries);
+        self.path = path;
+        self.encoding = Encoding::NotYetKnown;
+        self.lines_before = 0;
+    }
+
+    fn feed_text(&mut self, mut text: &[u8], entries: &mut Vec<Entry>) {
+        let mut partial = std::mem::take(&mut self.partial);
+        if let (Some(first), Some(last)) = (memchr2(b'\n', b'\r', text), memrchr2(b'\n', b'\r', text)) {
+            partial.extend_from_slice(&text[..=first]);
+            self.scan(&partial, entries);
+            self.scan(&text[first + 1..=last], entries);
+            partial.clear();
+            text = &text[last + 1..];
+        }
+        partial.extend_from_slice(text);
+        if partial.len() > LONGEST_LINE {
+            let kept = partial.split_off(partial.len() - LONGEST_LINE / 16);
+            self.scan(&partial, entries);
+            partial = kept;
+        }
+        self.partial = partial;
+    }
+
+    fn scan(&mut self, lines: &[u8], entries: &mut Vec<Entry>) {
+        let mut signs = SIGNS.each_ref().map(|sign| sign.find(lines));
+        let (mut at, mut counted) = (0, 0);
+        while at < lines.len() {
+            if !self.assembler.is_open() {
+                for (found, sign) in signs.iter_mut().zip(&*SIGNS) {
+                    if found.is_some_and(|found| found < at) {
+                        *found = sign.find(&lines[at..]).map(|offset| at + offset);
+                    }
+                }
+                let Some(&sign) = signs.iter().flatten().min() else {
+                    break;
+                };
+                at += memrchr2(b'\n', b'\r', &lines[at..sign]).map_or(0, |end| end + 1);
+            }
+            let end = memchr2(b'\n', b'\r', &lines[at..]).map_or(lines.len(), |end| at + end);
+            if end > at {
+                self.count_lines(&lines[counted..at]);
+                counted = at;
+                let origin = Origin {
+                    path: self.path.clone(),
+                    line: self.lines_before + 1,
+                };
+                self.assembler.push(&lines[at..end], origin, entries);
+            }
+            at = end + 1;
+        }
+        self.count_lines(&lines[counted..]);
+    }
+
+    fn count_lines(&mut self, text: &[u8]) {
+        self.lines_before += memchr_iter(b'\n', text).count() as u64;
+    }
+}
+
+/// A file that we cannot read must not pass for a log without errors.
+fn sniff(start: &[u8], path: &str) -> Result<Encoding> {
+    let unpacker = match start {
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "zstdcat",
+        [0xfd, b'7', b'z', b'X', ..] => "xzcat",
+        [b'B', b'Z', b'h', ..] => "bzcat",
+        [0x04, 0x22, 0x4d, 0x18, ..] => "lz4cat",
+        [b'P', b'K', 3, 4, ..] => "unzip -p",
+        [0x1f, 0x8b, ..] => "zcat",
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "iconv -f UTF-32 -t UTF-8",
+        [b'L', b'P', b'K', b'S', ..] => "journalctl --file",
+        [0xfe | 0xfd, b'b', b'i', b'n', ..] => {
+            bail!("{path} is a binlog; --log-error takes the replica's error log")
+        }
+        [0xff, 0xfe, ..] | [1.., 0, 1.., 0, ..] => {
+            return Ok(Encoding::Utf16(UTF_16LE.new_decoder()));
+        }
+        [0xfe, 0xff, ..] | [0, 1.., 0, 1.., ..] => {
+            return Ok(Encoding::Utf16(UTF_16BE.new_decoder()));
+        }
+        _ => return Ok(Encoding::Bytes),
+    };
+    bail!("{path} is not plain text; pipe it through `{unpacker}` into --log-error -")
+}

@@ -1,0 +1,173 @@
+//! Whether a replica skips errors, and which of its settings keep those out of its log.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use jiff::tz::{Offset, TimeZone};
+
+use crate::connection::{Sql, SqlError, quote};
+use crate::server::Dialect;
+
+/// What the error log can be trusted to show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Visibility {
+    /// The replica's list of errors to skip, if it has one.
+    pub skipped_codes: Option<String>,
+    /// The applier drops 1032 and its kin, and turns a duplicate insert into an overwrite.
+    pub idempotent: bool,
+    /// Empty if the replica skips nothing, or logs all that it skips.
+    pub hiding: Vec<HidingSetting>,
+}
+
+impl Visibility {
+    pub fn skips_errors(&self) -> bool {
+        self.skipped_codes.is_some() || self.idempotent
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HidingSetting {
+    pub name: &'static str,
+    pub value: String,
+    /// Statements that make future errors show.
+    pub fix: String,
+}
+
+impl fmt::Display for HidingSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let HidingSetting { name, value, fix } = self;
+        write!(
+            f,
+            "the replica skips errors, and {name}={value} keeps them out of its error log; \
+             use --audit to find past ones, and log future ones with: {fix}"
+        )
+    }
+}
+
+pub async fn hidden_errors(replica: &mut Sql, channel: &str) -> Result<Visibility, SqlError> {
+    let query = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_skip_errors', \
+        'replica_skip_errors', 'slave_exec_mode', 'replica_exec_mode', 'log_warnings', \
+        'log_error_verbosity', 'log_error_suppression_list', 'slave_parallel_threads', \
+        'slave_parallel_mode')";
+    let mut variables: HashMap<String, String> = HashMap::new();
+    for row in replica.rows(query).await? {
+        if let (Some(name), Some(value)) = (row.text(0), row.text(1)) {
+            variables.insert(name.replace("replica_", "slave_"), value.into_owned());
+        }
+    }
+    if replica.dialect().is_mariadb() && !channel.is_empty() {
+        let channel = quote::identifier(channel);
+        let query = format!("SELECT @@GLOBAL.{channel}.slave_parallel_mode");
+        if let Some(mode) = replica.row(&query).await?.text(0) {
+            variables.insert("slave_parallel_mode".into(), mode.into_owned());
+        }
+    }
+    Ok(judge(replica.dialect(), channel, &variables))
+}
+
+fn judge(dialect: Dialect, channel: &str, variables: &HashMap<String, String>) -> Visibility {
+    let text = |name: &str| variables.get(name).map_or("", String::as_str);
+    let number = |name: &str| text(name).parse::<u64>().unwrap_or(0);
+    let skipped = text("slave_skip_errors");
+    let mut visibility = Visibility {
+        skipped_codes: (!matches!(skipped, "" | "OFF")).then(|| skipped.to_owned()),
+        idempotent: text("slave_exec_mode") == "IDEMPOTENT",
+        hiding: Vec::new(),
+    };
+    if !visibility.skips_errors() {
+        return visibility;
+    }
+    let mut hides = |name: &'static str, fix: String| {
+        let value = text(name).to_owned();
+        visibility.hiding.push(HidingSetting { name, value, fix });
+    };
+
+    let (verbosity, needed) = dialect.skipped_error_verbosity(visibility.idempotent);
+    if number(verbosity) < needed {
+        hides(verbosity, format!("SET GLOBAL {verbosity} = {needed};"));
+    }
+
+    let suppressed = text("log_error_suppression_list").split(',').map(str::trim);
+    let (silencing, others): (Vec<_>, Vec<_>) = suppressed.partition(|item| {
+        let number = item.trim_start_matches(|c: char| !matches!(c, '1'..='9'));
+        number == "10584" || item.to_uppercase().ends_with("_ERROR_INFO_FROM_DA")
+    });
+    if !silencing.is_empty() {
+        let others = quote::string(&others.join(","));
+        let fix = format!("SET GLOBAL log_error_suppression_list = {others};");
+        hides("log_error_suppression_list", fix);
+    }
+
+    // These modes run a transaction on the chance that it conflicts, and keep its errors quiet.
+    let speculates = matches!(text("slave_parallel_mode"), "optimistic" | "aggressive");
+    if speculates && number("slave_parallel_threads") > 0 {
+        let (name, scope) = match channel {
+            "" => (String::new(), String::new()),
+            _ => (
+                format!(" {}", quote::string(channel)),
+                format!("{}.", quote::identifier(channel)),
+            ),
+        };
+        let fix = format!(
+            "STOP SLAVE{name}; SET GLOBAL {scope}slave_parallel_mode = 'conservative'; \
+             START SLAVE{name};"
+        );
+        hides("slave_parallel_mode", fix);
+    }
+    visibility
+}
+
+/// The zone of the times in MariaDB's log: its host's, at today's offset.
+pub async fn log_time_zone(replica: &mut Sql) -> Result<TimeZone, SqlError> {
+    let query = "SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), \
+                 CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM'))";
+    let seconds = replica.row(query).await?.parse(0);
+    let offset = seconds.and_then(|seconds| Offset::from_seconds(seconds).ok());
+    offset
+        .map(TimeZone::fixed)
+        .ok_or_else(|| SqlError::unexpected(replica.endpoint(), "no time zone offset"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fixes(version: &str, channel: &str, settings: &str) -> Vec<String> {
+        let pairs = settings.split(' ').filter_map(|pair| pair.split_once('='));
+        let variables = pairs.map(|(name, value)| (name.into(), value.into()));
+        let dialect = Dialect::from_version(version).unwrap();
+        let hiding = judge(dialect, channel, &variables.collect()).hiding;
+        hiding.into_iter().map(|setting| setting.fix).collect()
+    }
+
+    #[test]
+    fn mysql_needs_notes_for_skips_and_warnings_for_idempotent_mode() {
+        let fixes = |settings| fixes("8.4.2", "", settings);
+        assert!(fixes("slave_skip_errors=OFF log_error_verbosity=1").is_empty());
+        assert!(fixes("slave_exec_mode=IDEMPOTENT log_error_verbosity=2").is_empty());
+        assert_eq!(
+            fixes("slave_skip_errors=1032 log_error_verbosity=2"),
+            ["SET GLOBAL log_error_verbosity = 3;"]
+        );
+        assert_eq!(
+            fixes("slave_skip_errors=ALL log_error_verbosity=3 log_error_suppression_list=MY-010584,10001"),
+            ["SET GLOBAL log_error_suppression_list = '10001';"]
+        );
+    }
+
+    #[test]
+    fn mariadb_hides_errors_only_when_it_really_runs_optimistically() {
+        let fixes = |threads| {
+            let settings = format!(
+                "slave_skip_errors=1062 log_warnings=2 slave_parallel_mode=optimistic \
+                 slave_parallel_threads={threads}"
+            );
+            fixes("10.11.19-MariaDB", "east", &settings)
+        };
+        assert!(fixes(0).is_empty());
+        assert_eq!(
+            fixes(4),
+            ["STOP SLAVE 'east'; SET GLOBAL `east`.slave_parallel_mode = 'conservative'; START SLAVE 'east';"]
+        );
+    }
+}
