@@ -1,1 +1,33 @@
-//! What a run leaves on disk.
+//! What a run leaves on disk: the patch log, saved rows and small state files.
+//!
+//! `docs/file-formats.md` specifies each format. Opening or reading never creates anything.
+
+mod fields;
+mod patch_log;
+mod saved;
+mod state;
+
+pub use patch_log::{Handled, PatchLog, Standing};
+pub use saved::{
+    Fate, RunFile, RunHeader, RunId, RunSummary, SavedChange, SavedColumn, SavedRows, SavedTable,
+    SavedWrite, Target,
+};
+pub use state::{Checkpoint, StateDir};
+
+/// One channel of one replica. Several can share a patch log and a state directory.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Scope {
+    /// The replica's stable identity.
+    pub replica: String,
+    /// In lower case, as servers ignore the case of channel names; empty for the default channel.
+    pub channel: String,
+}
+
+impl Scope {
+    pub fn new(replica: impl ToString, channel: &str) -> Self {
+        Scope {
+            replica: replica.to_string(),
+            channel: channel.to_lowercase(),
+        }
+    }
+}

@@ -143,6 +143,14 @@ impl Dialect {
         self.mariadb_since(10, 3, 0) || self.mysql_since(8, 0, 1)
     }
 
+    /// The variable, and its least value, at which an error that the applier passes over is logged.
+    pub fn skipped_error_verbosity(self, idempotent: bool) -> (&'static str, u64) {
+        match self.flavour {
+            Flavour::MariaDb => ("log_warnings", 1),
+            Flavour::MySql => ("log_error_verbosity", if idempotent { 2 } else { 3 }),
+        }
+    }
+
     pub fn has_super_read_only(self) -> bool {
         self.is_mysql()
     }

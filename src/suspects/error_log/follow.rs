@@ -132,7 +132,7 @@ impl Changes {
     }
 
     async fn wait(&mut self, path: &Path) {
-        let Some(watcher) = &self.0 else {
+        let Some(watcher) = &mut self.0 else {
             return tokio::time::sleep(Self::UNAIDED_POLL).await;
         };
         if let Ok(Err(_)) = tokio::time::timeout(Self::SLOW_POLL, watcher.changed(path)).await {
@@ -144,14 +144,13 @@ impl Changes {
 #[cfg(target_os = "linux")]
 mod notify {
     use std::io;
-    use std::os::fd::OwnedFd;
     use std::path::Path;
 
     use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-    use tokio::io::Interest;
-    use tokio::io::unix::AsyncFd;
+    use tokio::io::AsyncReadExt;
+    use tokio::net::unix::pipe::Receiver;
 
-    pub struct Watcher(AsyncFd<OwnedFd>);
+    pub struct Watcher(Receiver);
 
     impl Watcher {
         pub fn new(path: &Path) -> io::Result<Self> {
@@ -160,15 +159,15 @@ mod notify {
             // Only new names: the directory may be the datadir, whose files change all the time.
             let directory = std::path::absolute(path)?.with_file_name(".");
             inotify::add_watch(&fd, directory, WatchFlags::CREATE | WatchFlags::MOVED_TO)?;
-            AsyncFd::with_interest(fd, Interest::READABLE).map(Watcher)
+            Receiver::from_owned_fd_unchecked(fd).map(Watcher)
         }
 
-        pub async fn changed(&self, path: &Path) -> io::Result<()> {
-            let mut notices = [0; 4096];
-            let read = |fd: &OwnedFd| Ok(rustix::io::read(fd, &mut notices)?);
-            self.0.async_io(Interest::READABLE, read).await?;
+        pub async fn changed(&mut self, path: &Path) -> io::Result<()> {
+            if self.0.read(&mut [0; 4096]).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
             // The name may lead to a new file by now, or for a moment to none.
-            let _ = inotify::add_watch(self.0.get_ref(), path, WatchFlags::MODIFY);
+            let _ = inotify::add_watch(&self.0, path, WatchFlags::MODIFY);
             Ok(())
         }
     }
@@ -186,7 +185,7 @@ mod notify {
             Err(io::ErrorKind::Unsupported.into())
         }
 
-        pub async fn changed(&self, _: &Path) -> io::Result<()> {
+        pub async fn changed(&mut self, _: &Path) -> io::Result<()> {
             match *self {}
         }
     }

@@ -95,7 +95,13 @@ pub struct ApplierMessage<'a> {
 
 impl<'a> Line<'a> {
     pub fn read(line: &'a str) -> Self {
-        let opening = ["Master '", "Slave SQL", "Replica SQL", "Worker ", COULD_NOT_EXECUTE];
+        let opening = [
+            "Master '",
+            "Slave SQL",
+            "Replica SQL",
+            "Worker ",
+            COULD_NOT_EXECUTE,
+        ];
         let header = read_header(line);
         let start = match header {
             Some((_, rest)) => Some(line.len() - rest.len()),
@@ -162,7 +168,9 @@ fn applier_message(text: &str) -> Option<(&str, &str)> {
     if let Some(rest) = text.strip_prefix("Master '") {
         return rest.split_once("': Slave SQL: ");
     }
-    let rest = text.strip_prefix("Slave SQL").or(text.strip_prefix("Replica SQL"))?;
+    let rest = text
+        .strip_prefix("Slave SQL")
+        .or(text.strip_prefix("Replica SQL"))?;
     match rest.strip_prefix(" for channel '") {
         Some(rest) => rest.split_once("': "),
         None => Some(("", rest.strip_prefix(": ")?)),

@@ -191,7 +191,9 @@ pub fn listed_codes(body: &str) -> impl Iterator<Item = u16> {
 
 /// Reads `master log FILE, `. A worker that does not know its file prints `FIRST` or nothing.
 fn log_name(text: &str) -> Option<(Option<&str>, &str)> {
-    let text = text.strip_prefix("master log ").or(text.strip_prefix("source log "))?;
+    let text = text
+        .strip_prefix("master log ")
+        .or(text.strip_prefix("source log "))?;
     let (file, rest) = text.split_once(',')?;
     let file = (!matches!(file, "" | "FIRST")).then_some(file);
     Some((file, rest.trim_start()))

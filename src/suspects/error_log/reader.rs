@@ -163,7 +163,9 @@ fn inspect(path: &Path) -> Result<Kind> {
 
 fn first_bytes(input: &mut impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    input.take(GZIP_MAGIC.len() as u64).read_to_end(&mut bytes)?;
+    input
+        .take(GZIP_MAGIC.len() as u64)
+        .read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

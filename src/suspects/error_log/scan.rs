@@ -88,7 +88,9 @@ impl Scanner {
 
     fn feed_text(&mut self, mut text: &[u8], entries: &mut Vec<Entry>) {
         let mut partial = std::mem::take(&mut self.partial);
-        if let (Some(first), Some(last)) = (memchr2(b'\n', b'\r', text), memrchr2(b'\n', b'\r', text)) {
+        if let (Some(first), Some(last)) =
+            (memchr2(b'\n', b'\r', text), memrchr2(b'\n', b'\r', text))
+        {
             partial.extend_from_slice(&text[..=first]);
             self.scan(&partial, entries);
             self.scan(&text[first + 1..=last], entries);
@@ -153,10 +155,10 @@ fn sniff(start: &[u8], path: &str) -> Result<Encoding> {
         [0xfe | 0xfd, b'b', b'i', b'n', ..] => {
             bail!("{path} is a binlog; --log-error takes the replica's error log")
         }
-        [0xff, 0xfe, ..] | [1.., 0, 1.., 0, ..] => {
+        [0xff, 0xfe, ..] | [1..=0xff, 0, 1..=0xff, 0, ..] => {
             return Ok(Encoding::Utf16(UTF_16LE.new_decoder()));
         }
-        [0xfe, 0xff, ..] | [0, 1.., 0, 1.., ..] => {
+        [0xfe, 0xff, ..] | [0, 1..=0xff, 0, 1..=0xff, ..] => {
             return Ok(Encoding::Utf16(UTF_16BE.new_decoder()));
         }
         _ => return Ok(Encoding::Bytes),

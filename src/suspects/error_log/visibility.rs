@@ -150,7 +150,9 @@ mod tests {
             ["SET GLOBAL log_error_verbosity = 3;"]
         );
         assert_eq!(
-            fixes("slave_skip_errors=ALL log_error_verbosity=3 log_error_suppression_list=MY-010584,10001"),
+            fixes(
+                "slave_skip_errors=ALL log_error_verbosity=3 log_error_suppression_list=MY-010584,10001"
+            ),
             ["SET GLOBAL log_error_suppression_list = '10001';"]
         );
     }
@@ -167,7 +169,9 @@ mod tests {
         assert!(fixes(0).is_empty());
         assert_eq!(
             fixes(4),
-            ["STOP SLAVE 'east'; SET GLOBAL `east`.slave_parallel_mode = 'conservative'; START SLAVE 'east';"]
+            [
+                "STOP SLAVE 'east'; SET GLOBAL `east`.slave_parallel_mode = 'conservative'; START SLAVE 'east';"
+            ]
         );
     }
 }

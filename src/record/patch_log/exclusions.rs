@@ -1,0 +1,82 @@
+//! Which errors are about an event that the operator has excluded.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::SignedDuration;
+use jiff::tz::TimeZone;
+use protocol::Gtid;
+
+use crate::suspects::error_log::{ErrorId, ErrorRecord, Outcome};
+
+/// An applier that skips an event can log one record for each of its rows, over this long.
+const LONGEST_EVENT: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Default)]
+pub struct Exclusions {
+    records: Vec<ErrorRecord>,
+    ids: HashSet<ErrorId>,
+    by_place: HashMap<Place, Vec<usize>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Place {
+    Offset(u64),
+    Transaction(Option<Gtid>),
+}
+
+impl Place {
+    fn of(error: &ErrorRecord) -> Place {
+        match error.end_log_pos {
+            Some(end @ 1..) => Place::Offset(end),
+            _ => Place::Transaction(error.gtid),
+        }
+    }
+}
+
+impl Exclusions {
+    pub fn records(&self) -> &[ErrorRecord] {
+        &self.records
+    }
+
+    pub fn insert(&mut self, error: ErrorRecord) {
+        if self.ids.insert(error.id) {
+            let same_place = self.by_place.entry(Place::of(&error)).or_default();
+            same_place.push(self.records.len());
+            self.records.push(error);
+        }
+    }
+
+    pub fn covers(&self, error: &ErrorRecord) -> bool {
+        let same_place = self.by_place.get(&Place::of(error));
+        let mut candidates = same_place.into_iter().flatten();
+        self.ids.contains(&error.id)
+            || (error.locates_event() && candidates.any(|&at| same_event(&self.records[at], error)))
+    }
+}
+
+fn same_event(one: &ErrorRecord, other: &ErrorRecord) -> bool {
+    let same_transaction = match (one.gtid, other.gtid) {
+        (Some(one), Some(other)) => one == other,
+        _ => one.file == other.file,
+    };
+    same_transaction
+        && agree(&one.table, &other.table)
+        && agree(&one.event, &other.event)
+        && !skipped_apart(one, other)
+}
+
+/// An applier can stop on an event again and again, but skips it only once. A second skip at the
+/// same place is another event, from after a binlog reset or a failover.
+fn skipped_apart(one: &ErrorRecord, other: &ErrorRecord) -> bool {
+    let far_apart = one.time.zip(other.time).is_some_and(|(one, other)| {
+        let [one, other] = [one, other].map(|time| time.instant(&TimeZone::UTC));
+        one.duration_since(other).abs() > LONGEST_EVENT
+    });
+    one.outcome == Outcome::Skipped
+        && other.outcome == Outcome::Skipped
+        && (far_apart || !agree(&one.thread, &other.thread))
+}
+
+fn agree<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
+    one.is_none() || other.is_none() || one == other
+}

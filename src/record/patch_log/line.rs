@@ -1,0 +1,81 @@
+//! The lines that we write: `v1 TIME OUTCOME fields... replica=R channel=C id=ID`.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+
+use super::Handled;
+use crate::record::{Scope, fields};
+use crate::suspects::error_log::{ErrorId, ErrorRecord, Origin};
+
+const EXCLUDED: &str = "excluded";
+
+pub enum Line {
+    Handled(ErrorId),
+    Excluded(Box<ErrorRecord>),
+    OtherScope,
+    NewerFormat,
+    /// Pasted, or torn by a crash.
+    Foreign,
+}
+
+pub struct LineFormat {
+    channel: String,
+    /// What stands before the id in each line of our scope.
+    ending: String,
+}
+
+impl LineFormat {
+    pub fn new(scope: &Scope) -> Self {
+        let mut ending = String::new();
+        fields::push(&mut ending, "replica", &scope.replica);
+        if !scope.channel.is_empty() {
+            fields::push(&mut ending, "channel", &scope.channel);
+        }
+        LineFormat {
+            channel: scope.channel.clone(),
+            ending,
+        }
+    }
+
+    /// An error that was not handled is excluded.
+    pub fn push(
+        &self,
+        lines: &mut String,
+        now: Timestamp,
+        outcome: Option<Handled>,
+        error: &ErrorRecord,
+    ) {
+        let outcome = match outcome {
+            Some(Handled::InSync) => "in-sync",
+            Some(Handled::Repaired) => "repaired",
+            None => EXCLUDED,
+        };
+        let _ = write!(lines, "v1 {now:.0} {outcome}");
+        fields::push_error(lines, error);
+        let _ = writeln!(lines, "{} id={}", self.ending, error.id);
+    }
+
+    pub fn read(&self, line: &str, origin: &Origin) -> Line {
+        self.read_own(line, origin).unwrap_or(Line::Foreign)
+    }
+
+    fn read_own(&self, line: &str, origin: &Origin) -> Option<Line> {
+        let (version, rest) = line.strip_prefix('v')?.split_once(' ')?;
+        if version.parse::<u32>().ok()? > 1 {
+            return Some(Line::NewerFormat);
+        }
+        // The id comes last and has a fixed length, so no part of a line passes for a whole one.
+        let (before, id) = rest.split_at_checked(rest.len().checked_sub(ErrorId::DIGITS)?)?;
+        let (before, id) = (before.strip_suffix(" id=")?, id.parse().ok()?);
+        if !before.ends_with(&self.ending) {
+            return Some(Line::OtherScope);
+        }
+        let (_time, rest) = rest.split_once(' ')?;
+        match rest.split_once(' ')? {
+            (EXCLUDED, fields) => fields::parse_error(fields, &self.channel, origin.clone())
+                .map(|error| Line::Excluded(Box::new(error))),
+            _ => Some(Line::Handled(id)),
+        }
+    }
+}

@@ -1,0 +1,346 @@
+//! The patch log: which errors have been handled, and which the operator wants left alone.
+//!
+//! People edit this file, and runs for several replicas append to it at once.
+
+mod exclusions;
+mod line;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Scope;
+use super::state::{create_directory, sync_parent};
+use crate::suspects::error_log::{Assembler, Entry, ErrorId, ErrorRecord, Origin, stable_hash};
+use exclusions::Exclusions;
+use line::{Line, LineFormat};
+
+const PREAMBLE: &str = "\
+# Errors that st-replication-patcher has handled. Delete a line to have its error looked at again.
+# Paste a line of the replica's error log to have the rows of that event left alone.
+";
+
+/// How much of what we last read must still be in place for the file to have only grown.
+const LANDMARK_BYTES: u64 = 512;
+
+/// How an error ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handled {
+    InSync,
+    Repaired,
+}
+
+/// What the patch log says of an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    New,
+    Handled,
+    Excluded,
+}
+
+/// The lines of the patch log that concern one channel of one replica.
+pub struct PatchLog {
+    path: PathBuf,
+    scope: Scope,
+    format: LineFormat,
+    handled: HashSet<ErrorId>,
+    exclusions: Exclusions,
+    seen: Option<Seen>,
+    /// Hashes of the lines that we have warned about.
+    warned: HashSet<u64>,
+}
+
+/// The file as it was when last read.
+struct Seen {
+    version: FileVersion,
+    lines: u64,
+    /// Its last bytes, unless it ended within a line or a record.
+    landmark: Option<Vec<u8>>,
+}
+
+#[derive(PartialEq, Eq)]
+struct FileVersion {
+    inode: u64,
+    length: u64,
+    modified: Option<SystemTime>,
+}
+
+impl FileVersion {
+    fn of(metadata: &Metadata) -> Self {
+        FileVersion {
+            inode: metadata.ino(),
+            length: metadata.len(),
+            modified: metadata.modified().ok(),
+        }
+    }
+}
+
+impl PatchLog {
+    /// Reads the file if there is one. Only a write creates it.
+    pub fn open(path: impl Into<PathBuf>, scope: &Scope) -> Result<Self> {
+        let mut log = PatchLog {
+            path: path.into(),
+            scope: scope.clone(),
+            format: LineFormat::new(scope),
+            handled: HashSet::new(),
+            exclusions: Exclusions::default(),
+            seen: None,
+            warned: HashSet::new(),
+        };
+        log.reload()?;
+        Ok(log)
+    }
+
+    pub fn standing(&self, error: &ErrorRecord) -> Standing {
+        if self.exclusions.covers(error) {
+            Standing::Excluded
+        } else if self.handled.contains(&error.id) {
+            Standing::Handled
+        } else {
+            Standing::New
+        }
+    }
+
+    /// The errors whose rows no mode may touch: those pasted in, and those undone.
+    pub fn exclusions(&self) -> &[ErrorRecord] {
+        self.exclusions.records()
+    }
+
+    /// Takes in what has changed on disk, at the price of one `stat` if nothing has. True if a
+    /// line may have gone or an exclusion has come, so that errors need another look.
+    pub fn reload(&mut self) -> Result<bool> {
+        self.read_changes()
+            .with_context(|| format!("cannot read the patch log {}", self.path.display()))
+    }
+
+    /// Fails now if recording would fail for want of permission. Creates nothing.
+    pub fn check_writable(&self) -> Result<()> {
+        let path = std::path::absolute(&self.path)?;
+        let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(&path);
+        rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK)
+            .map_err(io::Error::from)
+            .with_context(|| self.cannot_write())
+    }
+
+    /// Records errors durably, with one write and one sync for them all.
+    pub fn record<'a>(
+        &mut self,
+        errors: impl IntoIterator<Item = (&'a ErrorRecord, Handled)>,
+    ) -> Result<()> {
+        let now = jiff::Timestamp::now();
+        let mut lines = String::new();
+        let mut added = HashSet::new();
+        for (error, outcome) in errors {
+            if !self.handled.contains(&error.id) && added.insert(error.id) {
+                self.format.push(&mut lines, now, Some(outcome), error);
+            }
+        }
+        self.append(&lines).with_context(|| self.cannot_write())?;
+        self.handled.extend(added);
+        Ok(())
+    }
+
+    /// Excludes errors whose repair is being undone.
+    pub fn exclude<'a>(&mut self, errors: impl IntoIterator<Item = &'a ErrorRecord>) -> Result<()> {
+        let now = jiff::Timestamp::now();
+        let mut lines = String::new();
+        let mut added = HashSet::new();
+        for error in errors {
+            if !self.exclusions.covers(error) && added.insert(error.id) {
+                self.format.push(&mut lines, now, None, error);
+            }
+        }
+        self.append(&lines).with_context(|| self.cannot_write())?;
+        self.reload().map(drop)
+    }
+
+    fn cannot_write(&self) -> String {
+        format!(
+            "cannot write the patch log {}; --patch-log names another",
+            self.path.display()
+        )
+    }
+
+    fn append(&mut self, lines: &str) -> io::Result<()> {
+        if lines.is_empty() {
+            return Ok(());
+        }
+        if let Some(directory) = std::path::absolute(&self.path)?.parent() {
+            create_directory(directory)?;
+        }
+        // Opened anew each time, as an editor replaces the file.
+        let mut options = File::options();
+        options.read(true).append(true).create(true).mode(0o600);
+        let mut file = options.open(&self.path)?;
+        file.lock()?;
+        let before = file.metadata()?;
+        if !before.is_file() {
+            return file.write_all(lines.as_bytes());
+        }
+        let opening = match last_bytes(&file, before.len())?.last() {
+            None => PREAMBLE,
+            Some(b'\n') => "",
+            Some(_) => "\n",
+        };
+        let text = [opening, lines].concat();
+        if let Err(error) = file.write_all(text.as_bytes()) {
+            let _ = file.set_len(before.len());
+            return Err(error);
+        }
+        file.sync_data()?;
+        if before.len() == 0 {
+            sync_parent(&self.path)?;
+        }
+        Ok(())
+    }
+
+    fn read_changes(&mut self) -> Result<bool> {
+        let metadata = match self.path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(self.forget()),
+            metadata => metadata?,
+        };
+        ensure!(!metadata.is_dir(), "it is a directory");
+        let version = FileVersion::of(&metadata);
+        if !metadata.is_file() || self.seen.as_ref().is_some_and(|s| s.version == version) {
+            return Ok(false);
+        }
+
+        let mut file = File::open(&self.path)?;
+        // With the lock, the length is not that of half an append. Reading needs no lock.
+        file.lock_shared()?;
+        let version = FileVersion::of(&file.metadata()?);
+        file.unlock()?;
+
+        let grown = self.seen.as_ref().filter(|seen| {
+            seen.version.inode == version.inode
+                && seen.version.length < version.length
+                && seen.landmark.is_some()
+                && seen.landmark == last_bytes(&file, seen.version.length).ok()
+        });
+        let (start, lines_before, forgot) = match grown {
+            Some(seen) => (seen.version.length, seen.lines, false),
+            None => (0, 0, self.forget()),
+        };
+        let known_exclusions = self.exclusions().len();
+        file.seek(SeekFrom::Start(start))?;
+        let reader = BufReader::with_capacity(1 << 16, (&file).take(version.length - start));
+        let (lines, within_record) = self.read_lines(reader, lines_before)?;
+
+        let landmark = last_bytes(&file, version.length).ok();
+        self.seen = Some(Seen {
+            landmark: landmark.filter(|bytes| bytes.ends_with(b"\n") && !within_record),
+            version,
+            lines,
+        });
+        Ok(forgot || self.exclusions().len() > known_exclusions)
+    }
+
+    /// True if there was anything to forget.
+    fn forget(&mut self) -> bool {
+        let knew = !self.handled.is_empty() || !self.exclusions().is_empty();
+        (self.seen, self.exclusions) = (None, Exclusions::default());
+        self.handled.clear();
+        knew
+    }
+
+    /// Returns the number of the last line, and whether a pasted record was left unfinished.
+    fn read_lines(&mut self, mut reader: impl BufRead, mut number: u64) -> Result<(u64, bool)> {
+        let path: Arc<str> = self.path.to_string_lossy().into();
+        let mut pasted = Assembler::default();
+        let mut entries = Vec::new();
+        let mut bytes = Vec::new();
+        while reader.read_until(b'\n', &mut bytes)? > 0 {
+            number += 1;
+            if number == 1 && is_utf16(&bytes) {
+                bail!("it is in UTF-16; save it as UTF-8");
+            }
+            let origin = Origin {
+                path: path.clone(),
+                line: number,
+            };
+            for text in String::from_utf8_lossy(&bytes).split('\r') {
+                let text = text.trim_start_matches('\u{feff}').trim();
+                if self.read_own_line(text, &origin)? {
+                    pasted.close(&mut entries);
+                } else if !text.is_empty()
+                    && (pasted.is_open() || !text.starts_with('#'))
+                    && !pasted.push(text.as_bytes(), origin.clone(), &mut entries)
+                {
+                    self.warn(&origin, text);
+                }
+            }
+            bytes.clear();
+        }
+        let within_record = pasted.is_open();
+        pasted.close(&mut entries);
+        entries
+            .into_iter()
+            .for_each(|entry| self.take_pasted(entry));
+        Ok((number, within_record))
+    }
+
+    /// False for a line that is not in our own format.
+    fn read_own_line(&mut self, text: &str, origin: &Origin) -> Result<bool> {
+        match self.format.read(text, origin) {
+            Line::Handled(id) => drop(self.handled.insert(id)),
+            Line::Excluded(error) => self.exclusions.insert(*error),
+            Line::OtherScope => {}
+            Line::NewerFormat => {
+                bail!("line {} needs a newer release of this program", origin.line)
+            }
+            Line::Foreign => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn take_pasted(&mut self, entry: Entry) {
+        match entry {
+            Entry::Error(error) if !error.locates_event() => {
+                self.warn(&error.origin, &error.id.to_string());
+            }
+            Entry::Error(error) if error.is_on_channel(&self.scope.channel) => {
+                self.exclusions.insert(error);
+            }
+            Entry::Error(_) => {}
+            Entry::Unreadable(cut) => self.warn(&cut.origin, &cut.origin.to_string()),
+        }
+    }
+
+    fn warn(&mut self, origin: &Origin, line: &str) {
+        if self.warned.insert(stable_hash(&[line])) {
+            tracing::warn!(
+                "{origin}: this line identifies no event, so it excludes nothing; paste a whole \
+                 record that has a binlog position or a GTID, or delete the line"
+            );
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+fn is_utf16(start: &[u8]) -> bool {
+    matches!(
+        start,
+        [0xff, 0xfe, ..]
+            | [0xfe, 0xff, ..]
+            | [1..=0xff, 0, 1..=0xff, 0, ..]
+            | [0, 1..=0xff, 0, 1..=0xff, ..]
+    )
+}
+
+fn last_bytes(file: &File, end: u64) -> io::Result<Vec<u8>> {
+    let length = end.min(LANDMARK_BYTES);
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, end - length)?;
+    Ok(bytes)
+}
