@@ -7,3 +7,10 @@
 pub mod support;
 
 mod harness;
+mod lag;
+mod patch_log;
+mod races;
+mod refusals;
+mod repair;
+mod reporting;
+mod topology;

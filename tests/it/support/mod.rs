@@ -2,6 +2,7 @@
 
 mod output;
 mod program;
+pub mod scenario;
 
 pub use output::{Finished, RowReport};
 pub use program::{Home, Invocation, Running};

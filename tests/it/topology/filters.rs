@@ -1,0 +1,94 @@
+//! Tables that the replica leaves out or renames.
+
+use sandbox::{Pair, Setup, Version};
+
+use crate::support::Home;
+use crate::support::scenario::{Gate, SEED, v_of};
+
+test_on!(core: an_ignored_table_is_no_suspect, a_rewritten_schema_is_repaired_under_its_new_name);
+test_on!(main: every_kind_of_filter_is_followed);
+
+/// Sets a filter such as `ignore_table` on the running replica.
+fn set_filter(pair: &Pair, name: &str, mariadb_value: &str, mysql_value: &str) {
+    pair.channel().stop();
+    pair.replica.run(match pair.version().is_mariadb() {
+        true => format!("SET GLOBAL replicate_{name} = '{mariadb_value}'"),
+        false => format!("CHANGE REPLICATION FILTER REPLICATE_{name} = ({mysql_value})"),
+    });
+    pair.channel().start();
+}
+
+fn with_a_second_schema(version: Version) -> Pair {
+    let pair = Pair::start(version);
+    pair.replicate(format!("{SEED}; CREATE DATABASE other; USE other; {SEED}"));
+    pair
+}
+
+/// One transaction changes both tables, and fails on `d.t`.
+#[track_caller]
+fn assert_only_d_is_repaired(pair: &Pair, home: &Home) {
+    let filtered_out = pair.replica.table_data("other", "t");
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    pair.replicate(
+        "BEGIN; UPDATE other.t SET v = v + 1; UPDATE t SET v = v + 1 WHERE id = 1; COMMIT",
+    );
+
+    assert_eq!(home.repair(pair).run().exits(0).keys("repaired"), ["t:1"]);
+    assert_eq!(
+        pair.replica.table_data("d", "t"),
+        pair.source.table_data("d", "t")
+    );
+    assert_eq!(pair.replica.table_data("other", "t"), filtered_out);
+}
+
+fn an_ignored_table_is_no_suspect(version: Version) {
+    let pair = with_a_second_schema(version);
+    set_filter(&pair, "ignore_table", "other.t", "other.t");
+    assert_only_d_is_repaired(&pair, &Home::new());
+}
+
+fn every_kind_of_filter_is_followed(version: Version) {
+    let (pair, home) = (with_a_second_schema(version), Home::new());
+    for (name, value, quote) in [
+        ("do_db", "d", ""),
+        ("ignore_db", "other", ""),
+        ("do_table", "d.t", ""),
+        ("wild_do_table", "_.t%", "'"),
+        ("wild_ignore_table", "ot%.%", "'"),
+    ] {
+        set_filter(&pair, name, value, &format!("{quote}{value}{quote}"));
+        assert_only_d_is_repaired(&pair, &home);
+        set_filter(&pair, name, "", "");
+    }
+}
+
+fn a_rewritten_schema_is_repaired_under_its_new_name(version: Version) {
+    let pair = Setup::new(version)
+        .replica_flag("--replicate-rewrite-db=origin->d")
+        .start();
+    pair.source.drift("CREATE DATABASE origin");
+    // The replica has a table under the source's name too, which must not be taken for it.
+    pair.replica
+        .drift(format!("CREATE DATABASE origin; USE origin; {SEED}"));
+    let namesake = pair.replica.table_data("origin", "t");
+    pair.replicate(format!("USE origin; {SEED}"));
+    pair.replica.drift("DELETE FROM d.t WHERE id = 1");
+    pair.replicate("UPDATE origin.t SET v = 11 WHERE id = 1");
+    let gate = Gate::close(&pair.replica);
+    pair.source.run(format!(
+        "USE origin; {0}; {0}; UPDATE t SET v = 100 WHERE id = 1",
+        Gate::PASS
+    ));
+    gate.wait_for_applier();
+
+    let run = Home::new().repair(&pair).run().exits(0);
+    assert_eq!(run.row("t:1").schema, "d");
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
+    gate.open();
+    pair.sync();
+    assert_eq!(
+        pair.replica.table_data("d", "t"),
+        pair.source.table_data("origin", "t")
+    );
+    assert_eq!(pair.replica.table_data("origin", "t"), namesake);
+}

@@ -1,0 +1,8 @@
+//! Every way of replicating: the row is repaired exactly, or refused with the reason.
+
+mod appliers;
+mod binlogs;
+mod clusters;
+mod filters;
+mod local_writes;
+mod shapes;
