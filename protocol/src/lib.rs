@@ -4,6 +4,7 @@
 //! for a connection. A [`Decoder`] checks each event and lends it as an [`Event`]; clone the
 //! event, or its [`RowsEvent`], to keep it. Rows are parsed only when asked for.
 //! [`FileReader`] joins these steps for anything that implements [`std::io::Read`].
+//! An [`Encoder`] writes the events that a repair needs.
 //!
 //! ```no_run
 //! use st_replication_protocol::{Body, Field, FileReader, Value};
@@ -37,6 +38,7 @@
 mod codec;
 mod cursor;
 mod decoder;
+mod encode;
 mod error;
 mod event;
 mod gtid;
@@ -50,6 +52,7 @@ pub use codec::{
     Batch, Dump, DumpCodec, FileCodec, FileReader, PacketCodec, PacketError, ServerError,
 };
 pub use decoder::Decoder;
+pub use encode::{Encoder, RowsBuilder};
 pub use error::{Error, ErrorKind, ParseError};
 pub use event::{
     Body, Event, EventType, FormatDescription, Header, Outcome, Statement, Transaction, XaId,

@@ -3,8 +3,8 @@ use crate::cursor::Cursor;
 use crate::{ErrorKind, EventType, Header};
 
 const MALFORMED: ErrorKind = ErrorKind::Malformed("format description");
-const BINLOG_VERSION: u16 = 4;
-const VERSION_SIZE: usize = 50;
+pub(crate) const BINLOG_VERSION: u16 = 4;
+pub(crate) const VERSION_SIZE: usize = 50;
 /// The algorithm's code and a checksum, which servers since 2011 append even with checksums off.
 const TRAILER: usize = 1 + checksum::SIZE;
 

@@ -24,20 +24,25 @@ pub(crate) fn mysql(data: &[u8]) -> Option<MySqlGtid> {
 /// which 0 to 3 are the flags, the uuid byte by byte, the signed number and the tag.
 pub(crate) fn tagged(data: &[u8]) -> Option<MySqlGtid> {
     let mut input = Cursor(data);
-    for _ in 0..3 {
-        input.varint()?;
-    }
-    let field = |input: &mut Cursor<'_>, id| (input.varint()? == id).then_some(());
-    field(&mut input, 0)?;
     input.varint()?;
-    field(&mut input, 1)?;
+    input.varint()?;
+    tagged_fields(&mut input)
+}
+
+/// Reads from after the size to after the tag.
+pub(crate) fn tagged_fields(input: &mut Cursor<'_>) -> Option<MySqlGtid> {
+    input.varint()?;
+    let field = |input: &mut Cursor<'_>, id| (input.varint()? == id).then_some(());
+    field(input, 0)?;
+    input.varint()?;
+    field(input, 1)?;
     let mut uuid = ServerUuid::default();
     for byte in &mut uuid.0 {
         *byte = input.varint()?.try_into().ok()?;
     }
-    field(&mut input, 2)?;
+    field(input, 2)?;
     let number = input.varint().filter(|signed| signed & 1 == 0)? >> 1;
-    field(&mut input, 3)?;
+    field(input, 3)?;
     let length = input.varint()?.try_into().ok()?;
     let tag = GtidTag::from_bytes(input.take(length)?)?;
     Some(MySqlGtid { uuid, tag, number })

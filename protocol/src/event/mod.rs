@@ -2,7 +2,7 @@
 
 pub(crate) mod checksum;
 pub(crate) mod control;
-mod format;
+pub(crate) mod format;
 pub(crate) mod gtid;
 mod header;
 pub(crate) mod statement;

@@ -5,6 +5,7 @@
 use std::fmt;
 
 use super::text::{POWERS_OF_TEN, display_as_text, push_integer, push_padded};
+use crate::ParseError;
 use crate::cursor::Cursor;
 
 const GROUP: u8 = 9;
@@ -40,6 +41,44 @@ impl<'a> Decimal<'a> {
         let is_possible = (1..=81).contains(&precision) && scale <= precision;
         (is_possible && bytes.len() == usize::from(size(precision, scale)))
             .then_some(Self::stored(bytes, precision, scale))
+    }
+
+    /// The stored form of a number such as `-12.50`, which must fit the column without rounding.
+    pub fn encode(text: &str, precision: u8, scale: u8) -> Result<Vec<u8>, ParseError> {
+        let magnitude = text.strip_prefix('-').unwrap_or(text);
+        let (whole, fraction) = magnitude.split_once('.').unwrap_or((magnitude, ""));
+        let is_number = !whole.is_empty()
+            && whole
+                .bytes()
+                .chain(fraction.bytes())
+                .all(|byte| byte.is_ascii_digit());
+        let (whole, fraction) = (
+            whole.trim_start_matches('0'),
+            fraction.trim_end_matches('0'),
+        );
+        let (precision, scale) = (usize::from(precision), usize::from(scale));
+        if !is_number || precision == 0 || whole.len() + scale > precision || fraction.len() > scale
+        {
+            return Err(ParseError::new(
+                text,
+                "a decimal number that fits its column",
+            ));
+        }
+        let is_negative = text.starts_with('-') && whole.len() + fraction.len() > 0;
+
+        let whole = format!("{whole:0>width$}", width = precision - scale);
+        let fraction = format!("{fraction:0<scale$}");
+        let groups = whole.as_bytes().rchunks(GROUP.into()).rev();
+        let mut stored = Vec::new();
+        for digits in groups.chain(fraction.as_bytes().chunks(GROUP.into())) {
+            let value = digits
+                .iter()
+                .fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0'));
+            let bytes = if is_negative { !value } else { value }.to_be_bytes();
+            stored.extend_from_slice(&bytes[4 - usize::from(GROUP_SIZES[digits.len()])..]);
+        }
+        stored[0] ^= 0x80;
+        Ok(stored)
     }
 
     pub fn as_bytes(self) -> &'a [u8] {

@@ -2,6 +2,7 @@
 
 pub(crate) mod decimal;
 mod json;
+mod parse;
 pub(crate) mod temporal;
 mod text;
 
@@ -152,6 +153,9 @@ impl<'a> Value<'a> {
                 Self::Bytes(bytes),
                 ColumnType::Char { max_bytes } | ColumnType::VarChar { max_bytes },
             ) => bytes.len() <= max_bytes.into(),
+            (Self::Bytes(bytes), ColumnType::CompressedVarChar { max_bytes }) => {
+                bytes.len() < max_bytes.into()
+            }
             _ => true,
         }
     }

@@ -7,6 +7,7 @@
 //! ```
 //! Counts, sizes and offsets take 2 bytes in a small container and 4 in a large one.
 
+mod build;
 mod diff;
 mod text;
 
@@ -166,6 +167,15 @@ impl<'a> JsonValue<'a> {
     }
 }
 
+/// Whether a value stands in its container's entry, in place of an offset.
+#[inline]
+fn is_inlined(type_byte: u8, width: usize) -> bool {
+    matches!(
+        (type_byte, width),
+        (LITERAL | INT16 | UINT16, _) | (INT32 | UINT32, 4)
+    )
+}
+
 #[inline]
 fn sized<'a>(input: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let mut length = 0u64;
@@ -220,10 +230,10 @@ impl<'a> Container<'a> {
         };
         let mut entry = Cursor(self.bytes.get(2 * width + keys + index * (width + 1)..)?);
         let type_byte = entry.u8()?;
-        let bytes = match type_byte {
-            LITERAL | INT16 | UINT16 => entry.0,
-            INT32 | UINT32 if width == 4 => entry.0,
-            _ => self.bytes.get(entry.little(width)? as usize..)?,
+        let bytes = if is_inlined(type_byte, width) {
+            entry.0
+        } else {
+            self.bytes.get(entry.little(width)? as usize..)?
         };
         JsonValue::parse(type_byte, bytes)
     }
