@@ -40,6 +40,21 @@ impl From<io::Error> for Failure {
     }
 }
 
+impl From<protocol::ServerError> for Failure {
+    fn from(protocol::ServerError { code, message }: protocol::ServerError) -> Self {
+        Self::Server { code, message }
+    }
+}
+
+impl From<protocol::PacketError> for Failure {
+    fn from(error: protocol::PacketError) -> Self {
+        match error {
+            protocol::PacketError::Io(error) => error.into(),
+            other => Self::Unusable(other.to_string()),
+        }
+    }
+}
+
 impl From<mysql_async::Error> for Failure {
     fn from(error: mysql_async::Error) -> Self {
         use mysql_async::{DriverError, Error};

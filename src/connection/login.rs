@@ -123,7 +123,7 @@ async fn attempt(endpoint: &Endpoint, mode: TlsMode) -> Result<(Wire, Session), 
             &message,
         )?;
     }
-    wire.limit = MAX_PACKET;
+    wire.codec.set_limit(MAX_PACKET);
     Ok((
         wire,
         Session {

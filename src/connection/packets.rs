@@ -14,7 +14,6 @@ use crate::settings::Endpoint;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
-const FIRST_EVENT_OFFSET: u64 = 4;
 
 pub struct PacketConnection {
     wire: Wire,
@@ -104,12 +103,11 @@ impl PacketConnection {
         flags: u16,
         set: &[u8],
     ) -> Result<(), SqlError> {
-        const THROUGH_GTID: u16 = 0x04;
         let mut body = Vec::new();
-        body.put_u16_le(flags | THROUGH_GTID);
+        body.put_u16_le(flags);
         body.put_u32_le(server_id);
         body.put_u32_le(0); // No file name.
-        body.put_u64_le(FIRST_EVENT_OFFSET);
+        body.put_u64_le(protocol::Position::FIRST_EVENT);
         body.put_u32_le(set.len() as u32);
         body.put_slice(set);
         let outcome = within(
@@ -125,7 +123,7 @@ impl PacketConnection {
     }
 
     async fn send(&mut self, command: Command, body: &[u8]) -> Result<(), Failure> {
-        self.wire.restart_sequence();
+        self.wire.codec.reset_sequence();
         self.wire.write(&[&[command as u8], body].concat()).await
     }
 

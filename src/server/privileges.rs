@@ -48,9 +48,13 @@ impl Dialect {
 /// The session's own account as `GRANT` takes it: `'user'@'host'`.
 pub async fn current_account(sql: &mut Sql) -> Result<String, SqlError> {
     let row = sql.row("SELECT CURRENT_USER()").await?;
-    let account = row.text(0).unwrap_or_default();
-    let (user, host) = account.rsplit_once('@').unwrap_or((&account, "%"));
-    Ok(format!("{}@{}", quote::string(user), quote::string(host)))
+    Ok(account_name(&row.text(0).unwrap_or_default()))
+}
+
+/// Quotes the result of `CURRENT_USER()`.
+pub fn account_name(current_user: &str) -> String {
+    let (user, host) = current_user.rsplit_once('@').unwrap_or((current_user, "%"));
+    format!("{}@{}", quote::string(user), quote::string(host))
 }
 
 pub fn grant_statement(privileges: &[&str], account: &str) -> String {

@@ -1,0 +1,232 @@
+//! Archived binlogs that stand in for purged ones.
+//!
+//! A file is trusted only if it carries the source's server id, and the file after it, archived or
+//! on the source, begins where it ends.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::BytesMut;
+use flate2::read::MultiGzDecoder;
+use protocol::{Batch, Body, Event, EventType, FileCodec, FileReader};
+use tokio_util::codec::Decoder;
+
+use super::gtids::History;
+use super::{GtidStart, StreamCounters, StreamError};
+
+const READ_SIZE: usize = 256 * 1024;
+/// How far apart, in seconds, the two events of one rotation may be stamped.
+const ROTATION_SLACK: u32 = 60;
+
+/// The archived copy of a binlog, under its own name or with `.gz`.
+pub fn find(directory: &Path, file: &str) -> Option<PathBuf> {
+    // The name comes from a server or a log, and must not lead out of the directory.
+    let file = Path::new(file).file_name()?.to_str()?;
+    [file.to_owned(), format!("{file}.gz")]
+        .into_iter()
+        .map(|name| directory.join(name))
+        .find(|path| path.exists())
+}
+
+/// The archived file to begin with in place of the source's oldest: the first of those that lead
+/// up to it, or the last that has all which `after` does not cover.
+pub fn first_needed(
+    directory: &Path,
+    oldest: &str,
+    after: Option<&GtidStart>,
+) -> Result<Option<Arc<str>>, StreamError> {
+    let mut first = None;
+    while let Some(file) = neighbour(first.as_deref().unwrap_or(oldest), -1)
+        && let Some(path) = find(directory, &file)
+    {
+        if let Some(after) = after
+            && opening_history(&path, &file)?.is_some_and(|earlier| after.covers(&earlier))
+        {
+            return Ok(Some(file));
+        }
+        first = Some(file);
+    }
+    Ok(first.filter(|_| after.is_none()))
+}
+
+fn opening_history(path: &Path, file: &str) -> Result<Option<History>, StreamError> {
+    let mut reader = FileReader::new(file, open(path)?);
+    while let Some(event) = reader.next_event().map_err(|error| unusable(path, error))?
+        && event.begins().is_none()
+    {
+        if let Some(history) = History::stated_in(event.body()) {
+            return Ok(Some(history));
+        }
+    }
+    Ok(None)
+}
+
+fn neighbour(file: &str, step: i32) -> Option<Arc<str>> {
+    let (stem, number) = file.rsplit_once('.')?;
+    let number = number.parse::<u32>().ok()?.checked_add_signed(step)?;
+    Some(format!("{stem}.{number:06}").into())
+}
+
+fn open(path: &Path) -> Result<Box<dyn Read + Send + Sync>, StreamError> {
+    let file = File::open(path).map_err(|error| unusable(path, error))?;
+    Ok(
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            Box::new(MultiGzDecoder::new(file))
+        } else {
+            Box::new(file)
+        },
+    )
+}
+
+fn unusable(path: &Path, problem: impl Display) -> StreamError {
+    StreamError::Archive {
+        path: path.to_owned(),
+        problem: problem.to_string(),
+    }
+}
+
+pub struct ArchivedFile {
+    input: Box<dyn Read + Send + Sync>,
+    buffer: BytesMut,
+    codec: FileCodec,
+    source_id: u32,
+    seam: Seam,
+}
+
+/// How an archived file ends, to be held against how the next begins.
+pub struct Seam {
+    path: PathBuf,
+    pub next: Arc<str>,
+    history: Option<History>,
+    closing: Closing,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Closing {
+    /// The server crashed, or the copy was taken too early.
+    Missing,
+    Shutdown,
+    Rotation {
+        timestamp: u32,
+    },
+}
+
+impl ArchivedFile {
+    pub fn open(path: PathBuf, file: &str, source_id: u32) -> Result<Self, StreamError> {
+        let next = neighbour(file, 1)
+            .ok_or_else(|| unusable(&path, "its name does not end in a number"))?;
+        Ok(Self {
+            input: open(&path)?,
+            buffer: BytesMut::new(),
+            codec: FileCodec::new(file),
+            source_id,
+            seam: Seam {
+                path,
+                next,
+                history: None,
+                closing: Closing::Missing,
+            },
+        })
+    }
+
+    /// The next events, or `None` at the end. It blocks for one read of a local file.
+    pub fn read(&mut self, counters: &StreamCounters) -> Result<Option<Batch>, StreamError> {
+        let path = &self.seam.path;
+        loop {
+            if let Some(batch) = self
+                .codec
+                .decode(&mut self.buffer)
+                .map_err(|error| unusable(path, error))?
+            {
+                return Ok(Some(batch));
+            }
+            let filled = self.buffer.len();
+            self.buffer.resize(filled + READ_SIZE, 0);
+            let outcome = self.input.read(&mut self.buffer[filled..]);
+            self.buffer
+                .truncate(filled + outcome.as_ref().unwrap_or(&0));
+            match outcome.map_err(|error| unusable(path, error))? {
+                0 => {
+                    return self
+                        .codec
+                        .decode_eof(&mut self.buffer)
+                        .map_err(|error| unusable(path, error));
+                }
+                count => _ = counters.bytes.fetch_add(count as u64, Ordering::Relaxed),
+            }
+        }
+    }
+
+    /// Sees every event of the file, delivered or not.
+    pub fn inspect(&mut self, event: &Event) -> Result<(), StreamError> {
+        let (seam, header) = (&mut self.seam, event.header());
+        match event.body() {
+            Body::FormatDescription(_) if header.server_id != self.source_id => {
+                let problem = format!(
+                    "server {} wrote it, and the source is server {}",
+                    header.server_id, self.source_id
+                );
+                return Err(unusable(&seam.path, problem));
+            }
+            Body::Rotate(next) if next.file != seam.next => {
+                return Err(unusable(
+                    &seam.path,
+                    format!("it leads to {}, so it has been renamed", next.file),
+                ));
+            }
+            Body::Rotate(_) => {
+                seam.closing = Closing::Rotation {
+                    timestamp: header.timestamp,
+                }
+            }
+            _ if header.event_type == EventType::STOP => seam.closing = Closing::Shutdown,
+            body if seam.history.is_none() => seam.history = History::stated_in(body),
+            _ => {}
+        }
+        if let (Some(history), Some(_)) = (&mut seam.history, event.ends())
+            && let Some(gtid) = event.transaction().and_then(|transaction| transaction.gtid)
+        {
+            history.add(gtid);
+        }
+        Ok(())
+    }
+
+    pub fn into_seam(self) -> Seam {
+        self.seam
+    }
+}
+
+impl Seam {
+    /// Looks at the first events of the next file, and says when they have settled the matter.
+    pub fn check(&self, event: &Event) -> Result<bool, StreamError> {
+        let own = self.history.as_ref().filter(|history| !history.is_empty());
+        let fits = match (own, event.body()) {
+            // Without GTIDs there is only the closing event to go by.
+            (None, Body::FormatDescription(_)) => match self.closing {
+                Closing::Missing => false,
+                Closing::Shutdown => true,
+                Closing::Rotation { timestamp } => {
+                    timestamp.abs_diff(event.header().timestamp) <= ROTATION_SLACK
+                }
+            },
+            (Some(own), body) if let Some(next) = History::stated_in(body) => own.leads_to(&next),
+            _ if event.begins().is_some() => false,
+            _ => return Ok(false),
+        };
+        if fits {
+            return Ok(true);
+        }
+        let reason = match self.closing {
+            Closing::Missing => "the copy may have been taken before the file was complete",
+            _ => "it is another server's, or from before the source's binlog was reset",
+        };
+        Err(unusable(
+            &self.path,
+            format!("{} does not begin where it ends; {reason}", self.next),
+        ))
+    }
+}

@@ -1,0 +1,100 @@
+//! Where a stream begins and how it behaves.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use protocol::Position;
+
+use super::GtidStart;
+use crate::server::{Identity, Pair};
+use crate::settings::ConnectionArgs;
+
+#[derive(Clone, Debug)]
+pub enum Start {
+    /// The beginning of a transaction, or any place between two.
+    At(Position),
+    /// The oldest file that the source has, or that the archive joins on to it without a gap.
+    Oldest,
+    /// Every transaction that is not among these.
+    AfterGtids(GtidStart),
+}
+
+/// How long a lost source is waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persistence {
+    /// About half a minute: enough for a restart.
+    Bounded,
+    Endless,
+}
+
+#[derive(Debug, Default)]
+pub struct StreamCounters {
+    pub bytes: AtomicU64,
+    pub reconnects: AtomicU64,
+}
+
+#[derive(Clone, Debug)]
+pub struct StreamOptions {
+    /// Wait for new events at the end of the log, instead of ending there.
+    pub follow: bool,
+    pub persistence: Persistence,
+    /// How often an idle source sends a heartbeat.
+    pub heartbeat: Duration,
+    /// After this long without a byte, the connection is taken for dead.
+    pub silence_limit: Duration,
+    /// `None` draws one for each stream. The source allows one stream per id.
+    pub server_id: Option<u32>,
+    /// The real replica's id, which the source does not list while it is disconnected.
+    pub replica_server_id: Option<u32>,
+    /// The server that must answer. `None` accepts the first that does.
+    pub source: Option<Identity>,
+    pub binlog_dir: Option<PathBuf>,
+    pub counters: Arc<StreamCounters>,
+}
+
+impl Default for StreamOptions {
+    fn default() -> Self {
+        Self {
+            follow: false,
+            persistence: Persistence::Bounded,
+            heartbeat: Duration::from_secs(1),
+            silence_limit: Duration::from_secs(10),
+            server_id: None,
+            replica_server_id: None,
+            source: None,
+            binlog_dir: None,
+            counters: Arc::default(),
+        }
+    }
+}
+
+impl StreamOptions {
+    pub fn from_args(args: &ConnectionArgs) -> Self {
+        Self {
+            server_id: args.server_id,
+            binlog_dir: args.binlog_dir.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub fn for_pair(pair: &Pair, args: &ConnectionArgs) -> Self {
+        Self {
+            replica_server_id: Some(pair.replica_facts.identity.server_id),
+            source: Some(pair.source_facts.identity.clone()),
+            ..Self::from_args(args)
+        }
+    }
+}
+
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(position) => position.fmt(f),
+            Self::Oldest => f.write_str("its oldest file"),
+            Self::AfterGtids(gtids) => write!(f, "the transactions after '{gtids}'"),
+        }
+    }
+}
