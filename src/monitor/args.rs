@@ -1,0 +1,84 @@
+//! The options that turn monitoring on.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use secrecy::SecretString;
+use tokio::task::JoinSet;
+
+use super::listener::{ListenAddress, Listener};
+use super::{Monitor, console, http, systemd};
+
+const PASSWORD_VARIABLE: &str = "ST_ADMIN_PASSWORD";
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Monitoring")]
+pub struct MonitorArgs {
+    /// Serve /metrics and /health on PORT (loopback), HOST:PORT or a socket's path
+    #[arg(long, value_name = "ADDR")]
+    pub metrics_listen: Option<ListenAddress>,
+
+    /// Serve a console for the mysql client on PORT (loopback), HOST:PORT or a socket's path
+    #[arg(long, value_name = "ADDR")]
+    pub admin_listen: Option<ListenAddress>,
+
+    /// The file whose first line is the console's password [default: $ST_ADMIN_PASSWORD]
+    #[arg(long, value_name = "PATH", requires = "admin_listen")]
+    pub admin_password_file: Option<PathBuf>,
+}
+
+/// The listeners and the watchdog. Dropping this stops them.
+#[must_use]
+pub struct Services {
+    _tasks: JoinSet<()>,
+}
+
+impl Drop for Services {
+    fn drop(&mut self) {
+        systemd::stopping();
+    }
+}
+
+impl MonitorArgs {
+    /// Starts what the options and systemd ask for, which may be nothing.
+    pub async fn serve(&self, monitor: &Monitor) -> Result<Services> {
+        let mut tasks = JoinSet::new();
+        if let Some(address) = &self.admin_listen {
+            let password = self.admin_password()?;
+            let listener = Listener::bind(address, "--admin-listen").await?;
+            tracing::info!("the console listens on {listener}");
+            if !listener.is_local() {
+                tracing::warn!("the console's traffic, which shows keys, is not encrypted");
+            }
+            tasks.spawn(console::serve(listener, monitor.clone(), password));
+        }
+        if let Some(address) = &self.metrics_listen {
+            let listener = Listener::bind(address, "--metrics-listen").await?;
+            tracing::info!("metrics are served on {listener}");
+            tasks.spawn(http::serve(listener, monitor.clone()));
+        }
+        if let Some(timeout) = sd_notify::watchdog_enabled() {
+            tasks.spawn(systemd::feed_watchdog(monitor.clone(), timeout));
+        }
+        Ok(Services { _tasks: tasks })
+    }
+
+    fn admin_password(&self) -> Result<SecretString> {
+        let password = match &self.admin_password_file {
+            Some(path) => {
+                let text = std::fs::read_to_string(path).with_context(|| {
+                    format!("cannot read the console's password from {}", path.display())
+                })?;
+                let first_line = text.trim_start_matches('\u{feff}').lines().next();
+                first_line.unwrap_or_default().to_owned()
+            }
+            None => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),
+        };
+        ensure!(
+            !password.is_empty(),
+            "--admin-listen needs a password: put it on the first line of a file and give \
+             --admin-password-file, or set {PASSWORD_VARIABLE}"
+        );
+        Ok(password.into())
+    }
+}

@@ -1,0 +1,61 @@
+//! Just enough HTTP for `GET /metrics` and `GET /health`: one request to a connection.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+use super::listener::{Client, Listener};
+use super::{Monitor, metrics};
+
+const LONGEST_REQUEST: u64 = 16 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
+const PLAIN: &str = "text/plain; charset=utf-8";
+const BUSY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
+
+pub async fn serve(listener: Listener, monitor: Monitor) {
+    let session = |client| {
+        let monitor = monitor.clone();
+        async move {
+            let _ = tokio::time::timeout(PATIENCE, answer(client, &monitor)).await;
+        }
+    };
+    listener.serve(BUSY, session).await;
+}
+
+async fn answer(mut client: Client, monitor: &Monitor) -> io::Result<()> {
+    let mut lines = BufReader::new((&mut client).take(LONGEST_REQUEST)).lines();
+    let request = lines.next_line().await?.unwrap_or_default();
+    // Closing with headers unread would reset the connection under the client.
+    while lines
+        .next_line()
+        .await?
+        .is_some_and(|line| !line.is_empty())
+    {}
+
+    let mut words = request.split([' ', '?']);
+    let (method, path) = (words.next(), words.next());
+    let (status, content_type, body) = match (method, path) {
+        (Some("GET" | "HEAD"), Some("/metrics")) => {
+            let body = metrics::render(monitor).map_err(io::Error::other)?;
+            ("200 OK", metrics::CONTENT_TYPE, body)
+        }
+        (Some("GET" | "HEAD"), Some("/health")) => match monitor.state().health(Instant::now()) {
+            Ok(()) => ("200 OK", PLAIN, "ok\n".to_owned()),
+            Err(trouble) => ("503 Service Unavailable", PLAIN, trouble + "\n"),
+        },
+        _ => (
+            "404 Not Found",
+            PLAIN,
+            "GET /metrics or /health\n".to_owned(),
+        ),
+    };
+    let length = body.len();
+    let body = if method == Some("HEAD") { "" } else { &body };
+    let response = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
+         Connection: close\r\n\r\n{body}"
+    );
+    client.write_all(response.as_bytes()).await?;
+    client.shutdown().await
+}
