@@ -154,6 +154,43 @@ impl Dialect {
     pub fn has_super_read_only(self) -> bool {
         self.is_mysql()
     }
+
+    /// Whether `JSON_TABLE` can give a JSON scalar the type of a column.
+    pub fn has_json_table(self) -> bool {
+        self.mysql_since(8, 0, 4)
+    }
+
+    pub fn has_partial_revokes(self) -> bool {
+        self.mysql_since(8, 0, 16)
+    }
+
+    /// Any one of these on a table lists its triggers in `information_schema`.
+    pub fn privileges_that_show_triggers(self) -> &'static [&'static str] {
+        if self.mariadb_since(10, 11, 0) {
+            &["TRIGGER", "INSERT"]
+        } else {
+            &["TRIGGER"]
+        }
+    }
+
+    /// InnoDB's view of all foreign keys. With `_COLS` appended, that of their columns.
+    pub fn innodb_foreign_keys(self) -> &'static str {
+        if self.lists_file_names() {
+            "information_schema.INNODB_SYS_FOREIGN"
+        } else {
+            "information_schema.INNODB_FOREIGN"
+        }
+    }
+
+    /// Whether that view spells tables as their files are named.
+    pub fn lists_file_names(self) -> bool {
+        !self.mysql_since(8, 0, 3)
+    }
+
+    /// Whether SQL can convert from the `filename` character set.
+    pub fn decodes_file_names(self) -> bool {
+        self.is_mariadb()
+    }
 }
 
 impl fmt::Display for Flavour {

@@ -47,8 +47,14 @@ impl fmt::Debug for Cell<'_> {
 }
 
 /// Packs cells one after another.
-#[derive(Default)]
 pub(super) struct Packer(Vec<u8>);
+
+impl Default for Packer {
+    fn default() -> Self {
+        // Keys and short rows then need one allocation.
+        Self(Vec::with_capacity(64))
+    }
+}
 
 impl Packer {
     pub fn push(&mut self, cell: Cell<'_>) {

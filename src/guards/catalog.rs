@@ -1,0 +1,210 @@
+//! Asks one server what a write to its tables could set off.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::grants::Grants;
+use super::hazards::Sight;
+use super::{Reference, TableHazards, foreign_keys};
+use crate::connection::{Sql, SqlError, TextRow, quote};
+use crate::server::{current_account, grant_statement};
+use crate::table::{Refusal, Table, TableError, TableName};
+
+/// What one server has answered so far.
+#[derive(Default)]
+pub struct Catalog {
+    hazards: HashMap<TableName, Arc<TableHazards>>,
+    cascades: Option<Arc<[Reference]>>,
+    indirect_writers: Option<Arc<IndirectWriters>>,
+}
+
+/// The objects through which a statement can write tables that it does not name.
+#[derive(Debug, Default)]
+pub struct IndirectWriters {
+    pub tables_with_triggers: HashSet<TableName>,
+    pub views: HashSet<TableName>,
+    /// Without their schemas, in lower case.
+    pub functions: HashSet<String>,
+    /// False if there may be more than the account can see.
+    pub is_complete: bool,
+}
+
+impl Catalog {
+    /// Forgets everything, for after DDL or a GRANT.
+    pub fn invalidate(&mut self) {
+        *self = Self::default();
+    }
+
+    pub async fn inspect(
+        &mut self,
+        sql: &mut Sql,
+        table: &Table,
+    ) -> Result<Arc<TableHazards>, SqlError> {
+        match self.hazards.get(&table.name) {
+            Some(known) if known.table == *table => Ok(known.clone()),
+            _ => self.inspect_afresh(sql, table).await,
+        }
+    }
+
+    /// Checks that the definition is unchanged, and gives the hazards as they are now. In a
+    /// transaction that has used the table, both then hold until it ends.
+    pub async fn confirm(
+        &mut self,
+        sql: &mut Sql,
+        table: &Table,
+    ) -> Result<Arc<TableHazards>, TableError> {
+        if Table::load(sql, &table.name).await?.as_ref() != Some(table) {
+            self.invalidate();
+            return Err(Refusal::DefinitionChanged(table.name.clone()).into());
+        }
+        Ok(self.inspect_afresh(sql, table).await?)
+    }
+
+    async fn inspect_afresh(
+        &mut self,
+        sql: &mut Sql,
+        table: &Table,
+    ) -> Result<Arc<TableHazards>, SqlError> {
+        let name = &table.name;
+        let (access, found) = Access::read_with(sql, &[triggers_query(name)]).await?;
+        let triggers: Vec<_> = found.iter().flatten().map(|row| text(row, 0)).collect();
+        let triggers = if !triggers.is_empty() || access.sees_triggers_of(name) {
+            Sight::Whole(triggers)
+        } else {
+            let account = current_account(sql).await?;
+            Sight::Needs(format!("GRANT TRIGGER ON {} TO {account}", name.quoted()))
+        };
+        let inbound = match foreign_keys::inbound(sql, name, access.names_ignore_case).await {
+            Ok(keys) => Sight::Whole(keys),
+            Err(error) if error.is_denied() => {
+                Sight::Needs(grant_statement(&["PROCESS"], &current_account(sql).await?))
+            }
+            Err(error) => return Err(error),
+        };
+        let hazards = Arc::new(TableHazards {
+            table: table.clone(),
+            triggers,
+            inbound,
+        });
+        self.hazards.insert(name.clone(), hazards.clone());
+        Ok(hazards)
+    }
+
+    /// Every foreign key that cascades or sets NULL. Without the privilege to see them all, the
+    /// error [is a denial](SqlError::is_denied).
+    pub async fn cascades(&mut self, sql: &mut Sql) -> Result<Arc<[Reference]>, SqlError> {
+        Ok(match &mut self.cascades {
+            Some(known) => known.clone(),
+            unknown => unknown
+                .insert(foreign_keys::cascading(sql).await?.into())
+                .clone(),
+        })
+    }
+
+    pub async fn indirect_writers(
+        &mut self,
+        sql: &mut Sql,
+    ) -> Result<Arc<IndirectWriters>, SqlError> {
+        Ok(match &mut self.indirect_writers {
+            Some(known) => known.clone(),
+            unknown => unknown
+                .insert(IndirectWriters::read(sql).await?.into())
+                .clone(),
+        })
+    }
+}
+
+impl IndirectWriters {
+    async fn read(sql: &mut Sql) -> Result<Self, SqlError> {
+        let queries = [
+            "SELECT EVENT_OBJECT_SCHEMA,EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS",
+            "SELECT TABLE_SCHEMA,TABLE_NAME FROM information_schema.TABLES \
+             WHERE TABLE_TYPE=_ascii'VIEW' AND TABLE_SCHEMA<>_ascii'sys'",
+            "SELECT ROUTINE_NAME FROM information_schema.ROUTINES \
+             WHERE ROUTINE_TYPE=_ascii'FUNCTION' AND ROUTINE_SCHEMA<>_ascii'sys'",
+        ];
+        let (access, results) = Access::read_with(sql, &queries.map(str::to_owned)).await?;
+        let rows = |query: usize| results.get(query).into_iter().flatten();
+        let table = |row| TableName::new(text(row, 0), text(row, 1));
+        Ok(Self {
+            tables_with_triggers: rows(0).map(table).collect(),
+            views: rows(1).map(table).collect(),
+            functions: rows(2).map(|row| text(row, 0).to_lowercase()).collect(),
+            is_complete: access.sees_triggers_in(None) && access.grants.global(&["SELECT"], None),
+        })
+    }
+}
+
+/// What decides how much of the catalog the session is shown.
+struct Access {
+    grants: Grants,
+    trigger_privileges: &'static [&'static str],
+    /// A global grant reaches only sessions that begin after it, but shows at once.
+    global_grants_apply: bool,
+    names_ignore_case: bool,
+}
+
+impl Access {
+    /// Runs other queries in the same round trip, and returns their results too.
+    async fn read_with(
+        sql: &mut Sql,
+        queries: &[String],
+    ) -> Result<(Self, Vec<Vec<TextRow>>), SqlError> {
+        let dialect = sql.dialect();
+        let partial_revokes = if dialect.has_partial_revokes() {
+            "@@partial_revokes"
+        } else {
+            "0"
+        };
+        // MySQL comes with triggers on this table. On MariaDB, the right to write shows triggers.
+        let sees_known_triggers = if dialect.is_mysql() {
+            format!(
+                "EXISTS({})",
+                triggers_query(&TableName::new("sys", "sys_config"))
+            )
+        } else {
+            "1".to_owned()
+        };
+        let statements = format!(
+            "{};SELECT @@lower_case_table_names,{partial_revokes},{sees_known_triggers};SHOW GRANTS",
+            queries.join(";")
+        );
+        let mut results = sql.batch(&statements).await?;
+        let grants = results.pop().unwrap_or_default();
+        let settings = results.pop().unwrap_or_default();
+        let is_set = |column| {
+            settings
+                .first()
+                .is_some_and(|row| row.parse(column) > Some(0_u8))
+        };
+        let access = Self {
+            grants: Grants::parse(grants.iter().map(|row| text(row, 0)), is_set(1)),
+            trigger_privileges: dialect.privileges_that_show_triggers(),
+            global_grants_apply: is_set(2),
+            names_ignore_case: is_set(0),
+        };
+        Ok((access, results))
+    }
+
+    fn sees_triggers_of(&self, table: &TableName) -> bool {
+        self.sees_triggers_in(Some(&table.schema))
+            || self.grants.specific(self.trigger_privileges, table)
+    }
+
+    fn sees_triggers_in(&self, schema: Option<&str>) -> bool {
+        self.global_grants_apply && self.grants.global(self.trigger_privileges, schema)
+    }
+}
+
+fn triggers_query(table: &TableName) -> String {
+    format!(
+        "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS \
+         WHERE EVENT_OBJECT_SCHEMA={} AND EVENT_OBJECT_TABLE={}",
+        quote::text(&table.schema),
+        quote::text(&table.name),
+    )
+}
+
+fn text(row: &TextRow, column: usize) -> String {
+    row.text(column).unwrap_or_default().into_owned()
+}

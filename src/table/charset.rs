@@ -1,0 +1,105 @@
+//! The little that we need to know about character sets. Stored text is never converted.
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// A character set, by the server's name for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Charset(Box<str>);
+
+impl Charset {
+    pub fn named(name: &str) -> Self {
+        // Every server accepts the newer name, and only the older ones print `utf8`.
+        Self(if name == "utf8" { "utf8mb3" } else { name }.into())
+    }
+
+    pub fn binary() -> Self {
+        Self::named("binary")
+    }
+
+    pub fn is_binary(&self) -> bool {
+        &*self.0 == "binary"
+    }
+
+    pub fn max_bytes_per_char(&self) -> u32 {
+        match &*self.0 {
+            "utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030" => 4,
+            "utf8mb3" | "ujis" | "eucjpms" => 3,
+            "ucs2" | "big5" | "cp932" | "euckr" | "gb2312" | "gbk" | "sjis" => 2,
+            _ => 1,
+        }
+    }
+
+    /// Text as a CHAR column returns it.
+    pub fn trim_padding<'a>(&self, mut text: &'a [u8]) -> &'a [u8] {
+        let space: &[u8] = match &*self.0 {
+            "ucs2" | "utf16" => b"\0 ",
+            "utf16le" => b" \0",
+            "utf32" => b"\0\0\0 ",
+            _ => b" ",
+        };
+        while let Some(shorter) = text.strip_suffix(space) {
+            text = shorter;
+        }
+        text
+    }
+
+    /// A start of `text` that holds its first `chars` characters and ends between two characters.
+    /// That is all of it where the boundaries cannot be found without tables.
+    pub fn covering_prefix<'a>(&self, text: &'a [u8], chars: u32) -> &'a [u8] {
+        let mut end = chars as usize * self.max_bytes_per_char() as usize;
+        match &*self.0 {
+            "utf8mb3" | "utf8mb4" => {
+                while text.get(end).is_some_and(|byte| byte & 0xc0 == 0x80) {
+                    end += 1;
+                }
+            }
+            "ucs2" | "utf32" => {}
+            _ if self.max_bytes_per_char() == 1 => {}
+            _ => return text,
+        }
+        text.get(..end).unwrap_or(text)
+    }
+
+    /// The text for people to read, if it is valid and we know the encoding.
+    pub fn decode<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, str>> {
+        let label = match &*self.0 {
+            "utf8mb3" | "utf8mb4" | "ascii" => "utf-8",
+            "ucs2" | "utf16" => "utf-16be",
+            "utf16le" => "utf-16le",
+            "cp932" => "sjis",
+            "ujis" | "eucjpms" => "euc-jp",
+            "euckr" => "euc-kr",
+            "koi8r" => "koi8-r",
+            "koi8u" => "koi8-u",
+            other => other,
+        };
+        encoding_rs::Encoding::for_label(label.as_bytes())?
+            .decode_without_bom_handling_and_without_replacement(text)
+    }
+}
+
+impl fmt::Display for Charset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_is_a_whole_space_in_the_character_set() {
+        // U+2020 is two 0x20 bytes in UTF-16.
+        let text = b"\x20\x20\0 \0 ";
+        assert_eq!(Charset::named("utf16").trim_padding(text), b"\x20\x20");
+        assert_eq!(Charset::named("latin1").trim_padding(b"a\t  "), b"a\t");
+    }
+
+    #[test]
+    fn a_prefix_never_cuts_a_character() {
+        let prefix = Charset::named("utf8").covering_prefix("aa表bb".as_bytes(), 1);
+        assert_eq!(prefix, "aa表".as_bytes());
+    }
+}

@@ -1,0 +1,255 @@
+//! Reads the output of `SHOW CREATE TABLE`, which is far more regular than what users may write.
+
+mod columns;
+mod tokens;
+
+pub use tokens::names;
+use tokens::{Token, tokenize};
+
+use super::definition::{IndexPart, TableKey, UniqueIndex};
+use super::{Action, Column, ForeignKey, Table, TableName};
+use crate::server::Flavour;
+use Token::{Group, Name, Symbol, Word};
+
+/// The error says what was not understood.
+pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, String> {
+    let unreadable = |what: &str| format!("{what} has an unexpected form");
+    let statement = tokenize(text).ok_or_else(|| unreadable("the statement"))?;
+    let [Word("CREATE"), Word("TABLE"), _, Group(body), options @ ..] = &statement[..] else {
+        return Err(unreadable("the statement"));
+    };
+    let body = tokenize(body).ok_or_else(|| unreadable("the list of columns"))?;
+    let defaults = columns::Defaults {
+        charset: option(options, "CHARSET").unwrap_or("binary"),
+        collation: option(options, "COLLATE"),
+    };
+    let mut parts = Parts::default();
+    for item in body.split(|token| *token == Symbol(',')) {
+        match item {
+            [Name(column), rest @ ..] => {
+                parts.columns.push(columns::parse(column, rest, &defaults)?)
+            }
+            _ => parts
+                .add_constraint(name, item, flavour)
+                .ok_or_else(|| unreadable("a key"))?,
+        }
+    }
+    Ok(Table {
+        name: name.clone(),
+        key: TableKey::choose(&parts.columns, &parts.unique_indexes),
+        columns: parts.columns,
+        unique_indexes: parts.unique_indexes,
+        foreign_keys: parts.foreign_keys,
+        engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
+        system_versioned: after(options, &["WITH", "SYSTEM", "VERSIONING"]).is_some(),
+        hidden_columns: parts.hidden_columns,
+    })
+}
+
+/// The tokens that follow the first occurrence of some words.
+fn after<'t, 'a>(tokens: &'t [Token<'a>], words: &[&str]) -> Option<&'t [Token<'a>]> {
+    let start = tokens.windows(words.len()).position(|window| {
+        let mut pairs = window.iter().zip(words);
+        pairs.all(|(token, word)| *token == Word(word))
+    })?;
+    Some(&tokens[start + words.len()..])
+}
+
+fn option<'a>(options: &[Token<'a>], name: &str) -> Option<&'a str> {
+    match after(options, &[name])? {
+        [Symbol('='), Word(value), ..] => Some(value),
+        _ => None,
+    }
+}
+
+fn name_list(group: &str) -> Option<Vec<String>> {
+    let tokens = tokenize(group)?;
+    let items = tokens.split(|token| *token == Symbol(','));
+    items
+        .map(|item| match item {
+            [Name(name)] => Some(name.clone()),
+            _ => None,
+        })
+        .collect()
+}
+
+#[derive(Default)]
+struct Parts {
+    columns: Vec<Column>,
+    /// The start and end columns of MariaDB's application-time period.
+    period: Vec<usize>,
+    unique_indexes: Vec<UniqueIndex>,
+    foreign_keys: Vec<ForeignKey>,
+    hidden_columns: usize,
+}
+
+impl Parts {
+    fn add_constraint(
+        &mut self,
+        table: &TableName,
+        item: &[Token],
+        flavour: Flavour,
+    ) -> Option<()> {
+        match item {
+            [Word("PRIMARY"), Word("KEY"), rest @ ..] => self.add_unique("PRIMARY", rest, false)?,
+            [Word("UNIQUE"), Word("KEY"), Name(name), rest @ ..] => {
+                let hashed = flavour == Flavour::MariaDb && after(rest, &["HASH"]).is_some();
+                self.add_unique(name, rest, hashed)?;
+            }
+            [Word("KEY"), Name(_), Group(parts), ..] => {
+                self.index_parts(parts)?;
+            }
+            [Word("PERIOD"), Word("FOR"), Name(_), Group(columns)] => {
+                self.period = self.positions(columns)?;
+            }
+            [
+                Word("CONSTRAINT"),
+                Name(name),
+                Word("FOREIGN"),
+                Word("KEY"),
+                rest @ ..,
+            ] => {
+                let key = self.foreign_key(table, name, rest)?;
+                self.foreign_keys.push(key);
+            }
+            // Checks, and full-text, spatial and vector indexes.
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn add_unique(&mut self, name: &str, rest: &[Token], hashed: bool) -> Option<()> {
+        let parts = rest.iter().find_map(|token| match token {
+            Group(parts) => Some(parts),
+            _ => None,
+        })?;
+        let hidden = rest.contains(&Word("INVISIBLE")) || rest.contains(&Word("IGNORED"));
+        self.hidden_columns += usize::from(hashed);
+        let parts = self.index_parts(parts)?;
+        self.unique_indexes.push(UniqueIndex {
+            name: name.to_owned(),
+            parts,
+            searchable: !hashed && !hidden,
+        });
+        Some(())
+    }
+
+    /// Also counts the hidden column behind each expression.
+    fn index_parts(&mut self, group: &str) -> Option<Vec<IndexPart>> {
+        let mut parts = Vec::new();
+        for part in tokenize(group)?.split(|token| *token == Symbol(',')) {
+            match part {
+                [Name(_), Word("WITHOUT"), ..] => {
+                    let columns = self.period.iter().rev();
+                    parts.extend(columns.map(|&column| IndexPart::Column {
+                        column,
+                        prefix: None,
+                    }));
+                }
+                [Name(name), rest @ ..] => parts.push(IndexPart::Column {
+                    column: self.position(name)?,
+                    prefix: match rest {
+                        [Group(length), ..] => Some(length.parse().ok()?),
+                        _ => None,
+                    },
+                }),
+                [Group(expression), ..] => {
+                    self.hidden_columns += 1;
+                    parts.push(IndexPart::Expression((*expression).to_owned()));
+                }
+                _ => return None,
+            }
+        }
+        Some(parts)
+    }
+
+    fn foreign_key(&self, table: &TableName, name: &str, tokens: &[Token]) -> Option<ForeignKey> {
+        let [Group(columns), Word("REFERENCES"), target @ ..] = tokens else {
+            return None;
+        };
+        let (parent, parent_columns) = match target {
+            [Name(schema), Symbol('.'), Name(parent), Group(columns), ..] => {
+                (TableName::new(&**schema, &**parent), columns)
+            }
+            [Name(parent), Group(columns), ..] => {
+                (TableName::new(table.schema.clone(), &**parent), columns)
+            }
+            _ => return None,
+        };
+        let action = |event| match after(target, &["ON", event]) {
+            Some([Word("CASCADE"), ..]) => Action::Cascade,
+            Some([Word("SET"), Word("NULL"), ..]) => Action::SetNull,
+            _ => Action::Restrict,
+        };
+        Some(ForeignKey {
+            name: name.to_owned(),
+            columns: self.positions(columns)?,
+            parent,
+            parent_columns: name_list(parent_columns)?,
+            on_delete: action("DELETE"),
+            on_update: action("UPDATE"),
+        })
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.is_named(name))
+    }
+
+    fn positions(&self, group: &str) -> Option<Vec<usize>> {
+        let names = name_list(group)?;
+        names.iter().map(|name| self.position(name)).collect()
+    }
+}
+
+#[cfg(test)]
+impl Table {
+    /// A MySQL table `d.t` with these items, written as the server prints them.
+    pub fn example(items: &str) -> Self {
+        let text = format!("CREATE TABLE `t` ({items}) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4");
+        parse(&TableName::new("d", "t"), &text, Flavour::MySql).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::column::{DataType, Origin};
+    use super::*;
+
+    #[test]
+    fn syntax_inside_names_and_strings_is_not_syntax() {
+        let table = Table::example(
+            r"`a``) NOT NULL,` enum('x''),','\\') DEFAULT NULL COMMENT 'NOT NULL /* ',
+              `v` int GENERATED ALWAYS AS (length(_utf8mb4'\')')) VIRTUAL /*!80023 INVISIBLE */",
+        );
+        let [first, second] = &table.columns[..] else {
+            panic!("{table:?}");
+        };
+        assert_eq!(first.name, "a`) NOT NULL,");
+        let labels = vec!["x'),".to_owned(), "\\".to_owned()];
+        assert_eq!(first.data_type, DataType::Enum { labels });
+        assert!(first.nullable);
+        let expression = r"length(_utf8mb4'\')')".to_owned();
+        assert_eq!(second.origin, Origin::Virtual(expression));
+    }
+
+    #[test]
+    fn the_key_is_the_first_index_that_identifies_rows() {
+        let table = Table::example(
+            "`a` int DEFAULT NULL, `b` int NOT NULL, `c` int NOT NULL, UNIQUE KEY `a` (`a`,`b`),
+             UNIQUE KEY `f` (((`b` + 1))), UNIQUE KEY `i` (`b`) /*!80000 INVISIBLE */,
+             UNIQUE KEY `k` (`c` DESC,`b`)",
+        );
+        assert_eq!(table.key_columns(), [2, 1]);
+        assert_eq!(table.hidden_columns, 1);
+    }
+
+    #[test]
+    fn a_statement_cut_anywhere_is_an_error() {
+        let text = "CREATE TABLE `t` (`é` char(2) /* x */ DEFAULT 'a\\'', PRIMARY KEY (`é`(1)))";
+        let name = TableName::new("d", "t");
+        assert!(parse(&name, text, Flavour::MariaDb).is_ok());
+        for (end, _) in text.char_indices() {
+            assert!(parse(&name, &text[..end], Flavour::MariaDb).is_err());
+        }
+    }
+}

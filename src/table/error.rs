@@ -1,0 +1,61 @@
+//! Why a table could not be read or written.
+
+use super::TableName;
+use crate::connection::SqlError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum TableError {
+    #[error(transparent)]
+    Sql(#[from] SqlError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// Something about one table that keeps us from being exact. The session stays usable.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} is a view, not a table; recreate it as the table that the source has")]
+    View(TableName),
+    #[error("the definition of {table} cannot be read: {reason}; copy the table by other means")]
+    Definition { table: TableName, reason: String },
+    #[error("the definition of {0} changed during the repair; run again")]
+    DefinitionChanged(TableName),
+    #[error(
+        "{0} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told \
+         apart; add a primary key, or copy the table afresh"
+    )]
+    NoKey(TableName),
+    #[error(
+        "the value of column {column} of {table} is not known; set binlog_row_image=FULL on the \
+         source"
+    )]
+    UnknownValue { table: TableName, column: String },
+    #[error("a value does not fit the type of column {column} of {table}; was the table altered?")]
+    Malformed { table: TableName, column: String },
+    #[error("a row has {cells} columns and {table} has {columns}; was the table altered?")]
+    ColumnCount {
+        table: TableName,
+        cells: usize,
+        columns: usize,
+    },
+    #[error(
+        "a row of {table} needs {needed} bytes at once and max_allowed_packet is {limit}; raise it \
+         with SET GLOBAL max_allowed_packet"
+    )]
+    TooLarge {
+        table: TableName,
+        needed: usize,
+        limit: usize,
+    },
+    #[error(
+        "column {column} of {table} holds JSON with {what} inside, which SQL cannot produce on \
+         this server; copy the row by other means"
+    )]
+    JsonValue {
+        table: TableName,
+        column: String,
+        what: String,
+    },
+    #[error("the JSON in a row of {0} kept changing while it was read; run again")]
+    JsonUnsettled(TableName),
+}

@@ -1,0 +1,326 @@
+//! Turns row images into rows, once their table map is shown to fit the definition.
+
+use protocol::{Changes, ColumnType, Field, Image, RowsEvent, TableMap, Value};
+
+use super::column::{DataType, Size, Temporal};
+use super::json::Json;
+use super::row::Packer;
+use super::{Cell, Column, Key, Row, Table, TableName};
+
+/// The log and the definition do not describe the same table.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the binlog's layout of {table} is not its present one: {difference}")]
+pub struct LayoutMismatch {
+    table: TableName,
+    difference: String,
+}
+
+/// How to read the images that come with one table map.
+#[derive(Debug)]
+pub struct Layout {
+    table: TableName,
+    /// The number of cells in a row.
+    width: usize,
+    /// Empty for a layout of keys only.
+    columns: Vec<Column>,
+    key: Vec<KeyPart>,
+    /// The map with the digits of MariaDB's old temporal types, which it does not log.
+    completed_map: Option<TableMap>,
+}
+
+#[derive(Debug)]
+struct KeyPart {
+    in_image: usize,
+    in_table: usize,
+    column: Column,
+}
+
+impl Layout {
+    /// Checks all that the map tells. Unless it has names, columns of one type may have changed
+    /// places unnoticed: only the DDL in the log can show that.
+    pub fn new(table: &Table, map: &TableMap) -> Result<Self, LayoutMismatch> {
+        let (logged, defined) = (map.columns().len(), table.columns.len());
+        if !(defined..=defined + table.hidden_columns).contains(&logged) {
+            let difference = format!("it has {logged} columns, not {defined}");
+            return Err(mismatch(&table.name, difference));
+        }
+        for (position, column) in table.columns.iter().enumerate() {
+            check(&table.name, column, map, position)?;
+        }
+        let digits = |position: usize| match table.columns.get(position)?.data_type {
+            DataType::Temporal { digits, .. } => Some(digits),
+            _ => None,
+        };
+        Ok(Self {
+            columns: table.columns.clone(),
+            completed_map: map
+                .lacks_temporal_digits()
+                .then(|| map.with_temporal_digits(digits)),
+            ..Self::keys_only(table, map, table.key_columns())?
+        })
+    }
+
+    /// For events from before an ALTER that left the key's columns as they were, at `positions`.
+    /// Rows have no known cell but the key's.
+    pub fn keys_only(
+        table: &Table,
+        map: &TableMap,
+        positions: &[usize],
+    ) -> Result<Self, LayoutMismatch> {
+        if positions.len() != table.key_columns().len() {
+            return Err(mismatch(&table.name, "it has another key".to_owned()));
+        }
+        let mut key = Vec::new();
+        for (&position, &own) in positions.iter().zip(table.key_columns()) {
+            let column = &table.columns[own];
+            check(&table.name, column, map, position)?;
+            key.push(KeyPart {
+                in_image: position,
+                in_table: own,
+                column: column.clone(),
+            });
+        }
+        Ok(Self {
+            table: table.name.clone(),
+            width: table.columns.len(),
+            columns: Vec::new(),
+            key,
+            completed_map: None,
+        })
+    }
+
+    /// The rows of an event that has this layout's map.
+    pub fn changes<'a>(&'a self, event: &'a RowsEvent) -> Changes<'a> {
+        event.changes_as(self.completed_map.as_ref().unwrap_or(event.table()))
+    }
+
+    /// `None` if the table has no key, or the image leaves a part of it out or is damaged.
+    pub fn key(&self, image: Image<'_>) -> Option<Key> {
+        self.updated_key(image, image)
+    }
+
+    /// The key after an update, whose after image may hold only what changed.
+    pub fn updated_key(&self, before: Image<'_>, after: Image<'_>) -> Option<Key> {
+        let mut writer = CellWriter::default();
+        for part in &self.key {
+            let field = match after.get(part.in_image)? {
+                Field::Absent => before.get(part.in_image)?,
+                field => field,
+            };
+            let Field::Value(value) = field else {
+                return None;
+            };
+            writer.push_value(&part.column, value)?;
+        }
+        (!self.key.is_empty()).then(|| writer.packer.into_key())
+    }
+
+    /// One image alone. What it leaves out, or gives only as JSON edits, is `Unknown`.
+    pub fn row(&self, image: Image<'_>) -> Result<Row, LayoutMismatch> {
+        self.row_after(std::iter::empty(), image)
+    }
+
+    /// Both rows of an update. The second takes from the first what it leaves out or edits.
+    ///
+    /// A cell that is still `Unknown` may have changed: it can be JSON of which only edits are known.
+    pub fn update(
+        &self,
+        before: Image<'_>,
+        after: Image<'_>,
+    ) -> Result<(Row, Row), LayoutMismatch> {
+        let before = self.row(before)?;
+        let after = self.row_after(before.cells(), after)?;
+        Ok((before, after))
+    }
+
+    fn row_after<'a>(
+        &self,
+        mut before: impl Iterator<Item = Cell<'a>>,
+        image: Image<'_>,
+    ) -> Result<Row, LayoutMismatch> {
+        let mut writer = CellWriter::default();
+        let mut fields = image.into_iter();
+        for position in 0..self.width {
+            let before = before.next().unwrap_or(Cell::Unknown);
+            let source = match self.columns.get(position) {
+                Some(column) => Some((column, fields.next())),
+                None => (self.key.iter().find(|part| part.in_table == position))
+                    .map(|part| (&part.column, image.get(part.in_image))),
+            };
+            let Some((column, field)) = source.filter(|(column, _)| column.is_compared()) else {
+                writer.packer.push(Cell::Unknown);
+                continue;
+            };
+            field
+                .and_then(|field| writer.push(column, field, before))
+                .ok_or_else(|| {
+                    let difference = format!("a value of column {} cannot be read", column.name);
+                    mismatch(&self.table, difference)
+                })?;
+        }
+        Ok(writer.packer.into_row())
+    }
+}
+
+fn mismatch(table: &TableName, difference: String) -> LayoutMismatch {
+    LayoutMismatch {
+        table: table.clone(),
+        difference,
+    }
+}
+
+fn check(
+    table: &TableName,
+    column: &Column,
+    map: &TableMap,
+    position: usize,
+) -> Result<(), LayoutMismatch> {
+    let Column {
+        name,
+        declared_type,
+        ..
+    } = column;
+    let difference = match map.columns().get(position) {
+        None => format!("it has no column {name}"),
+        Some(protocol::Column {
+            name: Some(logged), ..
+        }) if !column.is_named(logged) => {
+            format!("column {} is {logged}, not {name}", position + 1)
+        }
+        Some(logged) if !fits(&column.data_type, logged) => {
+            format!("column {name} is not {declared_type}")
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(mismatch(table, difference))
+}
+
+fn fits(defined: &DataType, logged: &protocol::Column) -> bool {
+    use ColumnType as Logged;
+    match (defined, logged.column_type) {
+        (&DataType::Integer { bytes, unsigned }, found) => {
+            found == Logged::Int { bytes } && logged.unsigned.is_none_or(|it| it == unsigned)
+        }
+        (&DataType::Decimal { precision, scale }, found) => {
+            found == Logged::Decimal { precision, scale }
+        }
+        (&DataType::Bit { bits }, found) => found == Logged::Bit { bits },
+        (&DataType::Temporal { kind, digits }, found) => temporal_of(found)
+            .is_some_and(|found| found.0 == kind && found.1.is_none_or(|it| it == digits)),
+        (DataType::String { charset, size }, found) => {
+            string_fits(*size, charset.max_bytes_per_char(), found)
+        }
+        (DataType::Uuid | DataType::Inet4 | DataType::Inet6, Logged::Char { max_bytes }) => {
+            defined.zero_padded_length() == Some(max_bytes.into())
+        }
+        // Labels can be added at the end without changing the meaning of any value.
+        (DataType::Enum { labels }, Logged::Enum { .. })
+        | (DataType::Set { labels }, Logged::Set { .. }) => {
+            (logged.labels.as_ref()).is_none_or(|found| found.len() <= labels.len())
+        }
+        (DataType::Float, Logged::Float)
+        | (DataType::Double, Logged::Double)
+        | (DataType::Year { .. }, Logged::Year)
+        | (DataType::Json, Logged::Json { .. })
+        | (DataType::Geometry, Logged::Geometry { .. })
+        | (DataType::Vector, Logged::Vector { .. } | Logged::VarChar { .. }) => true,
+        _ => false,
+    }
+}
+
+fn temporal_of(logged: ColumnType) -> Option<(Temporal, Option<u8>)> {
+    Some(match logged {
+        ColumnType::Date => (Temporal::Date, None),
+        ColumnType::Time { digits } => (Temporal::Time, Some(digits)),
+        ColumnType::DateTime { digits } => (Temporal::DateTime, Some(digits)),
+        ColumnType::Timestamp { digits } => (Temporal::Timestamp, Some(digits)),
+        ColumnType::OldTime { digits } => (Temporal::Time, digits),
+        ColumnType::OldDateTime { digits } => (Temporal::DateTime, digits),
+        ColumnType::OldTimestamp { digits } => (Temporal::Timestamp, digits),
+        _ => return None,
+    })
+}
+
+fn string_fits(size: Size, bytes_per_char: u32, logged: ColumnType) -> bool {
+    let holds = |chars: u32, bytes: u16| chars.checked_mul(bytes_per_char) == Some(bytes.into());
+    match (size, logged) {
+        (Size::Fixed { chars }, ColumnType::Char { max_bytes })
+        | (Size::Variable { chars }, ColumnType::VarChar { max_bytes }) => holds(chars, max_bytes),
+        (Size::Variable { chars }, ColumnType::CompressedVarChar { max_bytes }) => {
+            holds(chars, max_bytes.saturating_sub(1))
+        }
+        (Size::Blob { length_bytes }, found) => {
+            found == ColumnType::Blob { length_bytes }
+                || found == ColumnType::CompressedBlob { length_bytes }
+        }
+        _ => false,
+    }
+}
+
+#[derive(Default)]
+struct CellWriter {
+    packer: Packer,
+    text: Vec<u8>,
+}
+
+impl CellWriter {
+    fn push(&mut self, column: &Column, field: Field<'_>, before: Cell<'_>) -> Option<()> {
+        match (field, before) {
+            (Field::Absent, _) | (Field::JsonDiffs(_), Cell::Unknown) => self.packer.push(before),
+            (Field::Null, _) => self.packer.push(Cell::Null),
+            (Field::Value(value), _) => self.push_value(column, value)?,
+            (Field::JsonDiffs(diffs), _) => {
+                let mut json = Json::from_cell(before.value()?)?;
+                diffs.iter().try_for_each(|diff| json.apply(diff))?;
+                self.push_bytes(&json.to_cell());
+            }
+        }
+        Some(())
+    }
+
+    fn push_value(&mut self, column: &Column, value: Value<'_>) -> Option<()> {
+        let data_type = &column.data_type;
+        match value {
+            Value::Int(int) => match data_type {
+                DataType::Integer { unsigned: true, .. } => self.push_number(int.unsigned()),
+                _ => self.push_number(int.signed()),
+            },
+            Value::Bit(bits) | Value::Set(bits) => self.push_number(bits),
+            Value::Year(number) | Value::Enum(number) => self.push_number(number),
+            Value::Float(number) => self.push_bytes(&number.to_le_bytes()),
+            Value::Double(number) => self.push_bytes(&number.to_le_bytes()),
+            Value::Decimal(value) => self.push_written(|out| value.write_text(out)),
+            Value::Date(value) => self.push_written(|out| value.write_text(out)),
+            Value::Time(value) => self.push_written(|out| value.write_text(out)),
+            Value::DateTime(value) => self.push_written(|out| value.write_text(out)),
+            Value::Timestamp(value) => self.push_written(|out| value.write_text(out)),
+            Value::Bytes(bytes) => match data_type.zero_padded_length() {
+                Some(length) if bytes.len() > length => return None,
+                Some(length) => self.push_written(|out| {
+                    out.extend_from_slice(bytes);
+                    out.resize(length, 0);
+                }),
+                None => self.push_bytes(data_type.trim_padding(bytes)),
+            },
+            Value::Geometry(bytes) | Value::Vector(bytes) => self.push_bytes(bytes),
+            Value::Compressed(stored) => self.push_bytes(&stored.expand().ok()?),
+            Value::Json(document) => self.push_bytes(&Json::from_image(document)?.to_cell()),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn push_bytes(&mut self, bytes: &[u8]) {
+        self.packer.push(Cell::Value(bytes));
+    }
+
+    fn push_number(&mut self, number: impl itoa::Integer) {
+        self.push_bytes(itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    fn push_written(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        self.text.clear();
+        write(&mut self.text);
+        self.packer.push(Cell::Value(&self.text));
+    }
+}
