@@ -51,11 +51,8 @@ impl Served {
     }
 
     async fn client(&self, version: Version, password: &str, sql: &str) -> Result<String, String> {
-        let needed = match version {
-            Version::MariaDb11_8 => Some("--skip-ssl"),
-            Version::MySql5_7 => Some("--default-auth=mysql_native_password"),
-            _ => None,
-        };
+        // From 11.4 on, MariaDB's client insists on TLS when it is given a password.
+        let needed = (version == Version::MariaDb11_8).then_some("--skip-ssl");
         let output = Command::new(version.program("mysql"))
             .args(["--no-defaults", "-NB", "--default-character-set=utf8mb4"])
             .args([

@@ -4,6 +4,7 @@
 //! find the verb and the names. Whatever is not recognised errs towards "may have changed".
 
 mod alter;
+mod charset;
 mod cursor;
 mod ddl;
 mod lexer;
@@ -12,6 +13,8 @@ mod tests;
 mod write;
 
 use std::sync::Arc;
+
+use protocol::{Statement, XaId};
 
 use crate::table::TableName;
 pub use alter::{Operation, Placement};
@@ -24,7 +27,7 @@ use lexer::{Lexer, Token};
 pub enum Effect {
     /// Changes neither the rows nor the columns of any table.
     Harmless,
-    Xa(XaStep, Xid),
+    Xa(XaStep, XaId),
     /// Takes back some of the row changes logged earlier in its transaction.
     RollbackToSavepoint,
     /// A write in statement format.
@@ -47,14 +50,6 @@ pub enum XaStep {
     End,
     Commit,
     Rollback,
-}
-
-/// The name of an XA transaction.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Xid {
-    pub format_id: u32,
-    pub gtrid: Vec<u8>,
-    pub bqual: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,7 +77,16 @@ pub enum Change {
     Alter(Vec<Operation>),
 }
 
-/// Classifies a logged statement, given the default schema and `sql_mode` of its event.
+/// Classifies the statement of an event, whose text is in its client's character set.
+pub fn classify_event(statement: &Statement<'_>) -> Effect {
+    let (collation, sql_mode) = (statement.client_collation, statement.sql_mode);
+    match charset::with_utf8_names(statement.text, collation, sql_mode) {
+        Some(text) => classify(&text, statement.schema, sql_mode),
+        None => Effect::Unknown,
+    }
+}
+
+/// Classifies a statement whose names are in UTF-8.
 pub fn classify(text: &[u8], default_schema: &str, sql_mode: u64) -> Effect {
     recognise(text, default_schema, sql_mode).unwrap_or(Effect::Unknown)
 }
@@ -206,28 +210,26 @@ fn xa(mut cursor: Cursor<'_>) -> Option<Effect> {
         word if word.is("ROLLBACK") => XaStep::Rollback,
         _ => return None,
     };
-    let mut xid = Xid {
-        format_id: 1,
-        gtrid: xid_part(&mut cursor)?,
-        bqual: Vec::new(),
+    let mut xid = XaId {
+        format: 1,
+        global: xid_part(&mut cursor)?,
+        branch: Box::default(),
     };
     if cursor.eat_symbol(b',') {
-        xid.bqual = xid_part(&mut cursor)?;
+        xid.branch = xid_part(&mut cursor)?;
     }
     if cursor.eat_symbol(b',') {
         // The binlog's prepare event keeps only the low 32 bits.
-        xid.format_id = cursor.name()?.parse::<u64>().ok()? as u32;
+        xid.format = cursor.name()?.parse::<u64>().ok()? as u32;
     }
     Some(Effect::Xa(step, xid))
 }
 
-fn xid_part(cursor: &mut Cursor<'_>) -> Option<Vec<u8>> {
+fn xid_part(cursor: &mut Cursor<'_>) -> Option<Box<[u8]>> {
     let is_hex = cursor.eat("X");
     match cursor.next()? {
-        Token::Text(digits) if is_hex => hex::decode(digits).ok(),
-        Token::Text(text) if !text.contains(&b'\\') && !text.contains(&b'\'') => {
-            Some(text.to_vec())
-        }
+        Token::Text(digits) if is_hex => hex::decode(digits).ok().map(Box::from),
+        Token::Text(text) if !text.contains(&b'\\') && !text.contains(&b'\'') => Some(text.into()),
         _ => None,
     }
 }

@@ -227,10 +227,10 @@ fn sql_mode_decides_where_a_quote_ends() {
 
 #[test]
 fn xa_statements_carry_their_xid() {
-    let xid = Xid {
-        format_id: 7,
-        gtrid: b"ab".to_vec(),
-        bqual: Vec::new(),
+    let xid = XaId {
+        format: 7,
+        global: Box::from(*b"ab"),
+        branch: Box::default(),
     };
     for (verb, step) in [
         ("START", XaStep::Start),

@@ -27,16 +27,27 @@ pub fn screened(client: impl AsyncRead + Send + Unpin) -> impl AsyncRead + Send 
         // Commands are numbered 0, and the client's at most two login packets 1 and 3.
         let (packet, commanding) = match (packet[HEADER - 1], packet.get(HEADER)) {
             (0, Some(command)) if KNOWN_COMMANDS.contains(command) => (packet, true),
-            (0, _) => (Bytes::from_static(UNKNOWN_QUERY), true),
-            (1 | 3, _) if !commanding => (packet, false),
+            (0, _) => (UNKNOWN_QUERY.to_vec(), true),
+            (1, _) if !commanding => (without_plugin_name(packet), false),
+            (3, _) if !commanding => (packet, false),
             _ => return Err(io::Error::from(io::ErrorKind::InvalidData)),
         };
-        Ok(Some((packet, (client, commanding))))
+        Ok(Some((Bytes::from(packet), (client, commanding))))
     });
     StreamReader::new(Box::pin(packets))
 }
 
-async fn read_packet(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
+/// MySQL 5.7's client names the native method, sends no scramble and waits to be asked for one.
+/// The library asks only a client that names another method, or none.
+fn without_plugin_name(mut login: Vec<u8>) -> Vec<u8> {
+    const CLIENT_PLUGIN_AUTH: u32 = 1 << 19;
+    if let Some(capabilities) = login[HEADER..].first_chunk_mut() {
+        *capabilities = (u32::from_le_bytes(*capabilities) & !CLIENT_PLUGIN_AUTH).to_le_bytes();
+    }
+    login
+}
+
+async fn read_packet(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let mut packet = vec![0; HEADER];
     client.read_exact(&mut packet).await?;
     let length = u32::from_le_bytes([packet[0], packet[1], packet[2], 0]) as usize;
@@ -45,7 +56,7 @@ async fn read_packet(client: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes>
     }
     packet.resize(HEADER + length, 0);
     client.read_exact(&mut packet[HEADER..]).await?;
-    Ok(packet.into())
+    Ok(packet)
 }
 
 #[cfg(test)]
