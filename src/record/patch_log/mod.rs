@@ -54,6 +54,8 @@ pub struct PatchLog {
     handled: HashSet<ErrorId>,
     exclusions: Exclusions,
     seen: Option<Seen>,
+    /// An edit has been read that `reload` has yet to tell of.
+    edited: bool,
     /// Hashes of the lines that we have warned about.
     warned: HashSet<u64>,
 }
@@ -93,6 +95,7 @@ impl PatchLog {
             handled: HashSet::new(),
             exclusions: Exclusions::default(),
             seen: None,
+            edited: false,
             warned: HashSet::new(),
         };
         log.reload()?;
@@ -117,8 +120,15 @@ impl PatchLog {
     /// Takes in what has changed on disk, at the price of one `stat` if nothing has. True if a
     /// line may have gone or an exclusion has come, so that errors need another look.
     pub fn reload(&mut self) -> Result<bool> {
-        self.read_changes()
-            .with_context(|| format!("cannot read the patch log {}", self.path.display()))
+        self.refresh()?;
+        Ok(std::mem::take(&mut self.edited))
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        let edited = self.read_changes();
+        self.edited |=
+            edited.with_context(|| format!("cannot read the patch log {}", self.path.display()))?;
+        Ok(())
     }
 
     /// Fails now if recording would fail for want of permission. Creates nothing.
@@ -145,7 +155,8 @@ impl PatchLog {
         }
         self.append(&lines).with_context(|| self.cannot_write())?;
         self.handled.extend(added);
-        Ok(())
+        // Read back at once, so that deleting one of these lines does not look like mere growth.
+        self.refresh()
     }
 
     /// Excludes errors whose repair is being undone.
@@ -159,7 +170,7 @@ impl PatchLog {
             }
         }
         self.append(&lines).with_context(|| self.cannot_write())?;
-        self.reload().map(drop)
+        self.refresh()
     }
 
     fn cannot_write(&self) -> String {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::fields;
 use crate::suspects::error_log::{ErrorRecord, Origin};
-use crate::table::{Row, TableName};
+use crate::table::{Column, Row, Table, TableName};
 
 /// All that one transaction changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,33 @@ pub struct SavedColumn {
 pub struct SavedChange {
     pub old: Option<Row>,
     pub new: Option<Row>,
+}
+
+impl SavedTable {
+    pub fn of(table: &Table, changes: Vec<SavedChange>) -> Self {
+        SavedTable {
+            name: table.name.clone(),
+            columns: table.columns.iter().map(SavedColumn::of).collect(),
+            key: table.key_columns().to_vec(),
+            changes,
+        }
+    }
+
+    /// Whether the saved cells mean the same in this definition.
+    pub fn fits(&self, table: &Table) -> bool {
+        let now = SavedTable::of(table, Vec::new());
+        now.columns == self.columns && now.key == self.key
+    }
+}
+
+impl SavedColumn {
+    fn of(column: &Column) -> Self {
+        SavedColumn {
+            name: column.name.clone(),
+            declared_type: column.declared_type.clone(),
+            charset: column.data_type.text_charset().map(ToString::to_string),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -50,7 +50,10 @@ pub fn parse(text: &str, code: u16, channel: &str) -> ErrorRecord {
         path: "the replica's status".into(),
         line: 0,
     };
-    let message = Message::read(worker.unwrap_or(text).trim_end());
+    // The status ends with the position. Unless it was cut, the number is whole.
+    let whole = if text.len() < 1000 { "," } else { "" };
+    let text = [worker.unwrap_or(text).trim_end(), whole].concat();
+    let message = Message::read(&text);
     message.record(code, channel.into(), origin).identified("")
 }
 
