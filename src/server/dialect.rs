@@ -160,6 +160,11 @@ impl Dialect {
         self.mysql_since(8, 0, 4)
     }
 
+    /// Whether a TIME of 32 hours or more loses 8 hours in each 32 when it is stored in JSON.
+    pub fn shortens_json_times(self) -> bool {
+        !self.mysql_since(9, 6, 0)
+    }
+
     pub fn has_partial_revokes(self) -> bool {
         self.mysql_since(8, 0, 16)
     }

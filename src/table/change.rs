@@ -176,6 +176,10 @@ impl<'a> Writer<'a> {
                 out.bind(integer(bytes).ok_or_else(malformed)?);
                 out.push(" AS UNSIGNED)");
             }
+            // MariaDB drops the sign of a zero, but not of a number that becomes one.
+            DataType::Float if self.dialect.is_mariadb() && bytes == (-0_f32).to_le_bytes() => {
+                out.bind(Value::Double(-f64::MIN_POSITIVE));
+            }
             DataType::Float | DataType::Double => {
                 out.bind(Value::Double(double_of(bytes).ok_or_else(malformed)?));
             }

@@ -30,15 +30,32 @@ impl Charset {
         }
     }
 
-    /// Text as a CHAR column returns it.
-    pub fn trim_padding<'a>(&self, mut text: &'a [u8]) -> &'a [u8] {
-        let space: &[u8] = match &*self.0 {
+    /// A literal of these bytes. Having no COLLATE clause, it takes that of the column it meets.
+    pub fn literal(&self, text: &[u8]) -> String {
+        format!("_{self} x'{}'", hex::encode(text))
+    }
+
+    /// A literal of ASCII punctuation, which older servers do not convert to every character set.
+    pub fn punctuation(&self, ascii: &str) -> String {
+        let encoded = ascii.bytes().flat_map(|char| {
+            let space = self.space().iter();
+            space.map(move |&byte| if byte == b' ' { char } else { byte })
+        });
+        self.literal(&encoded.collect::<Vec<_>>())
+    }
+
+    fn space(&self) -> &'static [u8] {
+        match &*self.0 {
             "ucs2" | "utf16" => b"\0 ",
             "utf16le" => b" \0",
             "utf32" => b"\0\0\0 ",
             _ => b" ",
-        };
-        while let Some(shorter) = text.strip_suffix(space) {
+        }
+    }
+
+    /// Text as a CHAR column returns it.
+    pub fn trim_padding<'a>(&self, mut text: &'a [u8]) -> &'a [u8] {
+        while let Some(shorter) = text.strip_suffix(self.space()) {
             text = shorter;
         }
         text

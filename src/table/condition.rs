@@ -1,5 +1,6 @@
 //! Conditions that find rows by their values, spelled so that the server uses its indexes.
 
+use super::charset::Charset;
 use super::column::{DataType, Origin};
 use super::definition::{IndexPart, UniqueIndex};
 use super::display::labels_of;
@@ -27,9 +28,8 @@ fn literal(column: &Column, cell: &[u8]) -> Option<String> {
         | DataType::Set { .. } => decimal_text(cell)?.to_owned(),
         DataType::Float | DataType::Double => format!("{:e}", double_of(cell)?),
         DataType::Temporal { .. } => format!("'{}'", temporal_text(cell)?),
-        // Without a COLLATE clause the column's collation decides.
-        DataType::String { charset, .. } => format!("_{charset} x'{}'", hex::encode(cell)),
-        _ => format!("_binary x'{}'", hex::encode(cell)),
+        DataType::String { charset, .. } => charset.literal(cell),
+        _ => Charset::binary().literal(cell),
     })
 }
 
@@ -159,9 +159,11 @@ impl UniqueValues<'_> {
         } else {
             self.operand(position)?
         };
-        Some(match prefix {
-            Some(chars) => same_prefix(&name, &value, chars),
-            None => format!("{name}={value}"),
+        Some(match (prefix, &column.data_type) {
+            (Some(chars), DataType::String { charset, .. }) => {
+                same_prefix(&name, &value, chars, charset)
+            }
+            _ => format!("{name}={value}"),
         })
     }
 
@@ -214,13 +216,15 @@ impl UniqueValues<'_> {
 }
 
 /// Only the last term is the test. The first two give the optimizer a range that includes it.
-fn same_prefix(column: &str, value: &str, chars: u32) -> String {
-    let padded = format!("RPAD({value},{chars},_ascii' ')");
-    let pattern = ['!', '%', '_'].into_iter().fold(padded, |text, special| {
-        format!("REPLACE({text},_ascii'{special}',_ascii'!{special}')")
+fn same_prefix(column: &str, value: &str, chars: u32, charset: &Charset) -> String {
+    let padded = format!("RPAD({value},{chars},{})", charset.punctuation(" "));
+    let escaped = ["!", "%", "_"].into_iter().fold(padded, |text, special| {
+        let plain = charset.punctuation(&format!("!{special}"));
+        format!("REPLACE({text},{},{plain})", charset.punctuation(special))
     });
+    let pattern = format!("CONCAT({escaped},{})", charset.punctuation("%"));
     format!(
-        "({column}=LEFT({value},{chars}) OR {column} LIKE CONCAT({pattern},_ascii'%') ESCAPE _ascii'!') \
+        "({column}=LEFT({value},{chars}) OR {column} LIKE {pattern} ESCAPE _ascii'!') \
          AND LEFT({column},{chars})=LEFT({value},{chars})"
     )
 }

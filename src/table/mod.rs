@@ -35,6 +35,8 @@ mod name;
 mod row;
 mod select;
 mod statement;
+#[cfg(test)]
+mod tests;
 
 pub use agreement::Disagreement;
 pub use column::Column;

@@ -45,7 +45,9 @@ fn expression(column: &Column) -> String {
             format!("CAST({name} AS UNSIGNED)")
         }
         // A FLOAT, and a DOUBLE with a scale, would be printed rounded. Adding zero would lose -0.
-        DataType::Float | DataType::Double => format!("{name}*1e0"),
+        DataType::Double => format!("{name}*1e0"),
+        // MariaDB can hold -0 here and prints it as 0. A number too small for a float keeps the sign.
+        DataType::Float => format!("IF({name}=0,ATAN2({name},-1)*1e-60,{name}*1e0)"),
         DataType::Year { two_digits: true } => format!("YEAR({name})"),
         DataType::Uuid | DataType::Inet6 => format!("CAST({name} AS BINARY(16))"),
         DataType::Inet4 => format!("CAST({name} AS BINARY(4))"),

@@ -90,6 +90,12 @@ fn temporal(kind: Temporal, text: &str, dialect: Dialect) -> Result<String, Unwr
     let cast = |type_name| format!("CAST('{text}' AS {type_name})");
     Ok(match kind {
         Temporal::Date => cast("DATE"),
+        Temporal::Time if dialect.shortens_json_times() => {
+            format!(
+                "CAST('{}' AS TIME(6))",
+                lengthened(text).as_deref().unwrap_or(text)
+            )
+        }
         Temporal::Time => cast("TIME(6)"),
         Temporal::DateTime => cast("DATETIME(6)"),
         Temporal::Timestamp if dialect.has_json_table() => {
@@ -98,6 +104,15 @@ fn temporal(kind: Temporal, text: &str, dialect: Dialect) -> Result<String, Unwr
         }
         Temporal::Timestamp => return Err(Unwritable("a TIMESTAMP".to_owned())),
     })
+}
+
+/// The time that becomes `text` on a server that stores every 32 hours as 24.
+fn lengthened(text: &str) -> Option<String> {
+    let (sign, unsigned) = text.split_at(usize::from(text.starts_with('-')));
+    let (hours, rest) = unsigned.split_once(':')?;
+    let hours = u32::from(hours.parse::<u16>().ok()?);
+    let days = hours.saturating_sub(8) / 24;
+    Some(format!("{sign}{:02}:{rest}", hours + 8 * days))
 }
 
 /// What to put around a value so that it comes from a column of this type. No cast gives these.
