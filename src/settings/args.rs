@@ -146,6 +146,12 @@ pub fn hide_passwords(mut error: clap::Error) -> clap::Error {
             hidden = true;
         }
     }
+    if error.get(ContextKind::InvalidArg) == Some(&ContextValue::String("--ask-pass".to_owned())) {
+        error.insert(
+            ContextKind::InvalidValue,
+            ContextValue::String("...".to_owned()),
+        );
+    }
     if hidden {
         // Tips repeat the argument.
         error.remove(ContextKind::Suggested);

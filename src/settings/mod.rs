@@ -6,6 +6,8 @@ mod dsn;
 mod endpoint;
 mod login_file;
 mod option_file;
+#[cfg(test)]
+mod tests;
 
 pub use args::{ConnectionArgs, ask_password, hide_passwords};
 pub use client::{ClientOptions, DEFAULT_PORT};
