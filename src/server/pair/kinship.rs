@@ -59,7 +59,11 @@ async fn judge(
     identity: &Identity,
 ) -> Verdict {
     let known = &status.source;
-    match (known.uuid, known.server_id) {
+    // After CHANGE MASTER, MariaDB forgets the old source's position but goes on showing its id.
+    let known_id = known
+        .server_id
+        .filter(|_| status.received.is_some() || status.receiver == Receiver::Running);
+    match (known.uuid, known_id) {
         (Some(uuid), _) if identity.uuid == Some(uuid) => return Verdict::Source,
         (Some(uuid), _) => return Verdict::Stranger(format!("the source has server_uuid {uuid}")),
         (None, Some(id)) if id != identity.server_id => {
@@ -81,7 +85,7 @@ async fn judge(
             Verdict::Stranger("another server answers at the source's address".to_owned())
         };
     }
-    if known.server_id.is_none() {
+    if known_id.is_none() {
         return if wrote_last_applied_transaction(status, upstream, identity).await {
             Verdict::Source
         } else {
