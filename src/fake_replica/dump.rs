@@ -11,7 +11,7 @@ use tokio_util::codec::Decoder;
 use super::server_id::{self, REPORTED_HOST};
 use super::{GtidStart, Start, StreamCounters, StreamError, StreamOptions};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
-use crate::server::{Action, Identity, Variables, account_name, denial_advice};
+use crate::server::{Action, Denial, Identity, Variables, account_name};
 use crate::settings::Endpoint;
 
 const NON_BLOCKING: u16 = 0x01;
@@ -189,13 +189,14 @@ async fn explain_denial(
         .first()
         .and_then(|row| row.text(0))
         .unwrap_or(endpoint.user.as_str().into());
-    let advice = denial_advice(
-        endpoint.role,
-        connection.dialect().privileges(Action::ReadBinlog),
-        &account_name(&user),
-    );
+    let denial = Denial {
+        role: endpoint.role,
+        dialect: connection.dialect(),
+        account: account_name(&user),
+        action: Action::ReadBinlog,
+    };
     connection.quit();
-    StreamError::Denied(error.with_advice(advice))
+    StreamError::Denied(error.with_advice(denial.to_string()))
 }
 
 /// What an error in the middle of a dump from `wanted` means.

@@ -7,4 +7,5 @@ mod hazards;
 
 pub use catalog::{Catalog, IndirectWriters};
 pub use foreign_keys::Reference;
+pub use grants::Grants;
 pub use hazards::{Change, GuardRefusal, TableHazards};

@@ -12,6 +12,6 @@ pub use facts::{ClusterMember, Identity, ServerFacts, Variables};
 pub use filters::Filters;
 pub use pair::{Pair, advise_on_connecting};
 pub use privileges::{
-    Action, account_name, current_account, denial_advice, explain_denial, grant_statement,
+    Action, Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,
 };
 pub use status::{GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};

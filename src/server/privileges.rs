@@ -1,5 +1,7 @@
 //! What each action needs, and the `GRANT` that gives it.
 
+use std::fmt;
+
 use super::Dialect;
 use crate::connection::{Sql, SqlError, quote};
 use crate::settings::Role;
@@ -20,7 +22,45 @@ pub enum Action {
     StartApplier,
 }
 
+impl Action {
+    /// Completes "the account cannot ...".
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::ReadBinlog => "read the binlog",
+            Self::ListBinlogs => "list the binlogs",
+            Self::ReadReplicaStatus => "read the replication status",
+            Self::ReadRows => "read rows",
+            Self::WriteRows => "write rows",
+            Self::SeeCatalog => "see all triggers and foreign keys",
+            Self::SkipBinlog => "write off the binlog",
+            Self::WriteUnderReadOnly => "write under read_only",
+            Self::StartApplier => "start the applier",
+        }
+    }
+}
+
 impl Dialect {
+    /// Whether `SUPER` still stands in for the privileges of an action.
+    pub fn super_permits(self, action: Action) -> bool {
+        match action {
+            Action::WriteUnderReadOnly => !self.mariadb_since(10, 11, 0),
+            Action::ListBinlogs
+            | Action::ReadReplicaStatus
+            | Action::SkipBinlog
+            | Action::StartApplier => !self.mariadb_since(11, 0, 0),
+            Action::ReadBinlog | Action::ReadRows | Action::WriteRows | Action::SeeCatalog => false,
+        }
+    }
+
+    /// The tables of the `mysql` schema in which the applier records its progress.
+    pub fn applier_tables(self) -> &'static [&'static str] {
+        if self.is_mariadb() {
+            &["gtid_slave_pos"]
+        } else {
+            &["slave_relay_log_info", "slave_worker_info"]
+        }
+    }
+
     /// The global privileges that permit an action, as `GRANT` spells them.
     pub fn privileges(self, action: Action) -> &'static [&'static str] {
         let split_super = self.mariadb_since(10, 5, 9);
@@ -61,21 +101,30 @@ pub fn grant_statement(privileges: &[&str], account: &str) -> String {
     format!("GRANT {} ON *.* TO {account};", privileges.join(", "))
 }
 
-/// Adds the way out to a statement that was denied: the `GRANT` to run, or another account to use.
-/// Any other error passes through. Either way the [`SqlError`] can still be downcast to.
-pub async fn explain_denial(sql: &mut Sql, action: Action, error: SqlError) -> anyhow::Error {
-    if !error.is_denied() {
-        return error.into();
+/// An account's lack of a privilege. Its text is the way out.
+#[derive(Debug)]
+pub struct Denial {
+    pub role: Role,
+    pub dialect: Dialect,
+    pub account: String,
+    pub action: Action,
+}
+
+impl Denial {
+    pub fn grant(&self) -> String {
+        grant_statement(self.dialect.privileges(self.action), &self.account)
     }
-    let Ok(account) = current_account(sql).await else {
-        return error.into();
-    };
-    let advice = denial_advice(
-        sql.endpoint().role,
-        sql.dialect().privileges(action),
-        &account,
-    );
-    error.with_advice(advice).into()
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let advice = denial_advice(
+            self.role,
+            self.dialect.privileges(self.action),
+            &self.account,
+        );
+        write!(f, "the account cannot {}; {advice}", self.action.purpose())
+    }
 }
 
 pub fn denial_advice(role: Role, privileges: &[&str], account: &str) -> String {
@@ -84,4 +133,21 @@ pub fn denial_advice(role: Role, privileges: &[&str], account: &str) -> String {
         grant_statement(privileges, account),
         role.flag()
     )
+}
+
+/// Adds the way out to a statement that was denied, and passes any other error through. The result
+/// downcasts to the [`SqlError`], and to a [`Denial`] if it is one.
+pub async fn explain_denial(sql: &mut Sql, action: Action, error: SqlError) -> anyhow::Error {
+    if !error.is_denied() {
+        return error.into();
+    }
+    let Ok(account) = current_account(sql).await else {
+        return error.into();
+    };
+    anyhow::Error::new(error).context(Denial {
+        role: sql.endpoint().role,
+        dialect: sql.dialect(),
+        account,
+        action,
+    })
 }

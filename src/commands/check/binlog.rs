@@ -1,0 +1,134 @@
+//! Whether the source's binlog has what repairs are made from.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use protocol::{Body, Position};
+
+use super::checklist::{Checklist, Status, Topic};
+use super::grants::Account;
+use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
+use crate::server::{Action, Pair, Variables};
+use crate::settings::{ConnectionArgs, Endpoint};
+
+const EXPIRY_SECONDS: &str = "binlog_expire_logs_seconds";
+const EXPIRY_DAYS: &str = "expire_logs_days";
+
+pub async fn check(
+    pair: &mut Pair,
+    args: &ConnectionArgs,
+    account: &mut Account,
+    list: &mut Checklist,
+) -> Result<()> {
+    let source = &mut pair.source;
+    let names = [
+        "binlog_format",
+        "binlog_row_image",
+        "binlog_expire_logs_auto_purge",
+        EXPIRY_SECONDS,
+        EXPIRY_DAYS,
+    ];
+    let settings = Variables::read(source, &names).await?;
+    check_format(&settings, list);
+
+    let status = source.rows(source.dialect().show_binlog_status()).await;
+    for row in account.tried(Action::ListBinlogs, status)?.iter().flatten() {
+        for (column, meaning) in [("Binlog_Do_DB", "only"), ("Binlog_Ignore_DB", "all but")] {
+            if let Some(schemas) = row.named(column).filter(|schemas| !schemas.is_empty()) {
+                list.add(
+                    Topic::Binlog,
+                    Status::Note,
+                    format!("the source logs {meaning} the schemas {schemas}"),
+                );
+            }
+        }
+    }
+
+    match oldest_file(pair.source.endpoint(), StreamOptions::for_pair(pair, args)).await {
+        Ok(Some((oldest, created))) => {
+            let message = format!(
+                "the binlog reaches back to {} of {created}; {}",
+                oldest.file,
+                retention(&settings)
+            );
+            list.add(Topic::Binlog, Status::Ok, message);
+            if let Some(executed) = pair
+                .status
+                .executed
+                .as_ref()
+                .filter(|executed| executed.file_number() < oldest.file_number())
+            {
+                let message = format!(
+                    "the replica is at {executed}, which the source has purged; add the archived files with --binlog-dir"
+                );
+                list.add(Topic::Binlog, Status::Problem, message);
+            }
+        }
+        Ok(None) => {
+            _ = list.add(
+                Topic::Binlog,
+                Status::Problem,
+                "the source sent an empty binlog",
+            )
+        }
+        Err(StreamError::Denied(_)) => account.lacks(Action::ReadBinlog),
+        Err(StreamError::Connection(error)) => return Err(error.into()),
+        Err(error) => _ = list.add(Topic::Binlog, Status::Problem, error),
+    }
+    Ok(())
+}
+
+fn check_format(settings: &Variables, list: &mut Checklist) {
+    match settings.text("binlog_format") {
+        "ROW" => list.add(Topic::Binlog, Status::Ok, "binlog_format is ROW"),
+        format => {
+            let message = format!(
+                "binlog_format is {format}: drift under a change logged as a statement is missed; this helps for sessions opened after it"
+            );
+            list.add(Topic::Binlog, Status::Problem, message)
+                .fix("SET GLOBAL binlog_format = 'ROW';")
+        }
+    };
+    match settings.text("binlog_row_image") {
+        "FULL" | "FULL_NODUP" => list.add(Topic::Binlog, Status::Ok, "row images are full"),
+        image => {
+            let message = format!(
+                "binlog_row_image is {image}: rows are completed from the source, and one that keeps changing is deferred"
+            );
+            list.add(Topic::Binlog, Status::Note, message)
+                .fix("SET GLOBAL binlog_row_image = 'FULL';")
+        }
+    };
+}
+
+/// Reads the first events as a repair would, which also tries the account and the archive.
+async fn oldest_file(
+    source: &Endpoint,
+    options: StreamOptions,
+) -> Result<Option<(Position, Timestamp)>, StreamError> {
+    let mut stream = BinlogStream::open(source, options, Start::Oldest).await?;
+    while let Some(event) = stream.next().await? {
+        if let Body::FormatDescription(_) = event.body() {
+            let created =
+                Timestamp::from_second(event.header().timestamp.into()).unwrap_or_default();
+            return Ok(Some((event.start_position(), created)));
+        }
+    }
+    Ok(None)
+}
+
+fn retention(settings: &Variables) -> String {
+    let seconds = settings
+        .parse::<f64>(EXPIRY_SECONDS)
+        .filter(|seconds| *seconds > 0.0);
+    let hours = seconds.map_or(
+        settings.parse::<f64>(EXPIRY_DAYS).unwrap_or(0.0) * 24.0,
+        |seconds| seconds / 3600.0,
+    );
+    if hours == 0.0 || settings.text("binlog_expire_logs_auto_purge") == "OFF" {
+        "files do not expire".to_owned()
+    } else if hours < 48.0 {
+        format!("files expire after {hours:.1} hours, and older errors cannot be repaired")
+    } else {
+        format!("files expire after {:.0} days", hours / 24.0)
+    }
+}

@@ -1,0 +1,129 @@
+//! The findings of a check, and how they are printed.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Worth knowing, and no obstacle.
+    Note,
+    /// Something would be refused or missed.
+    Problem,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Topic {
+    Connections,
+    Grants,
+    Binlog,
+    Replica,
+    Errors,
+    Tables,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename = "check")]
+pub struct Finding {
+    topic: Topic,
+    status: Status,
+    message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    table: Option<String>,
+    /// Statements to paste.
+    fix: Vec<String>,
+}
+
+impl Finding {
+    pub fn fix(&mut self, statement: impl Into<String>) -> &mut Self {
+        self.fix.push(statement.into());
+        self
+    }
+
+    pub fn table(&mut self, name: impl ToString) -> &mut Self {
+        self.table = Some(name.to_string());
+        self
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Checklist(Vec<Finding>);
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "summary")]
+struct Summary {
+    ok: usize,
+    note: usize,
+    problem: usize,
+}
+
+impl Checklist {
+    pub fn add(&mut self, topic: Topic, status: Status, message: impl ToString) -> &mut Finding {
+        let at = self.0.partition_point(|finding| finding.topic <= topic);
+        self.0.insert(
+            at,
+            Finding {
+                topic,
+                status,
+                message: message.to_string(),
+                table: None,
+                fix: Vec::new(),
+            },
+        );
+        &mut self.0[at]
+    }
+
+    pub fn count(&self, status: Status) -> usize {
+        self.0
+            .iter()
+            .filter(|finding| finding.status == status)
+            .count()
+    }
+
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        for finding in &self.0 {
+            writeln!(out, "{}", serde_json::to_string(finding)?)?;
+        }
+        let summary = Summary {
+            ok: self.count(Status::Ok),
+            note: self.count(Status::Note),
+            problem: self.count(Status::Problem),
+        };
+        writeln!(out, "{}", serde_json::to_string(&summary)?)
+    }
+
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        for findings in self.0.chunk_by(|one, next| one.topic == next.topic) {
+            writeln!(out, "{:?}", findings[0].topic)?;
+            for Finding {
+                status,
+                message,
+                fix,
+                ..
+            } in findings
+            {
+                let label = match status {
+                    Status::Ok => "ok",
+                    Status::Note => "note",
+                    Status::Problem => "PROBLEM",
+                };
+                // Names come from the servers, and must not steer the terminal.
+                writeln!(
+                    out,
+                    "  {label:<7}  {}",
+                    message.replace(char::is_control, " ")
+                )?;
+                fix.iter()
+                    .try_for_each(|statement| writeln!(out, "{:13}{statement}", ""))?;
+            }
+        }
+        match self.count(Status::Problem) {
+            0 => writeln!(out, "\nReady."),
+            1 => writeln!(out, "\nNot ready: 1 problem."),
+            problems => writeln!(out, "\nNot ready: {problems} problems."),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Whether the replica can be written to, and whether its errors can be seen.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::checklist::{Checklist, Status, Topic};
+use crate::server::{Pair, Receiver, Variables};
+use crate::suspects::error_log::{HidingSetting, hidden_errors};
+
+pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
+    if let Some(member) = pair.replica_facts.cluster {
+        list.add(Topic::Replica, Status::Problem, member);
+    }
+    let status = &pair.status;
+    match (
+        &status.applier_error,
+        status.applier_running,
+        status.receiver,
+    ) {
+        (Some(error), false, _) => list.add(
+            Topic::Replica,
+            Status::Note,
+            format!("the applier has stopped on error {}", error.code),
+        ),
+        (None, false, _) => list.add(
+            Topic::Replica,
+            Status::Note,
+            "the applier has been stopped without an error",
+        ),
+        (_, true, Receiver::Running) => {
+            list.add(Topic::Replica, Status::Ok, "replication is running")
+        }
+        (_, true, _) => list.add(
+            Topic::Replica,
+            Status::Note,
+            "the replica is not connected to its source",
+        ),
+    };
+    if !pair.other_channels.is_empty() {
+        let message = "the replica has other sources: a row is repaired only if its own binlog shows that none of them wrote it";
+        let status = if pair.replica_facts.writes_binlog {
+            Status::Note
+        } else {
+            Status::Problem
+        };
+        list.add(Topic::Replica, status, message);
+    }
+
+    let settings = Variables::read(&mut pair.replica, &["read_only", "super_read_only"]).await?;
+    if settings.is_on("super_read_only") {
+        list.add(
+            Topic::Replica,
+            Status::Problem,
+            "super_read_only blocks every repair; lift it first, and restore it afterwards",
+        )
+        .fix("SET GLOBAL super_read_only = OFF;")
+        .fix("SET GLOBAL super_read_only = ON;");
+    } else if settings.is_on("read_only") {
+        list.add(Topic::Replica, Status::Ok, "read_only is on");
+    } else {
+        list.add(
+            Topic::Replica,
+            Status::Note,
+            "read_only is off, so any account with write access can make the replica drift",
+        )
+        .fix("SET GLOBAL read_only = ON;");
+    }
+    Ok(())
+}
+
+/// `given` are the paths of `--log-error`.
+pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checklist) -> Result<()> {
+    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    if !visibility.skips_errors() {
+        list.add(
+            Topic::Errors,
+            Status::Ok,
+            "the replica stops on errors, so they are found in its status",
+        );
+    } else if visibility.hiding.is_empty() {
+        list.add(
+            Topic::Errors,
+            Status::Ok,
+            "the replica skips errors, and logs them",
+        );
+    }
+    for HidingSetting { name, value, fix } in &visibility.hiding {
+        let message = format!(
+            "the replica skips errors, and {name}={value} keeps them out of its log; --audit finds past ones"
+        );
+        list.add(Topic::Errors, Status::Problem, message).fix(fix);
+    }
+
+    // Only skipped errors depend on the log.
+    let unread = if visibility.skips_errors() {
+        Status::Problem
+    } else {
+        Status::Note
+    };
+    let paths = match given {
+        [] => pair.error_log_path().map(|path| vec![path]),
+        given => Ok(given.to_vec()),
+    };
+    match paths {
+        Err(error) => _ = list.add(Topic::Errors, unread, error),
+        Ok(paths) => {
+            for path in paths.iter().filter(|path| path.as_os_str() != "-") {
+                match File::open(path) {
+                    Ok(_) => list.add(
+                        Topic::Errors,
+                        Status::Ok,
+                        format!("the error log {} is readable", path.display()),
+                    ),
+                    Err(error) => list.add(
+                        Topic::Errors,
+                        unread,
+                        format!("cannot read the error log {}: {error}", path.display()),
+                    ),
+                };
+            }
+        }
+    }
+    Ok(())
+}

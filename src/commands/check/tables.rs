@@ -1,0 +1,191 @@
+//! The replicated tables on which a repair would be refused.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::checklist::{Checklist, Status, Topic};
+use super::grants::Account;
+use crate::connection::{Sql, SqlError};
+use crate::guards::{Catalog, Change, GuardRefusal};
+use crate::server::{Action, Pair};
+use crate::table::{Table, TableError, TableName};
+
+const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
+
+pub struct TableCheck<'a> {
+    pub pair: &'a mut Pair,
+    pub replica_account: &'a mut Account,
+    pub source_account: &'a mut Account,
+    pub allow_inbound_fks: bool,
+    pub catalog: Catalog,
+}
+
+enum Verdict {
+    Repairable,
+    /// Only by the repairs that `--allow-inbound-fks` permits.
+    PartlyRepairable,
+    Refused(String),
+    /// The missing privilege has been noted.
+    Unseen,
+}
+
+impl TableCheck<'_> {
+    pub async fn run(
+        mut self,
+        wanted: impl Fn(&TableName) -> bool,
+        list: &mut Checklist,
+    ) -> Result<()> {
+        let tables = self.replicated_tables().await?;
+        for (account, role) in [
+            (&self.source_account, "source"),
+            (&self.replica_account, "replica"),
+        ] {
+            if !account.has_everywhere("SELECT") {
+                let message = format!(
+                    "the account on the {role} cannot read every schema, so there may be tables that this check does not see"
+                );
+                list.add(Topic::Tables, Status::Note, message);
+            }
+        }
+
+        let (mut total, mut repairable, mut unseen) = (0, 0, 0);
+        for (local, upstream) in tables.iter().filter(|(local, _)| wanted(local)) {
+            total += 1;
+            match self.judge(local, upstream).await? {
+                Verdict::Repairable => repairable += 1,
+                Verdict::Unseen => unseen += 1,
+                Verdict::Refused(reason) => {
+                    _ = list
+                        .add(Topic::Tables, Status::Problem, reason)
+                        .table(local)
+                }
+                Verdict::PartlyRepairable => {
+                    let message = format!(
+                        "a foreign key points at {local}, so its rows are not deleted, nor their referenced columns changed"
+                    );
+                    list.add(Topic::Tables, Status::Note, message).table(local);
+                    repairable += 1;
+                }
+            }
+        }
+        // Where no table could be tried, only the global grants are there to go by.
+        if tables.is_empty() || self.replica_account.is_missing(Action::ReadRows) {
+            self.replica_account
+                .require(&self.pair.replica, Action::SeeCatalog);
+        }
+        if tables.is_empty() {
+            self.source_account
+                .require(&self.pair.source, Action::ReadRows);
+            self.replica_account
+                .require(&self.pair.replica, Action::WriteRows);
+        }
+        if unseen > 0 {
+            list.add(Topic::Tables, Status::Problem, format!("{unseen} of {total} tables are refused until the missing privileges are granted"));
+        }
+        if repairable > 0 || total == 0 {
+            list.add(
+                Topic::Tables,
+                Status::Ok,
+                format!("{repairable} of {total} replicated tables can be repaired"),
+            );
+        }
+        Ok(())
+    }
+
+    /// Each table by its name on the replica, with its name on the source.
+    async fn replicated_tables(&mut self) -> Result<BTreeMap<TableName, TableName>> {
+        let Pair {
+            source,
+            replica,
+            filters,
+            ..
+        } = &mut *self.pair;
+        let mut tables = BTreeMap::new();
+        // What only the replica has is not replicated, unless the source merely does not show it.
+        if !self.source_account.has_everywhere("SELECT") {
+            for local in list_tables(replica).await? {
+                let upstream = filters
+                    .source_schemas(&local.schema)
+                    .first()
+                    .map(|schema| TableName::new(*schema, local.name.clone()));
+                tables.extend(upstream.map(|upstream| (local, upstream)));
+            }
+        }
+        for upstream in list_tables(source).await? {
+            let local = TableName::new(
+                filters.stored_name(filters.rewrite(&upstream.schema)),
+                filters.stored_name(&upstream.name),
+            );
+            tables.insert(local, upstream);
+        }
+        tables.retain(|local, _| filters.replicates(&local.schema, &local.name));
+        Ok(tables)
+    }
+
+    async fn judge(&mut self, local: &TableName, upstream: &TableName) -> Result<Verdict> {
+        let theirs = load(&mut self.pair.source, self.source_account, upstream).await?;
+        let ours = load(&mut self.pair.replica, self.replica_account, local).await?;
+        let writes = self.pair.replica.dialect().privileges(Action::WriteRows);
+        let can_write = writes
+            .iter()
+            .all(|privilege| self.replica_account.has_on(privilege, local));
+        if !can_write {
+            self.replica_account.lacks(Action::WriteRows);
+        }
+        let table = match ours {
+            Ok(table) => table,
+            Err(verdict) => return Ok(verdict),
+        };
+        let hazards = self.catalog.inspect(&mut self.pair.replica, &table).await?;
+        match hazards.permit(Change::Insert, self.allow_inbound_fks) {
+            Ok(()) => {}
+            Err(GuardRefusal::Unseen { .. }) => {
+                self.replica_account.lacks(Action::SeeCatalog);
+                return Ok(Verdict::Unseen);
+            }
+            Err(refusal) => return Ok(Verdict::Refused(refusal.to_string())),
+        }
+        Ok(match theirs.map(|theirs| table.agrees_with(&theirs)) {
+            Err(verdict) => verdict,
+            Ok(Err(disagreement)) => Verdict::Refused(disagreement.to_string()),
+            Ok(Ok(())) if !can_write => Verdict::Unseen,
+            Ok(Ok(())) if hazards.has_inbound_keys() => Verdict::PartlyRepairable,
+            Ok(Ok(())) => Verdict::Repairable,
+        })
+    }
+}
+
+async fn list_tables(sql: &mut Sql) -> Result<Vec<TableName>, SqlError> {
+    let rows = sql.rows("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE NOT LIKE _ascii'%VIEW'").await?;
+    let names = rows
+        .iter()
+        .filter_map(|row| Some(TableName::new(row.text(0)?, row.text(1)?)));
+    Ok(names
+        .filter(|name| !SERVERS_OWN_SCHEMAS.contains(&&*name.schema))
+        .collect())
+}
+
+/// The definition, or the verdict that not having it leads to.
+async fn load(
+    sql: &mut Sql,
+    account: &mut Account,
+    name: &TableName,
+) -> Result<Result<Table, Verdict>, SqlError> {
+    if !account.has_on("SELECT", name) {
+        account.lacks(Action::ReadRows);
+        return Ok(Err(Verdict::Unseen));
+    }
+    match Table::load(sql, name).await {
+        Ok(Some(table)) => Ok(Ok(table)),
+        Ok(None) => Ok(Err(Verdict::Refused(format!(
+            "the {} has no table {name}; copy it, or filter it out",
+            sql.endpoint().role
+        )))),
+        Err(TableError::Refused(refusal)) => Ok(Err(Verdict::Refused(refusal.to_string()))),
+        Err(TableError::Sql(error)) if error.is_connection_lost() => Err(error),
+        Err(TableError::Sql(error)) => Ok(Err(Verdict::Refused(format!(
+            "cannot read the definition of {name}: {error}"
+        )))),
+    }
+}
