@@ -300,4 +300,86 @@ mod tests {
             assert_eq!(is_like(text, pattern), expected, "{text} LIKE {pattern}");
         }
     }
+
+    #[tokio::test]
+    async fn agrees_with_what_real_replicas_apply() {
+        use sandbox::{Pair, Version};
+
+        use crate::connection::{Sql, admin_endpoint};
+
+        let tables = [
+            ("d", "t"),
+            ("d", "T"),
+            ("d", "log_1"),
+            ("d", "logs"),
+            ("D", "t"),
+            ("e", "t"),
+            ("e", "log_1"),
+        ];
+        let rule_sets: [&[(&str, &str)]; 7] = [
+            &[("do_db", "d")],
+            &[("ignore_db", "D"), ("ignore_table", "e.t")],
+            &[("do_table", "d.t")],
+            &[("ignore_table", "d.T")],
+            &[("wild_do_table", "d.%"), ("ignore_table", "d.logs")],
+            &[("wild_ignore_table", "%.LOG%")],
+            &[("wild_ignore_table", "_.log_"), ("ignore_db", "e")],
+        ];
+        for version in Version::selected() {
+            let pair = Pair::start(version);
+            let for_each_table = |statement: &dyn Fn(String) -> String| {
+                tables
+                    .map(|(schema, table)| statement(format!("{schema}.{table}")))
+                    .join(";")
+            };
+            pair.replicate("CREATE DATABASE D; CREATE DATABASE e");
+            pair.replicate(for_each_table(&|table| {
+                format!("CREATE TABLE {table} (id INT PRIMARY KEY)")
+            }));
+            let mut sql = Sql::connect(&admin_endpoint(
+                &pair.replica,
+                crate::settings::Role::Replica,
+            ))
+            .await
+            .unwrap();
+            let facts = ServerFacts::read(&mut sql).await.unwrap();
+            let set = |kind: &str, value: &str| {
+                pair.channel().stop_applier();
+                pair.replica.run(
+                    match (
+                        version.is_mariadb(),
+                        kind.starts_with("wild") && !value.is_empty(),
+                    ) {
+                        (true, _) => format!("SET GLOBAL replicate_{kind} = '{value}'"),
+                        (false, true) => {
+                            format!("CHANGE REPLICATION FILTER replicate_{kind} = ('{value}')")
+                        }
+                        (false, false) => {
+                            format!("CHANGE REPLICATION FILTER replicate_{kind} = ({value})")
+                        }
+                    },
+                );
+                pair.channel().start_applier();
+            };
+            for (id, rules) in rule_sets.iter().enumerate() {
+                rules.iter().for_each(|(kind, value)| set(kind, value));
+                pair.replicate(for_each_table(&|table| {
+                    format!("INSERT INTO {table} VALUES ({id})")
+                }));
+                let filters =
+                    Filters::new(&ReplicaStatus::read(&mut sql, "").await.unwrap(), &facts);
+                let applied = tables.map(|(schema, table)| {
+                    pair.replica.number(format!(
+                        "SELECT COUNT(*) FROM {schema}.{table} WHERE id = {id}"
+                    )) == 1
+                });
+                assert_eq!(
+                    tables.map(|(schema, table)| filters.replicates(schema, table)),
+                    applied,
+                    "{version} {rules:?}"
+                );
+                rules.iter().for_each(|(kind, _)| set(kind, ""));
+            }
+        }
+    }
 }

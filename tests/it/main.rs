@@ -6,11 +6,16 @@
 #[macro_use]
 pub mod support;
 
+mod check;
+mod discovery;
 mod harness;
 mod lag;
+mod logins;
 mod patch_log;
 mod races;
 mod refusals;
 mod repair;
 mod reporting;
+mod stream;
+mod tls;
 mod topology;

@@ -120,3 +120,22 @@ impl Unproven {
         matches!(message, [1, proof @ ..] if proof.eq_ignore_ascii_case(hex::encode(digest).as_bytes()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proof_holds_for_one_certificate_password_and_login() {
+        let digest = Sha256::digest([&b"hash"[..], b"nonce", &[1; 32]].concat());
+        let message = format!("\u{1}{}", hex::encode_upper(digest)).into_bytes();
+        let [genuine, interposed] = [1, 2].map(|byte| Unproven {
+            fingerprint: [byte; 32],
+        });
+        assert!(genuine.is_proven_by(&message, b"hash", b"nonce"));
+        assert!(!interposed.is_proven_by(&message, b"hash", b"nonce"));
+        assert!(!genuine.is_proven_by(&message, b"other", b"nonce"));
+        assert!(!genuine.is_proven_by(&message, b"hash", b"other"));
+        assert!(!genuine.is_proven_by(b"", b"hash", b"nonce"));
+    }
+}
