@@ -1,13 +1,25 @@
 //! Repairs the drifted rows of a MySQL or MariaDB replica.
+//!
+//! This is the `st-replication-patcher` program. Its interface is the command line; the binlog
+//! codec is a library of its own, `st-replication-protocol`.
 
+mod cli;
 mod commands;
 mod connection;
+mod engine;
 mod fake_replica;
 mod guards;
+mod history;
+mod link;
 mod monitor;
 mod record;
+mod report;
+mod rule;
 mod server;
 mod settings;
 mod statement;
 mod suspects;
 mod table;
+mod write;
+
+pub use cli::run;

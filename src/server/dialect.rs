@@ -138,6 +138,29 @@ impl Dialect {
         self.mariadb_since(11, 4, 0)
     }
 
+    /// The statement that starts a channel's applier.
+    pub fn start_applier(self, channel: &str) -> String {
+        let (keyword, name) = (
+            self.replica_keyword(),
+            crate::connection::quote::string(channel),
+        );
+        match channel {
+            "" if self.is_mariadb() => format!("START {keyword} SQL_THREAD"),
+            _ if self.is_mariadb() => format!("START {keyword} {name} SQL_THREAD"),
+            _ => format!("START {keyword} SQL_THREAD FOR CHANNEL {name}"),
+        }
+    }
+
+    /// The lowest lock wait timeout that the server takes, in seconds.
+    pub fn shortest_lock_wait(self) -> u8 {
+        u8::from(!self.mariadb_since(10, 3, 0))
+    }
+
+    /// Whether a parallel applier's errors, which have no GTID to go by, name old binlog files.
+    pub fn workers_name_stale_files(self) -> bool {
+        self.is_mysql() && !self.mysql_since(8, 0, 0)
+    }
+
     /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.
     pub fn has_nowait(self) -> bool {
         self.mariadb_since(10, 3, 0) || self.mysql_since(8, 0, 1)

@@ -147,6 +147,21 @@ impl Table {
         known.then(|| Key::from_cells(cells))
     }
 
+    /// A row of which only the key is known.
+    pub fn row_of_key(&self, key: &Key) -> Row {
+        Row::from_cells((0..self.columns.len()).map(|column| {
+            let part = self.key_columns().iter().position(|&part| part == column);
+            part.and_then(|part| key.cells().nth(part))
+                .unwrap_or(Cell::Unknown)
+        }))
+    }
+
+    /// Whether two rows can collide only by having keys that the server takes for equal.
+    pub fn collides_only_by_key(&self) -> bool {
+        let is_whole = |part: &IndexPart| matches!(part, IndexPart::Column { prefix: None, .. });
+        matches!(&self.unique_indexes[..], [only] if only.parts.iter().all(is_whole))
+    }
+
     /// The stored columns that both rows know and disagree on.
     pub fn differing(&self, a: &Row, b: &Row) -> Vec<usize> {
         let pairs = self.columns.iter().zip(a.cells().zip(b.cells()));

@@ -11,6 +11,11 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// In lower case, for comparisons that must err towards "the same table".
+    pub fn folded(&self) -> Self {
+        Self::new(self.schema.to_lowercase(), self.name.to_lowercase())
+    }
+
     pub fn new(schema: impl Into<Arc<str>>, name: impl Into<Arc<str>>) -> Self {
         Self {
             schema: schema.into(),

@@ -47,7 +47,7 @@ pub fn parse(text: &str, code: u16, channel: &str) -> ErrorRecord {
     let coordinator = text.strip_prefix("Coordinator stopped");
     let worker = coordinator.and_then(|rest| rest.find("Worker ").map(|at| &rest[at..]));
     let origin = Origin {
-        path: "the replica's status".into(),
+        path: Origin::STATUS.into(),
         line: 0,
     };
     // The status ends with the position. Unless it was cut, the number is whole.

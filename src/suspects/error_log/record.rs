@@ -50,6 +50,11 @@ impl ErrorRecord {
         self.gtid.is_some() || (self.file.is_some() && self.end_log_pos.is_some_and(|end| end > 0))
     }
 
+    /// Whether this is the error that the applier stands at, and not a line of a log.
+    pub fn is_from_status(&self) -> bool {
+        *self.origin.path == *Origin::STATUS
+    }
+
     pub fn is_on_channel(&self, channel: &str) -> bool {
         same_channel(&self.channel, channel)
     }
@@ -222,6 +227,10 @@ pub struct Origin {
     pub path: Arc<str>,
     /// The record's first line, from 1; 0 where there are no lines.
     pub line: u64,
+}
+
+impl Origin {
+    pub const STATUS: &str = "the replica's status";
 }
 
 impl fmt::Display for Origin {

@@ -1,0 +1,96 @@
+//! The command line, and the way from it to an exit status.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{ArgAction, Parser};
+use tracing::level_filters::LevelFilter;
+
+use crate::commands::repair;
+use crate::report::{Exit, printable};
+use crate::server::ClusterMember;
+use crate::settings::hide_passwords;
+
+const EXAMPLES: &str = "\
+Examples:
+  st-replication-patcher --dry-run    on the replica's host: list what is broken
+  st-replication-patcher              repair it
+  st-replication-patcher --local h=db2,u=dba --upstream u=dba --ask-pass --log-error db2.err
+
+Exit status:
+  0  nothing that was looked at is left broken
+  1  the run failed
+  2  wrong usage
+  3  something was refused, deferred or hidden
+  4  --dry-run found rows to repair";
+
+/// Repairs the rows that a MySQL or MariaDB replica's errors point at, from its source's binlog
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    /// Log more on standard error
+    #[arg(short, long, action = ArgAction::Count, global = true)]
+    verbose: u8,
+
+    #[command(flatten)]
+    repair: repair::RepairArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {}
+
+/// Runs the program with the process's arguments.
+pub fn run() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| hide_passwords(error).exit());
+    start_logging(cli.verbose);
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(cli));
+            // A read of standard input cannot be cancelled, and must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.unwrap_or_else(|error| fail(&error)).into()
+}
+
+async fn dispatch(cli: Cli) -> Result<Exit> {
+    match cli.command {
+        None => repair::run(cli.repair).await,
+    }
+}
+
+fn fail(error: &anyhow::Error) -> Exit {
+    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    // Standard error may be closed, and `eprintln!` would panic.
+    let _ = io::Write::write_all(
+        &mut io::stderr(),
+        format!("error: {}\n", lines.join("\n")).as_bytes(),
+    );
+    match error.is::<ClusterMember>() {
+        true => Exit::Unsettled,
+        false => Exit::Failed,
+    }
+}
+
+fn start_logging(verbosity: u8) {
+    let level = match verbosity {
+        0 => LevelFilter::INFO,
+        1 => LevelFilter::DEBUG,
+        _ => LevelFilter::TRACE,
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,103 @@
+//! One pass over the replica's errors: those in its log, and the one that it has stopped on.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::args::RepairArgs;
+use super::triage::Triage;
+use crate::commands::session::Session;
+use crate::engine::Work;
+use crate::report::Report;
+use crate::suspects::applier::stopping_errors;
+use crate::suspects::error_log::{Entry, ErrorLog, ErrorRecord, hidden_errors};
+
+/// Bounds memory. Each round reads the binlog from its own oldest error.
+const ERRORS_PER_ROUND: usize = 100_000;
+
+pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) -> Result<()> {
+    let triage = Triage::new(session, args).await?;
+    let pair = &mut session.engine.link.pair;
+    let stopping = stopping_errors(&mut pair.replica, &pair.status).await?;
+    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    report
+        .summary
+        .warnings
+        .extend(visibility.hiding.iter().map(ToString::to_string));
+
+    let log = match args.log_error.is_empty() {
+        false => Some(ErrorLog::read(&args.log_error)?),
+        true => match pair
+            .error_log_path()
+            .and_then(|path| ErrorLog::read(&[path]))
+        {
+            Ok(log) => Some(log),
+            Err(error) if stopping.is_empty() => return Err(error),
+            Err(error) => {
+                if visibility.skips_errors() {
+                    report
+                        .summary
+                        .warnings
+                        .push(format!("skipped errors went unchecked: {error:#}"));
+                }
+                None
+            }
+        },
+    };
+
+    let stop = session.engine.stop.clone();
+    let mut errors = Vec::new();
+    // MariaDB logs one failure again for each further row of its statement.
+    let mut ids = HashSet::new();
+    if let Some(mut log) = log {
+        report.progress(|| "reading the error log".to_owned());
+        while let Some(Some(entries)) = stop
+            .run_until_cancelled(log.next_batch())
+            .await
+            .map(Result::transpose)
+        {
+            for entry in entries? {
+                if matches!(&entry, Entry::Error(error) if ids.contains(&error.id)) {
+                    continue;
+                }
+                if let Some(error) = triage.admit(entry, &session.patch_log, report) {
+                    ids.insert(error.id);
+                    errors.push(error);
+                }
+            }
+            if errors.len() >= ERRORS_PER_ROUND {
+                ids.clear();
+                repair(session, std::mem::take(&mut errors), report).await?;
+            }
+        }
+    }
+    let is_stopped = !stopping.is_empty();
+    for error in stopping {
+        errors.extend(triage.admit(Entry::Error(error), &session.patch_log, report));
+    }
+    repair(session, errors, report).await?;
+
+    if is_stopped {
+        let pair = &session.engine.link.pair;
+        let statement = pair.replica.dialect().start_applier(pair.channel());
+        report.summary.remarks.push(format!(
+            "the applier is still stopped; start it with: {statement};"
+        ));
+    }
+    Ok(())
+}
+
+async fn repair(
+    session: &mut Session,
+    errors: Vec<ErrorRecord>,
+    report: &mut Report,
+) -> Result<()> {
+    if errors.is_empty() {
+        return Ok(());
+    }
+    let conclusion = session
+        .engine
+        .run(Work::Errors(errors.into()), report)
+        .await?;
+    session.record(&conclusion)
+}

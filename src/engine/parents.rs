@@ -1,0 +1,141 @@
+//! A row cannot be inserted without its parent, so a missing parent is a suspect too.
+
+use super::mend::Group;
+use super::{Engine, Round};
+use crate::history::{Suspect, TableId};
+use crate::link::Link;
+use crate::report::{Outcome, Report};
+use crate::table::{ForeignKey, Key, Row, Table, TableName, lookup};
+use crate::write::Fault;
+
+impl Round {
+    /// Returns the groups that can be written now.
+    pub(super) async fn see_to_parents(
+        &mut self,
+        engine: &mut Engine,
+        report: &mut Report,
+        id: TableId,
+        mut groups: Vec<Group>,
+    ) -> Result<Vec<Group>, Fault> {
+        let table = self.history.window.table(id).definition.clone();
+        if table.foreign_keys.is_empty() {
+            return Ok(groups);
+        }
+        let mut owners = Vec::new();
+        let mut rows = Vec::new();
+        for (number, group) in groups.iter().enumerate() {
+            for case in &group.cases {
+                if let Some(row) = &case.expected.held {
+                    owners.push((number, case.suspect));
+                    rows.push(row.clone());
+                }
+            }
+        }
+
+        let mut is_held = vec![false; groups.len()];
+        for missing in lookup::missing_parents(&mut engine.link.pair.replica, &table, &rows).await?
+        {
+            let (number, child) = owners[missing.of];
+            let found = self
+                .find_parent(
+                    &mut engine.link,
+                    child,
+                    &table,
+                    missing.foreign_key,
+                    &rows[missing.of],
+                )
+                .await;
+            let name = &table.foreign_keys[missing.foreign_key].parent;
+            let fault = match found.map(|parent| (parent, self.ledger.outcome(parent))) {
+                Err(fault) => fault,
+                Ok((parent, None)) if groups[number].suspects().contains(&parent) => continue,
+                Ok((_, Some(Outcome::WouldRepair))) => continue,
+                // The rule has found that the source had no such parent either.
+                Ok((_, Some(Outcome::InSync | Outcome::Repaired))) => {
+                    groups[number].has_orphans = true;
+                    continue;
+                }
+                Ok((_, Some(_))) => Fault::refused(format!(
+                    "its parent row in {name} is missing, and was refused"
+                )),
+                Ok((_, None)) => Fault::busy(format!(
+                    "its parent row in {name} is missing, and not yet repaired"
+                )),
+            };
+            is_held[number] = true;
+            self.fail(report, groups[number].suspects(), fault)?;
+        }
+        let mut is_held = is_held.into_iter();
+        groups.retain(|_| is_held.next() == Some(false));
+        Ok(groups)
+    }
+
+    async fn find_parent(
+        &mut self,
+        link: &mut Link,
+        child: Suspect,
+        table: &Table,
+        foreign_key: usize,
+        row: &Row,
+    ) -> Result<Suspect, Fault> {
+        let reference = &table.foreign_keys[foreign_key];
+        let name = &reference.parent;
+        let unknown = |cause: &str| {
+            Fault::refused(format!("its parent row in {name} is missing, and {cause}"))
+        };
+        let on_source = match link.pair.filters.source_schemas(&name.schema)[..] {
+            [schema] if link.pair.filters.replicates(&name.schema, &name.name) => {
+                TableName::new(schema, &*name.name)
+            }
+            _ => {
+                return Err(unknown(
+                    "that table is not replicated from one table of the source",
+                ));
+            }
+        };
+        let id = self
+            .history
+            .track(link, name, on_source)
+            .await?
+            .map_err(|reason| unknown(&reason))?;
+        let parent = self.history.window.table(id).definition.clone();
+        let key = match referenced_key(reference, &parent, row) {
+            Some(key) => key,
+            None => {
+                let parent = self.source_table(link, id).await?;
+                let rows = std::slice::from_ref(row);
+                let found =
+                    lookup::parent_keys(&mut link.pair.source, table, foreign_key, &parent, rows)
+                        .await?;
+                found
+                    .into_iter()
+                    .next()
+                    .ok_or_else(|| unknown("the source does not have it either"))?
+                    .key
+            }
+        };
+        Ok(self.admit(child, id, key))
+    }
+}
+
+/// The parent's key, if the child holds it in a form that has only one spelling.
+fn referenced_key(reference: &ForeignKey, parent: &Table, row: &Row) -> Option<Key> {
+    let cell = |&column: &usize| {
+        let column = &parent.columns[column];
+        let part = reference
+            .parent_columns
+            .iter()
+            .position(|name| column.is_named(name))?;
+        column
+            .data_type
+            .text_charset()
+            .is_none()
+            .then(|| row.cell(reference.columns[part]))
+    };
+    let cells: Vec<_> = parent
+        .key_columns()
+        .iter()
+        .map(cell)
+        .collect::<Option<_>>()?;
+    (cells.len() == reference.columns.len()).then(|| Key::from_cells(cells))
+}

@@ -1,0 +1,574 @@
+//! One piece of work, from its survey to the outcome of each of its suspects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::Position;
+
+use super::ledger::{Finding, Gate, Ledger};
+use super::survey::{self, Reach, Survey, Terms};
+use super::{Engine, Work};
+use crate::history::{Hindrance, History, Obstacle, SchemaLog, Suspect, TableId};
+use crate::monitor::RowNote;
+use crate::record::Handled;
+use crate::report::{Outcome, Report, Subject};
+use crate::server::{Place, Progress, ReplicaStatus, Standing};
+use crate::suspects::error_log::ErrorRecord;
+use crate::suspects::fixers::{self, FIXERS, Fixer};
+use crate::suspects::locate::{Extent, Incident, Locator};
+use crate::suspects::sweep::{Side, Sweep};
+use crate::table::Table;
+use crate::write::Fault;
+
+const BATCH_ROWS: usize = 1000;
+const BATCH_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Done,
+    /// Some suspects may become provable in a while.
+    Waiting,
+    /// What is left needs the applier, and that is not going to move.
+    Stalled,
+}
+
+/// What a round leaves for its mode to record.
+#[derive(Default)]
+pub struct Conclusion {
+    /// Errors whose rows are all settled.
+    pub handled: Vec<(ErrorRecord, Handled)>,
+    /// Errors that are worth another round later.
+    pub deferred: Vec<ErrorRecord>,
+    /// For a sweep: the stretch that it covered, and whether it ended for want of room.
+    pub swept: Option<Swept>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Swept {
+    pub from: Position,
+    pub until: Position,
+    pub transactions: u64,
+    pub has_more: bool,
+}
+
+/// Where the suspects came from, with what the survey found out about that.
+pub(super) enum Origin {
+    Errors {
+        errors: Arc<[ErrorRecord]>,
+        incidents: Vec<Incident>,
+        /// The errors that no transaction was found for, and why.
+        lost: Vec<(u32, Arc<str>)>,
+        /// The fixers of each failed transaction.
+        fixers: HashMap<Place, Vec<&'static dyn Fixer>>,
+    },
+    Sweep {
+        side: Side,
+        obstacles: Vec<Obstacle>,
+        swept: Swept,
+        /// Why a stretch of the binlog went unchecked.
+        gap: Option<Arc<str>>,
+    },
+}
+
+pub struct Round {
+    work: Work,
+    pub(super) origin: Origin,
+    pub(super) history: History,
+    pub(super) ledger: Ledger,
+    pub(super) source_tables: HashMap<TableId, Arc<Table>>,
+    /// The replica's status when it was last read.
+    pub(super) status: ReplicaStatus,
+    /// A definition that was loaded no longer holds, so the round must start again.
+    pub(super) is_outdated: bool,
+    /// Why nothing can be proven.
+    damage: Option<Arc<str>>,
+}
+
+impl Round {
+    pub async fn open(engine: &mut Engine, work: Work, report: &mut Report) -> Result<Self> {
+        report.progress(|| "reading the source's binlog".to_owned());
+        Self::survey(engine, work, SchemaLog::default()).await
+    }
+
+    async fn survey(engine: &mut Engine, work: Work, schema: SchemaLog) -> Result<Self> {
+        let (link, filter) = (&mut engine.link, &engine.policy.filter);
+        let (side, from, since, reach, until) = match work.clone() {
+            Work::Errors(errors) => {
+                let survey =
+                    survey::errors(link, &errors, Extent::WholeTransaction, filter, schema);
+                return Ok(Self::of_errors(work, errors.clone(), survey.await?));
+            }
+            Work::Backlog { from, until } => (Side::Pending, from, None, Reach::Replica, until),
+            Work::Audit { from, since } => {
+                let reach = from.clone().map_or(Reach::Oldest, Reach::Back);
+                (Side::Applied, from, since, reach, None)
+            }
+        };
+        let sweep = || Sweep::new(side, from.as_ref().map(Place::from), since);
+        let terms = Terms {
+            filter,
+            schema,
+            reach,
+            until,
+        };
+        let survey = survey::sweep(link, terms, &sweep).await?;
+        Ok(Self::of_sweep(work, side, from, survey))
+    }
+
+    fn of_errors(work: Work, errors: Arc<[ErrorRecord]>, survey: Survey<Locator>) -> Self {
+        let found = (0..).zip(errors.iter()).zip(&survey.selector.found);
+        let lost = found
+            .filter(|(_, found)| !**found)
+            .map(|((index, error), _)| (index, why_lost(error, &survey)))
+            .collect();
+        let incidents = survey.selector.incidents;
+        let status = &survey.progress.status;
+        // An applier that has stopped on an error has rolled its transaction back.
+        let has_failed = !status.applier_running && status.applier_error.is_some();
+
+        let mut ledger = Ledger::default();
+        ledger.announces_healthy = true;
+        let mut fixers = HashMap::<Place, Vec<&dyn Fixer>>::new();
+        for (
+            number,
+            Incident {
+                haul,
+                errors: indexes,
+            },
+        ) in (0..).zip(&incidents)
+        {
+            let mut codes: Vec<u16> = indexes
+                .iter()
+                .map(|&index| errors[index as usize].code)
+                .collect();
+            codes.sort_unstable();
+            codes.dedup();
+            fixers.insert(
+                haul.stamp.mark.start,
+                codes.into_iter().filter_map(fixers::for_code).collect(),
+            );
+
+            let is_applied = survey.history.base.standing(&haul.stamp) == Standing::Applied;
+            let gate = match haul.prepared {
+                _ if has_failed && !is_applied => None,
+                Some(_) => Some(Arc::new(Gate::Resolved(haul.stamp))),
+                None => (!is_applied).then(|| Arc::new(Gate::Applied(haul.stamp))),
+            };
+            for &suspect in &haul.suspects {
+                ledger.blame(suspect, Some(number));
+                ledger
+                    .gates
+                    .extend(gate.clone().map(|gate| (suspect, gate)));
+            }
+        }
+        let origin = Origin::Errors {
+            errors,
+            incidents,
+            lost,
+            fixers,
+        };
+        Self::new(
+            work,
+            origin,
+            survey.history,
+            ledger,
+            survey.progress,
+            survey.damage,
+        )
+    }
+
+    fn of_sweep(work: Work, side: Side, from: Option<Position>, survey: Survey<Sweep>) -> Self {
+        let purged = from
+            .as_ref()
+            .filter(|from| **from < survey.start && side == Side::Applied);
+        let gap = purged.map(|from| {
+            format!(
+                "the source no longer has its binlog from {from} to {}, which went unchecked",
+                survey.start
+            )
+            .into()
+        });
+        let from = from.into_iter().fold(survey.start, Position::max);
+        let origin = Origin::Sweep {
+            side,
+            obstacles: survey.selector.obstacles.into_iter().collect(),
+            swept: Swept {
+                until: survey.selected_until.max(from.clone()),
+                from,
+                transactions: survey.selector.transactions,
+                has_more: survey.selector.is_cut_short,
+            },
+            gap: survey.damage.clone().or(gap),
+        };
+        Self::new(
+            work,
+            origin,
+            survey.history,
+            Ledger::default(),
+            survey.progress,
+            survey.damage,
+        )
+    }
+
+    fn new(
+        work: Work,
+        origin: Origin,
+        history: History,
+        mut ledger: Ledger,
+        progress: Progress,
+        damage: Option<Arc<str>>,
+    ) -> Self {
+        ledger.fresh = history.window.suspects().collect();
+        Self {
+            work,
+            origin,
+            is_outdated: history.effects.has_misread(),
+            history,
+            ledger,
+            source_tables: HashMap::new(),
+            status: progress.status,
+            damage,
+        }
+    }
+
+    /// How many suspects have no outcome yet.
+    pub fn waiting(&self) -> usize {
+        self.ledger.waits.len() + self.ledger.fresh.len()
+    }
+
+    /// The waiting suspects, as the console lists them.
+    pub fn pending_rows(&self) -> impl Iterator<Item = RowNote> + '_ {
+        self.ledger.waits.iter().map(|(&suspect, wait)| {
+            let table = &self.history.window.table(suspect.table).definition;
+            let key = table.key_text(self.history.window.key(suspect));
+            RowNote::new(&table.name, &key, Outcome::Deferred.name(), &wait.reason)
+        })
+    }
+
+    /// Examines every open suspect once, and repairs what can be proven.
+    pub async fn step(&mut self, engine: &mut Engine, report: &mut Report) -> Result<Step> {
+        if self.is_outdated || self.has_passed_ddl(engine).await? {
+            self.reopen(engine).await?;
+        }
+        self.ledger.fresh.extend(self.ledger.waits.keys());
+        while !self.ledger.fresh.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
+            let mut queue = std::mem::take(&mut self.ledger.fresh);
+            queue.sort_unstable();
+            queue.dedup();
+            let mut rest = &queue[..];
+            while !rest.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
+                report.progress(|| {
+                    format!(
+                        "checking rows: {} of {}",
+                        queue.len() - rest.len(),
+                        queue.len()
+                    )
+                });
+                let batch;
+                (batch, rest) = rest.split_at(self.batch_length(rest));
+                self.settle_batch(engine, report, batch).await?;
+            }
+            self.ledger.fresh.extend(rest);
+        }
+        report.flush();
+
+        let is_ahead = self
+            .obstacles()
+            .any(|obstacle| obstacle.hindrance == Hindrance::Ahead)
+            && matches!(self.origin, Origin::Errors { .. });
+        let applier_will_move = self.status.applier_running
+            && self
+                .status
+                .remaining_delay
+                .is_none_or(|delay| delay < engine.policy.patience);
+        Ok(if self.waiting() == 0 && !is_ahead && !self.is_outdated {
+            Step::Done
+        } else if applier_will_move
+            || self.is_outdated
+            || self.ledger.waits.values().any(|wait| !wait.on_applier)
+        {
+            Step::Waiting
+        } else {
+            Step::Stalled
+        })
+    }
+
+    /// Whether the replica has applied the DDL that kept an error's rows out of reach.
+    async fn has_passed_ddl(&mut self, engine: &mut Engine) -> Result<bool> {
+        let ahead = self
+            .obstacles()
+            .find(|obstacle| obstacle.hindrance == Hindrance::Ahead);
+        let (Some(obstacle), Origin::Errors { .. }) = (ahead, &self.origin) else {
+            return Ok(false);
+        };
+        let applied = engine.link.progress().await?.applied;
+        let mut upcoming = self.history.effects.schema.upcoming(&obstacle.table);
+        Ok(upcoming.any(|entry| applied.standing(&entry.at.stamp) == Standing::Applied))
+    }
+
+    /// Surveys again under the present definitions. What was settled stays settled.
+    async fn reopen(&mut self, engine: &mut Engine) -> Result<()> {
+        let schema = self.history.effects.schema.clone();
+        let mut next = Self::survey(engine, self.work.clone(), schema).await?;
+        let (old, new) = (&self.history.window, &next.history.window);
+        for suspect in old.suspects() {
+            let table = new.find_table(&old.table(suspect.table).definition.name);
+            if let Some(same) = table.and_then(|table| new.find(table, old.key(suspect))) {
+                next.ledger.inherit(same, &mut self.ledger, suspect);
+            }
+        }
+        *self = next;
+        Ok(())
+    }
+
+    fn batch_length(&self, suspects: &[Suspect]) -> usize {
+        let mut bytes = 0;
+        let fits = |suspect: &&Suspect| {
+            let had_room = bytes < BATCH_BYTES;
+            bytes += self.history.window.weight(**suspect);
+            had_room && suspect.table == suspects[0].table
+        };
+        suspects.iter().take(BATCH_ROWS).take_while(fits).count()
+    }
+
+    async fn settle_batch(
+        &mut self,
+        engine: &mut Engine,
+        report: &mut Report,
+        batch: &[Suspect],
+    ) -> Result<()> {
+        let mut open = batch.to_vec();
+        open.retain(|&suspect| self.ledger.outcome(suspect).is_none());
+        if open.is_empty() {
+            return Ok(());
+        }
+        let outcome = match self.damage.clone() {
+            Some(damage) => Err(Fault::Refused(damage)),
+            None => self.mend(engine, report, open.clone()).await,
+        };
+        let fault = match outcome {
+            Ok(()) => return Ok(()),
+            Err(Fault::Fatal(error)) => {
+                Fault::Refused(self.damage.insert(survey::unreadable_log(error)?).clone())
+            }
+            Err(fault) => fault,
+        };
+        self.fail(report, open, fault)
+    }
+
+    /// Refuses the suspects, or has them wait.
+    pub(super) fn fail(
+        &mut self,
+        report: &mut Report,
+        suspects: impl IntoIterator<Item = Suspect>,
+        fault: Fault,
+    ) -> Result<()> {
+        let (reason, on_applier) = match fault {
+            Fault::Fatal(error) => return Err(error),
+            Fault::Busy(reason) => (reason, false),
+            Fault::Early(reason) => (reason, true),
+            Fault::Refused(reason) => {
+                let finding = Finding::because(Outcome::Refused, &reason);
+                for suspect in suspects {
+                    self.ledger
+                        .settle(&self.history.window, report, suspect, finding);
+                }
+                return Ok(());
+            }
+        };
+        for suspect in suspects {
+            self.ledger.wait(suspect, reason.clone(), on_applier);
+        }
+        Ok(())
+    }
+
+    /// The fixers to ask about a change of the transaction that starts here.
+    pub(super) fn fixers_at(&self, start: Place, is_applied: bool) -> &[&'static dyn Fixer] {
+        match &self.origin {
+            Origin::Errors { fixers, .. } => fixers.get(&start).map_or(&[], Vec::as_slice),
+            Origin::Sweep {
+                side: Side::Pending,
+                ..
+            } if !is_applied => FIXERS,
+            Origin::Sweep { .. } => &[],
+        }
+    }
+
+    fn obstacles(&self) -> Box<dyn Iterator<Item = &Obstacle> + Send + '_> {
+        match &self.origin {
+            Origin::Errors { incidents, .. } => Box::new(
+                incidents
+                    .iter()
+                    .flat_map(|incident| &incident.haul.obstacles),
+            ),
+            Origin::Sweep { obstacles, .. } => Box::new(obstacles.iter()),
+        }
+    }
+
+    /// Reports whatever is still open as deferred.
+    pub fn conclude(mut self, report: &mut Report) -> Conclusion {
+        let window = &self.history.window;
+        let mut waits: Vec<_> = std::mem::take(&mut self.ledger.waits).into_iter().collect();
+        waits.sort_unstable_by_key(|(suspect, _)| *suspect);
+        for (suspect, wait) in waits {
+            self.ledger.settle(
+                window,
+                report,
+                suspect,
+                Finding::because(Outcome::Deferred, &wait.reason),
+            );
+        }
+        let unreached = window
+            .suspects()
+            .filter(|&suspect| self.ledger.outcome(suspect).is_none());
+        for suspect in unreached {
+            report.count(
+                &window.table(suspect.table).definition.name,
+                Outcome::Deferred,
+                1,
+            );
+        }
+        self.ledger.propagate();
+
+        match self.origin {
+            Origin::Errors {
+                errors,
+                incidents,
+                lost,
+                ..
+            } => {
+                for (index, reason) in lost {
+                    report.unsettled(
+                        Subject::Error(&errors[index as usize]),
+                        Outcome::Refused,
+                        &reason,
+                    );
+                }
+                conclude_errors(&errors, &incidents, &self.ledger, report)
+            }
+            Origin::Sweep {
+                obstacles,
+                swept,
+                gap,
+                ..
+            } => {
+                for Obstacle {
+                    table,
+                    hindrance,
+                    reason,
+                } in &obstacles
+                {
+                    match hindrance {
+                        Hindrance::Gone => {}
+                        Hindrance::Ahead => {
+                            report.notice(format!("{reason}; its later rows are unchecked"))
+                        }
+                        Hindrance::Unreadable => {
+                            report.unsettled(Subject::Table(table), Outcome::Refused, reason)
+                        }
+                    }
+                }
+                if let Some(gap) = gap {
+                    report.unsettled(Subject::Other("the binlog"), Outcome::Refused, &gap);
+                }
+                Conclusion {
+                    swept: Some(swept),
+                    ..Conclusion::default()
+                }
+            }
+        }
+    }
+}
+
+fn conclude_errors(
+    errors: &[ErrorRecord],
+    incidents: &[Incident],
+    ledger: &Ledger,
+    report: &mut Report,
+) -> Conclusion {
+    // An error that fits several transactions is as far as the worst of them.
+    let mut outcomes: Vec<Option<Outcome>> = vec![None; errors.len()];
+    let mut left_out = vec![false; errors.len()];
+    for Incident {
+        haul,
+        errors: indexes,
+    } in incidents
+    {
+        let of_row = |&suspect| ledger.outcome(suspect).unwrap_or(Outcome::Deferred);
+        let of_rows = haul
+            .suspects
+            .iter()
+            .map(of_row)
+            .max()
+            .unwrap_or(Outcome::InSync);
+        for &index in indexes {
+            let (index, error) = (index as usize, &errors[index as usize]);
+            let mut outcome = of_rows;
+            for Obstacle {
+                table,
+                hindrance,
+                reason,
+            } in &haul.obstacles
+            {
+                let unsettled = match hindrance {
+                    Hindrance::Gone => None,
+                    // The transaction's other tables logged errors of their own, if they had any.
+                    _ if !error.names_table(table) => None,
+                    Hindrance::Ahead => Some(Outcome::Deferred),
+                    Hindrance::Unreadable => Some(Outcome::Refused),
+                };
+                match unsettled {
+                    Some(unsettled) => {
+                        report.unsettled(Subject::Error(error), unsettled, reason);
+                        outcome = outcome.max(unsettled);
+                    }
+                    None => {
+                        report.notice(format!("{error}: rows of {table} are unchecked: {reason}"))
+                    }
+                }
+            }
+            outcomes[index] = outcomes[index].max(Some(outcome));
+            left_out[index] |= haul.left_out;
+        }
+    }
+
+    let mut conclusion = Conclusion::default();
+    for ((error, outcome), left_out) in errors.iter().zip(outcomes).zip(left_out) {
+        match outcome {
+            Some(Outcome::InSync) if !left_out => {
+                conclusion.handled.push((error.clone(), Handled::InSync))
+            }
+            Some(Outcome::Repaired) if !left_out => {
+                conclusion.handled.push((error.clone(), Handled::Repaired))
+            }
+            Some(Outcome::Deferred) => conclusion.deferred.push(error.clone()),
+            _ => {}
+        }
+    }
+    conclusion
+}
+
+fn why_lost(error: &ErrorRecord, survey: &Survey<Locator>) -> Arc<str> {
+    if let Some(damage) = &survey.damage {
+        return damage.clone();
+    }
+    let named = error
+        .file
+        .clone()
+        .map(|file| Position::new(file, Position::FIRST_EVENT));
+    match named.filter(|named| survey.from_oldest && *named < survey.start) {
+        Some(named) => format!(
+            "the source has purged {}, and its binlog now begins at {}; if the files are archived, \
+             add them with --binlog-dir DIR",
+            named.file, survey.start.file
+        ),
+        None => {
+            "the source's binlog has no event that matches its position, GTID, table and kind; \
+                 after a binlog reset or a failover, check the table by other means and paste the \
+                 error's line into the patch log"
+                .to_owned()
+        }
+    }
+    .into()
+}

@@ -1,0 +1,268 @@
+//! The first read of a round: from the oldest suspect to the end of the binlog.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::{Body, Position};
+
+use crate::fake_replica::{GtidStart, Start, StreamError};
+use crate::history::{History, SchemaLog, Selector, Until};
+use crate::link::Link;
+use crate::server::{AppliedGtids, Place, Progress, domain_of};
+use crate::suspects::error_log::ErrorRecord;
+use crate::suspects::locate::{Extent, Locator};
+use crate::suspects::sweep::Sweep;
+use crate::table::TableFilter;
+
+pub struct Survey<S> {
+    pub history: History,
+    pub selector: S,
+    /// The replica when the survey began.
+    pub progress: Progress,
+    /// Where reading began, and where the selector stopped taking suspects.
+    pub start: Position,
+    pub selected_until: Position,
+    /// Whether `start` is the beginning of the oldest binlog that can be read.
+    pub from_oldest: bool,
+    /// Why reading ended early, in which case nothing can be proven.
+    pub damage: Option<Arc<str>>,
+}
+
+/// How far back the suspects reach. The transactions that the replica has yet to apply are read
+/// in any case.
+#[derive(Clone)]
+pub enum Reach {
+    Replica,
+    Back(Position),
+    Oldest,
+}
+
+pub struct Terms<'a> {
+    pub filter: &'a TableFilter,
+    pub schema: SchemaLog,
+    pub reach: Reach,
+    pub until: Option<Position>,
+}
+
+pub async fn errors(
+    link: &mut Link,
+    errors: &Arc<[ErrorRecord]>,
+    extent: Extent,
+    filter: &TableFilter,
+    schema: SchemaLog,
+) -> Result<Survey<Locator>> {
+    let (clocks, dialect) = (link.clocks().await?, link.pair.replica.dialect());
+    let locator = || Locator::new(errors.clone(), clocks.clone(), dialect, extent);
+    let reach = Locator::start(errors, &link.tape).map_or(Reach::Replica, Reach::Back);
+    let terms = |reach, schema| Terms {
+        filter,
+        schema,
+        reach,
+        until: None,
+    };
+    let survey = run(link, terms(reach, schema), &locator).await?;
+
+    // After a failover the file that an error names says nothing, but its GTID still does.
+    let mut lost = errors.iter().zip(&survey.selector.found);
+    if survey.from_oldest
+        || survey.damage.is_some()
+        || !lost.any(|(error, found)| !found && error.gtid.is_some())
+    {
+        return Ok(survey);
+    }
+    run(
+        link,
+        terms(Reach::Oldest, survey.history.effects.schema),
+        &locator,
+    )
+    .await
+}
+
+pub async fn sweep(
+    link: &mut Link,
+    terms: Terms<'_>,
+    sweep: &(impl Fn() -> Sweep + Sync),
+) -> Result<Survey<Sweep>> {
+    let mut survey = run(link, terms, sweep).await?;
+    if !survey.selector.obstacles.is_empty() && survey.damage.is_none() {
+        // DDL further on may explain why an event does not fit its table.
+        let end = link.source_end().await?;
+        survey
+            .history
+            .advance(link, Until::Place((&end).into()))
+            .await?;
+    }
+    Ok(survey)
+}
+
+async fn run<S: Selector>(
+    link: &mut Link,
+    mut terms: Terms<'_>,
+    selector: &(impl Fn() -> S + Sync),
+) -> Result<Survey<S>> {
+    link.refresh().await?;
+    let progress = link.progress().await?;
+    let end = link.source_end().await?;
+    let (start, from_oldest) = choose_start(link, &progress, &terms.reach, &end).await?;
+    let until = Place::from(terms.until.as_ref().unwrap_or(&end).min(&end));
+    loop {
+        let base = progress.applied.clone();
+        let mut history = History::new(
+            link,
+            start.clone(),
+            base,
+            terms.schema,
+            terms.filter.clone(),
+        )
+        .await?;
+        let mut selector = selector();
+        let damage = match history.scan(link, until, &mut selector).await {
+            Ok(()) => None,
+            Err(error) => Some(unreadable_log(error)?),
+        };
+        if damage.is_some() || !history.effects.has_misread() {
+            let selected_until = history.cursor().clone();
+            return Ok(Survey {
+                history,
+                selector,
+                progress,
+                start,
+                selected_until,
+                from_oldest,
+                damage,
+            });
+        }
+        terms.schema = history.effects.schema;
+    }
+}
+
+/// The message of an error that is the binlog's fault, and so a refusal. Others are passed on.
+pub fn unreadable_log(error: anyhow::Error) -> Result<Arc<str>> {
+    let is_refusal =
+        error.is::<protocol::Error>() || error.downcast_ref().is_some_and(is_absent_or_bad);
+    match is_refusal {
+        true => Ok(format!("{error:#}").into()),
+        false => Err(error),
+    }
+}
+
+fn is_absent_or_bad(error: &StreamError) -> bool {
+    matches!(
+        error,
+        StreamError::Purged { .. }
+            | StreamError::Rejected { .. }
+            | StreamError::NotABoundary(_)
+            | StreamError::Corrupt(_)
+            | StreamError::Archive { .. }
+    )
+}
+
+/// A boundary that lies before both the suspects and everything that the replica lacks.
+async fn choose_start(
+    link: &mut Link,
+    progress: &Progress,
+    reach: &Reach,
+    end: &Position,
+) -> Result<(Position, bool)> {
+    let executed = progress
+        .status
+        .executed
+        .clone()
+        .filter(|executed| executed <= end);
+    let by_gtid = progress.applied.by_gtid;
+    let floor = match executed {
+        Some(executed) if !by_gtid || is_floor(link, progress, &executed, reach, end).await? => {
+            Some(executed)
+        }
+        _ if by_gtid => Some(first_pending(link, progress, end).await?),
+        _ => None,
+    };
+    let wanted = match (reach, &floor) {
+        (Reach::Replica, Some(floor)) => Some(floor),
+        (Reach::Back(back), Some(floor)) => Some(back.min(floor)),
+        _ => None,
+    };
+    if let Some(wanted) = wanted {
+        if wanted == end {
+            return Ok((end.clone(), false));
+        }
+        match link.tape.seek(wanted).await {
+            Ok(()) => return Ok((wanted.clone(), false)),
+            Err(StreamError::Purged { .. } | StreamError::Rejected { .. })
+                if Some(wanted) != floor.as_ref() => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    link.tape.restart(Start::Oldest).await?;
+    let oldest = link.tape.position();
+    match floor.filter(|floor| *floor < oldest) {
+        // This fails, with the source's own words, unless the file has come back.
+        Some(floor) => Ok(link.tape.seek(&floor).await.map(|()| (floor, true))?),
+        None => Ok((oldest, true)),
+    }
+}
+
+/// Whether the position of a replica that goes by GTID is one in this source's binlog, and not
+/// beyond a transaction that it lacks.
+async fn is_floor(
+    link: &mut Link,
+    progress: &Progress,
+    executed: &Position,
+    reach: &Reach,
+    end: &Position,
+) -> Result<bool> {
+    // Domains overtake one another, and the position is that of the fastest.
+    if matches!(&progress.applied.gtids, AppliedGtids::MariaDb(sets) if sets.before.iter().count() > 1)
+    {
+        return Ok(false);
+    }
+    if executed == end {
+        return Ok(true);
+    }
+    // Testing the place where reading starts anyway saves a dump, and proves as much.
+    let start = match reach {
+        Reach::Back(back) => back.min(executed),
+        _ => executed,
+    };
+    let test = async {
+        link.tape.seek(start).await?;
+        while link.tape.place() < end.into() {
+            if let Some(transaction) = link.tape.next().await?.begins() {
+                return Ok(transaction
+                    .gtid
+                    .is_none_or(|gtid| progress.applied.reaches(gtid)));
+            }
+        }
+        Ok(true)
+    };
+    let verdict = test
+        .await
+        .or_else(|error| unreadable_log(error).map(|_| false))?;
+    Ok(verdict
+        && (start == executed
+            || progress.status.source.server_id == Some(link.pair.source_facts.identity.server_id)))
+}
+
+/// Has the source find the first transaction that the replica lacks.
+async fn first_pending(link: &mut Link, progress: &Progress, end: &Position) -> Result<Position> {
+    let applied = match &progress.applied.gtids {
+        AppliedGtids::MariaDb(sets) => GtidStart::MariaDb(sets.before.clone()),
+        AppliedGtids::MySql { executed, .. } => GtidStart::MySql(executed.clone()),
+    };
+    let filters = &link.pair.filters;
+    let mut first = end.clone();
+    let search = link.tape.scout(Start::AfterGtids(applied), |event| {
+        let pending = event.begins().filter(|transaction| {
+            filters.replicates_origin(
+                event.header().server_id,
+                transaction.gtid.and_then(domain_of),
+            )
+        });
+        if let Some(transaction) = pending {
+            first = Position::new(event.file().clone(), transaction.start).min(end.clone());
+        }
+        pending.is_none() && !matches!(event.body(), Body::Heartbeat(reached) if reached >= end)
+    });
+    search.await?;
+    Ok(first)
+}

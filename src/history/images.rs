@@ -1,0 +1,159 @@
+//! Files the images of one rows event under their keys.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use protocol::{Field, RowsEvent};
+
+use super::route::Route;
+use super::{Moment, Suspect, TableId, Window};
+use crate::rule::Change;
+use crate::table::{Key, Layout, LayoutMismatch};
+
+/// Which tracked keys have not seen this event yet.
+#[derive(Clone, Copy)]
+pub enum Keys {
+    All,
+    CaughtUp,
+    Behind,
+}
+
+#[derive(Clone, Copy)]
+pub struct Intent<'a> {
+    pub at: &'a Moment,
+    pub keys: Keys,
+}
+
+/// Records the changes of tracked keys. With `admitted`, all of the event's keys are tracked first
+/// and added to it. The inner error says why the rows cannot be told apart.
+pub fn take_images(
+    window: &mut Window,
+    route: &Route,
+    rows: &RowsEvent,
+    intent: Intent<'_>,
+    admitted: Option<&mut Vec<Suspect>>,
+) -> Result<Result<(), Arc<str>>> {
+    match (route, admitted) {
+        (Route::Whole(table, layout), admitted) => {
+            whole(window, *table, layout, rows, intent, admitted)
+        }
+        (Route::KeysOnly(table, layouts), Some(admitted)) => {
+            for layout in layouts.iter() {
+                for change in layout.changes(rows) {
+                    let keys = keys_of(layout, change?).into_iter().flatten();
+                    admitted.extend(keys.map(|key| window.admit(*table, key)));
+                }
+            }
+            Ok(Ok(()))
+        }
+        _ => Ok(Ok(())),
+    }
+}
+
+fn whole(
+    window: &mut Window,
+    table: TableId,
+    layout: &Layout,
+    rows: &RowsEvent,
+    intent: Intent<'_>,
+    mut admitted: Option<&mut Vec<Suspect>>,
+) -> Result<Result<(), Arc<str>>> {
+    for logged in layout.changes(rows) {
+        let logged = logged?;
+        let keys = keys_of(layout, logged);
+        let [old_key, new_key] = &keys;
+        if old_key.is_some() != logged.before.is_some()
+            || new_key.is_some() != logged.after.is_some()
+        {
+            let name = &window.table(table).definition.name;
+            let place = rows.end_position();
+            return Ok(Err(format!(
+                "the event that ends at {place} lacks the key of {name}; set binlog_row_image=FULL \
+                 on the source, and give the table the same key on both servers"
+            )
+            .into()));
+        }
+        let same_key = old_key == new_key;
+        let [old, new] = keys.map(|key| {
+            let suspect = match &mut admitted {
+                Some(admitted) => {
+                    let suspect = window.admit(table, key?);
+                    admitted.extend((admitted.last() != Some(&suspect)).then_some(suspect));
+                    suspect
+                }
+                None => window.find(table, &key?)?,
+            };
+            let is_due = match intent.keys {
+                Keys::All => true,
+                Keys::CaughtUp => window.is_caught_up(suspect),
+                Keys::Behind => !window.is_caught_up(suspect),
+            };
+            is_due.then_some(suspect)
+        });
+        if old.is_none() && new.is_none() {
+            continue;
+        }
+
+        let change = match convert(layout, logged) {
+            Ok(change) => change,
+            Err(mismatch) => return Ok(Err(mismatch.to_string().into())),
+        };
+        // To its keys, an update that moves a row is a delete and an insert.
+        let views = match same_key {
+            true => [old.map(|suspect| (suspect, change)), None],
+            false => [
+                old.map(|suspect| {
+                    (
+                        suspect,
+                        Change {
+                            after: None,
+                            ..change.clone()
+                        },
+                    )
+                }),
+                new.map(|suspect| {
+                    (
+                        suspect,
+                        Change {
+                            before: None,
+                            ..change
+                        },
+                    )
+                }),
+            ],
+        };
+        for (suspect, change) in views.into_iter().flatten() {
+            window
+                .record(suspect, intent.at, &change)
+                .context("cannot keep row images in a temporary file; TMPDIR chooses its folder")?;
+        }
+    }
+    Ok(Ok(()))
+}
+
+/// The row's key before and after the change.
+pub fn keys_of(layout: &Layout, change: protocol::Change<'_>) -> [Option<Key>; 2] {
+    match (change.before, change.after) {
+        (Some(before), Some(after)) => [layout.key(before), layout.updated_key(before, after)],
+        (before, after) => [before, after].map(|image| layout.key(image?)),
+    }
+}
+
+pub fn convert(layout: &Layout, change: protocol::Change<'_>) -> Result<Change, LayoutMismatch> {
+    let (Some(before), Some(after)) = (change.before, change.after) else {
+        let row = |image: Option<_>| image.map(|image| layout.row(image)).transpose();
+        return Ok(Change {
+            before: row(change.before)?,
+            after: row(change.after)?,
+            blind: false,
+        });
+    };
+    let (old, new) = layout.update(before, after)?;
+    let is_edited = |field| matches!(field, Field::JsonDiffs(_));
+    let blind = !new.cells().all(|cell| cell.is_known()) && after.into_iter().any(is_edited);
+    Ok(Change {
+        before: Some(old),
+        after: Some(new),
+        blind,
+    })
+}

@@ -1,0 +1,44 @@
+//! What the source's binlog says about the suspect rows.
+//!
+//! A [`History`] reads one unbroken stretch of the binlog from the [`Tape`]. A [`Selector`] picks
+//! the transactions whose keys become suspects, and from then on every image of those keys is
+//! kept in the [`Window`], so that the replica's position can move without a second read.
+
+mod images;
+mod opaque;
+mod reader;
+mod route;
+mod schema;
+mod selector;
+mod spool;
+mod stamps;
+mod statements;
+mod tape;
+mod window;
+
+use crate::server::{Place, Stamp};
+pub use images::keys_of;
+pub use reader::{History, Until};
+pub use route::{Hindrance, Obstacle};
+pub use schema::SchemaLog;
+pub use selector::{Haul, Pick, Selector, Sighting};
+pub use tape::Tape;
+pub use window::{Entry, Suspect, TableId, Window};
+
+/// One event of one transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub stamp: Stamp,
+    /// Counts the transaction's events. Offsets would not do: compressed events share theirs.
+    pub event: u32,
+}
+
+/// Sorts moments as they stand in the binlog.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order(Place, u32);
+
+impl Moment {
+    pub fn order(&self) -> Order {
+        Order(self.stamp.mark.start, self.event)
+    }
+}

@@ -1,0 +1,555 @@
+//! Reads a stretch of the binlog into a window.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::{Body, Event, Outcome, Position, RowsEvent, RowsKind, TableMap};
+use tokio::time::{Instant, timeout_at};
+
+use super::images::{Intent, Keys, take_images};
+use super::route::{Route, track};
+use super::schema::Fate;
+use super::selector::Nothing;
+use super::stamps::Stamper;
+use super::statements::SideEffects;
+use super::{
+    Haul, Hindrance, Moment, Obstacle, Pick, SchemaLog, Selector, Sighting, Suspect, TableId,
+    Window,
+};
+use crate::link::Link;
+use crate::server::{Applied, Mark, Place, Stamp, Standing};
+use crate::table::{TableFilter, TableName};
+
+const MAX_CACHED_MAPS: usize = 4096;
+
+/// Where a read ends. It always ends between transactions, unless its deadline passes.
+#[derive(Clone, Copy)]
+pub enum Until<'a> {
+    Place(Place),
+    /// That place, or sooner if every lane of the stream is beyond what the replica has applied.
+    Beyond(&'a Applied, Place),
+}
+
+/// What is known about one table map, for as long as no DDL passes.
+struct Known {
+    /// Keeps the address that it is filed under from being reused.
+    _map: Arc<TableMap>,
+    name: TableName,
+    replicated: bool,
+    tracked: Option<TableId>,
+    route: Option<Route>,
+}
+
+/// One pass over the binlog.
+struct Pass {
+    next: Position,
+    stamper: Stamper,
+    open: Option<Open>,
+    /// The stretch was read before, so only keys that are behind have anything to gain.
+    again: bool,
+}
+
+/// The transaction being read.
+struct Open {
+    stamp: Stamp,
+    standing: Standing,
+    first_event: Event,
+    /// Events handled so far.
+    events: u32,
+    /// The replica applies transactions from its server and domain.
+    replicated: bool,
+    touched: Vec<TableName>,
+    haul: Option<Haul>,
+    /// It was taken at this event, and the ones before it are being read again.
+    taken_at: u32,
+}
+
+pub struct History {
+    pub window: Window,
+    pub effects: SideEffects,
+    /// What the replica had applied when the round began.
+    pub base: Applied,
+    pass: Option<Pass>,
+    /// The first transaction that `base` lacks.
+    floor: Option<Position>,
+    known: HashMap<usize, Known>,
+    filter: TableFilter,
+    file_created: Option<u32>,
+    /// Tables with an event that fits neither their definition nor any DDL that we saw.
+    unreadable: HashMap<TableId, Arc<str>>,
+    /// Suspects whose earlier pending changes were passed before they were admitted.
+    late: Vec<Suspect>,
+}
+
+impl History {
+    /// Everything before `start` must be in `base`. `schema` holds the DDL of an earlier attempt.
+    pub async fn new(
+        link: &mut Link,
+        start: Position,
+        base: Applied,
+        schema: SchemaLog,
+        filter: TableFilter,
+    ) -> Result<Self> {
+        Ok(Self {
+            window: Window::default(),
+            effects: SideEffects::new(link, schema, &base).await?,
+            base,
+            pass: Some(Pass::new(link, start, false)),
+            floor: None,
+            known: HashMap::new(),
+            filter,
+            file_created: None,
+            unreadable: HashMap::new(),
+            late: Vec::new(),
+        })
+    }
+
+    /// The boundary that reading has reached.
+    pub fn cursor(&self) -> &Position {
+        &self.main_pass().next
+    }
+
+    fn main_pass(&self) -> &Pass {
+        self.pass
+            .as_ref()
+            .expect("a failed history is not used again")
+    }
+
+    /// A stamp with what the stream has shown about its domain since.
+    pub fn revised(&self, stamp: &Stamp) -> Stamp {
+        let disordered = self.main_pass().stamper.is_disordered(&stamp.mark);
+        Stamp {
+            disordered,
+            ..*stamp
+        }
+    }
+
+    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
+        self.unreadable.get(&table)
+    }
+
+    /// Reads on and lets `selector` add suspects.
+    pub async fn scan(
+        &mut self,
+        link: &mut Link,
+        until: Place,
+        selector: &mut dyn Selector,
+    ) -> Result<()> {
+        self.read_on(link, Until::Place(until), selector, None)
+            .await?;
+        self.window.set_back(std::mem::take(&mut self.late));
+        Ok(())
+    }
+
+    pub async fn advance(&mut self, link: &mut Link, until: Until<'_>) -> Result<()> {
+        self.read_on(link, until, &mut Nothing, None)
+            .await
+            .map(drop)
+    }
+
+    /// Like [`Self::advance`], for a caller that holds locks. Returns false if time ran out.
+    pub async fn advance_by(
+        &mut self,
+        link: &mut Link,
+        until: Place,
+        deadline: Instant,
+    ) -> Result<bool> {
+        self.read_on(link, Until::Place(until), &mut Nothing, Some(deadline))
+            .await
+    }
+
+    /// Starts tracking a table that no event has named.
+    pub async fn track(
+        &mut self,
+        link: &mut Link,
+        name: &TableName,
+        on_source: TableName,
+    ) -> Result<Result<TableId, String>> {
+        self.known.clear();
+        self.effects.watch(name);
+        track(link, &mut self.window, name, on_source).await
+    }
+
+    /// Reads the pending changes of keys that became suspects after those had gone by.
+    pub async fn catch_up(&mut self, link: &mut Link) -> Result<()> {
+        if let Some(floor) = self.floor.clone().filter(|_| self.window.has_keys_behind()) {
+            // A read that ran out of time may have left a transaction half done.
+            let reached = self.cursor().into();
+            self.advance(link, Until::Place(reached)).await?;
+            let until = Until::Place(self.cursor().into());
+            let mut pass = Pass::new(link, floor, true);
+            self.read(link, &mut pass, until, &mut Nothing, None)
+                .await?;
+        }
+        self.window.mark_caught_up();
+        Ok(())
+    }
+
+    async fn read_on(
+        &mut self,
+        link: &mut Link,
+        until: Until<'_>,
+        selector: &mut dyn Selector,
+        deadline: Option<Instant>,
+    ) -> Result<bool> {
+        let mut pass = self
+            .pass
+            .take()
+            .expect("a failed history is not used again");
+        let outcome = self.read(link, &mut pass, until, selector, deadline).await;
+        self.pass = Some(pass);
+        outcome
+    }
+
+    async fn read(
+        &mut self,
+        link: &mut Link,
+        pass: &mut Pass,
+        until: Until<'_>,
+        selector: &mut dyn Selector,
+        deadline: Option<Instant>,
+    ) -> Result<bool> {
+        let (Until::Place(end) | Until::Beyond(_, end)) = until;
+        if pass.open.is_none() && Place::from(&pass.next) >= end {
+            return Ok(true);
+        }
+        if deadline.is_none() {
+            link.tape.seek(&pass.next).await?;
+        } else if !link.tape.try_seek(&pass.next) {
+            return Ok(false);
+        }
+        self.known.clear();
+
+        let mut lanes_behind = HashSet::new();
+        // Counts the events of the open transaction, some of which may have been handled already.
+        let mut seen = 0;
+        let reached = loop {
+            if !link.tape.in_transaction() && pass.open.is_none() && link.tape.place() >= end {
+                break true;
+            }
+            let event = match deadline {
+                Some(deadline) if Instant::now() > deadline => break false,
+                Some(deadline) => match timeout_at(deadline, link.tape.next()).await {
+                    Ok(event) => event?,
+                    Err(_) => break false,
+                },
+                None => link.tape.next().await?,
+            };
+            let event = event.clone();
+
+            if let Some(transaction) = event.begins() {
+                seen = 0;
+                let start = Place {
+                    offset: transaction.start,
+                    ..link.tape.place()
+                };
+                if pass
+                    .open
+                    .as_ref()
+                    .is_none_or(|open| open.stamp.mark.start != start)
+                {
+                    // The source crashed inside the previous transaction, which never committed.
+                    self.end(pass, &Outcome::Rollback, selector);
+                    let mark = Mark {
+                        start,
+                        gtid: transaction.gtid,
+                    };
+                    if !self.begin(link, pass, mark, &event, selector) {
+                        pass.next = Position::new(event.file().clone(), start.offset);
+                        return Ok(true);
+                    }
+                }
+            }
+            let Some(open) = pass.open.as_mut().filter(|_| event.transaction().is_some()) else {
+                self.between_transactions(link, pass, &event);
+                continue;
+            };
+            seen += 1;
+            if seen <= open.events {
+                continue;
+            }
+            open.events = seen;
+
+            let at = Moment {
+                stamp: open.stamp,
+                event: seen,
+            };
+            let first_time = !pass.again && seen >= open.taken_at;
+            match event.body() {
+                Body::Rows(rows) => {
+                    let taken_now = self
+                        .rows(link, open, &at, &event, rows, first_time, selector)
+                        .await?;
+                    if taken_now {
+                        (open.taken_at, open.events) = (seen, 0);
+                        let start = Position::new(event.file().clone(), at.stamp.mark.start.offset);
+                        link.tape.seek(&start).await?;
+                        continue;
+                    }
+                }
+                Body::Statement(statement) => {
+                    self.known.clear();
+                    if first_time {
+                        let (window, touched) = (&mut self.window, &open.touched);
+                        self.effects
+                            .statement(link, window, &at, &event, &statement, touched)
+                            .await?;
+                    }
+                }
+                Body::Incident(message) if first_time => {
+                    self.effects
+                        .incident(&mut self.window, &at, &event, message);
+                }
+                _ => {}
+            }
+
+            if let Some(outcome) = event.ends() {
+                self.end(pass, outcome, selector);
+                if let Until::Beyond(applied, _) = until {
+                    let lane = at.stamp.mark.domain();
+                    match applied.standing(&at.stamp) {
+                        Standing::Pending => lanes_behind.remove(&lane),
+                        _ => lanes_behind.insert(lane),
+                    };
+                    if lanes_behind.is_empty() {
+                        break true;
+                    }
+                }
+            }
+        };
+        pass.next = link.tape.position();
+        if let Some(open) = &pass.open {
+            pass.next = open.start();
+        }
+        Ok(reached)
+    }
+
+    fn between_transactions(&mut self, link: &Link, pass: &mut Pass, event: &Event) {
+        match event.body() {
+            Body::FormatDescription(_) => {
+                self.file_created = Some(event.header().timestamp).filter(|time| *time != 0);
+            }
+            Body::Rotate(_) => self.file_created = None,
+            Body::Incident(message) if !pass.again => {
+                let start = Place {
+                    offset: event.start(),
+                    ..link.tape.place()
+                };
+                let stamp = pass.stamper.peek(Mark { start, gtid: None });
+                self.effects.incident(
+                    &mut self.window,
+                    &Moment { stamp, event: 1 },
+                    event,
+                    message,
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Returns false if the selector wants no more.
+    fn begin(
+        &mut self,
+        link: &Link,
+        pass: &mut Pass,
+        mark: Mark,
+        event: &Event,
+        selector: &mut dyn Selector,
+    ) -> bool {
+        let filters = &link.pair.filters;
+        let stamp = pass.stamper.peek(mark);
+        let mut open = Open {
+            stamp,
+            standing: self.base.standing(&stamp),
+            first_event: event.clone(),
+            events: 0,
+            replicated: filters.replicates_origin(event.header().server_id, mark.domain()),
+            touched: Vec::new(),
+            haul: None,
+            taken_at: 0,
+        };
+        if open.replicated {
+            match selector.transaction(&self.sighting(&open)) {
+                Pick::Stop => return false,
+                Pick::Take => open.take(),
+                Pick::Pass => {}
+            }
+            if self.floor.is_none() && open.standing != Standing::Applied {
+                self.floor = Some(open.start());
+            }
+        }
+        pass.stamper.push(&stamp);
+        pass.open = Some(open);
+        true
+    }
+
+    fn sighting<'a>(&self, open: &'a Open) -> Sighting<'a> {
+        Sighting {
+            stamp: &open.stamp,
+            standing: open.standing,
+            first_event: &open.first_event,
+            file_created: self.file_created,
+            suspects_so_far: self.window.len(),
+        }
+    }
+
+    fn end(&mut self, pass: &mut Pass, outcome: &Outcome, selector: &mut dyn Selector) {
+        let Some(open) = pass.open.take() else { return };
+        if !pass.again {
+            self.effects.outcome(
+                &mut self.window,
+                &open.stamp,
+                &open.first_event,
+                outcome,
+                &open.touched,
+            );
+        }
+        let Some(mut haul) = open.haul else { return };
+        let admitted = self.window.mark_caught_up();
+        let follows_pending = |floor: &Position| Place::from(floor) < open.stamp.mark.start;
+        if !selector.takes_all_pending() && self.floor.as_ref().is_some_and(follows_pending) {
+            self.late.extend(admitted);
+        }
+        if let Outcome::XaPrepare(id) = outcome {
+            haul.prepared = Some(id.clone());
+        }
+        selector.collect(haul);
+    }
+
+    /// Returns true if the selector has just taken the transaction, which must then be read again.
+    #[expect(clippy::too_many_arguments, reason = "it is the body of the read loop")]
+    async fn rows(
+        &mut self,
+        link: &mut Link,
+        open: &mut Open,
+        at: &Moment,
+        event: &Event,
+        rows: &RowsEvent,
+        first_time: bool,
+        selector: &mut dyn Selector,
+    ) -> Result<bool> {
+        let (map, kind) = (rows.table(), rows.kind());
+        let address = Arc::as_ptr(map) as usize;
+        if self.known.len() > MAX_CACHED_MAPS {
+            self.known.clear();
+        }
+        let sighting = self.sighting(open);
+        let known = self.known.entry(address).or_insert_with(|| {
+            let name = link.local_name(map.schema(), map.name());
+            Known {
+                _map: map.clone(),
+                replicated: link.pair.filters.replicates(&name.schema, &name.name),
+                tracked: self.window.find_table(&name),
+                name,
+                route: None,
+            }
+        });
+        let eligible = known.replicated && open.replicated;
+        if first_time
+            && eligible
+            && selector.rows(&sighting, event, &known.name, kind)
+            && open.haul.is_none()
+        {
+            open.take();
+            return Ok(true);
+        }
+        if first_time {
+            if !open.touched.contains(&known.name) {
+                open.touched.push(known.name.clone());
+            }
+            if kind != RowsKind::Insert {
+                self.effects
+                    .cascade(&mut self.window, at, &known.name, kind);
+            }
+        }
+
+        let keys = match (first_time, &open.haul) {
+            (false, _) => Keys::Behind,
+            (true, None) => Keys::CaughtUp,
+            (true, Some(_)) => Keys::All,
+        };
+        let mut haul = open
+            .haul
+            .as_mut()
+            .filter(|_| eligible && selector.wants(event, &known.name, kind));
+        if let Some(haul) = haul.take_if(|_| !self.filter.includes(&known.name)) {
+            haul.left_out = true;
+        }
+        let mut tracks_more = false;
+        if known.route.is_none() {
+            let fate = || self.effects.schema.fate(&known.name, at.order());
+            if haul.is_some() {
+                let tables = self.window.table_count();
+                known.route =
+                    Some(Route::find(link, &mut self.window, map, &known.name, fate()).await?);
+                tracks_more = self.window.table_count() > tables;
+                self.effects.watch(&known.name);
+            } else if let Some(id) = known.tracked.filter(|_| fate() == Fate::Unchanged) {
+                let route = Route::whole(id, &self.window.table(id).definition, map);
+                known.route = route
+                    .map_err(|reason| self.unreadable.insert(id, reason.into()))
+                    .ok();
+            }
+        }
+
+        if let Some(route) = &known.route {
+            let intent = Intent { at, keys };
+            let admitted = haul.as_mut().map(|haul| &mut haul.suspects);
+            let obstacle = match (
+                route,
+                take_images(&mut self.window, route, rows, intent, admitted)?,
+            ) {
+                (Route::Blocked(obstacle), _) => Some(obstacle.clone()),
+                (Route::Whole(id, _) | Route::KeysOnly(id, _), Err(reason)) => {
+                    self.unreadable.insert(*id, reason.clone());
+                    Some(Obstacle {
+                        table: known.name.clone(),
+                        hindrance: Hindrance::Unreadable,
+                        reason,
+                    })
+                }
+                (_, Ok(())) => None,
+            };
+            if let (Some(obstacle), Some(haul)) = (obstacle, haul)
+                && !haul.obstacles.contains(&obstacle)
+            {
+                haul.obstacles.push(obstacle);
+            }
+        }
+        if tracks_more {
+            self.known.clear();
+        }
+        Ok(false)
+    }
+}
+
+impl Pass {
+    fn new(link: &Link, start: Position, again: bool) -> Self {
+        Self {
+            next: start,
+            stamper: Stamper::new(link.replica_gauge.reach()),
+            open: None,
+            again,
+        }
+    }
+}
+
+impl Open {
+    fn start(&self) -> Position {
+        Position::new(
+            self.first_event.file().clone(),
+            self.stamp.mark.start.offset,
+        )
+    }
+
+    fn take(&mut self) {
+        self.haul = Some(Haul {
+            stamp: self.stamp,
+            suspects: Vec::new(),
+            obstacles: Vec::new(),
+            left_out: false,
+            prepared: None,
+        });
+    }
+}

@@ -1,0 +1,179 @@
+//! Decides how the events of one table map are read.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::TableMap;
+
+use super::schema::{Fate, PresentColumn, former_key};
+use super::{TableId, Window};
+use crate::link::Link;
+use crate::server::{Action, explain_denial};
+use crate::statement::Operation;
+use crate::table::{DataType, Layout, Table, TableError, TableName};
+
+#[derive(Clone)]
+pub enum Route {
+    /// The events were logged under the table's present definition.
+    Whole(TableId, Arc<Layout>),
+    /// They are older, and only their keys are of use. Each layout is one place where the key may
+    /// have stood; a wrong one only adds suspects, which the rule then clears.
+    KeysOnly(TableId, Arc<[Layout]>),
+    Blocked(Obstacle),
+}
+
+/// Why a table's rows in a transaction did not become suspects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Obstacle {
+    /// The replica's name for the table at the time.
+    pub table: TableName,
+    pub hindrance: Hindrance,
+    pub reason: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Hindrance {
+    /// The table is gone, and its drift with it.
+    Gone,
+    /// The replica must get further first.
+    Ahead,
+    Unreadable,
+}
+
+impl Route {
+    /// Tracks the table in `window`, unless something blocks it.
+    pub async fn find(
+        link: &mut Link,
+        window: &mut Window,
+        map: &TableMap,
+        name: &TableName,
+        fate: Fate,
+    ) -> Result<Self> {
+        let blocked = |hindrance, reason: String| {
+            Self::Blocked(Obstacle {
+                table: name.clone(),
+                hindrance,
+                reason: reason.into(),
+            })
+        };
+        let (present, alters) = match fate {
+            Fate::Unchanged => (name.clone(), None),
+            Fate::Followed { name, alters } => (name, Some(alters)),
+            Fate::Dropped(what) => {
+                return Ok(blocked(
+                    Hindrance::Gone,
+                    format!("{name} was dropped by {what}"),
+                ));
+            }
+            Fate::Ahead(what) => {
+                let reason = format!("the replica has yet to apply {what}, which changes {name}");
+                return Ok(blocked(Hindrance::Ahead, reason));
+            }
+            Fate::Lost(what) => {
+                let reason = format!("{name} cannot be followed across {what}; {COMPARE_INSTEAD}");
+                return Ok(blocked(Hindrance::Unreadable, reason));
+            }
+        };
+
+        let schema = match present.schema == name.schema {
+            true => map.schema(),
+            false => &present.schema,
+        };
+        let on_source = TableName::new(schema, &*present.name);
+        let id = match track(link, window, &present, on_source).await? {
+            Ok(id) => id,
+            Err(reason) => return Ok(blocked(Hindrance::Unreadable, reason)),
+        };
+        let table = &window.table(id).definition;
+        let route = match alters.filter(|alters| !alters.is_empty()) {
+            None => Self::whole(id, table, map),
+            Some(alters) => former_layouts(table, map, &alters)
+                .map(|layouts| Self::KeysOnly(id, layouts))
+                .ok_or_else(|| {
+                    format!("an ALTER TABLE has changed the key of {name} since; {COMPARE_INSTEAD}")
+                }),
+        };
+        Ok(route.unwrap_or_else(|reason| blocked(Hindrance::Unreadable, reason)))
+    }
+
+    pub fn whole(id: TableId, table: &Table, map: &TableMap) -> Result<Self, String> {
+        match Layout::new(table, map) {
+            Ok(layout) => Ok(Self::Whole(id, Arc::new(layout))),
+            Err(mismatch) => Err(mismatch.to_string()),
+        }
+    }
+}
+
+const COMPARE_INSTEAD: &str = "compare the whole table with the source's instead";
+
+/// Loads a table's definition from the replica. The inner error says why it cannot be used.
+pub async fn track(
+    link: &mut Link,
+    window: &mut Window,
+    name: &TableName,
+    on_source: TableName,
+) -> Result<Result<TableId, String>> {
+    if let Some(id) = window.find_table(name) {
+        let known = &window.table(id).name_on_source;
+        return Ok(match known.folded() == on_source.folded() {
+            true => Ok(id),
+            false => Err(format!(
+                "replicate-rewrite-db merges {known} and {on_source} into {name}, so no one table \
+                 of the source says what it should hold"
+            )),
+        });
+    }
+    let replica = &mut link.pair.replica;
+    let table = match Table::load(replica, name).await {
+        Ok(Some(table)) => table,
+        Ok(None) => {
+            return Ok(Err(format!(
+                "the replica has no table {name}; copy it from the source"
+            )));
+        }
+        Err(TableError::Refused(refusal)) => return Ok(Err(refusal.to_string())),
+        Err(TableError::Sql(error)) => {
+            return Err(explain_denial(replica, Action::ReadRows, error).await);
+        }
+    };
+    Ok(match table.require_key() {
+        Ok(()) => Ok(window.track_table(Arc::new(table), on_source)),
+        Err(refusal) => Err(refusal.to_string()),
+    })
+}
+
+fn former_layouts(
+    table: &Table,
+    map: &TableMap,
+    alters: &[Vec<Operation>],
+) -> Option<Arc<[Layout]>> {
+    let columns: Vec<PresentColumn<'_>> = (0..)
+        .zip(&table.columns)
+        .map(|(position, column)| PresentColumn {
+            name: &column.name,
+            key_part: table
+                .key_columns()
+                .iter()
+                .position(|part| *part == position),
+            survives_redefinition: matches!(column.data_type, DataType::Integer { .. }),
+        })
+        .collect();
+    let former = former_key(&columns, alters, map.columns().len())?;
+
+    let logged_at = |name: &String| {
+        let mut logged = map.columns().iter();
+        logged.position(|column| {
+            column
+                .name
+                .as_deref()
+                .is_some_and(|own| own.to_lowercase() == *name)
+        })
+    };
+    let by_name: Option<Vec<usize>> = former.names.iter().map(logged_at).collect();
+    let layouts: Arc<[Layout]> = by_name
+        .map_or(former.positions, |positions| vec![positions])
+        .iter()
+        .filter_map(|positions| Layout::keys_only(table, map, positions).ok())
+        .collect();
+    (!layouts.is_empty()).then_some(layouts)
+}

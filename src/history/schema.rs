@@ -1,0 +1,440 @@
+//! Follows a table from an old event, through the DDL since, to the replica's position.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Moment, Order};
+use crate::server::Stamp;
+use crate::statement::{Change, Operation};
+use crate::table::TableName;
+
+/// More ways than this for the columns to have stood, and the key counts as lost.
+const MAX_ARRANGEMENTS: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub enum Ddl {
+    Table(TableName, Change),
+    DropSchema(Arc<str>),
+    /// Rows of this table were written by a statement.
+    Filled(TableName),
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct DdlEntry {
+    pub at: Moment,
+    pub ddl: Ddl,
+    /// The replica had applied it when the round began, so the definitions we load include it.
+    pub past: bool,
+    /// The statement and its position, for messages.
+    pub what: Arc<str>,
+}
+
+impl DdlEntry {
+    pub fn concerns(&self, name: &TableName) -> bool {
+        match &self.ddl {
+            Ddl::Table(table, Change::Rename { to }) => table == name || to == name,
+            Ddl::Table(table, _) => table == name,
+            Ddl::DropSchema(schema) => *schema == name.schema,
+            Ddl::Filled(_) => false,
+            Ddl::Unknown => true,
+        }
+    }
+}
+
+/// What became of an event's table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// The event was logged under the definition that the replica has now.
+    Unchanged,
+    /// The table lives on, under this name and after these `ALTER`s.
+    Followed {
+        name: TableName,
+        alters: Vec<Vec<Operation>>,
+    },
+    Dropped(Arc<str>),
+    /// It cannot be followed across this statement.
+    Lost(Arc<str>),
+    /// The event lies beyond this DDL, which the replica has yet to apply.
+    Ahead(Arc<str>),
+}
+
+#[derive(Clone, Default)]
+pub struct SchemaLog {
+    entries: Vec<DdlEntry>,
+}
+
+impl SchemaLog {
+    pub fn add(&mut self, entry: DdlEntry) {
+        let order = entry.at.order();
+        let after = self
+            .entries
+            .partition_point(|known| known.at.order() <= order);
+        self.entries.insert(after, entry);
+    }
+
+    /// Whether an earlier attempt has seen the statement at this moment.
+    pub fn has(&self, at: Order) -> bool {
+        let found = self
+            .entries
+            .binary_search_by_key(&at, |known| known.at.order());
+        found.is_ok()
+    }
+
+    /// Sorts the entries anew into past and upcoming.
+    pub fn rebase(&mut self, is_applied: impl Fn(&Stamp) -> bool) {
+        for entry in &mut self.entries {
+            entry.past = is_applied(&entry.at.stamp);
+        }
+    }
+
+    /// Whether the latest thing known about a table is that it was created.
+    pub fn is_new(&self, name: &TableName) -> bool {
+        let mut latest_first = self.entries.iter().rev().take(64);
+        latest_first
+            .find_map(|entry| match &entry.ddl {
+                Ddl::Table(table, Change::Create { .. }) if table == name => Some(true),
+                Ddl::Filled(table) if table == name => Some(false),
+                _ => None,
+            })
+            .unwrap_or(false)
+    }
+
+    /// The DDL on a table that the replica had not applied when the round began.
+    pub fn upcoming<'a>(&'a self, name: &'a TableName) -> impl Iterator<Item = &'a DdlEntry> {
+        self.entries
+            .iter()
+            .filter(move |entry| !entry.past && entry.concerns(name))
+    }
+
+    pub fn fate(&self, original: &TableName, at: Order) -> Fate {
+        if let Some(entry) = self.upcoming(original).find(|entry| entry.at.order() < at) {
+            return Fate::Ahead(entry.what.clone());
+        }
+        let since = self.entries.partition_point(|entry| entry.at.order() <= at);
+        let since = &self.entries[since..];
+        let mut alive = Ok(original.clone());
+        let mut alters = Vec::new();
+        let mut unchanged = true;
+        for (index, entry) in since.iter().enumerate().filter(|(_, entry)| entry.past) {
+            if let Ddl::Table(from, Change::Rename { to }) = &entry.ddl
+                && to == original
+                && alive.as_ref() != Ok(from)
+                && !was_filled_by_rows(&since[..index], from)
+            {
+                // The newcomer may have been copied from the drifted table, on the replica.
+                return Fate::Lost(entry.what.clone());
+            }
+            let Ok(name) = &alive else { continue };
+            if !entry.concerns(name) {
+                continue;
+            }
+            unchanged = false;
+            match &entry.ddl {
+                Ddl::Table(_, Change::Rename { to }) => alive = Ok(to.clone()),
+                Ddl::Table(_, Change::Alter(operations)) => alters.push(operations.clone()),
+                Ddl::Table(
+                    _,
+                    Change::Rows
+                    | Change::Create {
+                        if_not_exists: true,
+                    },
+                ) => {}
+                Ddl::Table(_, Change::Drop | Change::Create { .. }) | Ddl::DropSchema(_) => {
+                    alive = Err(entry.what.clone());
+                }
+                Ddl::Unknown | Ddl::Filled(_) => return Fate::Lost(entry.what.clone()),
+            }
+        }
+        match alive {
+            _ if unchanged => Fate::Unchanged,
+            Ok(name) => Fate::Followed { name, alters },
+            Err(what) => Fate::Dropped(what),
+        }
+    }
+}
+
+/// Whether the table was created among these entries and got all its rows from row events.
+fn was_filled_by_rows(entries: &[DdlEntry], name: &TableName) -> bool {
+    let mut latest_first = entries.iter().rev();
+    latest_first
+        .find_map(|entry| match &entry.ddl {
+            Ddl::Table(table, Change::Create { .. }) if table == name => Some(true),
+            Ddl::Table(_, Change::Rename { to: table }) | Ddl::Filled(table) if table == name => {
+                Some(false)
+            }
+            _ => None,
+        })
+        .unwrap_or(false)
+}
+
+/// Whether an `ALTER` leaves every column and the primary key as they were.
+pub fn leaves_rows_alone(operations: &[Operation]) -> bool {
+    operations.iter().all(|operation| {
+        matches!(
+            operation,
+            Operation::Neutral | Operation::AddIndex { .. } | Operation::DropIndex { .. }
+        )
+    })
+}
+
+/// A column of the present table.
+pub struct PresentColumn<'a> {
+    pub name: &'a str,
+    /// Its place within the key, if it is part of it.
+    pub key_part: Option<usize>,
+    /// A new definition cannot have changed what its stored values mean.
+    pub survives_redefinition: bool,
+}
+
+/// The key's columns before some `ALTER`s.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FormerKey {
+    pub names: Vec<String>,
+    /// Every place where they may have stood. A statement does not say where a dropped or moved
+    /// column was, so there can be several.
+    pub positions: Vec<Vec<usize>>,
+}
+
+/// Undoes `alters` to find the key among the `former_count` columns of an old event.
+pub fn former_key(
+    columns: &[PresentColumn<'_>],
+    alters: &[Vec<Operation>],
+    former_count: usize,
+) -> Option<FormerKey> {
+    let mut key: Vec<&PresentColumn<'_>> = columns.iter().collect();
+    key.retain(|column| column.key_part.is_some());
+    key.sort_by_key(|column| column.key_part);
+    let mut names: Vec<String> = key
+        .iter()
+        .map(|column| column.name.to_lowercase())
+        .collect();
+    let present: Vec<String> = columns
+        .iter()
+        .map(|column| column.name.to_lowercase())
+        .collect();
+    let mut arrangements = HashSet::from([present]);
+
+    for operations in alters.iter().rev() {
+        let later_names = names.clone();
+        let part = |name: &str| {
+            later_names
+                .iter()
+                .position(|part| *part == name.to_lowercase())
+        };
+        for operation in operations {
+            match operation {
+                Operation::PrimaryKeyChanged | Operation::Unclear => return None,
+                Operation::AddColumn { name, .. } if part(name).is_some() => return None,
+                Operation::ConvertCharset
+                    if !key.iter().all(|column| column.survives_redefinition) =>
+                {
+                    return None;
+                }
+                Operation::ChangeColumn {
+                    old,
+                    new,
+                    redefined,
+                    ..
+                } => {
+                    if let Some(part) = part(new) {
+                        if *redefined && !key[part].survives_redefinition {
+                            return None;
+                        }
+                        names[part] = old.to_lowercase();
+                    }
+                }
+                _ => {}
+            }
+        }
+        arrangements = arrangements
+            .iter()
+            .map(|later| undo(later, operations))
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect();
+        if arrangements.len() > MAX_ARRANGEMENTS {
+            return None;
+        }
+    }
+
+    // An event can have more columns than the definition shows, but never fewer.
+    let mut positions: Vec<Vec<usize>> = arrangements
+        .iter()
+        .filter(|arrangement| arrangement.len() <= former_count)
+        .filter_map(|arrangement| {
+            let position = |name| arrangement.iter().position(|column| column == name);
+            names.iter().map(position).collect()
+        })
+        .collect();
+    positions.sort();
+    positions.dedup();
+    (!positions.is_empty()).then_some(FormerKey { names, positions })
+}
+
+/// Every order of columns that one `ALTER` could have turned into `later`.
+fn undo(later: &[String], operations: &[Operation]) -> Option<Vec<Vec<String>>> {
+    let mut kept: Vec<Option<String>> = later.iter().cloned().map(Some).collect();
+    let place = |name: &str| {
+        later
+            .iter()
+            .position(|column| *column == name.to_lowercase())
+    };
+    // Columns whose former place is unknown, and whether they may not have existed at all.
+    let mut loose = Vec::new();
+    for operation in operations {
+        match operation {
+            Operation::AddColumn {
+                name, conditional, ..
+            } => {
+                kept[place(name)?] = None;
+                if *conditional {
+                    loose.push((name.to_lowercase(), true));
+                }
+            }
+            Operation::DropColumn { name, conditional } => {
+                loose.push((name.to_lowercase(), *conditional));
+            }
+            Operation::ChangeColumn {
+                old,
+                new,
+                moved,
+                conditional,
+                ..
+            } => match place(new) {
+                None if *conditional => {}
+                found => {
+                    kept[found?] = moved.is_none().then(|| old.to_lowercase());
+                    if moved.is_some() {
+                        loose.push((old.to_lowercase(), false));
+                    }
+                }
+            },
+            _ => {}
+        }
+    }
+
+    let mut orders = vec![kept.into_iter().flatten().collect::<Vec<_>>()];
+    for (name, optional) in loose {
+        let mut widened = if optional { orders.clone() } else { Vec::new() };
+        for order in &orders {
+            widened.extend((0..=order.len()).map(|position| {
+                let mut order = order.clone();
+                order.insert(position, name.clone());
+                order
+            }));
+            if widened.len() > MAX_ARRANGEMENTS {
+                return None;
+            }
+        }
+        orders = widened;
+    }
+    Some(orders)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::{Mark, Place};
+    use crate::statement::{Effect, classify};
+
+    fn moment(offset: u64) -> Moment {
+        let mark = Mark {
+            start: Place { file: 1, offset },
+            gtid: None,
+        };
+        let stamp = Stamp {
+            mark,
+            gate: None,
+            disordered: false,
+        };
+        Moment { stamp, event: 0 }
+    }
+
+    /// The fate of `d.t` for an event that came before all these statements.
+    fn fate_after(statements: &[&str]) -> Fate {
+        let mut log = SchemaLog::default();
+        for (offset, text) in (10..).zip(statements) {
+            let changes = match classify(text.as_bytes(), "d", 0) {
+                Effect::Ddl(changes) => changes
+                    .into_iter()
+                    .map(|change| Ddl::Table(change.table, change.change))
+                    .collect(),
+                Effect::Write { tables, .. } => vec![Ddl::Filled(tables[0].clone())],
+                _ => vec![Ddl::Unknown],
+            };
+            for ddl in changes {
+                log.add(DdlEntry {
+                    at: moment(offset),
+                    ddl,
+                    past: true,
+                    what: "ddl".into(),
+                });
+            }
+        }
+        log.fate(&TableName::new("d", "t"), moment(5).order())
+    }
+
+    fn followed(name: &str) -> Fate {
+        Fate::Followed {
+            name: TableName::new("d", name),
+            alters: Vec::new(),
+        }
+    }
+
+    /// Where the key `id` of the present `columns` stood among `former_count`.
+    fn key_positions(columns: &[&str], alters: &[&str], former_count: usize) -> Option<Vec<usize>> {
+        let Fate::Followed { alters, .. } = fate_after(alters) else {
+            panic!("not followed");
+        };
+        let columns: Vec<_> = columns
+            .iter()
+            .map(|&name| PresentColumn {
+                name,
+                key_part: (name == "id").then_some(0),
+                survives_redefinition: false,
+            })
+            .collect();
+        former_key(&columns, &alters, former_count).map(|key| key.positions.concat())
+    }
+
+    #[test]
+    fn renames_and_drops_are_followed() {
+        assert_eq!(fate_after(&["DROP TABLE other"]), Fate::Unchanged);
+        assert_eq!(fate_after(&["RENAME TABLE t TO u, u TO v"]), followed("v"));
+        assert_eq!(fate_after(&["TRUNCATE t"]), followed("t"));
+        let recreated = ["DROP TABLE t", "CREATE TABLE t (a INT)"];
+        assert_eq!(fate_after(&recreated), Fate::Dropped("ddl".into()));
+    }
+
+    #[test]
+    fn a_swap_is_followed_only_when_the_new_table_came_from_row_events() {
+        let (create, swap) = ("CREATE TABLE n LIKE t", "RENAME TABLE t TO o, n TO t");
+        let copy = "INSERT INTO n SELECT * FROM t";
+        assert_eq!(fate_after(&[create, swap]), followed("o"));
+        assert_eq!(fate_after(&[create, copy, swap]), Fate::Lost("ddl".into()));
+        assert_eq!(fate_after(&[swap]), Fate::Lost("ddl".into()));
+    }
+
+    #[test]
+    fn the_key_is_found_where_it_stood_before_the_alters() {
+        let added = ["ALTER TABLE t ADD x INT FIRST"];
+        assert_eq!(key_positions(&["x", "id", "a"], &added, 2), Some(vec![0]));
+        let renamed = ["ALTER TABLE t RENAME COLUMN k TO id"];
+        assert_eq!(key_positions(&["a", "id"], &renamed, 2), Some(vec![1]));
+        let moved = ["ALTER TABLE t MODIFY b INT AFTER id"];
+        assert_eq!(
+            key_positions(&["id", "b", "a"], &moved, 3),
+            Some(vec![0, 1])
+        );
+    }
+
+    #[test]
+    fn a_key_that_changed_is_lost() {
+        let changed = ["ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id)"];
+        assert_eq!(key_positions(&["id", "a"], &changed, 2), None);
+        let redefined = ["ALTER TABLE t MODIFY id CHAR(9) CHARSET latin1"];
+        assert_eq!(key_positions(&["id", "a"], &redefined, 2), None);
+    }
+}

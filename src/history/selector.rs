@@ -1,0 +1,72 @@
+//! How a mode chooses the transactions whose rows are suspects.
+
+use protocol::{Event, RowsKind, XaId};
+
+use super::{Obstacle, Suspect};
+use crate::server::{Stamp, Standing};
+use crate::table::TableName;
+
+/// A transaction that is about to be read.
+pub struct Sighting<'a> {
+    pub stamp: &'a Stamp,
+    /// Where the replica stood with it when the round began.
+    pub standing: Standing,
+    pub first_event: &'a Event,
+    /// When the source created the file that it is in, in seconds since 1970.
+    pub file_created: Option<u32>,
+    pub suspects_so_far: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pick {
+    Pass,
+    Take,
+    /// Leave this transaction unread, and end the scan.
+    Stop,
+}
+
+/// What a transaction that was taken yielded.
+#[derive(Debug)]
+pub struct Haul {
+    pub stamp: Stamp,
+    pub suspects: Vec<Suspect>,
+    pub obstacles: Vec<Obstacle>,
+    /// `--tables` or `--ignore-tables` left some of its rows out.
+    pub left_out: bool,
+    /// It is only the first half of this XA transaction.
+    pub prepared: Option<XaId>,
+}
+
+pub trait Selector: Send {
+    fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick;
+
+    /// Sees each rows event of the transaction, and returns true to take the whole of it.
+    /// `table` is the replica's name.
+    fn rows(&mut self, _: &Sighting<'_>, _: &Event, _table: &TableName, _: RowsKind) -> bool {
+        false
+    }
+
+    /// Whether this event of a taken transaction yields suspects.
+    fn wants(&self, _: &Event, _table: &TableName, _: RowsKind) -> bool {
+        true
+    }
+
+    fn collect(&mut self, haul: Haul);
+
+    /// True if every transaction that the replica has yet to apply is taken, so that a key's first
+    /// appearance is also its first pending change.
+    fn takes_all_pending(&self) -> bool {
+        false
+    }
+}
+
+/// Adds no suspects.
+pub(super) struct Nothing;
+
+impl Selector for Nothing {
+    fn transaction(&mut self, _: &Sighting<'_>) -> Pick {
+        Pick::Pass
+    }
+
+    fn collect(&mut self, _: Haul) {}
+}

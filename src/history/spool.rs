@@ -1,0 +1,81 @@
+//! An append-only store that keeps row images out of memory once there are many.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use bytes::Bytes;
+
+const MEMORY_LIMIT: usize = 4 << 20;
+
+/// Where one record lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub offset: u64,
+    pub len: u32,
+}
+
+#[derive(Default)]
+pub struct Spool {
+    /// Has no name, so it vanishes with the process.
+    file: Option<File>,
+    file_len: u64,
+    tail: Vec<u8>,
+}
+
+impl Spool {
+    pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<Extent> {
+        let start = self.tail.len();
+        write(&mut self.tail);
+        let extent = Extent {
+            offset: self.file_len + start as u64,
+            len: u32::try_from(self.tail.len() - start).map_err(io::Error::other)?,
+        };
+        if self.tail.len() > MEMORY_LIMIT {
+            self.flush()?;
+        }
+        Ok(extent)
+    }
+
+    pub fn read(&self, extent: Extent) -> io::Result<Bytes> {
+        let mut record = vec![0; extent.len as usize];
+        match (extent.offset.checked_sub(self.file_len), &self.file) {
+            (None, Some(file)) => file.read_exact_at(&mut record, extent.offset)?,
+            (start, _) => {
+                let start = start.unwrap_or_default() as usize;
+                record.copy_from_slice(&self.tail[start..][..extent.len as usize]);
+            }
+        }
+        Ok(record.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            unopened => unopened.insert(tempfile::tempfile()?),
+        };
+        file.write_all(&self.tail)?;
+        self.file_len += self.tail.len() as u64;
+        self.tail.clear();
+        self.tail.shrink_to(2 * MEMORY_LIMIT);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_read_back_from_memory_and_from_disk() {
+        let mut spool = Spool::default();
+        let record = |number: u8| vec![number; MEMORY_LIMIT / 3 + usize::from(number)];
+        let extents: Vec<_> = (0..8)
+            .map(|number| spool.append(|out| out.extend(record(number))).unwrap())
+            .collect();
+        assert!(spool.file.is_some() && !spool.tail.is_empty());
+        for (number, extent) in (0..).zip(extents) {
+            assert!(spool.read(extent).unwrap() == record(number));
+        }
+    }
+}

@@ -1,0 +1,342 @@
+//! The source's binlog as something that can be wound back.
+//!
+//! One stream stays open. Recent events are kept, so that going back a little costs nothing;
+//! going back further, or skipping ahead, asks the source for a new dump.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use protocol::{Body, Event, Gtid, Position};
+
+use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
+use crate::server::Place;
+use crate::settings::Endpoint;
+
+/// A transaction up to this size can be wound back without asking the source.
+const TRANSACTION_BYTES: usize = 8 << 20;
+const LANDMARK_SPACING: u64 = 1 << 20;
+const MAX_LANDMARKS: usize = 16_384;
+
+struct Kept {
+    event: Event,
+    /// Where its transaction starts, or the gap between transactions that it lies in.
+    place: Place,
+}
+
+/// Follows a sequence of events from one transaction boundary to the next.
+#[derive(Clone)]
+struct Head {
+    file: Arc<str>,
+    /// The last boundary passed.
+    place: Place,
+    in_transaction: bool,
+}
+
+impl Head {
+    fn at(position: &Position) -> Self {
+        Self {
+            file: position.file.clone(),
+            place: position.into(),
+            in_transaction: false,
+        }
+    }
+
+    fn nowhere() -> Self {
+        Self::at(&Position::new("", 0))
+    }
+
+    fn pass(&mut self, event: &Event) {
+        if let Some(transaction) = event.begins() {
+            self.move_to(event.file(), transaction.start);
+        }
+        match event.body() {
+            Body::Rotate(next) => self.move_to(&next.file, next.offset),
+            Body::Heartbeat(reached) if !self.in_transaction => {
+                self.move_to(&reached.file, reached.offset);
+            }
+            Body::Heartbeat(_) => {}
+            _ => {
+                self.in_transaction = event.transaction().is_some() && event.ends().is_none();
+                if !self.in_transaction {
+                    self.move_to(event.file(), event.end());
+                }
+            }
+        }
+    }
+
+    fn move_to(&mut self, file: &Arc<str>, offset: u64) {
+        if Arc::ptr_eq(file, &self.file) || *file == self.file {
+            self.place.offset = self.place.offset.max(offset);
+        } else {
+            *self = Self::at(&Position::new(file.clone(), offset));
+        }
+    }
+
+    fn position(&self) -> Position {
+        Position::new(self.file.clone(), self.place.offset)
+    }
+}
+
+pub struct Tape {
+    endpoint: Endpoint,
+    options: StreamOptions,
+    stream: Option<BinlogStream>,
+    /// How far the stream has got.
+    live: Head,
+    /// How far the reader has got, which is behind `live` while it replays.
+    reader: Head,
+    kept: VecDeque<Kept>,
+    kept_bytes: usize,
+    /// `kept` holds every event from this place on.
+    kept_since: Place,
+    /// How many of the last kept events the reader has yet to see.
+    unread: usize,
+    retention: usize,
+    /// Transaction boundaries of the stretch that this stream has covered.
+    landmarks: VecDeque<Position>,
+}
+
+impl Tape {
+    /// Opens nothing until it is first wound somewhere.
+    pub fn new(endpoint: Endpoint, options: StreamOptions) -> Self {
+        Self {
+            endpoint,
+            options: StreamOptions {
+                follow: true,
+                ..options
+            },
+            stream: None,
+            live: Head::nowhere(),
+            reader: Head::nowhere(),
+            kept: VecDeque::new(),
+            kept_bytes: 0,
+            kept_since: Place::default(),
+            unread: 0,
+            retention: 0,
+            landmarks: VecDeque::new(),
+        }
+    }
+
+    /// Keeps this many bytes of finished transactions, for a process that will return to them.
+    pub fn retain(&mut self, bytes: usize) {
+        self.retention = bytes;
+    }
+
+    /// The last transaction boundary that the reader has passed.
+    pub fn position(&self) -> Position {
+        self.reader.position()
+    }
+
+    pub fn place(&self) -> Place {
+        self.reader.place
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.reader.in_transaction
+    }
+
+    /// Goes to a transaction boundary.
+    pub async fn seek(&mut self, to: &Position) -> Result<(), StreamError> {
+        if self.try_seek(to) {
+            return Ok(());
+        }
+        self.restart(Start::At(to.clone())).await
+    }
+
+    /// Goes to a transaction boundary, if that takes no new dump.
+    pub fn try_seek(&mut self, to: &Position) -> bool {
+        let place = Place::from(to);
+        let same_log = stem(&to.file) == stem(&self.live.file);
+        if self.stream.is_none()
+            || !same_log
+            || !(self.kept_since..=self.live.place).contains(&place)
+        {
+            return false;
+        }
+        self.unread = self.kept.len() - self.kept.partition_point(|kept| kept.place < place);
+        self.reader = Head::at(to);
+        true
+    }
+
+    /// Asks for a new dump. A file that the source lacks fails here.
+    pub async fn restart(&mut self, start: Start) -> Result<(), StreamError> {
+        self.kept.clear();
+        (self.kept_bytes, self.unread) = (0, 0);
+        let mut stream = match self.stream.take() {
+            Some(mut stream) => stream.reposition(start.clone()).await.map(|()| stream)?,
+            None => BinlogStream::open(&self.endpoint, self.options.clone(), start.clone()).await?,
+        };
+        self.live = Head::nowhere();
+        match start {
+            Start::At(position) => self.live = Head::at(&position),
+            // A dump opens with a rotation that says where it starts.
+            _ => stream
+                .next()
+                .await?
+                .into_iter()
+                .for_each(|event| self.live.pass(event)),
+        }
+        self.reader = self.live.clone();
+        self.kept_since = self.live.place;
+        let start = self.live.position();
+        self.landmarks.retain(|landmark| *landmark < start);
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    /// The next event that bears on data or on position. Cancel-safe.
+    pub async fn next(&mut self) -> Result<&Event> {
+        while self.unread == 0 {
+            self.pull().await?;
+        }
+        let event = &self.kept[self.kept.len() - self.unread].event;
+        self.unread -= 1;
+        self.reader.pass(event);
+        Ok(event)
+    }
+
+    async fn pull(&mut self) -> Result<()> {
+        let stream = self.stream.as_mut().context("no binlog stream is open")?;
+        let event = match stream.next().await {
+            Ok(Some(event)) => event,
+            Ok(None) => anyhow::bail!("the source ended the binlog stream"),
+            Err(error) => {
+                self.stream = None;
+                return Err(error.into());
+            }
+        };
+        let is_filler = matches!(
+            event.body(),
+            Body::TableMap(_) | Body::Annotation(_) | Body::Payload | Body::Other | Body::Boundary
+        );
+        let before = self.live.place;
+        self.live.pass(event);
+        if is_filler && self.live.in_transaction && event.begins().is_none() {
+            return Ok(());
+        }
+        let place = match event.transaction() {
+            Some(transaction) => Place {
+                offset: transaction.start,
+                ..self.live.place
+            },
+            None => before,
+        };
+        self.kept_bytes += weight(event);
+        self.kept.push_back(Kept {
+            event: event.clone(),
+            place,
+        });
+        self.unread += 1;
+        self.forget_old(place);
+        self.note_landmark();
+        Ok(())
+    }
+
+    fn forget_old(&mut self, current: Place) {
+        while self.kept.len() > self.unread {
+            let oldest = &self.kept[0];
+            let is_current = oldest.place == current;
+            let allowance = self
+                .retention
+                .max(if is_current { TRANSACTION_BYTES } else { 0 });
+            if self.kept_bytes <= allowance {
+                return;
+            }
+            self.kept_bytes -= weight(&oldest.event);
+            self.kept_since = Place {
+                offset: oldest.place.offset + 1,
+                ..oldest.place
+            };
+            self.kept.pop_front();
+        }
+    }
+
+    fn note_landmark(&mut self) {
+        let is_far = |last: &Position| {
+            self.live.place.offset >= last.offset + LANDMARK_SPACING || last.file != self.live.file
+        };
+        if self.retention > 0 && self.landmarks.back().is_none_or(is_far) {
+            if self.landmarks.len() == MAX_LANDMARKS {
+                self.landmarks.pop_front();
+            }
+            self.landmarks.push_back(self.live.position());
+        }
+    }
+
+    /// The latest known boundary before an event that ends at `end`.
+    pub fn boundary_before(&self, end: &Position) -> Position {
+        let place = Place::from(end);
+        let earlier = self.kept.partition_point(|kept| kept.place < place);
+        let recent = earlier
+            .checked_sub(1)
+            .map(|last| &self.kept[last])
+            .filter(|kept| kept.place >= self.kept_since && kept.place.file == place.file)
+            .map(|kept| kept.place.offset);
+        let landmark = || {
+            let mut latest_first = self.landmarks.iter().rev();
+            let landmark = latest_first.find(|landmark| *landmark < end)?;
+            (landmark.file == end.file).then_some(landmark.offset)
+        };
+        let offset = recent.or_else(landmark).unwrap_or(Position::FIRST_EVENT);
+        Position::new(end.file.clone(), offset)
+    }
+
+    /// Where a recent transaction starts.
+    pub fn find_recent(&self, gtid: Gtid) -> Option<Position> {
+        let mut latest_first = self.kept.iter().rev().map(|kept| &kept.event);
+        latest_first.find_map(|event| {
+            let transaction = event.begins().filter(|found| found.gtid == Some(gtid))?;
+            Some(Position::new(event.file().clone(), transaction.start))
+        })
+    }
+
+    /// Finds the end of the binlog by reading up to it, for an account that may not ask.
+    pub async fn probe_end(&self, received: Option<Position>) -> Result<Position> {
+        let known = self.stream.as_ref().map(|_| self.live.position());
+        // The replica's position can lie inside a transaction, so only its file is of use.
+        let file_start = received.map(|at| Position::new(at.file, Position::FIRST_EVENT));
+        for start in known
+            .max(file_start)
+            .map(Start::At)
+            .into_iter()
+            .chain([Start::Oldest])
+        {
+            let mut head = Head::nowhere();
+            let outcome = self.scout(start, |event| {
+                head.pass(event);
+                true
+            });
+            match outcome.await {
+                Err(StreamError::Purged { .. }) => {}
+                outcome => return Ok(outcome.map(|()| head.position())?),
+            }
+        }
+        anyhow::bail!("the source has no binlog to read")
+    }
+
+    /// Reads a second, short dump until the log ends or `go_on` returns false.
+    pub async fn scout(
+        &self,
+        start: Start,
+        mut go_on: impl FnMut(&Event) -> bool,
+    ) -> Result<(), StreamError> {
+        let options = StreamOptions {
+            follow: false,
+            server_id: None,
+            ..self.options.clone()
+        };
+        let mut stream = BinlogStream::open(&self.endpoint, options, start).await?;
+        while stream.next().await?.is_some_and(&mut go_on) {}
+        Ok(())
+    }
+}
+
+fn weight(event: &Event) -> usize {
+    size_of::<Kept>() + event.raw().len()
+}
+
+/// A binlog file's name without its number.
+fn stem(file: &str) -> &str {
+    file.trim_end_matches(|c: char| c.is_ascii_digit())
+}

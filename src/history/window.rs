@@ -1,0 +1,354 @@
+//! The suspect keys of one round, each with the images that the binlog holds for it.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use indexmap::IndexMap;
+
+use super::Moment;
+use super::opaque::{OpaqueLog, Scope};
+use super::spool::{Extent, Spool};
+use super::stamps::StampCodec;
+use crate::rule::{Change, Event, Held};
+use crate::server::Stamp;
+use crate::table::{Key, Row, Table, TableName};
+
+/// How much of a long history is loaded: this many changes, or bytes, at each of its two ends.
+const CHANGES_PER_END: usize = 512;
+const BYTES_PER_END: usize = 16 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId(u32);
+
+/// A key that is being checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Suspect {
+    pub table: TableId,
+    slot: u32,
+}
+
+impl Suspect {
+    /// Its table's number and its own within the table, both counted from 0 without gaps.
+    pub fn numbers(self) -> (usize, usize) {
+        (self.table.0 as usize, self.slot as usize)
+    }
+}
+
+pub struct TrackedTable {
+    /// The replica's definition, which is the source's at the replica's position.
+    pub definition: Arc<Table>,
+    pub name_on_source: TableName,
+    scopes: [Scope; 3],
+    keys: IndexMap<Key, Slot>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    /// The latest change, which links to the one before. Length 0 means none.
+    offset: u64,
+    len: u32,
+    /// False while part of the binlog has to be read again for this key.
+    caught_up: bool,
+}
+
+const EMPTY: Slot = Slot {
+    offset: 0,
+    len: 0,
+    caught_up: false,
+};
+
+/// One event of a key's history.
+pub struct Entry {
+    pub at: Moment,
+    pub event: Event,
+}
+
+#[derive(Default)]
+pub struct Window {
+    tables: Vec<TrackedTable>,
+    by_name: HashMap<TableName, TableId>,
+    spool: Spool,
+    codec: StampCodec,
+    /// Keys that are not caught up.
+    behind: Vec<Suspect>,
+    count: usize,
+    pub opaque: OpaqueLog,
+}
+
+impl Window {
+    pub fn track_table(&mut self, definition: Arc<Table>, name_on_source: TableName) -> TableId {
+        let next = TableId(self.tables.len() as u32);
+        let id = *self.by_name.entry(definition.name.clone()).or_insert(next);
+        if id == next {
+            self.tables.push(TrackedTable {
+                scopes: Scope::around(&definition.name),
+                definition,
+                name_on_source,
+                keys: IndexMap::new(),
+            });
+        }
+        id
+    }
+
+    pub fn find_table(&self, name: &TableName) -> Option<TableId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn table(&self, id: TableId) -> &TrackedTable {
+        &self.tables[id.0 as usize]
+    }
+
+    pub fn table_count(&self) -> usize {
+        self.tables.len()
+    }
+
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Every suspect, table by table.
+    pub fn suspects(&self) -> impl Iterator<Item = Suspect> + '_ {
+        (0..).zip(&self.tables).flat_map(|(table, tracked)| {
+            let table = TableId(table);
+            (0..tracked.keys.len() as u32).map(move |slot| Suspect { table, slot })
+        })
+    }
+
+    pub fn find(&self, table: TableId, key: &Key) -> Option<Suspect> {
+        let slot = self.table(table).keys.get_index_of(key)? as u32;
+        Some(Suspect { table, slot })
+    }
+
+    /// Makes a key a suspect. A new one is behind until [`Self::mark_caught_up`].
+    pub fn admit(&mut self, table: TableId, key: Key) -> Suspect {
+        let keys = &mut self.tables[table.0 as usize].keys;
+        let known = keys.len();
+        let entry = keys.entry(key);
+        let slot = entry.index() as u32;
+        entry.or_insert(EMPTY);
+        let suspect = Suspect { table, slot };
+        if keys.len() > known {
+            self.count += 1;
+            self.behind.push(suspect);
+        }
+        suspect
+    }
+
+    pub fn key(&self, suspect: Suspect) -> &Key {
+        let entry = self
+            .table(suspect.table)
+            .keys
+            .get_index(suspect.slot as usize);
+        entry.expect("suspects come from this window").0
+    }
+
+    /// The size of the key's latest change, as a hint to the size of its row.
+    pub fn weight(&self, suspect: Suspect) -> usize {
+        self.slot(suspect).len as usize
+    }
+
+    pub fn is_caught_up(&self, suspect: Suspect) -> bool {
+        self.slot(suspect).caught_up
+    }
+
+    pub fn has_keys_behind(&self) -> bool {
+        !self.behind.is_empty()
+    }
+
+    /// Returns the keys that were behind.
+    pub fn mark_caught_up(&mut self) -> Vec<Suspect> {
+        let behind = std::mem::take(&mut self.behind);
+        for &suspect in &behind {
+            self.slot_mut(suspect).caught_up = true;
+        }
+        behind
+    }
+
+    /// Forgets the keys' histories, so that they can be read again from an earlier point.
+    pub fn set_back(&mut self, suspects: Vec<Suspect>) {
+        for &suspect in &suspects {
+            *self.slot_mut(suspect) = EMPTY;
+        }
+        self.behind.extend(suspects);
+    }
+
+    pub fn record(&mut self, suspect: Suspect, at: &Moment, change: &Change) -> io::Result<()> {
+        let previous = self.slot(suspect);
+        let extent = self.spool.append(|out| {
+            out.put_u64(previous.offset);
+            out.put_u32(previous.len);
+            self.codec.put(&at.stamp, out);
+            out.put_u32(at.event);
+            out.put_u8(change.blind.into());
+            put_held(&change.before, out);
+            put_held(&change.after, out);
+        })?;
+        let slot = self.slot_mut(suspect);
+        (slot.offset, slot.len) = (extent.offset, extent.len);
+        Ok(())
+    }
+
+    /// A key's changes and its table's opaque points, in binlog order.
+    ///
+    /// Loading stops at the latest whole image for which `is_behind_us` holds. The middle of a
+    /// very long history is replaced by an opaque entry.
+    pub fn history(
+        &self,
+        suspect: Suspect,
+        is_behind_us: impl Fn(&Stamp) -> bool,
+    ) -> io::Result<Vec<Entry>> {
+        let tracked = self.table(suspect.table);
+        let mut latest = End::default();
+        let mut earliest = End::default();
+        let mut left_out: Option<[Moment; 2]> = None;
+        let mut complete_since = None;
+        let mut behind_us = 0;
+
+        let Slot {
+            mut offset,
+            mut len,
+            ..
+        } = self.slot(suspect);
+        while len > 0 && complete_since.is_none() {
+            let size = len as usize;
+            let mut record = self.spool.read(Extent { offset, len })?;
+            (offset, len) = (record.get_u64(), record.get_u32());
+            let (at, change) = self.unpack(record)?;
+            if is_behind_us(&at.stamp) {
+                behind_us += 1;
+                let is_whole = |row: &Row| tracked.definition.is_complete(row);
+                if change.after.as_ref().is_none_or(is_whole) || behind_us > CHANGES_PER_END / 4 {
+                    complete_since = Some(at.order());
+                }
+            }
+            let event = match self.opaque.stretch_over(&tracked.scopes, &at) {
+                Some(point) => Event::Opaque(point.what.clone()),
+                None => Event::Change(change),
+            };
+            let end = if latest.is_full() {
+                &mut earliest
+            } else {
+                &mut latest
+            };
+            end.push(Entry { at, event }, size);
+            while let Some(dropped) = earliest.shed() {
+                left_out = Some([dropped, left_out.map_or(dropped, |[_, last]| last)]);
+            }
+        }
+
+        let gap = left_out.into_iter().flatten().map(|at| Entry {
+            at,
+            event: Event::Opaque("a long run of changes to this row".into()),
+        });
+        let points = self
+            .opaque
+            .points(&tracked.scopes)
+            .filter(|point| {
+                complete_since.is_none_or(|since| point.at.order() > since)
+                    || !is_behind_us(&point.at.stamp)
+            })
+            .map(|point| Entry {
+                at: point.at,
+                event: Event::Opaque(point.what.clone()),
+            });
+        // The sort is stable, so an opaque point comes before the changes of its own event.
+        let mut entries: Vec<Entry> = points
+            .chain(earliest.into_entries())
+            .chain(gap)
+            .chain(latest.into_entries())
+            .collect();
+        entries.sort_by_key(|entry| entry.at.order());
+        Ok(entries)
+    }
+
+    /// Visits every change of a key, latest first.
+    pub fn for_each_change(
+        &self,
+        suspect: Suspect,
+        mut visit: impl FnMut(&Stamp, Change),
+    ) -> io::Result<()> {
+        let Slot {
+            mut offset,
+            mut len,
+            ..
+        } = self.slot(suspect);
+        while len > 0 {
+            let mut record = self.spool.read(Extent { offset, len })?;
+            (offset, len) = (record.get_u64(), record.get_u32());
+            let (at, change) = self.unpack(record)?;
+            visit(&at.stamp, change);
+        }
+        Ok(())
+    }
+
+    fn unpack(&self, mut record: Bytes) -> io::Result<(Moment, Change)> {
+        let at = Moment {
+            stamp: self.codec.get(&mut record),
+            event: record.get_u32(),
+        };
+        let change = Change {
+            blind: record.get_u8() != 0,
+            before: get_held(&mut record)?,
+            after: get_held(&mut record)?,
+        };
+        Ok((at, change))
+    }
+
+    fn slot(&self, suspect: Suspect) -> Slot {
+        self.table(suspect.table).keys[suspect.slot as usize]
+    }
+
+    fn slot_mut(&mut self, suspect: Suspect) -> &mut Slot {
+        &mut self.tables[suspect.table.0 as usize].keys[suspect.slot as usize]
+    }
+}
+
+/// One end of a history that is being loaded backwards.
+#[derive(Default)]
+struct End {
+    entries: VecDeque<(Entry, usize)>,
+    bytes: usize,
+}
+
+impl End {
+    fn push(&mut self, entry: Entry, size: usize) {
+        self.bytes += size;
+        self.entries.push_front((entry, size));
+    }
+
+    fn is_full(&self) -> bool {
+        let count = self.entries.len();
+        count > CHANGES_PER_END || (count > 3 && self.bytes > BYTES_PER_END)
+    }
+
+    /// Drops the latest entry if there are too many.
+    fn shed(&mut self) -> Option<Moment> {
+        if !self.is_full() {
+            return None;
+        }
+        let (entry, size) = self.entries.pop_back()?;
+        self.bytes -= size;
+        Some(entry.at)
+    }
+
+    fn into_entries(self) -> impl Iterator<Item = Entry> {
+        self.entries.into_iter().map(|(entry, _)| entry)
+    }
+}
+
+fn put_held(held: &Held, out: &mut Vec<u8>) {
+    let bytes = held.as_ref().map_or(&[][..], Row::as_bytes);
+    out.put_u64(bytes.len() as u64);
+    out.put_slice(bytes);
+}
+
+fn get_held(record: &mut Bytes) -> io::Result<Held> {
+    match record.get_u64() as usize {
+        0 => Ok(None),
+        len => Row::from_bytes(record.split_to(len))
+            .map(Some)
+            .ok_or_else(|| io::Error::other("the temporary file is damaged")),
+    }
+}

@@ -1,0 +1,112 @@
+//! The open connections to a replica and its source, through which all evidence is read.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::Position;
+
+use crate::connection::Sql;
+use crate::fake_replica::StreamOptions;
+use crate::guards::Catalog;
+use crate::history::Tape;
+use crate::server::{Pair, Progress, ReplicaGauge, SourceGauge, Topology, binlog_end};
+use crate::suspects::error_log::log_time_zone;
+use crate::suspects::locate::Clocks;
+use crate::table::TableName;
+
+/// How long what was learnt about settings, triggers and foreign keys is taken to hold.
+const FACTS_LIFETIME: Duration = Duration::from_secs(5);
+
+/// A read must not queue behind an `ALTER` for as long as that takes.
+const READ_SETTINGS: &str = "SET SESSION lock_wait_timeout = 2";
+
+pub struct Link {
+    pub pair: Pair,
+    pub tape: Tape,
+    /// The replica's.
+    pub catalog: Catalog,
+    pub replica_gauge: ReplicaGauge,
+    pub source_gauge: SourceGauge,
+    may_ask_for_end: bool,
+    topology: Option<Topology>,
+    clocks: Option<Clocks>,
+}
+
+impl Link {
+    pub async fn new(mut pair: Pair, stream: StreamOptions) -> Result<Self> {
+        pair.replica.run(READ_SETTINGS).await?;
+        pair.source.run(READ_SETTINGS).await?;
+        Ok(Self {
+            tape: Tape::new(pair.source.endpoint().clone(), stream),
+            catalog: Catalog::default(),
+            replica_gauge: gauge(&mut pair).await?,
+            source_gauge: SourceGauge::default(),
+            may_ask_for_end: true,
+            topology: None,
+            clocks: None,
+            pair,
+        })
+    }
+
+    /// Forgets cached facts that have grown old.
+    pub async fn refresh(&mut self) -> Result<()> {
+        if self.replica_gauge.read_at.elapsed() > FACTS_LIFETIME {
+            self.replica_gauge = gauge(&mut self.pair).await?;
+            self.catalog.invalidate();
+            (self.topology, self.clocks) = (None, None);
+        }
+        Ok(())
+    }
+
+    pub async fn progress(&mut self) -> Result<Progress> {
+        Ok(self.replica_gauge.progress(&mut self.pair.replica).await?)
+    }
+
+    pub async fn topology(&mut self) -> Result<Topology> {
+        match self.topology {
+            Some(topology) => Ok(topology),
+            None => Ok(*self.topology.insert(Topology::read(&mut self.pair).await?)),
+        }
+    }
+
+    pub async fn clocks(&mut self) -> Result<Clocks> {
+        if let Some(clocks) = &self.clocks {
+            return Ok(clocks.clone());
+        }
+        let now = async |sql: &mut Sql| {
+            let row = sql.row("SELECT UNIX_TIMESTAMP(NOW(6))").await?;
+            anyhow::Ok(row.parse::<f64>(0).unwrap_or_default())
+        };
+        let on_replica = now(&mut self.pair.replica).await?;
+        let clocks = Clocks {
+            source_ahead: (now(&mut self.pair.source).await? - on_replica).round() as i64,
+            log_zone: log_time_zone(&mut self.pair.replica).await?,
+        };
+        Ok(self.clocks.insert(clocks).clone())
+    }
+
+    /// Where the source's binlog ends now.
+    pub async fn source_end(&mut self) -> Result<Position> {
+        if self.may_ask_for_end {
+            match binlog_end(&mut self.pair.source).await {
+                Err(error) if error.is_denied() => self.may_ask_for_end = false,
+                outcome => return Ok(outcome?),
+            }
+        }
+        let received = self.progress().await?.status.received;
+        self.tape.probe_end(received).await
+    }
+
+    /// The replica's name for a table of the source.
+    pub fn local_name(&self, schema: &str, table: &str) -> TableName {
+        let filters = &self.pair.filters;
+        let schema = filters.stored_name(schema);
+        let schema = filters.stored_name(filters.rewrite(&schema));
+        TableName::new(&*schema, &*filters.stored_name(table))
+    }
+}
+
+async fn gauge(pair: &mut Pair) -> Result<ReplicaGauge> {
+    let channels = pair.other_channels.len() + 1;
+    Ok(ReplicaGauge::new(&mut pair.replica, &pair.status.channel, channels).await?)
+}

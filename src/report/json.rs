@@ -1,0 +1,103 @@
+//! Results for programs. Fields may be added, but never removed or changed.
+
+use serde_json::{Map, Value, json};
+
+use super::summary::Counts;
+use super::{Outcome, RowReport, Subject, Summary};
+use crate::rule::Held;
+use crate::table::{Table, TableName};
+
+pub fn row(row: &RowReport<'_>) -> Value {
+    let mut record = json!({
+        "type": "row",
+        "schema": row.table.name.schema,
+        "table": row.table.name.name,
+        "key": row.table.key_json(row.key),
+        "outcome": row.outcome.name(),
+        "action": row.damage.map(|damage| damage.action.name()),
+        "columns": row.column_names(),
+        "reason": row.reason,
+    });
+    if let Some(contradiction) = row.contradiction {
+        record["image"] = values(row.table, &contradiction.image);
+        record["select"] = values(row.table, &contradiction.select);
+    }
+    record
+}
+
+fn values(table: &Table, held: &Held) -> Value {
+    held.as_ref().map_or(Value::Null, |row| {
+        let known = table
+            .columns
+            .iter()
+            .zip(row.cells())
+            .filter(|(_, cell)| cell.is_known());
+        known
+            .map(|(column, cell)| (column.name.clone(), column.json(cell)))
+            .collect()
+    })
+}
+
+pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &str) -> Value {
+    let mut record = match subject {
+        Subject::Error(error) => json!({
+            "type": "error",
+            "code": error.code,
+            "table": error.table,
+            "file": error.file,
+            "end_log_pos": error.end_log_pos,
+            "gtid": error.gtid.map(|gtid| gtid.to_string()),
+            "subject": error.origin.to_string(),
+        }),
+        Subject::Table(table) => {
+            json!({ "type": "table", "schema": table.schema, "table": table.name })
+        }
+        Subject::Other(what) => json!({ "type": "error", "subject": what }),
+    };
+    record["outcome"] = outcome.name().into();
+    record["reason"] = reason.into();
+    record
+}
+
+pub fn notice(message: &str) -> Value {
+    json!({ "type": "notice", "message": message })
+}
+
+pub fn summary(summary: &Summary) -> Value {
+    let of_table = |(table, of_table): (&TableName, &Counts)| {
+        with_counts(
+            json!({ "schema": table.schema, "table": table.name }),
+            of_table,
+        )
+    };
+    let errors = &summary.errors;
+    let without_fixer: Map<String, Value> = errors
+        .without_fixer
+        .iter()
+        .map(|(code, count)| (code.to_string(), (*count).into()))
+        .collect();
+    let record = json!({
+        "type": "summary",
+        "dry_run": summary.dry_run,
+        "tables": summary.tables.iter().map(of_table).collect::<Vec<_>>(),
+        "errors": {
+            "examined": errors.examined,
+            "already_handled": errors.already_handled,
+            "excluded": errors.excluded,
+            "filtered_out": errors.filtered_out,
+            "without_fixer": without_fixer,
+        },
+        "run": summary.saved.as_ref().map(|(run, _)| run.as_str()),
+        "saved_rows": summary.saved.as_ref().map(|(_, path)| path.to_string_lossy()),
+        "warnings": summary.warnings,
+        "remarks": summary.remarks,
+    });
+    with_counts(record, &summary.total)
+}
+
+fn with_counts(mut record: Value, counts: &Counts) -> Value {
+    for outcome in Outcome::ALL {
+        record[outcome.name()] = counts.of(outcome).into();
+    }
+    record
+}

@@ -1,0 +1,228 @@
+//! Results, for people or as JSON lines, and the exit status that they add up to.
+
+mod json;
+mod summary;
+mod text;
+
+use std::io::{self, BufWriter, Stdout, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+
+use crate::monitor::{Monitor, RowNote};
+use crate::rule::Held;
+use crate::suspects::error_log::ErrorRecord;
+use crate::table::{Key, Table, TableName};
+pub use summary::{Exit, Summary};
+pub use text::printable;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    /// One object a line
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    InSync,
+    Repaired,
+    WouldRepair,
+    Refused,
+    Deferred,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 5] = [
+        Self::InSync,
+        Self::Repaired,
+        Self::WouldRepair,
+        Self::Refused,
+        Self::Deferred,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InSync => "in-sync",
+            Self::Repaired => "repaired",
+            Self::WouldRepair => "would-repair",
+            Self::Refused => "refused",
+            Self::Deferred => "deferred",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    Replace,
+    Delete,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "insert",
+            Self::Replace => "replace",
+            Self::Delete => "delete",
+        }
+    }
+}
+
+/// How a row is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    pub action: Action,
+    pub columns: Vec<usize>,
+}
+
+impl Damage {
+    pub fn between(table: &Table, old: &Held, new: &Held) -> Self {
+        let (action, columns) = match (old, new) {
+            (Some(old), Some(new)) => (Action::Replace, table.differing(old, new)),
+            (None, _) => (Action::Insert, Vec::new()),
+            (_, None) => (Action::Delete, Vec::new()),
+        };
+        Self { action, columns }
+    }
+}
+
+/// The two things that the source says about one row.
+pub struct Contradiction {
+    pub image: Held,
+    pub select: Held,
+}
+
+pub struct RowReport<'a> {
+    pub table: &'a Table,
+    pub key: &'a Key,
+    pub outcome: Outcome,
+    pub damage: Option<&'a Damage>,
+    pub reason: Option<&'a str>,
+    pub contradiction: Option<&'a Contradiction>,
+}
+
+impl RowReport<'_> {
+    fn column_names(&self) -> Vec<&str> {
+        let columns = self.damage.into_iter().flat_map(|damage| &damage.columns);
+        columns.map(|&at| &*self.table.columns[at].name).collect()
+    }
+}
+
+/// Something that concerns rows which could not be told apart.
+pub enum Subject<'a> {
+    Error(&'a ErrorRecord),
+    Table(&'a TableName),
+    /// A place in an error log, or a stretch of the binlog.
+    Other(&'a str),
+}
+
+pub struct Report {
+    format: Format,
+    out: BufWriter<Stdout>,
+    /// The first failure to write. A reader that went away is none, and never stops a repair.
+    failure: Option<io::Error>,
+    spinner: ProgressBar,
+    pub monitor: Monitor,
+    pub summary: Summary,
+}
+
+impl Report {
+    pub fn new(format: Format, monitor: Monitor) -> Self {
+        Self {
+            format,
+            out: BufWriter::new(io::stdout()),
+            failure: None,
+            spinner: ProgressBar::new_spinner(),
+            monitor,
+            summary: Summary::default(),
+        }
+    }
+
+    pub fn row(&mut self, row: &RowReport<'_>) {
+        self.count(&row.table.name, row.outcome, 1);
+        if let (Outcome::Repaired, Some(damage)) = (row.outcome, row.damage) {
+            let (key, columns) = (row.table.key_text(row.key), row.column_names().join(", "));
+            let note = RowNote::new(&row.table.name, &key, damage.action.name(), &columns);
+            self.monitor.note_repair(note);
+        }
+        self.emit(|| text::row(row), || json::row(row));
+    }
+
+    /// For rows that need no line of their own.
+    pub fn count(&mut self, table: &TableName, outcome: Outcome, rows: u64) {
+        self.summary.count(Some(table), outcome, rows);
+        self.monitor.count_rows(table, outcome.name(), rows);
+    }
+
+    /// Counts as one refusal or deferral.
+    pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &str) {
+        match subject {
+            Subject::Table(table) => self.count(table, outcome, 1),
+            _ => self.summary.count(None, outcome, 1),
+        }
+        self.emit(
+            || text::unsettled(&subject, outcome, reason),
+            || json::unsettled(&subject, outcome, reason),
+        );
+    }
+
+    pub fn notice(&mut self, message: impl Into<Arc<str>>) {
+        let message = message.into();
+        self.emit(|| text::notice(&message), || json::notice(&message));
+    }
+
+    /// Shown on a terminal only.
+    pub fn progress(&mut self, message: impl FnOnce() -> String) {
+        self.flush();
+        self.monitor.tick();
+        if !self.spinner.is_hidden() {
+            self.spinner.enable_steady_tick(Duration::from_millis(200));
+            self.spinner.set_message(message());
+        }
+    }
+
+    pub fn flush(&mut self) {
+        if !self.out.buffer().is_empty() {
+            let outcome = self.spinner.suspend(|| self.out.flush());
+            self.note_failure(outcome);
+        }
+    }
+
+    /// Prints the summary.
+    pub fn finish(mut self) -> io::Result<Exit> {
+        self.spinner.finish_and_clear();
+        let summary = std::mem::take(&mut self.summary);
+        self.emit(|| text::summary(&summary), || json::summary(&summary));
+        self.flush();
+        self.failure.take().map_or(Ok(summary.exit()), Err)
+    }
+
+    fn emit(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> serde_json::Value) {
+        let mut line = match self.format {
+            Format::Text => text(),
+            Format::Json => json().to_string(),
+        };
+        line.push('\n');
+        if self.out.buffer().len() + line.len() > self.out.capacity() {
+            self.flush();
+        }
+        let outcome = self.out.write_all(line.as_bytes());
+        self.note_failure(outcome);
+    }
+
+    fn note_failure(&mut self, outcome: io::Result<()>) {
+        let failure = outcome
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        self.failure = self.failure.take().or(failure);
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        self.spinner.finish_and_clear();
+    }
+}

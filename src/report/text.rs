@@ -1,0 +1,153 @@
+//! Results for people.
+
+use super::summary::Counts;
+use super::{Action, Outcome, RowReport, Subject, Summary};
+use crate::rule::Held;
+use crate::table::Table;
+
+pub fn row(row: &RowReport<'_>) -> String {
+    let damage = row.damage.map(|damage| match damage.action {
+        Action::Insert => "insert the missing row".to_owned(),
+        Action::Delete => "delete a row that the source does not have".to_owned(),
+        Action::Replace => format!(
+            "replace the row, which differs in {}",
+            row.column_names().join(", ")
+        ),
+    });
+    let detail = match (row.outcome, damage, row.reason) {
+        (Outcome::Refused | Outcome::Deferred, _, Some(reason)) => reason.to_owned(),
+        (_, Some(damage), Some(reason)) => format!("{damage} ({reason})"),
+        (_, Some(damage), None) => damage,
+        (_, None, _) => "not broken, so not written".to_owned(),
+    };
+    let subject = format!("{} ({})", row.table.name, row.table.key_text(row.key));
+    let mut text = line(row.outcome.name(), &format!("{subject}: {detail}"));
+    if let Some(contradiction) = row.contradiction {
+        for (witness, held) in [
+            ("binlog", &contradiction.image),
+            ("SELECT", &contradiction.select),
+        ] {
+            text.push('\n');
+            text += &line("", &format!("{witness}: {}", values(row.table, held)));
+        }
+    }
+    text
+}
+
+fn values(table: &Table, held: &Held) -> String {
+    let Some(row) = held else {
+        return "no row".to_owned();
+    };
+    let known = table
+        .columns
+        .iter()
+        .zip(row.cells())
+        .filter(|(_, cell)| cell.is_known());
+    let values: Vec<_> = known
+        .map(|(column, cell)| format!("{}={}", column.name, column.text(cell)))
+        .collect();
+    values.join(", ")
+}
+
+pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &str) -> String {
+    let subject = match subject {
+        Subject::Error(error) => error.to_string(),
+        Subject::Table(table) => table.to_string(),
+        Subject::Other(what) => (*what).to_owned(),
+    };
+    line(outcome.name(), &format!("{subject}: {reason}"))
+}
+
+pub fn notice(message: &str) -> String {
+    line("notice", message)
+}
+
+fn line(label: &str, text: &str) -> String {
+    format!("{label:<12} {}", printable(text))
+}
+
+/// Names and messages come from servers, and must not steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => printable.extend(character.escape_default()),
+            false => printable.push(character),
+        }
+    }
+    printable
+}
+
+pub fn summary(summary: &Summary) -> String {
+    let mut lines = vec![String::new()];
+    let damaged = summary
+        .tables
+        .iter()
+        .filter(|(_, counts)| counts.has_damage());
+    if summary.tables.len() > 1 {
+        lines
+            .extend(damaged.map(|(table, of_table)| format!("{table}: {}", counts(of_table, &[]))));
+    }
+    let repairs = if summary.dry_run {
+        Outcome::WouldRepair
+    } else {
+        Outcome::Repaired
+    };
+    let always = [
+        Outcome::InSync,
+        repairs,
+        Outcome::Refused,
+        Outcome::Deferred,
+    ];
+    lines.push(format!(
+        "Rows: {}. All other rows are unchecked.",
+        counts(&summary.total, &always)
+    ));
+
+    let errors = &summary.errors;
+    let mut parts = vec![format!("{} examined", errors.examined)];
+    let others = [
+        (errors.already_handled, "already handled"),
+        (errors.excluded, "excluded in the patch log"),
+        (errors.filtered_out, "outside the filters"),
+    ];
+    let others = others.into_iter().filter(|(count, _)| *count > 0);
+    parts.extend(others.map(|(count, what)| format!("{count} {what}")));
+    let unfixable = errors.without_fixer.iter();
+    parts.extend(unfixable.map(|(code, count)| format!("{count} with no fixer for code {code}")));
+    lines.push(format!("Errors: {}.", parts.join(", ")));
+
+    if let Some((run, path)) = &summary.saved {
+        lines.push(format!(
+            "The old rows of run {run} are saved in {}.",
+            path.display()
+        ));
+    }
+    if summary.dry_run {
+        lines.push("This was a dry run: nothing was changed.".to_owned());
+    }
+    lines.extend(
+        summary
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}")),
+    );
+    lines.extend(
+        summary
+            .remarks
+            .iter()
+            .map(|remark| format!("Note: {remark}")),
+    );
+    let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
+    lines.join("\n")
+}
+
+fn counts(counts: &Counts, always: &[Outcome]) -> String {
+    let shown = Outcome::ALL
+        .into_iter()
+        .filter(|outcome| always.contains(outcome) || counts.of(*outcome) > 0);
+    let parts: Vec<_> = shown
+        .map(|outcome| format!("{} {}", counts.of(outcome), outcome.name()))
+        .collect();
+    parts.join(", ")
+}

@@ -1,0 +1,276 @@
+//! The rule: a row is broken only if it differs from what the source held under that key at the
+//! position the replica has applied.
+//!
+//! Everything here is pure. The input is one key's history in the source's binlog, and what a
+//! SELECT on the source returned for it.
+
+mod image;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use crate::server::Standing;
+use crate::table::{Row, Table};
+use image::{Gap, image_at};
+
+/// What a key holds: a row, or nothing.
+pub type Held = Option<Row>;
+
+/// One event that touched, or may have touched, a key.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// Whether the replica has applied it.
+    pub replica: Standing,
+    /// Whether the source showed it to the SELECT.
+    pub source: Standing,
+    pub event: Event,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Change(Change),
+    /// Something that may have written the row without logging an image, in words for the operator.
+    Opaque(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Change {
+    pub before: Held,
+    pub after: Held,
+    /// Columns that `after` leaves out may have changed too, as in a partial JSON update.
+    pub blind: bool,
+}
+
+/// Says which cells count when two rows are compared.
+pub trait Comparer {
+    /// No compared column that both rows know has two different values.
+    fn agree(&self, left: &Row, right: &Row) -> bool;
+    /// The row knows every compared column.
+    fn is_whole(&self, row: &Row) -> bool;
+
+    fn same(&self, left: &Held, right: &Held) -> bool {
+        match (left, right) {
+            (Some(left), Some(right)) => self.agree(left, right),
+            (None, None) => true,
+            _ => false,
+        }
+    }
+}
+
+impl Comparer for Table {
+    fn agree(&self, left: &Row, right: &Row) -> bool {
+        self.differing(left, right).is_empty()
+    }
+
+    fn is_whole(&self, row: &Row) -> bool {
+        self.is_complete(row)
+    }
+}
+
+/// What the replica should hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Expected {
+    pub held: Held,
+    /// What it should hold instead if it has applied transactions that are in doubt.
+    pub or_later: Vec<Held>,
+    pub proof: Proof,
+}
+
+impl Expected {
+    pub fn admits(&self, comparer: &impl Comparer, local: &Held) -> bool {
+        let mut candidates = std::iter::once(&self.held).chain(&self.or_later);
+        candidates.any(|held| comparer.same(held, local))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// A row image that the SELECT confirms.
+    Confirmed,
+    /// The SELECT, since the binlog has no usable image.
+    SelectAlone,
+    /// A row image that the SELECT cannot speak to, because of this later event.
+    ImageAlone(Arc<str>),
+    /// The SELECT, against the image, as the operator asked.
+    Trusted,
+    /// The image, until the pending changes are applied and the trusted SELECT takes over.
+    TrustedLater,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Proven(Expected),
+    /// The source was changed off its log.
+    Contradicted {
+        image: Held,
+        select: Held,
+    },
+    Unproven(Doubt),
+}
+
+/// Why the right row cannot be told yet.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    #[error("the replica has yet to apply {0}, and no full image of the row lies on its side")]
+    Opaque(Arc<str>),
+    #[error(
+        "the replica has yet to apply a partial row image that hides the row's present values \
+         (binlog_row_image=FULL on the source avoids this)"
+    )]
+    PartialImage,
+    #[error("the source does not show everything that the replica has applied")]
+    SourceBehind,
+    #[error("the replica applied this row's changes out of order")]
+    OutOfOrder,
+}
+
+/// What to do when an image and the SELECT disagree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnContradiction {
+    Refuse,
+    TrustSelect,
+}
+
+/// Whether the replica's row agrees with the images, as far as they go. No source is asked.
+pub fn looks_right(comparer: &impl Comparer, steps: &[Step], local: &Held) -> bool {
+    cuts(steps, |step| step.replica)
+        .any(|cut| image_at(steps, cut).is_some_and(|image| comparer.same(&image.held, local)))
+}
+
+/// Works out what the replica should hold, from the images and the source's `select`.
+pub fn judge(
+    comparer: &impl Comparer,
+    steps: &[Step],
+    select: &Held,
+    on_contradiction: OnContradiction,
+) -> Verdict {
+    let mut possible = cuts(steps, |step| step.replica);
+    let cut = *possible.start();
+    let overtaken = steps[*possible.end()..]
+        .iter()
+        .any(|step| step.replica == Standing::Applied && matches!(step.event, Event::Change(_)));
+    if overtaken {
+        return Verdict::Unproven(Doubt::OutOfOrder);
+    }
+
+    let proof = match confirm(comparer, steps, cut, select) {
+        Ok(proof) => proof,
+        Err(image) if on_contradiction == OnContradiction::Refuse => {
+            let select = select.clone();
+            return Verdict::Contradicted { image, select };
+        }
+        Err(_) if cut < steps.len() => Proof::TrustedLater,
+        Err(_) if steps.iter().any(|step| step.source != Standing::Applied) => {
+            return Verdict::Unproven(Doubt::SourceBehind);
+        }
+        Err(_) => {
+            return Verdict::Proven(Expected {
+                held: select.clone(),
+                or_later: Vec::new(),
+                proof: Proof::Trusted,
+            });
+        }
+    };
+
+    possible.next();
+    let resolved = whole_at(comparer, steps, cut, select).and_then(|held| {
+        let mut or_later = Vec::new();
+        for cut in possible {
+            let later = whole_at(comparer, steps, cut, select)?;
+            if !comparer.same(&later, &held) {
+                or_later.push(later);
+            }
+        }
+        Ok(Expected {
+            held,
+            or_later,
+            proof,
+        })
+    });
+    resolved.map_or_else(Verdict::Unproven, Verdict::Proven)
+}
+
+/// Every count of leading steps that a server may have taken in.
+fn cuts(steps: &[Step], standing: impl Fn(&Step) -> Standing) -> std::ops::RangeInclusive<usize> {
+    let certain = steps
+        .iter()
+        .take_while(|step| standing(step) == Standing::Applied)
+        .count();
+    let doubtful = steps[certain..]
+        .iter()
+        .rposition(|step| standing(step) == Standing::InDoubt);
+    certain..=doubtful.map_or(certain, |last| certain + last + 1)
+}
+
+/// Checks the SELECT against each image that could have been current while it ran.
+/// The error is the image that it contradicts.
+fn confirm(
+    comparer: &impl Comparer,
+    steps: &[Step],
+    cut: usize,
+    select: &Held,
+) -> Result<Proof, Held> {
+    if image_at(steps, cut).is_none() {
+        return Ok(Proof::SelectAlone);
+    }
+    let seen = cuts(steps, |step| step.source);
+    let between = cut.min(*seen.start())..cut.max(*seen.end());
+    if let Some(opaque) = first_opaque(&steps[between]) {
+        return Ok(Proof::ImageAlone(opaque));
+    }
+    let mut contradicted = None;
+    for image in seen.filter_map(|cut| image_at(steps, cut)) {
+        if comparer.same(&image.held, select) {
+            return Ok(Proof::Confirmed);
+        }
+        contradicted = Some(image.held);
+    }
+    contradicted.map_or(Ok(Proof::Confirmed), Err)
+}
+
+/// The whole row after `cut` steps, with the SELECT standing in for what the images leave out.
+fn whole_at(
+    comparer: &impl Comparer,
+    steps: &[Step],
+    cut: usize,
+    select: &Held,
+) -> Result<Held, Doubt> {
+    let image = image_at(steps, cut);
+    match image.as_ref().map(|image| &image.held) {
+        Some(None) => return Ok(None),
+        Some(Some(row)) if comparer.is_whole(row) => return Ok(Some(row.clone())),
+        _ => {}
+    }
+    if steps[..cut]
+        .iter()
+        .any(|step| step.source != Standing::Applied)
+    {
+        return Err(Doubt::SourceBehind);
+    }
+    // Only what the SELECT may have seen can have taken it away from the replica's position.
+    let seen = *cuts(steps, |step| step.source).end();
+    let ahead = &steps[cut..seen.max(cut)];
+    if let Some(opaque) = first_opaque(ahead) {
+        return Err(Doubt::Opaque(opaque));
+    }
+    let Some(Some(partial)) = image.map(|image| image.held) else {
+        return Ok(select.clone());
+    };
+    let (Some(select), Some(gap)) = (select, Gap::across(ahead)) else {
+        return Err(Doubt::PartialImage);
+    };
+    let row = partial.completed_from(&gap.untouched(select));
+    if comparer.is_whole(&row) {
+        Ok(Some(row))
+    } else {
+        Err(Doubt::PartialImage)
+    }
+}
+
+fn first_opaque(steps: &[Step]) -> Option<Arc<str>> {
+    steps.iter().find_map(|step| match &step.event {
+        Event::Opaque(what) => Some(what.clone()),
+        Event::Change(_) => None,
+    })
+}

@@ -1,0 +1,334 @@
+//! Opens snapshots together with the set of transactions that they contain.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
+
+use super::applied::{Applied, AppliedGtids, Applier, Place, Readings, Visible};
+use super::{GtidProgress, ReplicaStatus};
+use crate::connection::{Sql, SqlError, TextRow, quote};
+
+const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+
+/// How one replica records its progress.
+pub struct ReplicaGauge {
+    channel: String,
+    workers: usize,
+    /// All channels' workers together.
+    server_workers: usize,
+    checkpoint_group: usize,
+    /// Reads the applier's own tables, which commit with each transaction's rows.
+    exact_query: Option<String>,
+    pub read_at: Instant,
+}
+
+/// An open snapshot's contents, and the replica's status just after it was taken.
+#[derive(Clone)]
+pub struct Progress {
+    pub applied: Applied,
+    pub status: ReplicaStatus,
+    /// Only transactions that the applier had in hand at that moment can be in doubt.
+    pub is_tight: bool,
+}
+
+impl ReplicaGauge {
+    pub async fn new(sql: &mut Sql, channel: &str, channels: usize) -> Result<Self, SqlError> {
+        let variables = sql
+            .rows(
+                "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_parallel_threads', \
+                 'slave_parallel_workers', 'replica_parallel_workers', 'slave_checkpoint_group', \
+                 'replica_checkpoint_group', 'slave_preserve_commit_order', \
+                 'replica_preserve_commit_order', 'relay_log_info_repository')",
+            )
+            .await?;
+        let variable = |suffix: &str| {
+            let named = |row: &&TextRow| row.text(0).is_some_and(|name| name.ends_with(suffix));
+            Some(variables.iter().find(named)?.text(1)?.into_owned())
+        };
+        let number = |suffix| variable(suffix).and_then(|text| text.parse().ok());
+        let workers = number("_threads").or(number("_workers")).unwrap_or(0);
+
+        let is_mariadb = sql.dialect().is_mariadb();
+        let exact_query = if is_mariadb {
+            mariadb_position_query(sql).await?
+        } else {
+            let in_order = workers <= 1 || variable("_commit_order").as_deref() == Some("ON");
+            let in_table = variable("_repository").is_none_or(|place| place == "TABLE");
+            (in_order && in_table).then(|| mysql_position_query(channel))
+        };
+        let exact_query = match exact_query {
+            Some(query) => match sql.run(&query).await {
+                Err(error) if error.is_denied() => None,
+                outcome => outcome.map(|()| Some(query))?,
+            },
+            None => None,
+        };
+        Ok(Self {
+            channel: channel.to_owned(),
+            workers,
+            server_workers: if is_mariadb {
+                workers
+            } else {
+                workers * channels
+            },
+            checkpoint_group: number("_checkpoint_group").unwrap_or(0),
+            exact_query,
+            read_at: Instant::now(),
+        })
+    }
+
+    /// How many transactions can be under way, or done, beyond the position that we can read.
+    pub fn reach(&self) -> usize {
+        if self.exact_query.is_none() && self.workers > 0 {
+            self.workers + self.checkpoint_group
+        } else {
+            self.workers.max(1)
+        }
+    }
+
+    /// The replica's progress now. Leaves no transaction open.
+    pub async fn progress(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
+        let progress = self.open_snapshot(sql).await?;
+        sql.run("COMMIT").await?;
+        Ok(progress)
+    }
+
+    /// Starts a transaction, which the caller must end.
+    pub async fn open_snapshot(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
+        let before = ReplicaStatus::read(sql, &self.channel).await?;
+        let mut statements = vec![BEGIN];
+        // A GTID is owned until it is in the executed set, so this is read before that.
+        statements.extend(
+            sql.dialect()
+                .is_mysql()
+                .then_some("SELECT @@GLOBAL.gtid_owned"),
+        );
+        statements.extend(self.exact_query.as_deref());
+        let mut results = sql.batch(&statements.join("; ")).await?;
+        let after = ReplicaStatus::read(sql, &self.channel).await?;
+        let exact = self.exact_query.as_ref().and_then(|_| results.pop());
+
+        let place = |position: &Option<Position>| position.as_ref().map(Place::from);
+        let received = place(&after.received).unwrap_or_default();
+        let mut position = Readings {
+            before: place(&before.executed).unwrap_or_default(),
+            exact: None,
+            after: place(&after.executed).unwrap_or_default(),
+        };
+        let gtids = match (before.gtids, &after.gtids) {
+            (
+                GtidProgress::MariaDb {
+                    applied: before, ..
+                },
+                GtidProgress::MariaDb { applied, .. },
+            ) => AppliedGtids::MariaDb(Readings {
+                before,
+                exact: exact.map(|rows| latest_per_domain(&rows)),
+                after: applied.clone(),
+            }),
+            (
+                GtidProgress::MySql { executed, .. },
+                GtidProgress::MySql {
+                    executed: later, ..
+                },
+            ) => {
+                let owned = results.first().and_then(|rows| rows.first()?.text(0));
+                let mut begun = owned_gtids(&owned.unwrap_or_default()).ok_or_else(|| {
+                    SqlError::unexpected(sql.endpoint(), "cannot read gtid_owned")
+                })?;
+                begun.union_with(later);
+                position.exact = exact
+                    .and_then(|rows| furthest(&rows))
+                    .filter(|recorded| *recorded <= received)
+                    // With GTID_ONLY the tables stand still; otherwise only a rotation outruns them.
+                    .filter(|recorded| *recorded >= position.before || !after.uses_gtid)
+                    .map(|recorded| recorded.max(position.before));
+                AppliedGtids::MySql { executed, begun }
+            }
+            _ => {
+                return Err(SqlError::unexpected(
+                    sql.endpoint(),
+                    "it changed its flavour",
+                ));
+            }
+        };
+
+        let stopped = !before.applier_running && !after.applier_running;
+        let waiting = before.remaining_delay.is_some() && after.remaining_delay.is_some();
+        let applier = if !(stopped || (waiting && self.workers_are_idle(sql).await?)) {
+            Applier::Working
+        } else if self.workers > 0 && sql.dialect().is_mysql() {
+            Applier::Ragged
+        } else {
+            Applier::AtRest
+        };
+        let has_gtids =
+            matches!(&gtids, AppliedGtids::MySql { executed, .. } if !executed.is_empty());
+        let is_tight = has_gtids || self.reach() <= self.workers.max(1);
+        let applied = Applied {
+            position,
+            received,
+            gtids,
+            by_gtid: after.uses_gtid,
+            applier,
+        };
+        Ok(Progress {
+            applied,
+            status: after,
+            is_tight,
+        })
+    }
+
+    async fn workers_are_idle(&self, sql: &mut Sql) -> Result<bool, SqlError> {
+        if self.workers == 0 {
+            return Ok(true);
+        }
+        let idle = sql
+            .row(
+                "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND \
+                 STATE IN ('Waiting for work from SQL thread', 'Waiting for an event from Coordinator')",
+            )
+            .await?;
+        Ok(idle.parse::<usize>(0) >= Some(self.server_workers))
+    }
+}
+
+async fn mariadb_position_query(sql: &mut Sql) -> Result<Option<String>, SqlError> {
+    let tables = sql
+        .rows(
+            "SELECT TABLE_NAME, ENGINE FROM information_schema.TABLES \
+             WHERE TABLE_SCHEMA = 'mysql' AND TABLE_NAME LIKE 'gtid_slave_pos%'",
+        )
+        .await?;
+    let selects: Option<Vec<String>> = tables
+        .iter()
+        .map(|table| {
+            let name = quote::identifier(&table.text(0)?);
+            (table.text(1)? == "InnoDB")
+                .then(|| format!("SELECT domain_id, sub_id, server_id, seq_no FROM mysql.{name}"))
+        })
+        .collect();
+    Ok(selects
+        .filter(|selects| !selects.is_empty())
+        .map(|selects| selects.join(" UNION ALL ")))
+}
+
+fn mysql_position_query(channel: &str) -> String {
+    let select = |table| {
+        format!(
+            "SELECT Master_log_name, Master_log_pos FROM mysql.{table} WHERE Channel_name = {}",
+            quote::text(channel)
+        )
+    };
+    [select("slave_relay_log_info"), select("slave_worker_info")].join(" UNION ALL ")
+}
+
+fn latest_per_domain(rows: &[TextRow]) -> MariaDbGtidSet {
+    let by_age: BTreeMap<u64, MariaDbGtid> = rows
+        .iter()
+        .filter_map(|row| {
+            let gtid = MariaDbGtid {
+                domain: row.parse(0)?,
+                server_id: row.parse(2)?,
+                sequence: row.parse(3)?,
+            };
+            Some((row.parse(1)?, gtid))
+        })
+        .collect();
+    let mut latest = MariaDbGtidSet::default();
+    by_age.into_values().for_each(|gtid| latest.insert(gtid));
+    latest
+}
+
+fn furthest(rows: &[TextRow]) -> Option<Place> {
+    rows.iter()
+        .filter_map(position_in)
+        .map(|position| Place::from(&position))
+        .max()
+}
+
+/// The file and offset in a row's first two columns.
+fn position_in(row: &TextRow) -> Option<Position> {
+    let file = row.text(0).filter(|file| !file.is_empty())?;
+    Some(Position::new(&*file, row.parse(1)?))
+}
+
+/// `gtid_owned` is a GTID set with `#thread` after each number.
+fn owned_gtids(text: &str) -> Option<MySqlGtidSet> {
+    let mut pieces = text.split('#');
+    let mut set = pieces.next()?.to_owned();
+    set.extend(pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit())));
+    set.parse().ok()
+}
+
+/// What the source's snapshots show.
+#[derive(Default)]
+pub struct SourceGauge {
+    /// Without GTIDs: how far the replica had got when no commit was being held back.
+    acknowledged: Place,
+}
+
+impl SourceGauge {
+    /// Starts a transaction, which the caller must end.
+    pub async fn open_snapshot(
+        &mut self,
+        sql: &mut Sql,
+        replica: &Applied,
+    ) -> Result<Visible, SqlError> {
+        if sql.dialect().is_mariadb() {
+            let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
+            let rows = sql.rows(&query).await?;
+            let position = || {
+                Some(Position::new(
+                    &*rows.first()?.text(1)?,
+                    rows.get(1)?.parse(1)?,
+                ))
+            };
+            return match position() {
+                Some(position) => Ok(Visible::Exactly(Place::from(&position))),
+                None => Err(SqlError::unexpected(
+                    sql.endpoint(),
+                    "its snapshot has no binlog position",
+                )),
+            };
+        }
+
+        let results = sql
+            .batch(&format!(
+                "SELECT @@GLOBAL.gtid_mode, @@GLOBAL.gtid_executed; \
+                 SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync\\_%\\_wait\\_sessions'; {BEGIN}"
+            ))
+            .await?;
+        let mut rows = results.iter().flatten();
+        let gtids = rows.next().filter(|row| row.bytes(0) == Some(b"ON"));
+        if let Some(executed) = gtids.and_then(|row| row.parse(1)) {
+            return Ok(Visible::Gtids(executed));
+        }
+        // Semi-sync lets a replica apply a transaction that the source does not show yet.
+        if rows.all(|row| row.parse(1) == Some(0u64)) {
+            self.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
+        }
+        Ok(Visible::Before(self.acknowledged))
+    }
+}
+
+/// Where the binlog ends now.
+pub async fn binlog_end(sql: &mut Sql) -> Result<Position, SqlError> {
+    let row = sql.row(sql.dialect().show_binlog_status()).await?;
+    position_in(&row)
+        .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it gave no binlog position"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn owned_gtids_lose_their_thread_numbers() {
+        let uuid = "0b09f6f2-0056-11f2-a50f-02fc00000001";
+        let owned = owned_gtids(&format!("{uuid}:12#5:14#61"));
+        assert_eq!(owned, format!("{uuid}:12:14").parse().ok());
+        assert_eq!(owned_gtids(""), Some(MySqlGtidSet::default()));
+    }
+}

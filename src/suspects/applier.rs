@@ -1,0 +1,45 @@
+//! The error that an applier has stopped on, which needs no error log.
+
+use super::error_log::{ErrorRecord, parse};
+use crate::connection::{Sql, SqlError, quote};
+use crate::server::ReplicaStatus;
+
+/// Empty unless the applier is stopped on an error. Several parallel workers can fail at once.
+pub async fn stopping_errors(
+    replica: &mut Sql,
+    status: &ReplicaStatus,
+) -> Result<Vec<ErrorRecord>, SqlError> {
+    let Some(error) = status
+        .applier_error
+        .as_ref()
+        .filter(|_| !status.applier_running)
+    else {
+        return Ok(Vec::new());
+    };
+    let from_status = parse(&error.message, error.code, &status.channel);
+    if replica.dialect().is_mariadb() || from_status.table.is_some() {
+        return Ok(vec![from_status]);
+    }
+
+    // MySQL's coordinator names the transaction, and only its workers say what went wrong.
+    let query = format!(
+        "SELECT LAST_ERROR_NUMBER, LAST_ERROR_MESSAGE \
+         FROM performance_schema.replication_applier_status_by_worker \
+         WHERE LAST_ERROR_NUMBER = {} AND CHANNEL_NAME = {}",
+        error.code,
+        quote::string(&status.channel)
+    );
+    let rows = match replica.rows(&query).await {
+        Err(error) if error.is_denied() => Vec::new(),
+        rows => rows?,
+    };
+    let from_workers: Vec<_> = rows
+        .iter()
+        .filter_map(|row| Some(parse(&row.text(1)?, row.parse(0)?, &status.channel)))
+        .collect();
+    Ok(if from_workers.is_empty() {
+        vec![from_status]
+    } else {
+        from_workers
+    })
+}

@@ -1,0 +1,22 @@
+//! Error 1062: an insert or an update met a row that holds one of its unique values.
+
+use super::{Fixer, Lead};
+use crate::rule::Change;
+use crate::table::Table;
+
+pub struct DuplicateKey;
+
+impl Fixer for DuplicateKey {
+    fn code(&self) -> u16 {
+        1062
+    }
+
+    /// The row in the way can have any key, so it is found by the values that were refused.
+    fn leads(&self, table: &Table, change: &Change) -> Vec<Lead> {
+        match (&change.before, &change.after) {
+            _ if table.collides_only_by_key() => Vec::new(),
+            (Some(before), Some(after)) if !table.unique_values_differ(before, after) => Vec::new(),
+            (_, after) => after.iter().cloned().map(Lead::HoldersOf).collect(),
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! What each replication error says about rows beyond those of its own transaction.
+//!
+//! To handle a new error code, add a file here and a line to [`FIXERS`].
+
+mod duplicate_key;
+mod missing_row;
+
+use crate::rule::Change;
+use crate::table::{Row, Table};
+
+pub const FIXERS: &[&dyn Fixer] = &[&missing_row::MissingRow, &duplicate_key::DuplicateKey];
+
+/// Every key of a failed transaction is a suspect already. A fixer only adds to them; what is
+/// written stays up to the rule.
+pub trait Fixer: Sync {
+    fn code(&self) -> u16;
+
+    /// Where else to look, given one row change of the failed transaction.
+    fn leads(&self, table: &Table, change: &Change) -> Vec<Lead>;
+}
+
+/// A way to find more suspects on the replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lead {
+    /// The rows of the same table that hold any of this row's unique values.
+    HoldersOf(Row),
+}
+
+pub fn for_code(code: u16) -> Option<&'static dyn Fixer> {
+    FIXERS.iter().copied().find(|fixer| fixer.code() == code)
+}

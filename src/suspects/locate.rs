@@ -1,0 +1,236 @@
+//! Finds the transactions that errors name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use protocol::{Event, Gtid, Position, RowsKind};
+
+use super::error_log::{ErrorRecord, EventKind, LogTime};
+use crate::history::{Haul, Pick, Selector, Sighting, Tape};
+use crate::server::{Dialect, Standing};
+use crate::table::TableName;
+
+/// Looking each error up among the tape's recent events pays only when there are few.
+const FEW_ERRORS: usize = 256;
+
+/// Relates the times in the replica's log to those in the source's binlog.
+#[derive(Clone, Debug)]
+pub struct Clocks {
+    pub log_zone: TimeZone,
+    /// Seconds by which the source's clock is ahead of the replica's.
+    pub source_ahead: i64,
+}
+
+impl Clocks {
+    /// The latest time, on the source's clock, at which an error can have happened.
+    fn latest(&self, time: LogTime) -> i64 {
+        let instant = time.instant(&self.log_zone);
+        // Daylight saving time may have begun since an older record was written.
+        let is_old = Timestamp::now().duration_since(instant) > SignedDuration::from_mins(30);
+        let slack = match time {
+            LogTime::Local(_) if is_old => 3601,
+            _ => 1,
+        };
+        instant.as_second() + self.source_ahead + slack
+    }
+}
+
+/// A transaction that failed.
+pub struct Incident {
+    pub haul: Haul,
+    /// Indexes into the errors.
+    pub errors: Vec<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    WholeTransaction,
+    FailedEventOnly,
+}
+
+pub struct Locator {
+    errors: Arc<[ErrorRecord]>,
+    clocks: Clocks,
+    dialect: Dialect,
+    extent: Extent,
+    by_gtid: HashMap<Gtid, Vec<u32>>,
+    /// The errors without a GTID, by the low 32 bits of their event's end.
+    by_end: HashMap<u32, Vec<u32>>,
+    /// The errors of a stopped applier that give no GTID. They lie just ahead of the replica.
+    at_applier: Vec<u32>,
+    /// Those of `at_applier` that have been found, with the domain that they were found in.
+    found_ahead: Vec<(u32, Option<u32>)>,
+    /// The errors that the open transaction's GTID points at, and those that it has matched.
+    named: Vec<u32>,
+    matched: Vec<u32>,
+    pub found: Vec<bool>,
+    pub incidents: Vec<Incident>,
+}
+
+impl Locator {
+    pub fn new(
+        errors: Arc<[ErrorRecord]>,
+        clocks: Clocks,
+        dialect: Dialect,
+        extent: Extent,
+    ) -> Self {
+        let (mut by_gtid, mut by_end) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        let mut at_applier = Vec::new();
+        for (index, error) in (0..).zip(errors.iter()) {
+            match (error.gtid, error.end_log_pos) {
+                (Some(gtid), _) => by_gtid.entry(gtid).or_default().push(index),
+                _ if error.is_from_status() => at_applier.push(index),
+                (None, Some(end)) => by_end.entry(end as u32).or_default().push(index),
+                (None, None) => {}
+            }
+        }
+        Self {
+            found: vec![false; errors.len()],
+            errors,
+            clocks,
+            dialect,
+            extent,
+            by_gtid,
+            by_end,
+            at_applier,
+            found_ahead: Vec::new(),
+            named: Vec::new(),
+            matched: Vec::new(),
+            incidents: Vec::new(),
+        }
+    }
+
+    /// Where to start reading for the errors that lie behind the replica.
+    pub fn start(errors: &[ErrorRecord], tape: &Tape) -> Option<Position> {
+        let start_of = |error: &ErrorRecord| {
+            let file = [&error.file, &error.worker_file]
+                .into_iter()
+                .flatten()
+                .next()?;
+            let end = Position::new(file.clone(), error.end_log_pos.unwrap_or(0));
+            if errors.len() > FEW_ERRORS {
+                return Some(Position::new(end.file, Position::FIRST_EVENT));
+            }
+            let recent = error.gtid.and_then(|gtid| tape.find_recent(gtid));
+            Some(recent.unwrap_or_else(|| tape.boundary_before(&end)))
+        };
+        errors
+            .iter()
+            .filter(|error| !error.is_from_status())
+            .filter_map(start_of)
+            .min()
+    }
+
+    fn describes(error: &ErrorRecord, table: &TableName, kind: RowsKind) -> bool {
+        let kind = match kind {
+            RowsKind::Insert => EventKind::Write,
+            RowsKind::Update => EventKind::Update,
+            RowsKind::Delete => EventKind::Delete,
+        };
+        error.event.is_none_or(|named| named == kind) && error.names_table(table)
+    }
+
+    /// After a reset, the same GTIDs and positions name transactions that came later than the error.
+    fn came_after(&self, error: &ErrorRecord, sighting: &Sighting<'_>) -> bool {
+        let (Some(time), Some(created)) = (error.time, sighting.file_created) else {
+            return false;
+        };
+        let logged = created.min(sighting.first_event.header().timestamp);
+        i64::from(logged) > self.clocks.latest(time)
+    }
+
+    fn is_in_file(&self, index: u32, event: &Event) -> bool {
+        let error = &self.errors[index as usize];
+        let Some(file) = error.file.as_ref() else {
+            return false;
+        };
+        if file == event.file() {
+            return true;
+        }
+        // A worker can name a file that is too old. Several events may then fit, and all are checked.
+        let number = |file: &Arc<str>| Position::new(file.clone(), 0).file_number();
+        let may_be_stale = self.dialect.workers_name_stale_files() || !self.found[index as usize];
+        error.worker_file.is_some() && may_be_stale && number(file) < number(event.file())
+    }
+
+    fn ending_with(&self, event: &Event) -> &[u32] {
+        self.by_end
+            .get(&(event.end() as u32))
+            .map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Selector for Locator {
+    fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick {
+        self.named.clear();
+        if let Some(named) = sighting
+            .stamp
+            .mark
+            .gtid
+            .and_then(|gtid| self.by_gtid.get(&gtid))
+        {
+            self.named.extend(named);
+        }
+        Pick::Pass
+    }
+
+    fn rows(
+        &mut self,
+        sighting: &Sighting<'_>,
+        event: &Event,
+        table: &TableName,
+        kind: RowsKind,
+    ) -> bool {
+        let error = |index: u32| &self.errors[index as usize];
+        let fits = |index: u32| {
+            Self::describes(error(index), table, kind) && !self.came_after(error(index), sighting)
+        };
+        let (by_gtid, rest): (Vec<u32>, Vec<u32>) =
+            self.named.iter().partition(|&&index| fits(index));
+        let by_end = self.ending_with(event).iter().copied();
+        let by_end: Vec<u32> = by_end
+            .filter(|&index| self.is_in_file(index, event) && fits(index))
+            .collect();
+
+        let domain = sighting.stamp.mark.domain();
+        let is_next = |&index: &u32| {
+            let end = error(index).end_log_pos.filter(|end| *end != 0);
+            sighting.standing != Standing::Applied
+                && !self.found_ahead.contains(&(index, domain))
+                && end.is_none_or(|end| end as u32 == event.end() as u32)
+                && fits(index)
+        };
+        let ahead: Vec<u32> = self.at_applier.iter().copied().filter(is_next).collect();
+
+        self.named = rest;
+        self.found_ahead
+            .extend(ahead.iter().map(|&index| (index, domain)));
+        let known = self.matched.len();
+        self.matched
+            .extend(by_gtid.into_iter().chain(by_end).chain(ahead));
+        self.matched.len() > known
+    }
+
+    fn wants(&self, event: &Event, table: &TableName, kind: RowsKind) -> bool {
+        let is_failed_event = |&index: &u32| {
+            let error = &self.errors[index as usize];
+            let end = error.end_log_pos.filter(|end| *end != 0);
+            let is_elsewhere = error.file.as_ref() == Some(event.file())
+                && end.is_some_and(|end| end as u32 != event.end() as u32);
+            Self::describes(error, table, kind) && !is_elsewhere
+        };
+        self.extent == Extent::WholeTransaction || self.matched.iter().any(is_failed_event)
+    }
+
+    fn collect(&mut self, haul: Haul) {
+        let mut errors = std::mem::take(&mut self.matched);
+        errors.sort_unstable();
+        errors.dedup();
+        for &index in &errors {
+            self.found[index as usize] = true;
+        }
+        self.incidents.push(Incident { haul, errors });
+    }
+}

@@ -1,0 +1,69 @@
+//! `--tables` and `--ignore-tables`.
+
+use std::str::FromStr;
+
+use regex::Regex;
+
+use super::TableName;
+
+/// `db.table`, where `%` stands for any characters.
+#[derive(Clone, Debug)]
+pub struct TablePattern(Regex);
+
+impl FromStr for TablePattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if !text.contains('.') && text != "%" {
+            return Err(format!(
+                "a pattern is db.table, as in '%.{text}' or '{text}.%'"
+            ));
+        }
+        let pieces: Vec<String> = text.split('%').map(regex::escape).collect();
+        Regex::new(&format!("(?s)^{}$", pieces.join(".*")))
+            .map(Self)
+            .map_err(|error| error.to_string())
+    }
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct TableFilter {
+    /// Only these tables: db.table with % as a wildcard, separated by commas
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub tables: Vec<TablePattern>,
+
+    /// Not these tables
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub ignore_tables: Vec<TablePattern>,
+}
+
+impl TableFilter {
+    pub fn includes(&self, table: &TableName) -> bool {
+        (self.tables.is_empty() && self.ignore_tables.is_empty())
+            || self.includes_printed(&table.to_string())
+    }
+
+    /// For a name as the error log prints it: `db.table`, unquoted.
+    pub fn includes_printed(&self, name: &str) -> bool {
+        let matches = |pattern: &TablePattern| pattern.0.is_match(name);
+        (self.tables.is_empty() || self.tables.iter().any(matches))
+            && !self.ignore_tables.iter().any(matches)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_percent_sign_is_a_wildcard() {
+        let filter = TableFilter {
+            tables: vec!["shop.order_%".parse().unwrap()],
+            ignore_tables: vec!["%.%_old".parse().unwrap()],
+        };
+        let names = ["order_lines", "orders", "order_lines_old", "order_"];
+        let included = names.map(|name| filter.includes(&TableName::new("shop", name)));
+        assert_eq!(included, [true, false, false, true]);
+        assert!("orders".parse::<TablePattern>().is_err());
+    }
+}

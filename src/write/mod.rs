@@ -1,0 +1,73 @@
+//! Carries out repairs that the rule has proven and the guards allow.
+
+mod fault;
+mod local;
+mod transaction;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::link::Link;
+use crate::record::SavedRows;
+use crate::rule::Held;
+use crate::suspects::error_log::ErrorRecord;
+use crate::table::{Key, Table, TableName};
+pub use fault::Fault;
+pub use local::LocalWriter;
+
+/// One key's repair.
+#[derive(Clone, Debug)]
+pub struct Repair {
+    pub key: Key,
+    /// What the replica holds.
+    pub old: Held,
+    /// What it should hold.
+    pub new: Held,
+}
+
+/// Repairs to one table that are written in one transaction.
+#[derive(Clone)]
+pub struct Plan {
+    /// The replica's definition.
+    pub table: Arc<Table>,
+    pub name_on_source: TableName,
+    pub repairs: Vec<Repair>,
+    /// The errors that the rows were suspected for.
+    pub errors: Vec<ErrorRecord>,
+    /// Some row has no parent on the source either, so foreign keys must not be checked.
+    pub has_orphans: bool,
+    /// Others write to the replica, so a row that has changed since it was judged is left alone.
+    pub only_if_unchanged: bool,
+}
+
+/// When a write takes effect on the replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Landing {
+    Committed,
+    /// It is in the source's binlog, and is checked once the replica has applied it.
+    Replicating,
+}
+
+#[async_trait]
+pub trait Writer: Send {
+    /// Runs the guards of the server that would be changed, and changes nothing.
+    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault>;
+
+    /// Writes all of the plan or none of it, and leaves in `plan` what was really replaced.
+    async fn write(
+        &mut self,
+        link: &mut Link,
+        plan: &mut Plan,
+        referee: &mut dyn Referee,
+    ) -> Result<Landing, Fault>;
+
+    fn saved_rows(&self) -> &SavedRows;
+}
+
+/// Has the last word on a plan, once its rows are locked and cannot change.
+#[async_trait]
+pub trait Referee: Send {
+    /// Brings each `new` up to the replica's present position, or calls the write off.
+    async fn recheck(&mut self, link: &mut Link, plan: &mut Plan) -> Result<(), Fault>;
+}

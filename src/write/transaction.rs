@@ -1,0 +1,151 @@
+//! The steps of a write transaction, on whichever server it runs.
+
+use std::collections::HashMap;
+
+use super::{Fault, Plan, Repair};
+use crate::connection::Sql;
+use crate::guards::{Change, TableHazards};
+use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
+use crate::rule::Comparer;
+use crate::table::lookup::{self, Lock};
+use crate::table::{Key, Row, Table, TableError, change};
+
+const DUPLICATE_KEY: u16 = 1062;
+
+/// Rows that may have children are changed in place. All others are deleted and inserted.
+pub fn permit(
+    hazards: &TableHazards,
+    table: &Table,
+    repairs: &[Repair],
+    allow_inbound_fks: bool,
+) -> Result<(), Fault> {
+    repairs.iter().try_for_each(|repair| {
+        let columns;
+        let change = match (&repair.old, &repair.new) {
+            (None, _) => Change::Insert,
+            (Some(old), Some(new)) if hazards.has_inbound_keys() => {
+                columns = table.differing(old, new);
+                Change::Update(&columns)
+            }
+            (Some(_), _) => Change::Delete,
+        };
+        hazards
+            .permit(change, allow_inbound_fks)
+            .map_err(Fault::refused)
+    })
+}
+
+/// The rows under the repairs' keys, by their exact spelling.
+pub async fn read(
+    sql: &mut Sql,
+    table: &Table,
+    repairs: &[Repair],
+    lock: Lock,
+) -> Result<HashMap<Key, Row>, TableError> {
+    let keys: Vec<Key> = repairs.iter().map(|repair| repair.key.clone()).collect();
+    let rows = lookup::by_keys(sql, table, &keys, lock).await?;
+    let keyed = |row: Row| Some((table.key_of(&row)?, row));
+    Ok(rows.into_iter().filter_map(keyed).collect())
+}
+
+/// Turns each `old` into its `new`. Deletes come first, so rows may trade unique values.
+pub async fn apply(
+    sql: &mut Sql,
+    table: &Table,
+    repairs: &[Repair],
+    in_place: bool,
+) -> Result<(), TableError> {
+    let (updates, replaced): (Vec<&Repair>, Vec<&Repair>) = repairs
+        .iter()
+        .partition(|repair| in_place && repair.old.is_some() && repair.new.is_some());
+    let present = replaced.iter().filter(|repair| repair.old.is_some());
+    let keys: Vec<Key> = present.map(|repair| repair.key.clone()).collect();
+    let rows: Vec<Row> = replaced
+        .iter()
+        .filter_map(|repair| repair.new.clone())
+        .collect();
+    if !keys.is_empty() {
+        change::delete(sql, table, &keys).await?;
+    }
+    update_in_turn(sql, table, updates).await?;
+    if !rows.is_empty() {
+        change::insert(sql, table, &rows).await?;
+    }
+    Ok(())
+}
+
+/// An update that needs a unique value waits until the row that holds it has had its own.
+async fn update_in_turn(
+    sql: &mut Sql,
+    table: &Table,
+    mut waiting: Vec<&Repair>,
+) -> Result<(), TableError> {
+    while !waiting.is_empty() {
+        let mut blocked = Vec::new();
+        for &repair in &waiting {
+            let (Some(old), Some(new)) = (&repair.old, &repair.new) else {
+                continue;
+            };
+            match change::update(sql, table, old, new).await {
+                Err(TableError::Sql(error))
+                    if error.code() == Some(DUPLICATE_KEY) && blocked.len() + 1 < waiting.len() =>
+                {
+                    blocked.push(repair);
+                }
+                outcome => outcome?,
+            }
+        }
+        blocked.reverse();
+        waiting = blocked;
+    }
+    Ok(())
+}
+
+/// Makes sure that the server stored exactly what it was given.
+pub async fn read_back(sql: &mut Sql, table: &Table, repairs: &[Repair]) -> Result<(), Fault> {
+    let mut stored = read(sql, table, repairs, Lock::None).await?;
+    for repair in repairs {
+        let stored = stored.remove(&repair.key);
+        if table.same(&stored, &repair.new) {
+            continue;
+        }
+        let difference = match (&stored, &repair.new) {
+            (Some(stored), Some(new)) => {
+                let columns = table.differing(stored, new).into_iter();
+                let names: Vec<&str> = columns.map(|at| &*table.columns[at].name).collect();
+                format!("stored another value in {}", names.join(", "))
+            }
+            _ => "did not store the row under its key".to_owned(),
+        };
+        return Err(Fault::refused(format!(
+            "the server {difference}, so the write was rolled back; compare the definitions of {} \
+             on both servers",
+            table.name
+        )));
+    }
+    Ok(())
+}
+
+/// Saves the rows durably and commits.
+pub async fn save_and_commit(
+    sql: &mut Sql,
+    saved: &mut SavedRows,
+    plan: &Plan,
+) -> Result<(), Fault> {
+    let changes = plan.repairs.iter().map(|repair| SavedChange {
+        old: repair.old.clone(),
+        new: repair.new.clone(),
+    });
+    let table = SavedTable::of(&plan.table, changes.collect());
+    saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
+    match sql.run("COMMIT").await {
+        Ok(()) => saved.committed(),
+        Err(error) => {
+            if !error.is_connection_lost() && error.code().is_some() {
+                saved.rolled_back();
+            }
+            return Err(error.into());
+        }
+    }
+    Ok(())
+}
