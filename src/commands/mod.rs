@@ -1,6 +1,6 @@
-pub mod check;
 //! One module per subcommand, and what those that repair have in common.
 
+pub mod check;
 mod options;
 pub mod repair;
 mod session;
