@@ -8,7 +8,7 @@ use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::Decoder;
 
-use super::server_id::{self, REPORTED_HOST};
+use super::server_id::{self, REPORTED_HOST, ServerIds};
 use super::{GtidStart, Start, StreamCounters, StreamError, StreamOptions};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
 use crate::server::{Action, Denial, Identity, Variables, account_name};
@@ -22,7 +22,7 @@ const WHOLE_OFFSETS: u16 = 0x02;
 pub struct DumpConnection {
     wire: Wire,
     codec: DumpCodec,
-    pub server_id: u32,
+    pub server_ids: ServerIds,
     pub source: Identity,
     /// Where the log ended just before the dump, if this one ends and the account may ask.
     pub log_end: Option<Position>,
@@ -31,11 +31,11 @@ pub struct DumpConnection {
 }
 
 impl DumpConnection {
-    /// `server_id` is the one that an earlier connection of this stream has already checked.
+    /// `server_ids` are those that an earlier connection of this stream has already checked.
     pub async fn open(
         endpoint: &Endpoint,
         options: &StreamOptions,
-        server_id: Option<u32>,
+        server_ids: Option<ServerIds>,
         start: &Start,
     ) -> Result<Self, StreamError> {
         let mut connection = PacketConnection::connect(endpoint).await?;
@@ -55,10 +55,11 @@ impl DumpConnection {
                 found: source.into(),
             });
         }
-        let server_id = match server_id {
-            Some(id) => id,
+        let mut server_ids = match server_ids {
+            Some(ids) => ids,
             None => server_id::choose(&mut connection, source.server_id, options).await?,
         };
+        let server_id = server_ids.take();
         connection
             .query(&session_variables(options.heartbeat, start))
             .await?;
@@ -79,7 +80,7 @@ impl DumpConnection {
         Ok(Self {
             wire,
             codec,
-            server_id,
+            server_ids,
             source,
             log_end,
             waiting_since: None,

@@ -226,3 +226,73 @@ fn is_mid_transaction(event: &Event) -> bool {
         );
     needs_transaction && event.begins().is_none()
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use protocol::{Decoder, Encoder, FormatDescription};
+
+    use super::*;
+
+    const GIB: u64 = 1 << 30;
+    const BEGIN_SIZE: u64 = 19 + 13;
+    const COMMIT_SIZE: u64 = 19 + 8;
+
+    fn format_without_checksums() -> Arc<FormatDescription> {
+        const TYPES: usize = 171;
+        let mut event = vec![0; 19 + 57 + TYPES + 1];
+        (event[4], event[9]) = (EventType::FORMAT_DESCRIPTION.0, event.len() as u8 + 4);
+        (event[19], event[19 + 56], event[19 + 57 + 14]) = (4, 19, 57 + TYPES as u8);
+        event.extend(crc32fast::hash(&event).to_le_bytes());
+        let mut decoder = Decoder::for_file("");
+        decoder.feed(Bytes::from(event).into());
+        decoder.advance().unwrap();
+        decoder.format().unwrap().clone()
+    }
+
+    /// The offsets of what is delivered from a dump of a whole file with transactions at `starts`.
+    fn deliver(progress: &mut Progress, starts: &[u64], events: usize) -> Vec<u64> {
+        let mut encoder = Encoder::new(format_without_checksums(), 1);
+        let mut dump = vec![
+            encoder.rotate(&Position::new("log.000001", 4)),
+            encoder.format_description(),
+        ];
+        for start in starts {
+            encoder.log_pos = (start + BEGIN_SIZE) as u32;
+            dump.push(encoder.event(
+                EventType::MARIADB_GTID,
+                0,
+                &[&start.to_le_bytes()[..], &[0; 5]].concat(),
+            ));
+            encoder.log_pos = (start + BEGIN_SIZE + COMMIT_SIZE) as u32;
+            dump.push(encoder.event(EventType::XID, 0, &[0; 8]));
+        }
+        let mut decoder = Decoder::for_dump();
+        dump.into_iter()
+            .for_each(|event| decoder.feed(Bytes::from(event.unwrap()).into()));
+        let mut delivered = Vec::new();
+        while delivered.len() < events
+            && let Some(event) = decoder.next_event().unwrap()
+        {
+            if progress.admit(event).unwrap() && !is_made_up(event) {
+                delivered.push(event.start());
+            }
+        }
+        progress.interrupt(decoder.position());
+        delivered
+    }
+
+    #[test]
+    fn a_start_beyond_4_gib_is_reached_from_the_top_of_the_file() {
+        let starts = [GIB, 3 * GIB, 5 * GIB, 6 * GIB];
+        let mut progress = Progress::new(Start::At(Position::new("log.000001", 5 * GIB)));
+        assert_eq!(
+            deliver(&mut progress, &starts, 3),
+            [5 * GIB, 5 * GIB + BEGIN_SIZE, 6 * GIB]
+        );
+        assert_eq!(
+            deliver(&mut progress, &starts, usize::MAX),
+            [6 * GIB + BEGIN_SIZE]
+        );
+    }
+}

@@ -9,12 +9,32 @@ use crate::connection::PacketConnection;
 pub const REPORTED_HOST: &str = "st-replication-patcher";
 /// Ids chosen by hand are small. Some tools take ids for signed.
 const RANDOM_IDS: std::ops::Range<u32> = 1 << 24..1 << 31;
+const IDS_PER_STREAM: u32 = 8;
+
+/// The ids of one stream, used in turn.
+///
+/// A dump that we abandon lingers until its next heartbeat fails, and a new dump under its id
+/// waits for the source to end it, 100 ms on MariaDB. Several ids avoid the wait, and still bound
+/// how many can linger.
+#[derive(Clone, Copy)]
+pub struct ServerIds {
+    first: u32,
+    count: u32,
+    turn: u32,
+}
+
+impl ServerIds {
+    pub fn take(&mut self) -> u32 {
+        self.turn = (self.turn + 1) % self.count;
+        self.first + self.turn
+    }
+}
 
 pub async fn choose(
     source: &mut PacketConnection,
     source_id: u32,
     options: &StreamOptions,
-) -> Result<u32, StreamError> {
+) -> Result<ServerIds, StreamError> {
     let listed = match source.query(source.dialect().show_replicas()).await {
         Ok(rows) => rows,
         Err(error) if error.is_denied() => Vec::new(),
@@ -34,14 +54,24 @@ pub async fn choose(
         }
     };
     if let Some(id) = options.server_id {
-        return holder(id).map_or(Ok(id), |holder| {
-            Err(StreamError::ServerIdTaken { id, holder })
-        });
+        return match holder(id) {
+            Some(holder) => Err(StreamError::ServerIdTaken { id, holder }),
+            None => Ok(ServerIds {
+                first: id,
+                count: 1,
+                turn: 0,
+            }),
+        };
     }
     loop {
-        let id = RandomState::new().hash_one(()) as u32;
-        if RANDOM_IDS.contains(&id) && holder(id).is_none() && entry(id).is_none() {
-            return Ok(id);
+        let first = RandomState::new().hash_one(()) as u32;
+        let is_free = |id| RANDOM_IDS.contains(&id) && holder(id).is_none() && entry(id).is_none();
+        if (0..IDS_PER_STREAM).all(|turn| is_free(first.wrapping_add(turn))) {
+            return Ok(ServerIds {
+                first,
+                count: IDS_PER_STREAM,
+                turn: 0,
+            });
         }
     }
 }

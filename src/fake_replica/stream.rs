@@ -12,6 +12,7 @@ use protocol::{Decoder, Event, Position};
 use super::archive::{self, ArchivedFile, Seam};
 use super::dump::{self, DumpConnection};
 use super::progress::Progress;
+use super::server_id::ServerIds;
 use super::{Persistence, Start, StreamError, StreamOptions};
 use crate::connection::{Failure, SqlError};
 use crate::server::Identity;
@@ -24,8 +25,7 @@ const SHORT_DISTANCE: u64 = 4 << 20;
 pub struct BinlogStream {
     endpoint: Endpoint,
     options: StreamOptions,
-    /// Checked once, and kept: the source then ends our abandoned dumps by itself.
-    server_id: Option<u32>,
+    server_ids: Option<ServerIds>,
     input: Input,
     decoder: Decoder,
     progress: Progress,
@@ -78,7 +78,7 @@ impl BinlogStream {
         let mut stream = Self {
             endpoint: endpoint.clone(),
             options,
-            server_id: None,
+            server_ids: None,
             input: Input::Closed,
             decoder: Decoder::for_dump(),
             progress: Progress::new(Start::Oldest),
@@ -254,8 +254,8 @@ impl BinlogStream {
     }
 
     fn connect(&mut self, delay: Duration) {
-        let (endpoint, options, server_id) =
-            (self.endpoint.clone(), self.options.clone(), self.server_id);
+        let (endpoint, options, server_ids) =
+            (self.endpoint.clone(), self.options.clone(), self.server_ids);
         let start = if self.lookup.is_some() {
             Start::Oldest
         } else {
@@ -265,7 +265,7 @@ impl BinlogStream {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            DumpConnection::open(&endpoint, &options, server_id, &start).await
+            DumpConnection::open(&endpoint, &options, server_ids, &start).await
         })));
     }
 
@@ -281,7 +281,7 @@ impl BinlogStream {
                 self.progress.start()
             );
         }
-        self.server_id = Some(connection.server_id);
+        self.server_ids = Some(connection.server_ids);
         self.options.source = Some(connection.source.clone());
         self.input = Input::Source(Box::new(connection));
     }
