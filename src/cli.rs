@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{ArgAction, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::repair;
+use crate::commands::{check, repair};
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
 use crate::settings::hide_passwords;
@@ -41,7 +41,10 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {}
+enum Command {
+    /// Is this pair ready, and what would be missed? Changes nothing
+    Check(check::CheckArgs),
+}
 
 /// Runs the program with the process's arguments.
 pub fn run() -> ExitCode {
@@ -64,6 +67,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         None => repair::run(cli.repair).await,
+        Some(Command::Check(args)) => check::run(args).await,
     }
 }
 

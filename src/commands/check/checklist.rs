@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
+use crate::report::printable;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -110,12 +112,7 @@ impl Checklist {
                     Status::Note => "note",
                     Status::Problem => "PROBLEM",
                 };
-                // Names come from the servers, and must not steer the terminal.
-                writeln!(
-                    out,
-                    "  {label:<7}  {}",
-                    message.replace(char::is_control, " ")
-                )?;
+                writeln!(out, "  {label:<7}  {}", printable(message))?;
                 fix.iter()
                     .try_for_each(|statement| writeln!(out, "{:13}{statement}", ""))?;
             }

@@ -6,30 +6,60 @@ mod grants;
 mod replica;
 mod tables;
 
+use std::io;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use self::checklist::Topic;
-pub use self::checklist::{Checklist, Status};
+use self::checklist::{Checklist, Status, Topic};
 use self::grants::Account;
 use self::tables::TableCheck;
 use crate::guards::Catalog;
+use crate::report::{Exit, Format};
 use crate::server::{ClusterMember, Denial, Pair};
 use crate::settings::ConnectionArgs;
-use crate::table::TableName;
+use crate::table::TableFilter;
 
-/// The repair that the check is for.
-pub struct Intent<'a> {
-    pub connection: &'a ConnectionArgs,
-    pub error_logs: &'a [PathBuf],
-    pub allow_inbound_fks: bool,
-    pub wants_table: &'a (dyn Fn(&TableName) -> bool + Sync),
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    /// The replica's error log, if a repair will be given one
+    #[arg(long, value_name = "PATH")]
+    log_error: Vec<PathBuf>,
+
+    #[command(flatten)]
+    filter: TableFilter,
+
+    /// Judge tables that foreign keys point at as a repair with this option would
+    #[arg(long)]
+    allow_inbound_fks: bool,
+
+    /// How the checklist is printed
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
 }
 
-pub async fn examine(intent: &Intent<'_>) -> Result<Checklist> {
+pub async fn run(args: CheckArgs) -> Result<Exit> {
+    let list = examine(&args).await?;
+    let mut out = io::stdout().lock();
+    let printed = match args.format {
+        Format::Text => list.write_text(&mut out),
+        Format::Json => list.write_json(&mut out),
+    };
+    match printed {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot print the checklist")
+        }
+        _ if list.count(Status::Problem) > 0 => Ok(Exit::Unsettled),
+        _ => Ok(Exit::Clean),
+    }
+}
+
+async fn examine(args: &CheckArgs) -> Result<Checklist> {
     let mut list = Checklist::default();
-    let mut pair = match Pair::discover(intent.connection).await {
+    let mut pair = match Pair::discover(&args.connection).await {
         Ok(pair) => pair,
         Err(error) => return ends_early(error, list),
     };
@@ -37,17 +67,17 @@ pub async fn examine(intent: &Intent<'_>) -> Result<Checklist> {
 
     let mut source_account = Account::read(&mut pair.source).await?;
     let mut replica_account = Account::read(&mut pair.replica).await?;
-    binlog::check(&mut pair, intent.connection, &mut source_account, &mut list).await?;
+    binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
     replica::check_state(&mut pair, &mut list).await?;
-    replica::check_errors(&mut pair, intent.error_logs, &mut list).await?;
+    replica::check_errors(&mut pair, &args.log_error, &mut list).await?;
     let tables = TableCheck {
         pair: &mut pair,
         replica_account: &mut replica_account,
         source_account: &mut source_account,
-        allow_inbound_fks: intent.allow_inbound_fks,
+        allow_inbound_fks: args.allow_inbound_fks,
         catalog: Catalog::default(),
     };
-    tables.run(intent.wants_table, &mut list).await?;
+    tables.run(&args.filter, &mut list).await?;
     grants::check_replica(&mut pair, &mut replica_account, &mut list).await?;
 
     source_account.report(&pair.source, &mut list);

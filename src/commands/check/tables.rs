@@ -9,7 +9,7 @@ use super::grants::Account;
 use crate::connection::{Sql, SqlError};
 use crate::guards::{Catalog, Change, GuardRefusal};
 use crate::server::{Action, Pair};
-use crate::table::{Table, TableError, TableName};
+use crate::table::{Table, TableError, TableFilter, TableName};
 
 const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
@@ -31,11 +31,7 @@ enum Verdict {
 }
 
 impl TableCheck<'_> {
-    pub async fn run(
-        mut self,
-        wanted: impl Fn(&TableName) -> bool,
-        list: &mut Checklist,
-    ) -> Result<()> {
+    pub async fn run(mut self, filter: &TableFilter, list: &mut Checklist) -> Result<()> {
         let tables = self.replicated_tables().await?;
         for (account, role) in [
             (&self.source_account, "source"),
@@ -50,7 +46,7 @@ impl TableCheck<'_> {
         }
 
         let (mut total, mut repairable, mut unseen) = (0, 0, 0);
-        for (local, upstream) in tables.iter().filter(|(local, _)| wanted(local)) {
+        for (local, upstream) in tables.iter().filter(|(local, _)| filter.includes(local)) {
             total += 1;
             match self.judge(local, upstream).await? {
                 Verdict::Repairable => repairable += 1,
