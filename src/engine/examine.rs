@@ -7,7 +7,7 @@ use super::ledger::{Finding, Gate, UNVERIFIED};
 use super::round::Origin;
 use super::{Engine, Round};
 use crate::connection::Sql;
-use crate::history::{Entry, History, Suspect, TableId, Until};
+use crate::history::{Entry, History, Suspect, TableId, Until, merged};
 use crate::link::Link;
 use crate::report::{Contradiction, Outcome, Report};
 use crate::rule::{self, Expected, Held, Proof, Step, Verdict};
@@ -15,7 +15,7 @@ use crate::server::{Action, Applied, Place, Progress, Shown, Standing, Visible};
 use crate::suspects::fixers::Lead;
 use crate::suspects::sweep::Side;
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, Table, TableError};
+use crate::table::{Key, Row, Table, TableError, TableName};
 use crate::write::Fault;
 
 pub(super) const IN_DOUBT: &str =
@@ -432,9 +432,30 @@ impl Round {
             .definition
             .agrees_with(&table)
             .map_err(Fault::refused)?;
+        require_one_origin(link, &tracked.definition.name, name).await?;
         self.source_tables.insert(id, table.clone());
         Ok(table)
     }
+}
+
+/// A row that one table of the source lacks may rightly have come from another.
+async fn require_one_origin(
+    link: &mut Link,
+    local: &TableName,
+    origin: &TableName,
+) -> Result<(), Fault> {
+    for schema in link.pair.filters.source_schemas(&local.schema) {
+        let other = TableName::new(schema, &*origin.name);
+        if other.folded() != origin.folded()
+            && matches!(
+                Table::load(&mut link.pair.source, &other).await,
+                Ok(Some(_))
+            )
+        {
+            return Err(Fault::refused(merged(origin, &other, local)));
+        }
+    }
+    Ok(())
 }
 
 /// `Busy` means that the definition is outdated. Unless `strictly`, DDL under way is no obstacle.

@@ -103,7 +103,11 @@ async fn run<S: Selector>(
     link.refresh().await?;
     let progress = link.progress().await?;
     let end = link.source_end().await?;
-    let (start, from_oldest) = choose_start(link, &progress, &terms.reach, &end).await?;
+    let (start, from_oldest, mut damage) =
+        match choose_start(link, &progress, &terms.reach, &end).await {
+            Ok((start, from_oldest)) => (start, from_oldest, None),
+            Err(error) => (end.clone(), false, Some(unreadable_log(error)?)),
+        };
     let until = Place::from(terms.until.as_ref().unwrap_or(&end).min(&end));
     loop {
         let base = progress.applied.clone();
@@ -116,10 +120,9 @@ async fn run<S: Selector>(
         )
         .await?;
         let mut selector = selector();
-        let damage = match history.scan(link, until, &mut selector).await {
-            Ok(()) => None,
-            Err(error) => Some(unreadable_log(error)?),
-        };
+        if let Err(error) = history.scan(link, until, &mut selector).await {
+            damage = Some(unreadable_log(error)?);
+        }
         if damage.is_some() || !history.effects.has_misread() {
             let selected_until = history.cursor().clone();
             return Ok(Survey {
@@ -235,12 +238,8 @@ async fn is_floor(
         }
         Ok(true)
     };
-    let verdict = test
-        .await
-        .or_else(|error| unreadable_log(error).map(|_| false))?;
-    Ok(verdict
-        && (start == executed
-            || progress.status.source.server_id == Some(link.pair.source_facts.identity.server_id)))
+    test.await
+        .or_else(|error| unreadable_log(error).map(|_| false))
 }
 
 /// Has the source find the first transaction that the replica lacks.

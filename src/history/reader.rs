@@ -1,27 +1,22 @@
 //! Reads a stretch of the binlog into a window.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::Result;
-use protocol::{Body, Event, Outcome, Position, RowsEvent, RowsKind, TableMap};
+use protocol::{Body, Event, Outcome, Position, RowsEvent};
 use tokio::time::{Instant, timeout_at};
 
-use super::images::{Intent, Keys, take_images};
-use super::route::{Route, track};
-use super::schema::Fate;
+use super::images::{Intent, Keys};
+use super::route::track;
+use super::routes::Routes;
 use super::selector::Nothing;
 use super::stamps::Stamper;
 use super::statements::SideEffects;
-use super::{
-    Haul, Hindrance, Moment, Obstacle, Pick, SchemaLog, Selector, Sighting, Suspect, TableId,
-    Window,
-};
+use super::{Haul, Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
 use crate::link::Link;
 use crate::server::{Applied, Mark, Place, Stamp, Standing};
 use crate::table::{TableFilter, TableName};
-
-const MAX_CACHED_MAPS: usize = 4096;
 
 /// Where a read ends. It always ends between transactions, unless its deadline passes.
 #[derive(Clone, Copy)]
@@ -29,16 +24,6 @@ pub enum Until<'a> {
     Place(Place),
     /// That place, or sooner if every lane of the stream is beyond what the replica has applied.
     Beyond(&'a Applied, Place),
-}
-
-/// What is known about one table map, for as long as no DDL passes.
-struct Known {
-    /// Keeps the address that it is filed under from being reused.
-    _map: Arc<TableMap>,
-    name: TableName,
-    replicated: bool,
-    tracked: Option<TableId>,
-    route: Option<Route>,
 }
 
 /// One pass over the binlog.
@@ -73,11 +58,9 @@ pub struct History {
     pass: Option<Pass>,
     /// The first transaction that `base` lacks.
     floor: Option<Position>,
-    known: HashMap<usize, Known>,
+    routes: Routes,
     filter: TableFilter,
     file_created: Option<u32>,
-    /// Tables with an event that fits neither their definition nor any DDL that we saw.
-    unreadable: HashMap<TableId, Arc<str>>,
     /// Suspects whose earlier pending changes were passed before they were admitted.
     late: Vec<Suspect>,
 }
@@ -97,10 +80,9 @@ impl History {
             base,
             pass: Some(Pass::new(link, start, false)),
             floor: None,
-            known: HashMap::new(),
+            routes: Routes::default(),
             filter,
             file_created: None,
-            unreadable: HashMap::new(),
             late: Vec::new(),
         })
     }
@@ -126,7 +108,7 @@ impl History {
     }
 
     pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
-        self.unreadable.get(&table)
+        self.routes.why_unreadable(table)
     }
 
     /// Reads on and lets `selector` add suspects.
@@ -166,7 +148,7 @@ impl History {
         name: &TableName,
         on_source: TableName,
     ) -> Result<Result<TableId, String>> {
-        self.known.clear();
+        self.routes.forget();
         self.effects.watch(name);
         track(link, &mut self.window, name, on_source).await
     }
@@ -219,7 +201,7 @@ impl History {
         } else if !link.tape.try_seek(&pass.next) {
             return Ok(false);
         }
-        self.known.clear();
+        self.routes.forget();
 
         let mut lanes_behind = HashSet::new();
         // Counts the events of the open transaction, some of which may have been handled already.
@@ -271,15 +253,12 @@ impl History {
             }
             open.events = seen;
 
-            let at = Moment {
-                stamp: open.stamp,
-                event: seen,
-            };
+            let at = open.moment();
             let first_time = !pass.again && seen >= open.taken_at;
             match event.body() {
                 Body::Rows(rows) => {
                     let taken_now = self
-                        .rows(link, open, &at, &event, rows, first_time, selector)
+                        .rows(link, open, &event, rows, first_time, selector)
                         .await?;
                     if taken_now {
                         (open.taken_at, open.events) = (seen, 0);
@@ -289,7 +268,7 @@ impl History {
                     }
                 }
                 Body::Statement(statement) => {
-                    self.known.clear();
+                    self.routes.forget();
                     if first_time {
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects
@@ -418,50 +397,31 @@ impl History {
     }
 
     /// Returns true if the selector has just taken the transaction, which must then be read again.
-    #[expect(clippy::too_many_arguments, reason = "it is the body of the read loop")]
     async fn rows(
         &mut self,
         link: &mut Link,
         open: &mut Open,
-        at: &Moment,
         event: &Event,
         rows: &RowsEvent,
         first_time: bool,
         selector: &mut dyn Selector,
     ) -> Result<bool> {
-        let (map, kind) = (rows.table(), rows.kind());
-        let address = Arc::as_ptr(map) as usize;
-        if self.known.len() > MAX_CACHED_MAPS {
-            self.known.clear();
-        }
+        let at = open.moment();
+        let kind = rows.kind();
         let sighting = self.sighting(open);
-        let known = self.known.entry(address).or_insert_with(|| {
-            let name = link.local_name(map.schema(), map.name());
-            Known {
-                _map: map.clone(),
-                replicated: link.pair.filters.replicates(&name.schema, &name.name),
-                tracked: self.window.find_table(&name),
-                name,
-                route: None,
-            }
-        });
+        let known = self.routes.know(link, &self.window, rows.table());
         let eligible = known.replicated && open.replicated;
-        if first_time
-            && eligible
-            && selector.rows(&sighting, event, &known.name, kind)
-            && open.haul.is_none()
-        {
-            open.take();
-            return Ok(true);
-        }
         if first_time {
+            let matches = eligible && selector.rows(&sighting, event, &known.name, kind);
+            if matches && open.haul.is_none() {
+                open.take();
+                return Ok(true);
+            }
             if !open.touched.contains(&known.name) {
                 open.touched.push(known.name.clone());
             }
-            if kind != RowsKind::Insert {
-                self.effects
-                    .cascade(&mut self.window, at, &known.name, kind);
-            }
+            self.effects
+                .cascade(&mut self.window, &at, &known.name, kind);
         }
 
         let keys = match (first_time, &open.haul) {
@@ -476,49 +436,18 @@ impl History {
         if let Some(haul) = haul.take_if(|_| !self.filter.includes(&known.name)) {
             haul.left_out = true;
         }
-        let mut tracks_more = false;
-        if known.route.is_none() {
-            let fate = || self.effects.schema.fate(&known.name, at.order());
-            if haul.is_some() {
-                let tables = self.window.table_count();
-                known.route =
-                    Some(Route::find(link, &mut self.window, map, &known.name, fate()).await?);
-                tracks_more = self.window.table_count() > tables;
-                self.effects.watch(&known.name);
-            } else if let Some(id) = known.tracked.filter(|_| fate() == Fate::Unchanged) {
-                let route = Route::whole(id, &self.window.table(id).definition, map);
-                known.route = route
-                    .map_err(|reason| self.unreadable.insert(id, reason.into()))
-                    .ok();
-            }
-        }
-
-        if let Some(route) = &known.route {
-            let intent = Intent { at, keys };
-            let admitted = haul.as_mut().map(|haul| &mut haul.suspects);
-            let obstacle = match (
-                route,
-                take_images(&mut self.window, route, rows, intent, admitted)?,
-            ) {
-                (Route::Blocked(obstacle), _) => Some(obstacle.clone()),
-                (Route::Whole(id, _) | Route::KeysOnly(id, _), Err(reason)) => {
-                    self.unreadable.insert(*id, reason.clone());
-                    Some(Obstacle {
-                        table: known.name.clone(),
-                        hindrance: Hindrance::Unreadable,
-                        reason,
-                    })
-                }
-                (_, Ok(())) => None,
-            };
-            if let (Some(obstacle), Some(haul)) = (obstacle, haul)
-                && !haul.obstacles.contains(&obstacle)
-            {
-                haul.obstacles.push(obstacle);
-            }
-        }
-        if tracks_more {
-            self.known.clear();
+        if haul.is_some() || known.tracked.is_some() {
+            let intent = Intent { at: &at, keys };
+            self.routes
+                .file(
+                    link,
+                    &mut self.window,
+                    &mut self.effects,
+                    rows,
+                    intent,
+                    haul,
+                )
+                .await?;
         }
         Ok(false)
     }
@@ -536,6 +465,13 @@ impl Pass {
 }
 
 impl Open {
+    fn moment(&self) -> Moment {
+        Moment {
+            stamp: self.stamp,
+            event: self.events,
+        }
+    }
+
     fn start(&self) -> Position {
         Position::new(
             self.first_event.file().clone(),

@@ -12,13 +12,14 @@ use crate::server::{Action, explain_denial};
 use crate::statement::Operation;
 use crate::table::{DataType, Layout, Table, TableError, TableName};
 
-#[derive(Clone)]
 pub enum Route {
     /// The events were logged under the table's present definition.
-    Whole(TableId, Arc<Layout>),
+    Whole(TableId, Layout),
     /// They are older, and only their keys are of use. Each layout is one place where the key may
     /// have stood; a wrong one only adds suspects, which the rule then clears.
-    KeysOnly(TableId, Arc<[Layout]>),
+    KeysOnly(TableId, Vec<Layout>),
+    /// They should fit the table's definition and do not, so its history has holes.
+    Misfit(TableId, Arc<str>),
     Blocked(Obstacle),
 }
 
@@ -85,23 +86,27 @@ impl Route {
             Err(reason) => return Ok(blocked(Hindrance::Unreadable, reason)),
         };
         let table = &window.table(id).definition;
-        let route = match alters.filter(|alters| !alters.is_empty()) {
-            None => Self::whole(id, table, map),
-            Some(alters) => former_layouts(table, map, &alters)
-                .map(|layouts| Self::KeysOnly(id, layouts))
-                .ok_or_else(|| {
-                    format!("an ALTER TABLE has changed the key of {name} since; {COMPARE_INSTEAD}")
-                }),
+        let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
+            return Ok(match Layout::new(table, map) {
+                Ok(layout) => Self::Whole(id, layout),
+                Err(mismatch) => Self::Misfit(id, mismatch.to_string().into()),
+            });
         };
-        Ok(route.unwrap_or_else(|reason| blocked(Hindrance::Unreadable, reason)))
+        Ok(match former_layouts(table, map, &alters) {
+            Some(layouts) => Self::KeysOnly(id, layouts),
+            None => blocked(
+                Hindrance::Unreadable,
+                format!("an ALTER TABLE has changed the key of {name} since; {COMPARE_INSTEAD}"),
+            ),
+        })
     }
+}
 
-    pub fn whole(id: TableId, table: &Table, map: &TableMap) -> Result<Self, String> {
-        match Layout::new(table, map) {
-            Ok(layout) => Ok(Self::Whole(id, Arc::new(layout))),
-            Err(mismatch) => Err(mismatch.to_string()),
-        }
-    }
+pub fn merged(one: &TableName, other: &TableName, local: &TableName) -> String {
+    format!(
+        "replicate-rewrite-db merges {one} and {other} into {local}, so no one table of the source \
+         says what it should hold"
+    )
 }
 
 const COMPARE_INSTEAD: &str = "compare the whole table with the source's instead";
@@ -117,10 +122,7 @@ pub async fn track(
         let known = &window.table(id).name_on_source;
         return Ok(match known.folded() == on_source.folded() {
             true => Ok(id),
-            false => Err(format!(
-                "replicate-rewrite-db merges {known} and {on_source} into {name}, so no one table \
-                 of the source says what it should hold"
-            )),
+            false => Err(merged(known, &on_source, name)),
         });
     }
     let replica = &mut link.pair.replica;
@@ -142,11 +144,7 @@ pub async fn track(
     })
 }
 
-fn former_layouts(
-    table: &Table,
-    map: &TableMap,
-    alters: &[Vec<Operation>],
-) -> Option<Arc<[Layout]>> {
+fn former_layouts(table: &Table, map: &TableMap, alters: &[Vec<Operation>]) -> Option<Vec<Layout>> {
     let columns: Vec<PresentColumn<'_>> = (0..)
         .zip(&table.columns)
         .map(|(position, column)| PresentColumn {
@@ -170,7 +168,7 @@ fn former_layouts(
         })
     };
     let by_name: Option<Vec<usize>> = former.names.iter().map(logged_at).collect();
-    let layouts: Arc<[Layout]> = by_name
+    let layouts: Vec<Layout> = by_name
         .map_or(former.positions, |positions| vec![positions])
         .iter()
         .filter_map(|positions| Layout::keys_only(table, map, positions).ok())

@@ -37,6 +37,14 @@ pub struct Haul {
     pub prepared: Option<XaId>,
 }
 
+impl Haul {
+    pub(super) fn note(&mut self, obstacle: &Obstacle) {
+        if !self.obstacles.contains(obstacle) {
+            self.obstacles.push(obstacle.clone());
+        }
+    }
+}
+
 pub trait Selector: Send {
     fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick;
 

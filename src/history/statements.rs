@@ -177,7 +177,7 @@ impl SideEffects {
         parent: &TableName,
         kind: RowsKind,
     ) {
-        if self.descendants.is_empty() {
+        if kind == RowsKind::Insert || self.descendants.is_empty() {
             return;
         }
         if let Some(reach) = self.descendants.get(&parent.folded()) {

@@ -256,7 +256,7 @@ impl Tape {
         let is_far = |last: &Position| {
             self.live.place.offset >= last.offset + LANDMARK_SPACING || last.file != self.live.file
         };
-        if self.retention > 0 && self.landmarks.back().is_none_or(is_far) {
+        if self.landmarks.back().is_none_or(is_far) {
             if self.landmarks.len() == MAX_LANDMARKS {
                 self.landmarks.pop_front();
             }

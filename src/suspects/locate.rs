@@ -104,23 +104,25 @@ impl Locator {
 
     /// Where to start reading for the errors that lie behind the replica.
     pub fn start(errors: &[ErrorRecord], tape: &Tape) -> Option<Position> {
-        let start_of = |error: &ErrorRecord| {
-            let file = [&error.file, &error.worker_file]
-                .into_iter()
-                .flatten()
-                .next()?;
-            let end = Position::new(file.clone(), error.end_log_pos.unwrap_or(0));
-            if errors.len() > FEW_ERRORS {
-                return Some(Position::new(end.file, Position::FIRST_EVENT));
-            }
-            let recent = error.gtid.and_then(|gtid| tape.find_recent(gtid));
-            Some(recent.unwrap_or_else(|| tape.boundary_before(&end)))
-        };
-        errors
-            .iter()
-            .filter(|error| !error.is_from_status())
-            .filter_map(start_of)
-            .min()
+        let logged = errors.iter().filter(|error| !error.is_from_status());
+        let ends = logged.filter_map(|error| {
+            let file = error.file.clone()?;
+            Some((
+                Position::new(file, error.end_log_pos.unwrap_or(0)),
+                error.gtid,
+            ))
+        });
+        if errors.len() > FEW_ERRORS {
+            return ends
+                .map(|(end, _)| end)
+                .min()
+                .map(|end| tape.boundary_before(&end));
+        }
+        ends.map(|(end, gtid)| {
+            let recent = gtid.and_then(|gtid| tape.find_recent(gtid));
+            recent.unwrap_or_else(|| tape.boundary_before(&end))
+        })
+        .min()
     }
 
     fn describes(error: &ErrorRecord, table: &TableName, kind: RowsKind) -> bool {

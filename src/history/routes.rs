@@ -1,0 +1,114 @@
+//! Remembers the route of each table map, and sends its rows events along it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use protocol::{RowsEvent, TableMap};
+
+use super::images::{Intent, take_images};
+use super::route::Route;
+use super::schema::Fate;
+use super::statements::SideEffects;
+use super::{Haul, Hindrance, Obstacle, TableId, Window};
+use crate::link::Link;
+use crate::table::TableName;
+
+const MAX_KNOWN_MAPS: usize = 4096;
+
+/// What is known about one table map, for as long as no DDL passes.
+pub struct Known {
+    /// Keeps the address that it is filed under from being reused.
+    _map: Arc<TableMap>,
+    /// The replica's name for the table.
+    pub name: TableName,
+    pub replicated: bool,
+    pub tracked: Option<TableId>,
+    route: Option<Route>,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    /// By the address of the map, which the decoder keeps for as long as its bytes repeat.
+    known: HashMap<usize, Known>,
+    /// Tables with an event that fits neither their definition nor any DDL that we saw.
+    unreadable: HashMap<TableId, Arc<str>>,
+}
+
+impl Routes {
+    pub fn forget(&mut self) {
+        self.known.clear();
+    }
+
+    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
+        self.unreadable.get(&table)
+    }
+
+    pub fn know(&mut self, link: &Link, window: &Window, map: &Arc<TableMap>) -> &mut Known {
+        if self.known.len() > MAX_KNOWN_MAPS {
+            self.forget();
+        }
+        self.known
+            .entry(Arc::as_ptr(map) as usize)
+            .or_insert_with(|| {
+                let name = link.local_name(map.schema(), map.name());
+                Known {
+                    _map: map.clone(),
+                    replicated: link.pair.filters.replicates(&name.schema, &name.name),
+                    tracked: window.find_table(&name),
+                    name,
+                    route: None,
+                }
+            })
+    }
+
+    /// Records the event's images. With a `haul`, its keys become suspects first.
+    pub async fn file(
+        &mut self,
+        link: &mut Link,
+        window: &mut Window,
+        effects: &mut SideEffects,
+        rows: &RowsEvent,
+        intent: Intent<'_>,
+        mut haul: Option<&mut Haul>,
+    ) -> Result<()> {
+        let tables = window.table_count();
+        let known = self.know(link, window, rows.table());
+        let route = match &mut known.route {
+            Some(route) => route,
+            unknown => {
+                let fate = effects.schema.fate(&known.name, intent.at.order());
+                if haul.is_none() && fate != Fate::Unchanged {
+                    return Ok(());
+                }
+                effects.watch(&known.name);
+                unknown.insert(Route::find(link, window, rows.table(), &known.name, fate).await?)
+            }
+        };
+
+        let admitted = haul.as_mut().map(|haul| &mut haul.suspects);
+        let misfit = match (take_images(window, route, rows, intent, admitted)?, &*route) {
+            (_, Route::Blocked(obstacle)) => {
+                haul.take().into_iter().for_each(|haul| haul.note(obstacle));
+                None
+            }
+            (_, Route::Misfit(id, reason)) => Some((*id, reason.clone())),
+            (read, Route::Whole(id, _) | Route::KeysOnly(id, _)) => {
+                read.err().map(|reason| (*id, reason))
+            }
+        };
+        if let Some((id, reason)) = misfit {
+            let obstacle = Obstacle {
+                table: known.name.clone(),
+                hindrance: Hindrance::Unreadable,
+                reason,
+            };
+            haul.into_iter().for_each(|haul| haul.note(&obstacle));
+            self.unreadable.insert(id, obstacle.reason);
+        }
+        if window.table_count() > tables {
+            self.forget();
+        }
+        Ok(())
+    }
+}
