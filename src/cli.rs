@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{ArgAction, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::{check, repair};
+use crate::commands::{check, repair, undo};
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
 use crate::settings::hide_passwords;
@@ -44,6 +44,8 @@ struct Cli {
 enum Command {
     /// Is this pair ready, and what would be missed? Changes nothing
     Check(check::CheckArgs),
+    /// List past runs, or put back the rows that one of them overwrote
+    Undo(undo::UndoArgs),
 }
 
 /// Runs the program with the process's arguments.
@@ -68,6 +70,7 @@ async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         None => repair::run(cli.repair).await,
         Some(Command::Check(args)) => check::run(args).await,
+        Some(Command::Undo(args)) => undo::run(args).await,
     }
 }
 

@@ -4,3 +4,4 @@ pub mod check;
 mod options;
 pub mod repair;
 mod session;
+pub mod undo;

@@ -89,6 +89,7 @@ pub fn summary(summary: &Summary) -> Value {
         },
         "run": summary.saved.as_ref().map(|(run, _)| run.as_str()),
         "saved_rows": summary.saved.as_ref().map(|(_, path)| path.to_string_lossy()),
+        "undone": summary.undone,
         "warnings": summary.warnings,
         "remarks": summary.remarks,
     });

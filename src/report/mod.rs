@@ -148,7 +148,8 @@ impl Report {
             let note = RowNote::new(&row.table.name, &key, damage.action.name(), &columns);
             self.monitor.note_repair(note);
         }
-        self.emit(|| text::row(row), || json::row(row));
+        let is_undo = self.summary.undone.is_some();
+        self.emit(|| text::row(row, is_undo), || json::row(row));
     }
 
     /// For rows that need no line of their own.

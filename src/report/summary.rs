@@ -52,6 +52,8 @@ pub struct ErrorCounts {
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub dry_run: bool,
+    /// The run that this one took back.
+    pub undone: Option<RunId>,
     pub total: Counts,
     pub tables: BTreeMap<TableName, Counts>,
     pub errors: ErrorCounts,

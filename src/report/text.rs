@@ -5,8 +5,11 @@ use super::{Action, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
 use crate::table::Table;
 
-pub fn row(row: &RowReport<'_>) -> String {
+pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
     let damage = row.damage.map(|damage| match damage.action {
+        Action::Insert if is_undo => "put back the row that the run deleted".to_owned(),
+        Action::Delete if is_undo => "remove the row that the run inserted".to_owned(),
+        Action::Replace if is_undo => format!("put back the old {}", row.column_names().join(", ")),
         Action::Insert => "insert the missing row".to_owned(),
         Action::Delete => "delete a row that the source does not have".to_owned(),
         Action::Replace => format!(
@@ -18,6 +21,7 @@ pub fn row(row: &RowReport<'_>) -> String {
         (Outcome::Refused | Outcome::Deferred, _, Some(reason)) => reason.to_owned(),
         (_, Some(damage), Some(reason)) => format!("{damage} ({reason})"),
         (_, Some(damage), None) => damage,
+        (_, None, _) if is_undo => "already as it was before the run".to_owned(),
         (_, None, _) => "not broken, so not written".to_owned(),
     };
     let subject = format!("{} ({})", row.table.name, row.table.key_text(row.key));
@@ -115,7 +119,10 @@ pub fn summary(summary: &Summary) -> String {
     parts.extend(others.map(|(count, what)| format!("{count} {what}")));
     let unfixable = errors.without_fixer.iter();
     parts.extend(unfixable.map(|(code, count)| format!("{count} with no fixer for code {code}")));
-    lines.push(format!("Errors: {}.", parts.join(", ")));
+    lines.push(match &summary.undone {
+        Some(run) => format!("This was an undo of run {run}."),
+        None => format!("Errors: {}.", parts.join(", ")),
+    });
 
     if let Some((run, path)) = &summary.saved {
         lines.push(format!(

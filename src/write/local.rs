@@ -47,7 +47,7 @@ impl LocalWriter {
         let mut locked =
             match transaction::read(sql, &table, &plan.repairs, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
-                Err(error) => return Err(explain(sql, error).await),
+                Err(error) => return Err(explain_write_failure(sql, error).await),
             };
         for repair in &mut plan.repairs {
             let now = locked.remove(&repair.key);
@@ -65,7 +65,7 @@ impl LocalWriter {
 
         // Only a row that exists holds the applier back, so the position is read after the insert.
         if let Err(error) = transaction::apply(sql, &table, &plan.repairs, in_place).await {
-            return Err(explain(sql, error).await);
+            return Err(explain_write_failure(sql, error).await);
         }
         let first_try = plan.repairs.clone();
         referee.recheck(link, plan).await?;
@@ -121,8 +121,14 @@ impl Writer for LocalWriter {
 
 async fn open_session(link: &Link) -> Result<Sql> {
     let mut sql = Sql::connect(link.pair.replica.endpoint()).await?;
+    prepare_session(&mut sql).await?;
+    Ok(sql)
+}
+
+/// Makes a session fit for writing on a replica.
+pub async fn prepare_session(sql: &mut Sql) -> Result<()> {
     if let Err(error) = sql.run("SET SESSION sql_log_bin = 0").await {
-        return Err(explain_denial(&mut sql, Action::SkipBinlog, error).await);
+        return Err(explain_denial(sql, Action::SkipBinlog, error).await);
     }
     // InnoDB would pick the applier as the victim of a deadlock, so we hardly wait, and lock no gaps.
     let wait = sql.dialect().shortest_lock_wait();
@@ -131,11 +137,11 @@ async fn open_session(link: &Link) -> Result<Sql> {
          SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
     ))
     .await?;
-    Ok(sql)
+    Ok(())
 }
 
 /// Adds the way out to a write that the server would not let us make.
-async fn explain(sql: &mut Sql, error: TableError) -> Fault {
+pub async fn explain_write_failure(sql: &mut Sql, error: TableError) -> Fault {
     if !matches!(&error, TableError::Sql(error) if error.code() == Some(READ_ONLY)) {
         return Fault::explained(sql, Action::WriteRows, error).await;
     }

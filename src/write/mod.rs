@@ -2,7 +2,7 @@
 
 mod fault;
 mod local;
-mod transaction;
+pub mod transaction;
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::rule::Held;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 pub use fault::Fault;
-pub use local::LocalWriter;
+pub use local::{LocalWriter, explain_write_failure, prepare_session};
 
 /// One key's repair.
 #[derive(Clone, Debug)]

@@ -8,6 +8,7 @@ pub mod support;
 
 mod check;
 mod discovery;
+mod error_log;
 mod harness;
 mod lag;
 mod logins;
@@ -19,3 +20,4 @@ mod reporting;
 mod stream;
 mod tls;
 mod topology;
+mod undo;

@@ -1,0 +1,158 @@
+//! `undo`: lists past runs, and puts back the rows that one of them replaced.
+
+mod restore;
+mod runs;
+mod sort;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::options::{RecordArgs, parse_duration};
+use super::session::{lock, stop_on_signal};
+use crate::connection::Sql;
+use crate::monitor::Monitor;
+use crate::record::{Fate, PatchLog, RunFile, RunHeader, SavedRows, Target};
+use crate::report::{Exit, Outcome, Report, Subject};
+use crate::server::{ServerFacts, advise_on_connecting};
+use crate::settings::ConnectionArgs;
+use crate::table::TableFilter;
+use restore::Restorer;
+
+#[derive(Clone, Debug, clap::Args)]
+// Undo never talks to the source. It takes those options so that a repair's can be reused.
+#[command(
+    mut_arg("upstream", |arg| arg.hide(true)),
+    mut_arg("server_id", |arg| arg.hide(true)),
+    mut_arg("binlog_dir", |arg| arg.hide(true))
+)]
+pub struct UndoArgs {
+    /// The run to undo, or `last` for this replica's latest [default: list the runs]
+    run: Option<String>,
+
+    /// List the rows that would be put back; change and create nothing
+    #[arg(long, requires = "run")]
+    dry_run: bool,
+
+    /// Only writes no older than this, as in 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "run")]
+    since: Option<Duration>,
+
+    /// In tables that foreign keys point at, make the changes that cannot cascade
+    #[arg(long, requires = "run")]
+    allow_inbound_fks: bool,
+
+    #[command(flatten)]
+    filter: TableFilter,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+
+    #[command(flatten)]
+    records: RecordArgs,
+}
+
+pub async fn run(args: UndoArgs) -> Result<Exit> {
+    let state = args.records.state_dir()?;
+    let Some(wanted) = &args.run else {
+        return runs::list(&state, args.records.format);
+    };
+    let replica = Sql::connect(&args.connection.replica_endpoint()?).await;
+    let mut replica = replica.map_err(advise_on_connecting)?;
+    let facts = ServerFacts::read(&mut replica).await?;
+    if let Some(member) = facts.cluster {
+        return Err(member.into());
+    }
+    let identity = facts.identity.to_string();
+    let run = runs::find(
+        &state,
+        wanted,
+        &identity,
+        args.connection.channel.as_deref(),
+    )?;
+
+    let mut report = Report::new(args.records.format, Monitor::default());
+    report.summary.dry_run = args.dry_run;
+    report.summary.undone = Some(run.header.run.clone());
+    if let Some(reason) = objection(&run.header, &identity) {
+        let subject = format!("run {}", run.header.run);
+        report.unsettled(Subject::Other(&subject), Outcome::Refused, &reason);
+        return Ok(report.finish()?);
+    }
+
+    let scope = &run.header.scope;
+    let mut restorer = if args.dry_run {
+        Restorer::pretending(replica, args.allow_inbound_fks)
+    } else {
+        lock(&mut replica, &scope.channel).await?;
+        let patch_log = PatchLog::open(args.records.patch_log()?, scope)?;
+        patch_log.check_writable()?;
+        let saved = SavedRows::new(&state, scope, Target::Undo);
+        Restorer::writing(replica, args.allow_inbound_fks, saved, patch_log).await?
+    };
+    let outcome = undo(&run, &args, &mut restorer, &mut report, stop_on_signal()?).await;
+
+    report.summary.saved = restorer.saved();
+    if outcome.is_err() {
+        if report.summary.tables.is_empty() {
+            return outcome.map(|()| Exit::Failed);
+        }
+        let warning = "the undo failed before it was done; run it again to finish it";
+        report.summary.warnings.push(warning.to_owned());
+    }
+    let exit = report.finish();
+    outcome?;
+    Ok(exit?)
+}
+
+fn objection(run: &RunHeader, identity: &str) -> Option<String> {
+    if run.scope.replica != identity {
+        return Some(format!(
+            "it was made for another server, {}, and this is {identity}; name that one with --local",
+            run.scope.replica
+        ));
+    }
+    let reason = match run.target {
+        Target::Local => return None,
+        Target::Upstream => {
+            "it was not a local repair: it wrote on the source, and replication carried that on"
+        }
+        Target::Stream => "it was not a local repair: it wrote into the replication stream",
+        Target::Undo => {
+            "it was itself an undo; to repair again, delete the lines of those errors from the patch log"
+        }
+    };
+    Some(reason.to_owned())
+}
+
+/// Newest first, so that a row which the run wrote twice ends as the run found it.
+async fn undo(
+    run: &RunFile,
+    args: &UndoArgs,
+    restorer: &mut Restorer,
+    report: &mut Report,
+    stop: CancellationToken,
+) -> Result<()> {
+    let since = args.since.map(|age| Timestamp::now().checked_sub(age));
+    let since = since.transpose()?;
+    for write in run.newest_first()? {
+        let (write, fate) = write?;
+        if stop.is_cancelled() {
+            let warning = "the undo was interrupted; run it again to finish it";
+            report.summary.warnings.push(warning.to_owned());
+            break;
+        }
+        if fate == Fate::RolledBack || since.is_some_and(|since| write.time < since) {
+            continue;
+        }
+        for table in write.tables.iter().rev() {
+            if args.filter.includes(&table.name) {
+                report.progress(|| format!("putting back rows of {}", table.name));
+                restorer.restore(table, &write.errors, report).await?;
+            }
+        }
+    }
+    Ok(())
+}

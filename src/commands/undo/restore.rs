@@ -1,0 +1,227 @@
+//! Takes back one saved write, in one transaction, behind the guards of a repair.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::sort::{Left, Pretended, Sorted};
+use crate::connection::Sql;
+use crate::guards::Catalog;
+use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
+use crate::report::{Damage, Outcome, Report, RowReport, Subject};
+use crate::suspects::error_log::ErrorRecord;
+use crate::table::lookup::Lock;
+use crate::table::{Table, TableName};
+use crate::write::{Fault, Plan, Repair, explain_write_failure, prepare_session, transaction};
+
+/// The pauses between tries at rows that somebody holds a lock on.
+const RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
+
+pub struct Restorer {
+    sql: Sql,
+    catalog: Catalog,
+    allow_inbound_fks: bool,
+    /// Absent in a dry run.
+    records: Option<Records>,
+    pretended: HashMap<TableName, Pretended>,
+}
+
+struct Records {
+    saved: SavedRows,
+    patch_log: PatchLog,
+}
+
+impl Restorer {
+    pub fn pretending(sql: Sql, allow_inbound_fks: bool) -> Self {
+        Restorer {
+            sql,
+            catalog: Catalog::default(),
+            allow_inbound_fks,
+            records: None,
+            pretended: HashMap::new(),
+        }
+    }
+
+    pub async fn writing(
+        mut sql: Sql,
+        allow_inbound_fks: bool,
+        saved: SavedRows,
+        patch_log: PatchLog,
+    ) -> Result<Self> {
+        prepare_session(&mut sql).await?;
+        sql.run("SET SESSION foreign_key_checks = 1").await?;
+        Ok(Restorer {
+            records: Some(Records { saved, patch_log }),
+            ..Self::pretending(sql, allow_inbound_fks)
+        })
+    }
+
+    /// Where the rows that the undo itself replaced are, if there were any.
+    pub fn saved(&self) -> Option<(RunId, PathBuf)> {
+        let saved = &self.records.as_ref()?.saved;
+        Some((saved.run().clone(), saved.path()?.to_owned()))
+    }
+
+    pub async fn restore(
+        &mut self,
+        saved: &SavedTable,
+        errors: &[ErrorRecord],
+        report: &mut Report,
+    ) -> Result<()> {
+        let (table, reversals) = match self.reversals(saved).await {
+            Ok(found) => found,
+            Err(fault) => {
+                let (outcome, reason) = verdict(fault)?;
+                report.unsettled(Subject::Table(&saved.name), outcome, &reason);
+                report.count(
+                    &saved.name,
+                    outcome,
+                    saved.changes.len().saturating_sub(1) as u64,
+                );
+                return Ok(());
+            }
+        };
+
+        let mut pauses = RETRIES.into_iter();
+        let sorted = loop {
+            let attempt = self.attempt(&table, &reversals, errors).await;
+            let rolled_back = self.sql.run("ROLLBACK").await;
+            match (attempt, pauses.next()) {
+                (Ok(sorted), _) => break sorted,
+                (Err(Fault::Busy(_)), Some(pause)) => {
+                    rolled_back?;
+                    tokio::time::sleep(pause).await;
+                }
+                (Err(fault), _) => {
+                    let (outcome, reason) = verdict(fault)?;
+                    rolled_back?;
+                    let left = reversals.into_iter().map(|reversal| Left {
+                        key: reversal.key,
+                        outcome,
+                        reason: Some(reason.clone()),
+                    });
+                    break Sorted {
+                        reversals: Vec::new(),
+                        left: left.collect(),
+                    };
+                }
+            }
+        };
+        self.tell(&table, &sorted, report);
+        Ok(())
+    }
+
+    /// Each saved change turned round: `old` is what the run wrote, and `new` what it found.
+    async fn reversals(&mut self, saved: &SavedTable) -> Result<(Arc<Table>, Vec<Repair>), Fault> {
+        let Some(table) = Table::load(&mut self.sql, &saved.name).await? else {
+            return Err(Fault::refused("the table no longer exists under this name"));
+        };
+        if !saved.fits(&table) {
+            return Err(Fault::refused(
+                "its columns or its key have changed since the run, so the saved rows no longer \
+                 fit; take them from the run's file by hand",
+            ));
+        }
+        let reversals = saved.changes.iter().filter_map(|change| {
+            // A repair that the applier overtook is saved as no row before and after.
+            let row = change.old.as_ref().or(change.new.as_ref())?;
+            Some(table.key_of(row).map(|key| Repair {
+                key,
+                old: change.new.clone(),
+                new: change.old.clone(),
+            }))
+        });
+        let reversals: Option<_> = reversals.collect();
+        let reversals = reversals.ok_or_else(|| Fault::refused("a saved row has no key"))?;
+        Ok((Arc::new(table), reversals))
+    }
+
+    async fn attempt(
+        &mut self,
+        table: &Arc<Table>,
+        reversals: &[Repair],
+        errors: &[ErrorRecord],
+    ) -> Result<Sorted, Fault> {
+        let sql = &mut self.sql;
+        let pretended = self.pretended.entry(table.name.clone()).or_default();
+        let lock = match self.records {
+            Some(_) => Lock::ForUpdateNoWait,
+            None => Lock::None,
+        };
+        sql.run("START TRANSACTION").await?;
+        let found = match transaction::read(sql, table, reversals, lock).await {
+            Ok(found) => found,
+            Err(error) => return Err(explain_write_failure(sql, error).await),
+        };
+        let mut sorted = Sorted::by_content(table, reversals, found, pretended);
+        if sorted.reversals.is_empty() {
+            return Ok(sorted);
+        }
+
+        // The transaction now holds the metadata lock, so no trigger or key can appear.
+        let hazards = self.catalog.confirm(sql, table).await?;
+        sorted.refuse_unguarded(&hazards, table, self.allow_inbound_fks);
+        sorted.refuse_misfits(sql, table, pretended).await?;
+        let Some(records) = self
+            .records
+            .as_mut()
+            .filter(|_| !sorted.reversals.is_empty())
+        else {
+            pretended.note(&sorted.reversals);
+            return Ok(sorted);
+        };
+
+        let in_place = hazards.has_inbound_keys();
+        if let Err(error) = transaction::apply(sql, table, &sorted.reversals, in_place).await {
+            return Err(explain_write_failure(sql, error).await);
+        }
+        transaction::read_back(sql, table, &sorted.reversals).await?;
+        // Before the commit, so that no crash leaves an undone row open to the next repair.
+        records.patch_log.exclude(errors)?;
+        let plan = Plan {
+            table: table.clone(),
+            name_on_source: table.name.clone(),
+            repairs: sorted.reversals.clone(),
+            errors: Vec::new(),
+            has_orphans: false,
+            only_if_unchanged: true,
+        };
+        transaction::save_and_commit(sql, &mut records.saved, &plan).await?;
+        Ok(sorted)
+    }
+
+    fn tell(&self, table: &Table, sorted: &Sorted, report: &mut Report) {
+        let mut row = |key, outcome, damage: Option<&Damage>, reason| {
+            report.row(&RowReport {
+                table,
+                key,
+                outcome,
+                damage,
+                reason,
+                contradiction: None,
+            });
+        };
+        let outcome = match self.records {
+            Some(_) => Outcome::Repaired,
+            None => Outcome::WouldRepair,
+        };
+        for reversal in &sorted.reversals {
+            let damage = Damage::between(table, &reversal.old, &reversal.new);
+            row(&reversal.key, outcome, Some(&damage), None);
+        }
+        for left in &sorted.left {
+            row(&left.key, left.outcome, None, left.reason.as_deref());
+        }
+    }
+}
+
+fn verdict(fault: Fault) -> Result<(Outcome, Arc<str>)> {
+    match fault {
+        Fault::Refused(reason) => Ok((Outcome::Refused, reason)),
+        Fault::Busy(reason) | Fault::Early(reason) => Ok((Outcome::Deferred, reason)),
+        Fault::Fatal(error) => Err(error),
+    }
+}

@@ -1,0 +1,167 @@
+//! Sorts the rows of one saved write into those that can be put back and those that cannot.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use crate::connection::Sql;
+use crate::guards::TableHazards;
+use crate::report::Outcome;
+use crate::rule::{Comparer, Held};
+use crate::table::{Key, Row, Table, lookup};
+use crate::write::{Fault, Repair, transaction};
+
+/// A row that is left as it is.
+pub struct Left {
+    pub key: Key,
+    pub outcome: Outcome,
+    pub reason: Option<Arc<str>>,
+}
+
+/// What a dry run would have put in one table by now, as hashes.
+#[derive(Default)]
+pub struct Pretended(HashMap<Key, u64>);
+
+impl Pretended {
+    pub fn note(&mut self, reversals: &[Repair]) {
+        let rows = reversals
+            .iter()
+            .map(|row| (row.key.clone(), hash(&row.new)));
+        self.0.extend(rows);
+    }
+}
+
+fn hash(held: &Held) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    held.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[derive(Default)]
+pub struct Sorted {
+    pub reversals: Vec<Repair>,
+    pub left: Vec<Left>,
+}
+
+impl Sorted {
+    /// Keeps the reversals whose row is still as the run left it.
+    pub fn by_content(
+        table: &Table,
+        reversals: &[Repair],
+        mut found: HashMap<Key, Row>,
+        pretended: &Pretended,
+    ) -> Self {
+        let mut sorted = Sorted::default();
+        for reversal in reversals {
+            let key = reversal.key.clone();
+            let now = found.remove(&key);
+            let pretended = pretended.0.get(&key);
+            let is = |held: &Held| pretended.map_or(table.same(&now, held), |&h| h == hash(held));
+            if is(&reversal.new) {
+                let (outcome, reason) = (Outcome::InSync, None);
+                sorted.left.push(Left {
+                    key,
+                    outcome,
+                    reason,
+                });
+            } else if is(&reversal.old) {
+                let old = if pretended.is_some() {
+                    reversal.old.clone()
+                } else {
+                    now
+                };
+                let new = reversal.new.clone();
+                sorted.reversals.push(Repair { key, old, new });
+            } else {
+                let reason = "the row has changed since the run wrote it, so it is left alone";
+                sorted.leave(key, reason.into());
+            }
+        }
+        sorted
+    }
+
+    pub fn refuse_unguarded(
+        &mut self,
+        hazards: &TableHazards,
+        table: &Table,
+        allow_inbound_fks: bool,
+    ) {
+        self.refuse(|reversal| {
+            let alone = std::slice::from_ref(reversal);
+            match transaction::permit(hazards, table, alone, allow_inbound_fks) {
+                Ok(()) => None,
+                Err(Fault::Refused(reason) | Fault::Busy(reason) | Fault::Early(reason)) => {
+                    Some(reason)
+                }
+                Err(Fault::Fatal(error)) => Some(format!("{error:#}").into()),
+            }
+        });
+    }
+
+    /// Refuses old rows whose parent has gone, or whose unique values a row that stays now holds.
+    pub async fn refuse_misfits(
+        &mut self,
+        sql: &mut Sql,
+        table: &Table,
+        pretended: &Pretended,
+    ) -> Result<(), Fault> {
+        let returning = self.reversals.iter();
+        let (keys, rows): (Vec<Key>, Vec<Row>) = returning
+            .filter_map(|reversal| Some((reversal.key.clone(), reversal.new.clone()?)))
+            .unzip();
+        if rows.is_empty() {
+            return Ok(());
+        }
+
+        let mut reasons: HashMap<&Key, Arc<str>> = HashMap::new();
+        for missing in lookup::missing_parents(sql, table, &rows).await? {
+            let key = &table.foreign_keys[missing.foreign_key];
+            let reason = format!(
+                "the old row has no parent in {}, which foreign key {} requires; put that back first",
+                key.parent, key.name
+            );
+            reasons.insert(&keys[missing.of], reason.into());
+        }
+
+        let collisions = lookup::colliding(sql, table, &rows).await?;
+        loop {
+            self.refuse(|reversal| reasons.get(&reversal.key).cloned());
+            // A row that has just been refused stays, and may be in the way of another.
+            let leaving: HashSet<&Key> = self.reversals.iter().map(|row| &row.key).collect();
+            let blocked = collisions.iter().filter(|collision| {
+                leaving.contains(&keys[collision.with])
+                    && !leaving.contains(&collision.key)
+                    && !pretended.0.contains_key(&collision.key)
+            });
+            let explained = blocked.map(|collision| {
+                let reason = format!(
+                    "row ({}) now holds a unique value of the old row; change or remove it first",
+                    table.key_text(&collision.key)
+                );
+                (&keys[collision.with], reason.into())
+            });
+            reasons = explained.collect();
+            if reasons.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn refuse(&mut self, reason: impl Fn(&Repair) -> Option<Arc<str>>) {
+        for reversal in std::mem::take(&mut self.reversals) {
+            match reason(&reversal) {
+                Some(reason) => self.leave(reversal.key, reason),
+                None => self.reversals.push(reversal),
+            }
+        }
+    }
+
+    fn leave(&mut self, key: Key, reason: Arc<str>) {
+        let (outcome, reason) = (Outcome::Refused, Some(reason));
+        self.left.push(Left {
+            key,
+            outcome,
+            reason,
+        });
+    }
+}
