@@ -4,7 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sandbox::{OnError, Pair, Setup, Version};
+use sandbox::{OnError, Pair, Positioning, Server, Setup, Version};
 use serde_json::json;
 
 use crate::support::Home;
@@ -18,7 +18,11 @@ test_on!(main:
     a_new_error_at_an_old_position_is_not_hidden,
 );
 test_on!(mysql: the_json_sink_is_read, a_suppression_list_is_named);
-test_on!([mariadb_10_11, mariadb_11_8]: truncated_records_are_repaired, optimistic_workers_are_named);
+test_on!([mariadb_10_11, mariadb_11_8]:
+    truncated_records_are_repaired,
+    optimistic_workers_are_named,
+    a_workers_unnamed_record_goes_to_its_own_channel,
+);
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
@@ -128,8 +132,9 @@ fn a_new_error_at_an_old_position_is_not_hidden(version: Version) {
     for id in [1, 2] {
         pair.channel().remove();
         pair.source.reset_binlogs();
+        pair.replica.reset_binlogs();
         pair.channel()
-            .follow(&pair.source, sandbox::Positioning::FilePosition);
+            .follow(&pair.source, Positioning::FilePosition);
         lose_row(&pair, id);
         let record = error_records(&pair.replica).pop().unwrap();
         places.push(record.split_once("the event's").unwrap().1.to_owned());
@@ -213,4 +218,29 @@ fn a_suppression_list_is_named(version: Version) {
 fn optimistic_workers_are_named(version: Version) {
     let pair = seeded_with(Setup::new(version).workers(2).channel("east"));
     assert_named_and_cured(&pair, "slave_parallel_mode=optimistic");
+}
+
+fn a_workers_unnamed_record_goes_to_its_own_channel(version: Version) {
+    let pair = seeded_with(Setup::new(version).workers(2).channel("east"));
+    let west = Server::lease(version, &[]);
+    west.run("SET GLOBAL gtid_domain_id = 7");
+    west.run("CREATE TABLE w (id INT PRIMARY KEY, v INT); INSERT INTO w VALUES (1, 1)");
+    let channel = pair.replica.channel("west");
+    channel.follow(&west, Positioning::FilePosition);
+    channel.sync_with(&west);
+    pair.replica.drift("DELETE FROM w");
+    west.run("UPDATE w SET v = 2");
+    channel.sync_with(&west);
+    lose_row(&pair, 1);
+
+    let home = Home::new();
+    for (name, source, row) in [("east", &pair.source, "t:1"), ("west", &west, "w:1")] {
+        let run = home
+            .repair_of(&pair.replica, source)
+            .option("--channel", name)
+            .run();
+        assert_eq!(run.keys("repaired"), [row]);
+        assert_eq!(run.count("refused"), 0);
+    }
+    channel.remove();
 }

@@ -8,12 +8,12 @@ use super::args::{ErrorFilter, RepairArgs};
 use crate::commands::session::Session;
 use crate::record::{PatchLog, Standing};
 use crate::report::{Outcome, Report, Subject};
-use crate::suspects::error_log::{Entry, ErrorRecord, EventKind, LogTime};
+use crate::suspects::error_log::{ChannelFilter, Entry, ErrorRecord, EventKind, LogTime};
 use crate::suspects::fixers;
 use crate::table::TableFilter;
 
 pub struct Triage {
-    channel: String,
+    channel: ChannelFilter,
     codes: Option<ErrorFilter>,
     tables: TableFilter,
     since: Option<Timestamp>,
@@ -24,7 +24,7 @@ impl Triage {
     pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
         let link = &mut session.engine.link;
         Ok(Self {
-            channel: link.pair.channel().to_owned(),
+            channel: ChannelFilter::new(&mut link.pair).await?,
             codes: args.error_filter.clone(),
             tables: args.policy.filter.clone(),
             since: args
@@ -45,7 +45,8 @@ impl Triage {
         let error = match entry {
             Entry::Error(error) => error,
             Entry::Unreadable(entry) => {
-                if entry.may_be_on_channel(&self.channel) && self.is_wanted(entry.code, entry.time)
+                if entry.may_be_on_channel(self.channel.name())
+                    && self.is_wanted(entry.code, entry.time)
                 {
                     report.unsettled(
                         Subject::Other(&entry.origin.to_string()),
@@ -58,7 +59,7 @@ impl Triage {
         };
 
         let counts = &mut report.summary.errors;
-        let is_wanted = error.is_on_channel(&self.channel)
+        let is_wanted = self.channel.includes(&error)
             && self.is_wanted(Some(error.code), error.time)
             && error
                 .table

@@ -317,7 +317,7 @@ impl PatchLog {
             Entry::Error(error) if !error.locates_event() => {
                 self.warn(&error.origin, &error.id.to_string());
             }
-            Entry::Error(error) if error.is_on_channel(&self.scope.channel) => {
+            Entry::Error(error) if error.may_be_on_channel(&self.scope.channel) => {
                 self.exclusions.insert(error);
             }
             Entry::Error(_) => {}

@@ -5,6 +5,7 @@
 //! [`message`] (what the record says).
 
 mod assemble;
+mod channel;
 mod follow;
 mod line;
 mod message;
@@ -16,6 +17,7 @@ mod tests;
 mod visibility;
 
 pub use assemble::Assembler;
+pub use channel::ChannelFilter;
 pub use message::parse;
 pub use reader::ErrorLog;
 pub use record::{

@@ -33,7 +33,7 @@ pub struct ErrorRecord {
     /// Where the failing event ends. MariaDB 11.4 and later print 0.
     pub end_log_pos: Option<u64>,
     pub gtid: Option<Gtid>,
-    /// Empty for the default channel.
+    /// As printed: empty for the default channel, and for a parallel worker of MariaDB.
     pub channel: Arc<str>,
     pub outcome: Outcome,
     pub time: Option<LogTime>,
@@ -57,6 +57,12 @@ impl ErrorRecord {
 
     pub fn is_on_channel(&self, channel: &str) -> bool {
         same_channel(&self.channel, channel)
+    }
+
+    /// MariaDB's parallel workers do not name their channel.
+    pub fn may_be_on_channel(&self, channel: &str) -> bool {
+        let may_be_unnamed = self.channel.is_empty() && !matches!(self.gtid, Some(Gtid::MySql(_)));
+        may_be_unnamed || self.is_on_channel(channel)
     }
 
     /// Whether the record can be about this table of the replica. A record that names no table
@@ -257,7 +263,7 @@ impl Unreadable {
     pub fn may_be_on_channel(&self, channel: &str) -> bool {
         self.channel
             .as_ref()
-            .is_none_or(|own| same_channel(own, channel))
+            .is_none_or(|own| own.is_empty() || same_channel(own, channel))
     }
 }
 
