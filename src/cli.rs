@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{ArgAction, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::{check, repair, undo};
+use crate::commands::{check, decode, repair, undo};
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
 use crate::settings::hide_passwords;
@@ -46,6 +46,8 @@ enum Command {
     Check(check::CheckArgs),
     /// List past runs, or put back the rows that one of them overwrote
     Undo(undo::UndoArgs),
+    /// Print the row changes in a binlog, from files or from a source
+    Decode(decode::DecodeArgs),
 }
 
 /// Runs the program with the process's arguments.
@@ -71,6 +73,7 @@ async fn dispatch(cli: Cli) -> Result<Exit> {
         None => repair::run(cli.repair).await,
         Some(Command::Check(args)) => check::run(args).await,
         Some(Command::Undo(args)) => undo::run(args).await,
+        Some(Command::Decode(args)) => decode::run(args).await,
     }
 }
 

@@ -1,6 +1,7 @@
 //! One module per subcommand, and what those that repair have in common.
 
 pub mod check;
+pub mod decode;
 mod options;
 pub mod repair;
 mod session;

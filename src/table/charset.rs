@@ -80,8 +80,27 @@ impl Charset {
 
     /// The text for people to read, if it is valid and we know the encoding.
     pub fn decode<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, str>> {
+        self.encoding()?
+            .decode_without_bom_handling_and_without_replacement(text)
+    }
+
+    /// [`Self::decode`], but only if the text converts back to the same bytes. Some East Asian
+    /// sets have several codes for one character.
+    pub fn decode_exactly<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, str>> {
+        let (encoding, decoded) = (self.encoding()?, self.decode(text)?);
+        // UTF-16 has one code for each, and no encoder.
+        let is_exact =
+            encoding.output_encoding() != encoding || encoding.encode(&decoded).0 == text;
+        is_exact.then_some(decoded)
+    }
+
+    pub fn is_utf8(&self) -> bool {
+        matches!(&*self.0, "utf8mb3" | "utf8mb4" | "ascii")
+    }
+
+    fn encoding(&self) -> Option<&'static encoding_rs::Encoding> {
         let label = match &*self.0 {
-            "utf8mb3" | "utf8mb4" | "ascii" => "utf-8",
+            _ if self.is_utf8() => "utf-8",
             "ucs2" | "utf16" => "utf-16be",
             "utf16le" => "utf-16le",
             "cp932" => "sjis",
@@ -91,8 +110,7 @@ impl Charset {
             "koi8u" => "koi8-u",
             other => other,
         };
-        encoding_rs::Encoding::for_label(label.as_bytes())?
-            .decode_without_bom_handling_and_without_replacement(text)
+        encoding_rs::Encoding::for_label(label.as_bytes())
     }
 }
 

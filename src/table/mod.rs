@@ -40,6 +40,7 @@ mod statement;
 mod tests;
 
 pub use agreement::Disagreement;
+pub use charset::Charset;
 pub use column::{Column, DataType};
 pub use definition::{Action, ForeignKey, Table};
 pub use error::{Refusal, TableError};

@@ -1,0 +1,215 @@
+//! The source's table definitions, for the events that they are known to describe.
+//!
+//! A definition is today's, and an event may be older than an `ALTER` that swapped two columns of
+//! one type. So after loading a definition we read the log to its end, and use the definition only
+//! for events after the last DDL on that table.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use protocol::{Body, Event, Position, Statement, TableMap};
+
+use super::input::Source;
+use crate::connection::Sql;
+use crate::fake_replica::BinlogStream;
+use crate::statement::{Change, Effect, Operation, classify_event};
+use crate::table::{Layout, Table, TableName};
+
+pub struct Definitions {
+    source: Source,
+    /// The events come from files, which need not be this source's.
+    is_for_files: bool,
+    verified_file: Option<Arc<str>>,
+    ahead: Option<Lookahead>,
+    loaded: HashMap<TableName, Loaded>,
+    warned: HashSet<TableName>,
+}
+
+struct Loaded {
+    /// Or why there is none.
+    table: Result<Arc<Table>, String>,
+    /// The definition is no newer than this.
+    log_end: Option<Position>,
+}
+
+struct Lookahead {
+    start: Position,
+    stream: BinlogStream,
+    last_ddl: HashMap<Scope, Position>,
+}
+
+/// What a statement may have redefined. Names are in lower case, as the server may ignore case.
+#[derive(PartialEq, Eq, Hash)]
+enum Scope {
+    Table(String, String),
+    Schema(String),
+    Everything,
+}
+
+impl Scope {
+    fn table(name: &TableName) -> Self {
+        Self::Table(name.schema.to_lowercase(), name.name.to_lowercase())
+    }
+
+    fn around(name: &TableName) -> [Self; 3] {
+        [
+            Self::table(name),
+            Self::Schema(name.schema.to_lowercase()),
+            Self::Everything,
+        ]
+    }
+
+    fn redefined_by(statement: Statement<'_>) -> Vec<Self> {
+        let keeps_columns = |operation: &Operation| {
+            matches!(
+                operation,
+                Operation::Neutral | Operation::AddIndex { .. } | Operation::DropIndex { .. }
+            )
+        };
+        match classify_event(&statement) {
+            Effect::Ddl(changes) => (changes.iter())
+                .flat_map(|ddl| match &ddl.change {
+                    Change::Rows => vec![],
+                    Change::Alter(operations) if operations.iter().all(keeps_columns) => vec![],
+                    Change::Rename { to } => vec![Self::table(&ddl.table), Self::table(to)],
+                    _ => vec![Self::table(&ddl.table)],
+                })
+                .collect(),
+            Effect::DropSchema(schema) => vec![Self::Schema(schema.to_lowercase())],
+            Effect::Unknown => vec![Self::Everything],
+            _ => vec![],
+        }
+    }
+}
+
+impl Definitions {
+    pub fn new(source: Source, is_for_files: bool) -> Self {
+        Self {
+            source,
+            is_for_files,
+            verified_file: None,
+            ahead: None,
+            loaded: HashMap::new(),
+            warned: HashSet::new(),
+        }
+    }
+
+    /// The definition under which this event was logged. If it is not known, says why, once.
+    pub async fn at(&mut self, event: &Event, map: &TableMap) -> Option<Arc<Table>> {
+        let name = TableName::new(map.schema(), map.name());
+        let found = self.find(event, map, &name).await;
+        let is_needed =
+            map.lacks_temporal_digits() || map.columns().iter().any(|column| column.name.is_none());
+        if let Err(cause) = &found
+            && is_needed
+            && self.warned.insert(name.clone())
+        {
+            let (name, position) = (name.to_string(), event.start_position());
+            tracing::warn!(
+                "no column names for {} at {position}: {cause:#}",
+                name.escape_debug()
+            );
+        }
+        found.ok()
+    }
+
+    /// Takes note of a statement in the main stream, and tells whether it redefines anything.
+    pub fn pass(&mut self, event: &Event, statement: Statement<'_>) -> bool {
+        let (scopes, position) = (Scope::redefined_by(statement), Some(event.end_position()));
+        self.loaded.retain(|name, loaded| {
+            position <= loaded.log_end
+                || !Scope::around(name)
+                    .iter()
+                    .any(|scope| scopes.contains(scope))
+        });
+        !scopes.is_empty()
+    }
+
+    async fn find(
+        &mut self,
+        event: &Event,
+        map: &TableMap,
+        name: &TableName,
+    ) -> Result<Arc<Table>> {
+        let offset = event
+            .transaction()
+            .map_or(event.start(), |transaction| transaction.start);
+        let start = Position::new(event.file().clone(), offset);
+        if self.is_for_files && self.verified_file.as_ref() != Some(event.file()) {
+            self.verify(event, start.clone()).await?;
+            self.verified_file = Some(event.file().clone());
+        }
+        if self.ahead.as_ref().is_some_and(|ahead| start < ahead.start) {
+            self.ahead = None;
+            self.loaded.clear();
+        }
+        if !self.loaded.contains_key(name) {
+            let table = self
+                .load(name, start)
+                .await
+                .map_err(|cause| format!("{cause:#}"));
+            let log_end = self
+                .ahead
+                .as_ref()
+                .and_then(|ahead| ahead.stream.position().cloned());
+            self.loaded.insert(name.clone(), Loaded { table, log_end });
+        }
+        let table = self.loaded[name]
+            .table
+            .clone()
+            .map_err(anyhow::Error::msg)?;
+        let last_ddl = (self.ahead.iter())
+            .flat_map(|ahead| Scope::around(name).map(|scope| ahead.last_ddl.get(&scope)))
+            .max();
+        if let Some(ddl) = last_ddl
+            .flatten()
+            .filter(|ddl| **ddl > event.end_position())
+        {
+            bail!("the statement that ends at {ddl} may have changed its columns since");
+        }
+        Layout::new(&table, map)?;
+        Ok(table)
+    }
+
+    /// Checks that the source has this very event in this place.
+    async fn verify(&self, event: &Event, start: Position) -> Result<()> {
+        let mut stream = self.source.second_stream(start).await?;
+        while let Some(theirs) = stream.next().await?
+            && theirs.start_position() <= event.start_position()
+        {
+            if theirs.raw() == event.raw() {
+                return Ok(());
+            }
+        }
+        bail!("the file is not the source's {}", event.file())
+    }
+
+    async fn load(&mut self, name: &TableName, start: Position) -> Result<Arc<Table>> {
+        let mut sql = Sql::connect(&self.source.endpoint).await?;
+        let Some(table) = Table::load(&mut sql, name).await? else {
+            bail!("the source no longer has the table");
+        };
+        // DDL is logged before its result shows, so whatever shaped this definition is in the log.
+        let ahead = match &mut self.ahead {
+            Some(ahead) => ahead,
+            none => {
+                let stream = self.source.second_stream(start.clone()).await?;
+                none.insert(Lookahead {
+                    start,
+                    stream,
+                    last_ddl: HashMap::new(),
+                })
+            }
+        };
+        while let Some(event) = ahead.stream.next().await? {
+            if let Body::Statement(statement) = event.body() {
+                let scopes = Scope::redefined_by(statement).into_iter();
+                ahead
+                    .last_ddl
+                    .extend(scopes.map(|scope| (scope, event.end_position())));
+            }
+        }
+        Ok(Arc::new(table))
+    }
+}

@@ -1,0 +1,177 @@
+//! Files, standard input and live sources as one kind of thing.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use flate2::read::MultiGzDecoder;
+use protocol::{Event, FileReader, Position};
+
+use crate::fake_replica::{BinlogStream, Persistence, Start, StreamOptions};
+use crate::settings::{ConnectionArgs, Endpoint};
+
+/// The file name that positions give for standard input.
+pub const STDIN: &str = "stdin";
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+#[derive(Clone)]
+pub struct Source {
+    pub endpoint: Endpoint,
+    options: StreamOptions,
+}
+
+impl Source {
+    pub fn new(args: &ConnectionArgs, follow: bool) -> Result<Self> {
+        let mut options = StreamOptions::from_args(args);
+        if follow {
+            (options.follow, options.persistence) = (true, Persistence::Endless);
+        }
+        let endpoint = args.lone_source_endpoint()?;
+        Ok(Self { endpoint, options })
+    }
+
+    /// A stream that ends with the log, under a server id of its own so that it can run beside
+    /// the main one.
+    pub async fn second_stream(&self, from: Position) -> Result<BinlogStream> {
+        let options = StreamOptions {
+            follow: false,
+            server_id: None,
+            ..self.options.clone()
+        };
+        Ok(BinlogStream::open(&self.endpoint, options, Start::At(from)).await?)
+    }
+}
+
+pub enum Input {
+    File { name: Arc<str>, content: Content },
+    Live(Box<Source>),
+}
+
+pub enum Content {
+    Path(PathBuf),
+    Stdin,
+    /// What a pipe held, kept to be read twice.
+    Spooled(File),
+}
+
+pub enum Events {
+    File(Box<FileReader<Box<dyn Read + Send>>>),
+    Live(Box<BinlogStream>),
+}
+
+impl Input {
+    /// The files, or else the source.
+    pub fn list(paths: &[PathBuf], source: Option<&Source>, read_twice: bool) -> Result<Vec<Self>> {
+        if let ([], Some(source)) = (paths, source) {
+            return Ok(vec![Self::Live(Box::new(source.clone()))]);
+        }
+        paths
+            .iter()
+            .map(|path| Self::file(path, read_twice))
+            .collect()
+    }
+
+    fn file(path: &Path, read_twice: bool) -> Result<Self> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        let (name, mut content, is_pipe) = if path == Path::new("-") {
+            (STDIN.into(), Content::Stdin, true)
+        } else {
+            let metadata = path.metadata().with_context(cannot_read)?;
+            ensure!(
+                !metadata.is_dir(),
+                "{} is a folder; name the binlogs in it",
+                path.display()
+            );
+            let name = log_name(&path.to_string_lossy()).into();
+            (name, Content::Path(path.into()), !metadata.is_file())
+        };
+        if is_pipe && read_twice {
+            let mut copy = tempfile::tempfile().context("cannot create a temporary file")?;
+            io::copy(&mut content.open()?, &mut copy).with_context(cannot_read)?;
+            content = Content::Spooled(copy);
+        }
+        Ok(Self::File { name, content })
+    }
+
+    /// `None` for a source.
+    pub fn name(&self) -> Option<&str> {
+        match self {
+            Self::File { name, .. } => Some(name),
+            Self::Live(_) => None,
+        }
+    }
+
+    /// A source begins at `start`, and a file at its beginning.
+    pub async fn open(&self, start: Option<&Position>) -> Result<Events> {
+        Ok(match self {
+            Self::File { name, content } => {
+                let bytes =
+                    unpacked(content.open()?).with_context(|| format!("cannot read {name}"))?;
+                Events::File(Box::new(FileReader::new(name.clone(), bytes)))
+            }
+            Self::Live(source) => {
+                let start = start.cloned().map_or(Start::Oldest, Start::At);
+                let stream = BinlogStream::open(&source.endpoint, source.options.clone(), start);
+                Events::Live(Box::new(stream.await?))
+            }
+        })
+    }
+}
+
+impl Content {
+    fn open(&self) -> Result<Box<dyn Read + Send>> {
+        Ok(match self {
+            Self::Path(path) => Box::new(
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
+            ),
+            Self::Stdin => Box::new(io::stdin()),
+            Self::Spooled(copy) => {
+                let mut copy = copy.try_clone()?;
+                copy.rewind()?;
+                Box::new(copy)
+            }
+        })
+    }
+}
+
+/// Knows gzip by its content, since standard input has no name.
+fn unpacked(mut input: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + Send>> {
+    let mut head = Vec::new();
+    input
+        .by_ref()
+        .take(GZIP_MAGIC.len() as u64)
+        .read_to_end(&mut head)?;
+    let is_gzip = head == GZIP_MAGIC;
+    let whole = io::Cursor::new(head).chain(input);
+    Ok(if is_gzip {
+        Box::new(MultiGzDecoder::new(whole))
+    } else {
+        Box::new(whole)
+    })
+}
+
+/// The name by which the server knows the file at a path.
+pub fn log_name(path: &str) -> &str {
+    let name = path.rsplit_once('/').map_or(path, |(_, name)| name);
+    name.strip_suffix(".gz").unwrap_or(name)
+}
+
+impl Events {
+    /// The next event, unless that means waiting for a source. Then ask [`Self::next`].
+    #[inline]
+    pub fn next_buffered(&mut self) -> Result<Option<&Event>> {
+        Ok(match self {
+            Self::File(reader) => reader.next_event()?,
+            Self::Live(stream) => stream.next_buffered()?,
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Option<&Event>> {
+        Ok(match self {
+            Self::File(reader) => reader.next_event()?,
+            Self::Live(stream) => stream.next().await?,
+        })
+    }
+}

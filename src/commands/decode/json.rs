@@ -1,0 +1,124 @@
+//! One JSON object per row change.
+
+use std::io::Write;
+
+use anyhow::Result;
+use protocol::{ErrorKind, Event, Field, Image, RowsEvent, RowsKind, Timestamp};
+
+use super::escape::{Syntax, push_string};
+use super::style::TableStyle;
+use super::values::FieldWriter;
+use super::{Output, Printer};
+
+#[derive(Default)]
+pub struct JsonLines {
+    /// What every line of the present event begins and ends with.
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    /// The members that stay the same through a transaction.
+    origin: Vec<u8>,
+}
+
+impl Printer for JsonLines {
+    fn event(&mut self, event: &Event, _: &mut Output) -> Result<()> {
+        if event.begins().is_some() || event.transaction().is_none() {
+            self.origin.clear();
+        }
+        Ok(())
+    }
+
+    fn rows(
+        &mut self,
+        event: &Event,
+        rows: &RowsEvent,
+        style: &TableStyle,
+        out: &mut Output,
+    ) -> Result<()> {
+        self.prepare(event, rows.kind(), style)?;
+        for change in style.changes(rows) {
+            let (change, line) = (change?, &mut out.bytes);
+            line.extend_from_slice(&self.head);
+            push_image(line, change.before, style).map_err(|fault| rows.error(fault))?;
+            line.extend_from_slice(b",\"after\":");
+            push_image(line, change.after, style).map_err(|fault| rows.error(fault))?;
+            line.extend_from_slice(&self.tail);
+            out.end_line()?;
+        }
+        Ok(())
+    }
+}
+
+impl JsonLines {
+    fn prepare(&mut self, event: &Event, kind: RowsKind, style: &TableStyle) -> Result<()> {
+        let Self { head, tail, origin } = self;
+        head.clear();
+        head.extend_from_slice(match kind {
+            RowsKind::Insert => b"{\"op\":\"insert\",",
+            RowsKind::Update => b"{\"op\":\"update\",",
+            RowsKind::Delete => b"{\"op\":\"delete\",",
+        });
+        head.extend_from_slice(&style.json_members);
+        head.extend_from_slice(b",\"before\":");
+
+        if origin.is_empty() {
+            match event.transaction().and_then(|transaction| transaction.gtid) {
+                Some(gtid) => write!(origin, ",\"gtid\":\"{gtid}\"")?,
+                None => origin.extend_from_slice(b",\"gtid\":null"),
+            }
+            origin.extend_from_slice(b",\"file\":");
+            push_string(origin, event.file(), Syntax::Json);
+        }
+        tail.clone_from(origin);
+        for (key, offset) in [
+            (&b",\"position\":"[..], event.start()),
+            (b",\"end_log_pos\":", event.end()),
+        ] {
+            tail.extend_from_slice(key);
+            tail.extend_from_slice(itoa::Buffer::new().format(offset).as_bytes());
+        }
+        tail.extend_from_slice(b",\"time\":\"");
+        push_time(tail, event);
+        tail.extend_from_slice(b"\"}");
+        Ok(())
+    }
+}
+
+/// The event's time in the form of RFC 3339.
+pub fn push_time(out: &mut Vec<u8>, event: &Event) {
+    // With a fraction that is not printed, second 0 is 1970 and not the zero date.
+    Timestamp {
+        seconds: event.header().timestamp,
+        micros: 1,
+        digits: 0,
+    }
+    .write_text(out);
+    let space = out.len() - " 00:00:00".len();
+    out[space] = b'T';
+    out.push(b'Z');
+}
+
+fn push_image(
+    out: &mut Vec<u8>,
+    image: Option<Image<'_>>,
+    style: &TableStyle,
+) -> Result<(), ErrorKind> {
+    let Some(image) = image else {
+        out.extend_from_slice(b"null");
+        return Ok(());
+    };
+    let mut writer = FieldWriter {
+        out,
+        syntax: Syntax::Json,
+    };
+    writer.out.push(b'{');
+    for (field, column) in image.into_iter().zip(&style.columns) {
+        if !matches!(field, Field::Absent) {
+            writer.out.extend_from_slice(&column.json_key);
+            writer.field(field, column)?;
+            writer.out.push(b',');
+        }
+    }
+    writer.out.pop_if(|last| *last == b',');
+    writer.out.push(b'}');
+    Ok(())
+}

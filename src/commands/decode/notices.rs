@@ -1,0 +1,105 @@
+//! Warns of what a list of row changes cannot show. The text format shows it all in place.
+
+use protocol::{Event, Outcome, Position, Statement};
+
+use crate::statement::{Effect, classify_event};
+
+#[derive(Default)]
+pub struct Notices {
+    is_on: bool,
+    /// Whether rows of the present transaction have been shown.
+    has_rows: bool,
+    statement_writes: Tally,
+    undone: Tally,
+    prepared: Tally,
+    unfinished: u64,
+}
+
+#[derive(Default)]
+struct Tally {
+    count: u64,
+    first: Option<Position>,
+}
+
+impl Tally {
+    #[cold]
+    fn add(&mut self, event: &Event) {
+        self.count += 1;
+        self.first.get_or_insert_with(|| event.start_position());
+    }
+
+    fn warn(&self, what: &str) {
+        if let Some(first) = &self.first {
+            tracing::warn!(
+                "{what}: {}, the first at {first}; the text format shows them",
+                self.count
+            );
+        }
+    }
+}
+
+impl Notices {
+    pub fn new(is_on: bool) -> Self {
+        Self {
+            is_on,
+            ..Self::default()
+        }
+    }
+
+    #[inline]
+    pub fn rows_shown(&mut self) {
+        self.has_rows = true;
+    }
+
+    pub fn statement(&mut self, event: &Event, statement: Statement<'_>) {
+        if !self.is_on {
+            return;
+        }
+        match classify_event(&statement) {
+            Effect::Write { .. } => self.statement_writes.add(event),
+            Effect::RollbackToSavepoint if self.has_rows => self.undone.add(event),
+            _ => {}
+        }
+    }
+
+    pub fn incident(&self, event: &Event, message: &str) {
+        tracing::warn!(
+            "{}: the source lost changes here: {message:?}",
+            event.start_position()
+        );
+    }
+
+    #[inline]
+    pub fn boundary(&mut self, event: &Event) {
+        if event.begins().is_some() {
+            self.unfinished += u64::from(std::mem::take(&mut self.has_rows));
+        }
+        if let Some(outcome) = event.ends()
+            && std::mem::take(&mut self.has_rows)
+        {
+            match outcome {
+                Outcome::Rollback => self.undone.add(event),
+                Outcome::XaPrepare(_) => self.prepared.add(event),
+                _ => {}
+            }
+        }
+    }
+
+    /// After a failure, the error itself explains why the last transaction has no end.
+    pub fn finish(&self, has_succeeded: bool) {
+        if !self.is_on {
+            return;
+        }
+        self.statement_writes
+            .warn("writes logged as statements, which have no rows");
+        self.undone.warn("rollbacks of rows that are included here");
+        self.prepared
+            .warn("XA transactions, whose rows are included whether or not they commit");
+        let unfinished = self.unfinished + u64::from(self.has_rows && has_succeeded);
+        if unfinished > 0 {
+            tracing::warn!(
+                "transactions whose rows are included, but which have no end in the log: {unfinished}"
+            );
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Which transactions are wanted: `--from`, `--until` and `--at`.
+
+use std::cmp::Ordering;
+use std::str::FromStr;
+
+use anyhow::{Result, bail, ensure};
+use jiff::tz::TimeZone;
+use protocol::{Body, Event, Gtid, Position};
+
+use super::input::{Input, STDIN, log_name};
+
+/// Reads `FILE[:POS]`, where the file may be given by its path.
+pub fn position(text: &str) -> Result<Position> {
+    let position: Position = text.parse()?;
+    Ok(Position::new(log_name(&position.file), position.offset))
+}
+
+#[derive(Clone, Debug)]
+pub enum Until {
+    Position(Position),
+    /// Seconds since 1970.
+    Time(i64),
+}
+
+impl FromStr for Until {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let in_utc = |_| {
+            text.parse::<jiff::civil::DateTime>()
+                .and_then(|time| TimeZone::UTC.to_timestamp(time))
+        };
+        match text.parse::<jiff::Timestamp>().or_else(in_utc) {
+            Ok(time) => Ok(Self::Time(time.as_second())),
+            Err(_) => position(text).map(Self::Position),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Before,
+    Within,
+    /// Within, and nothing after it is.
+    Last,
+    After,
+}
+
+/// A run of whole transactions.
+pub struct Range {
+    from: Option<Position>,
+    until: Option<Until>,
+    has_begun: bool,
+    is_one_transaction: bool,
+}
+
+impl Range {
+    pub fn new(from: Option<Position>, until: Option<Until>, inputs: &[Input]) -> Result<Self> {
+        let until_position = match &until {
+            Some(Until::Position(position)) => Some(position),
+            _ => None,
+        };
+        for bound in from.iter().chain(until_position) {
+            let is_input = inputs.iter().any(|input| input.name() == Some(&bound.file));
+            ensure!(
+                is_input || bound.file_number() > 0,
+                "{:?} is not the name of a binlog; give a position as FILE[:POS], such as binlog.000042:1570",
+                bound.file
+            );
+        }
+        Ok(Self {
+            has_begun: from.is_none(),
+            from,
+            until,
+            is_one_transaction: false,
+        })
+    }
+
+    pub fn one_transaction(start: Position) -> Self {
+        Self {
+            from: Some(start),
+            until: None,
+            has_begun: false,
+            is_one_transaction: true,
+        }
+    }
+
+    pub fn start(&self) -> Option<&Position> {
+        self.from.as_ref()
+    }
+
+    #[inline]
+    pub fn judge(&mut self, event: &Event) -> Verdict {
+        let is_inside = event.transaction().is_some() && event.begins().is_none();
+        if !is_inside && (!self.has_begun || self.until.is_some() || self.is_one_transaction) {
+            let verdict = self.judge_boundary(event);
+            if verdict != Verdict::Within {
+                return verdict;
+            }
+        }
+        match self.has_begun {
+            false => Verdict::Before,
+            true if self.is_one_transaction && event.ends().is_some() => Verdict::Last,
+            true => Verdict::Within,
+        }
+    }
+
+    fn judge_boundary(&mut self, event: &Event) -> Verdict {
+        let is_over = match &self.until {
+            Some(Until::Position(until)) => has_reached(event, until),
+            Some(Until::Time(until)) => {
+                event.begins().is_some() && i64::from(event.header().timestamp) >= *until
+            }
+            None => self.is_one_transaction && self.has_begun && event.begins().is_some(),
+        };
+        if event.begins().is_some() || !self.is_one_transaction {
+            self.has_begun |= self
+                .from
+                .as_ref()
+                .is_none_or(|from| has_reached(event, from));
+        }
+        if is_over {
+            Verdict::After
+        } else {
+            Verdict::Within
+        }
+    }
+}
+
+fn has_reached(event: &Event, bound: &Position) -> bool {
+    let by_file = if is_in_file(event, &bound.file) {
+        Ordering::Equal
+    } else {
+        event
+            .start_position()
+            .file_number()
+            .cmp(&bound.file_number())
+    };
+    by_file.then(event.start().cmp(&bound.offset)).is_ge()
+}
+
+/// Standard input is taken for whichever file is named.
+fn is_in_file(event: &Event, file: &str) -> bool {
+    [file, STDIN].contains(&&**event.file())
+}
+
+/// How an error names its transaction.
+#[derive(Clone, Debug)]
+pub enum Target {
+    End(Position),
+    Gtid(Gtid),
+}
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        if let Ok(gtid) = text.parse() {
+            return Ok(Self::Gtid(gtid));
+        }
+        ensure!(
+            text.contains(':'),
+            "expected FILE:END_LOG_POS, such as binlog.000042:1570, or a GTID"
+        );
+        match position(text)? {
+            Position { offset: 0, .. } => bail!(
+                "MariaDB 11.4 and later log an end_log_pos of 0; give the error's GTID instead"
+            ),
+            position => Ok(Self::End(position)),
+        }
+    }
+}
+
+impl Target {
+    /// The input that holds the transaction, and where that begins. Finding it first and then
+    /// reading it again keeps a transaction of any size out of memory.
+    pub async fn find(
+        &self,
+        inputs: &[Input],
+        from: Option<&Position>,
+    ) -> Result<Option<(usize, Position)>> {
+        let file_start = match self {
+            Self::End(end) => Some(Position::new(end.file.clone(), Position::FIRST_EVENT)),
+            Self::Gtid(_) => None,
+        };
+        for (index, input) in inputs.iter().enumerate() {
+            let mut events = input.open(from.or(file_start.as_ref())).await?;
+            // In a relay log, the source's file that the events come from.
+            let mut relayed = None;
+            while let Some(event) = events.next().await? {
+                if let Body::Rotate(to) = event.body() {
+                    relayed = Some(to.file.clone());
+                }
+                if let Some(transaction) = event.transaction()
+                    && self.names(event, relayed.as_deref())
+                {
+                    return Ok(Some((
+                        index,
+                        Position::new(event.file().clone(), transaction.start),
+                    )));
+                }
+                if let (Input::Live(_), Some(start)) = (input, &file_start)
+                    && event.start_position().file_number() > start.file_number()
+                {
+                    break;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn names(&self, event: &Event, relayed: Option<&str>) -> bool {
+        match self {
+            Self::Gtid(gtid) => event
+                .begins()
+                .is_some_and(|begun| begun.gtid == Some(*gtid)),
+            Self::End(end)
+                if relayed == Some(&end.file)
+                    && u64::from(event.header().log_pos) == end.offset =>
+            {
+                true
+            }
+            // An error's position has only 32 bits.
+            Self::End(end) => {
+                [event.end(), event.end() & u64::from(u32::MAX)].contains(&end.offset)
+                    && is_in_file(event, &end.file)
+            }
+        }
+    }
+
+    pub fn not_found(&self) -> String {
+        match self {
+            Self::Gtid(gtid) => format!("no transaction that was read has the GTID {gtid}"),
+            Self::End(end) => format!(
+                "no event of a transaction that was read ends at {end}; \
+                 a parallel applier's error can name the file before the true one"
+            ),
+        }
+    }
+}

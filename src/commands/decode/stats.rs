@@ -1,0 +1,184 @@
+//! Counts rows, and measures how fast every value can be decoded.
+
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use protocol::{ErrorKind, Event, Field, Image, RowsEvent, Value};
+use serde_json::json;
+
+use super::style::TableStyle;
+use super::{Output, Printer};
+use crate::report::Format;
+
+pub struct Stats {
+    format: Format,
+    started: Instant,
+    bytes: u64,
+    events: u64,
+    transactions: u64,
+    tables: Vec<Counts>,
+    by_name: BTreeMap<Vec<u8>, usize>,
+    current: usize,
+}
+
+struct Counts {
+    label: Arc<str>,
+    json_members: String,
+    /// Inserts, updates and deletes.
+    rows: [u64; 3],
+}
+
+impl Printer for Stats {
+    #[inline]
+    fn event(&mut self, event: &Event, _: &mut Output) -> Result<()> {
+        self.events += 1;
+        self.transactions += u64::from(event.begins().is_some());
+        if !event.is_inner() {
+            self.bytes += event.end() - event.start();
+        }
+        Ok(())
+    }
+
+    fn rows(
+        &mut self,
+        _: &Event,
+        rows: &RowsEvent,
+        style: &TableStyle,
+        _: &mut Output,
+    ) -> Result<()> {
+        let count = &mut self.counts(style).rows[rows.kind() as usize];
+        for change in style.changes(rows) {
+            let change = change?;
+            for image in [change.before, change.after].into_iter().flatten() {
+                decode(image).map_err(|fault| rows.error(fault))?;
+            }
+            *count += 1;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, out: &mut Output) {
+        // An input that failed at once has nothing to report.
+        if self.events > 0 {
+            out.add_lines(&self.report());
+        }
+    }
+}
+
+#[inline(always)]
+fn decode(image: Image<'_>) -> Result<(), ErrorKind> {
+    for field in image {
+        match field {
+            Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
+            Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
+            Field::Value(Value::Json(json)) => _ = black_box(json.root()?),
+            Field::Value(Value::Compressed(stored)) => _ = black_box(stored.expand()?),
+            other => _ = black_box(other),
+        }
+    }
+    Ok(())
+}
+
+impl Stats {
+    pub fn new(format: Format) -> Self {
+        Self {
+            format,
+            started: Instant::now(),
+            bytes: 0,
+            events: 0,
+            transactions: 0,
+            tables: Vec::new(),
+            by_name: BTreeMap::new(),
+            current: 0,
+        }
+    }
+
+    #[inline]
+    fn counts(&mut self, style: &TableStyle) -> &mut Counts {
+        let is_current = |counts: &Counts| counts.json_members.as_bytes() == style.json_members;
+        if !self.tables.get(self.current).is_some_and(is_current) {
+            self.turn_to(style);
+        }
+        &mut self.tables[self.current]
+    }
+
+    fn turn_to(&mut self, style: &TableStyle) {
+        self.current = match self.by_name.get(&style.json_members) {
+            Some(&index) => index,
+            None => {
+                self.by_name
+                    .insert(style.json_members.clone(), self.tables.len());
+                let json_members = String::from_utf8_lossy(&style.json_members).into();
+                self.tables.push(Counts {
+                    label: style.label.clone(),
+                    json_members,
+                    rows: [0; 3],
+                });
+                self.tables.len() - 1
+            }
+        };
+    }
+
+    fn report(&self) -> String {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let tables = || self.by_name.values().map(|&index| &self.tables[index]);
+        let total = [0, 1, 2].map(|kind| tables().map(|table| table.rows[kind]).sum::<u64>());
+        let rows: u64 = total.iter().sum();
+        let megabytes = self.bytes as f64 / 1e6;
+        let (mb_per_second, rows_per_second) = (megabytes / seconds, rows as f64 / seconds);
+
+        let mut lines = Vec::new();
+        if self.format == Format::Json {
+            for Counts {
+                json_members,
+                rows: [inserts, updates, deletes],
+                ..
+            } in tables()
+            {
+                lines.push(format!(
+                    r#"{{"type":"table",{json_members},"inserts":{inserts},"updates":{updates},"deletes":{deletes}}}"#
+                ));
+            }
+            let summary = json!({
+                "type": "summary",
+                "inserts": total[0],
+                "updates": total[1],
+                "deletes": total[2],
+                "rows": rows,
+                "transactions": self.transactions,
+                "events": self.events,
+                "bytes": self.bytes,
+                "seconds": seconds,
+                "mb_per_second": mb_per_second,
+                "rows_per_second": rows_per_second,
+            });
+            lines.push(summary.to_string());
+        } else {
+            let width = tables()
+                .map(|table| table.label.chars().count())
+                .fold("table".len(), usize::max);
+            let line = |label: &str, [a, b, c]: [String; 3]| {
+                format!("{label:width$} {a:>12} {b:>12} {c:>12}")
+            };
+            lines.push(line(
+                "table",
+                ["inserts", "updates", "deletes"].map(String::from),
+            ));
+            let counts = tables()
+                .map(|table| (&*table.label, table.rows))
+                .chain([("total", total)]);
+            lines.extend(
+                counts.map(|(label, rows)| line(label, rows.map(|count| count.to_string()))),
+            );
+            lines.push(format!(
+                "\n{rows} rows, {} transactions, {} events, {megabytes:.1} MB in {seconds:.3} s: \
+                 {mb_per_second:.0} MB/s, {rows_per_second:.0} rows/s",
+                self.transactions, self.events
+            ));
+        }
+        lines.join("\n") + "\n"
+    }
+}

@@ -1,0 +1,142 @@
+//! All that is known about how to show a table's columns, worked out once per table map.
+
+use std::sync::Arc;
+
+use protocol::{Changes, ColumnType, RowsEvent, TableMap};
+
+use super::collation;
+use super::escape::{Syntax, push_bare, push_string};
+use crate::table::{Charset, Column, DataType, Table};
+
+pub struct TableStyle {
+    /// `schema.table`, safe for a terminal.
+    pub label: Arc<str>,
+    /// The `schema` and `table` members of a JSON line.
+    pub json_members: Vec<u8>,
+    pub columns: Vec<ColumnStyle>,
+    /// The map with the digits of MariaDB's old temporal types.
+    completed_map: Option<TableMap>,
+}
+
+pub struct ColumnStyle {
+    /// `name=`
+    pub text_key: Vec<u8>,
+    /// `"name":`
+    pub json_key: Vec<u8>,
+    pub unsigned: Option<bool>,
+    pub strings: Strings,
+    /// The members of an ENUM or SET.
+    pub labels: Option<Vec<String>>,
+}
+
+/// How a column's bytes are to be read.
+pub enum Strings {
+    /// As UTF-8 where they are valid. It is also the guess for an unknown character set.
+    Utf8,
+    Encoded(Charset),
+    /// As data, which the server pads with zeros to this length.
+    Binary(usize),
+    Uuid,
+    Inet4,
+    Inet6,
+    Vector,
+}
+
+impl TableStyle {
+    /// `definition` must be the one under which the map was logged.
+    pub fn new(map: &TableMap, definition: Option<&Table>) -> Self {
+        let defined = |index: usize| definition?.columns.get(index);
+        let digits = |index| match defined(index)?.data_type {
+            DataType::Temporal { digits, .. } => Some(digits),
+            _ => None,
+        };
+        let mut label = Vec::new();
+        push_bare(&mut label, &format!("{}.{}", map.schema(), map.name()));
+        let mut json_members = b"\"schema\":".to_vec();
+        push_string(&mut json_members, map.schema(), Syntax::Json);
+        json_members.extend_from_slice(b",\"table\":");
+        push_string(&mut json_members, map.name(), Syntax::Json);
+        let columns = map.columns().iter().enumerate();
+        Self {
+            label: String::from_utf8_lossy(&label).into(),
+            json_members,
+            columns: columns
+                .map(|(index, logged)| ColumnStyle::new(index, logged, defined(index)))
+                .collect(),
+            completed_map: map
+                .lacks_temporal_digits()
+                .then(|| map.with_temporal_digits(digits)),
+        }
+    }
+
+    #[inline]
+    pub fn changes<'a>(&'a self, rows: &'a RowsEvent) -> Changes<'a> {
+        rows.changes_as(self.completed_map.as_ref().unwrap_or(rows.table()))
+    }
+}
+
+impl ColumnStyle {
+    fn new(index: usize, logged: &protocol::Column, defined: Option<&Column>) -> Self {
+        let number = format!("@{}", index + 1);
+        let name = logged
+            .name
+            .as_deref()
+            .or(defined.map(|column| &*column.name))
+            .unwrap_or(&number);
+        let (mut text_key, mut json_key) = (Vec::new(), Vec::new());
+        push_bare(&mut text_key, name);
+        text_key.push(b'=');
+        push_string(&mut json_key, name, Syntax::Json);
+        json_key.push(b':');
+
+        let data_type = defined.map(|column| &column.data_type);
+        let charset = match data_type {
+            Some(DataType::String { charset, .. }) => Some(charset.clone()),
+            _ => logged.collation.and_then(collation::charset),
+        };
+        let labels = match data_type {
+            Some(DataType::Enum { labels } | DataType::Set { labels })
+                if logged.labels.is_none() =>
+            {
+                Some(labels.clone())
+            }
+            _ => logged_labels(logged, charset.as_ref()),
+        };
+        let unsigned = match data_type {
+            Some(&DataType::Integer { unsigned, .. }) => Some(unsigned),
+            _ => logged.unsigned,
+        };
+        let strings = match (data_type, charset, logged.column_type) {
+            (Some(DataType::Uuid), ..) => Strings::Uuid,
+            (Some(DataType::Inet4), ..) => Strings::Inet4,
+            (Some(DataType::Inet6), ..) => Strings::Inet6,
+            (Some(DataType::Vector), ..) => Strings::Vector,
+            (_, Some(charset), ColumnType::Char { max_bytes }) if charset.is_binary() => {
+                Strings::Binary(max_bytes.into())
+            }
+            (_, Some(charset), _) if charset.is_binary() => Strings::Binary(0),
+            (_, Some(charset), _) if !charset.is_utf8() => Strings::Encoded(charset),
+            _ => Strings::Utf8,
+        };
+        Self {
+            text_key,
+            json_key,
+            unsigned,
+            strings,
+            labels,
+        }
+    }
+}
+
+fn logged_labels(logged: &protocol::Column, charset: Option<&Charset>) -> Option<Vec<String>> {
+    let text = |label| match charset {
+        Some(charset) if !charset.is_binary() => charset.decode_exactly(label).map(String::from),
+        _ => str::from_utf8(label).ok().map(String::from),
+    };
+    logged
+        .labels
+        .as_ref()?
+        .iter()
+        .map(|label| text(label))
+        .collect()
+}

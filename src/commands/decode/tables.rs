@@ -1,0 +1,106 @@
+//! What has been worked out about each table map seen.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use protocol::{Event, Statement, TableMap};
+
+use super::definitions::Definitions;
+use super::style::TableStyle;
+use crate::table::{TableFilter, TableName};
+
+/// The number of columns remembered, beyond which all is forgotten.
+const MAX_COLUMNS: usize = 100_000;
+
+pub struct Tables {
+    filter: TableFilter,
+    definitions: Option<Definitions>,
+    wants_names: bool,
+    known: Vec<Known>,
+    columns: usize,
+    /// Indexes `known` by the map's address, which stays unique as long as the map is held.
+    by_address: HashMap<usize, usize>,
+    current: usize,
+}
+
+struct Known {
+    map: Arc<TableMap>,
+    /// `None` if the table is not selected.
+    style: Option<TableStyle>,
+}
+
+impl Tables {
+    pub fn new(filter: TableFilter, definitions: Option<Definitions>, wants_names: bool) -> Self {
+        Self {
+            filter,
+            definitions,
+            wants_names,
+            known: Vec::new(),
+            columns: 0,
+            by_address: HashMap::new(),
+            current: 0,
+        }
+    }
+
+    /// Makes this map the current one, or returns false if it has to be learnt first.
+    #[inline]
+    pub fn turn_to(&mut self, map: &Arc<TableMap>) -> bool {
+        if self
+            .known
+            .get(self.current)
+            .is_some_and(|known| Arc::ptr_eq(&known.map, map))
+        {
+            return true;
+        }
+        let index = self.by_address.get(&Arc::as_ptr(map).addr());
+        index.map(|&index| self.current = index).is_some()
+    }
+
+    /// `None` if the current table is not selected.
+    #[inline]
+    pub fn current(&self) -> Option<&TableStyle> {
+        self.known.get(self.current)?.style.as_ref()
+    }
+
+    pub async fn learn(&mut self, event: &Event, map: &Arc<TableMap>) {
+        let mut style = None;
+        if self
+            .filter
+            .includes(&TableName::new(map.schema(), map.name()))
+        {
+            let definition = match &mut self.definitions {
+                Some(definitions) if self.wants_names || map.lacks_temporal_digits() => {
+                    definitions.at(event, map).await
+                }
+                _ => None,
+            };
+            style = Some(TableStyle::new(map, definition.as_deref()));
+        }
+        if self.columns > MAX_COLUMNS {
+            self.forget();
+        }
+        self.columns += map.columns().len();
+        self.current = self.known.len();
+        self.by_address
+            .insert(Arc::as_ptr(map).addr(), self.current);
+        self.known.push(Known {
+            map: map.clone(),
+            style,
+        });
+    }
+
+    /// After DDL, the same table map can stand for other columns.
+    pub fn statement(&mut self, event: &Event, statement: Statement<'_>) {
+        if let Some(definitions) = &mut self.definitions
+            && definitions.pass(event, statement)
+        {
+            self.forget();
+        }
+    }
+
+    fn forget(&mut self) {
+        self.known.clear();
+        self.by_address.clear();
+        self.columns = 0;
+    }
+}

@@ -1,0 +1,259 @@
+//! The command's inputs, selections and outputs.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use sandbox::{Lease, Server, Version};
+
+use super::{changes, files, source};
+use crate::support::Home;
+
+test_on!(main:
+    selections_take_whole_transactions,
+    gzip_and_standard_input_are_read,
+    damage_is_reported_after_the_rows_before_it,
+    no_control_character_reaches_the_output,
+);
+test_on!(mariadb: an_encrypted_binlog_is_read_only_through_its_server, a_closed_pipe_is_no_failure);
+
+fn three_transactions(version: Version) -> Lease {
+    let server = source(version);
+    server.run(
+        "CREATE TABLE a (id INT); CREATE TABLE b (id INT);
+         SET timestamp = 2000000000; INSERT INTO a VALUES (1);
+         SET timestamp = 2000000060; BEGIN; INSERT INTO a VALUES (2); INSERT INTO b VALUES (3); COMMIT;
+         SET timestamp = 2000000120; UPDATE b SET id = 4",
+    );
+    server
+}
+
+fn selections_take_whole_transactions(version: Version) {
+    let (server, home) = (three_transactions(version), Home::new());
+    let all = files(&home, &server).json().run().exits(0).records();
+    let select = |option, value: &str| {
+        files(&home, &server)
+            .option(option, value)
+            .json()
+            .run()
+            .exits(0)
+            .records()
+    };
+    let inside_second = format!("binlog.000001:{}", all[1]["end_log_pos"]);
+    assert_eq!(all[1]["time"], "2033-05-18T03:34:20Z");
+    assert_eq!(select("--at", &inside_second), all[1..3]);
+    assert_eq!(select("--until", &inside_second), all[..3]);
+    assert_eq!(select("--from", &inside_second), all[3..]);
+    assert_eq!(select("--until", "2033-05-18 03:34:20"), all[..1]);
+    assert_eq!(select("--tables", "other.%,%.b"), all[2..]);
+
+    let text = files(&home, &server)
+        .option("--tables", "d.b")
+        .run()
+        .exits(0);
+    text.says("CREATE TABLE b")
+        .says("update d.b: @1=3 -> 4")
+        .never_says("TABLE a")
+        .never_says("d.a");
+    let stats = files(&home, &server).arg("--stats").json().run().exits(0);
+    let tables = stats.records_of("table");
+    assert_eq!(
+        [
+            &tables[0]["inserts"],
+            &tables[1]["inserts"],
+            &tables[1]["updates"],
+            &stats.summary()["rows"]
+        ],
+        [2, 1, 1, 4]
+    );
+    files(&home, &server)
+        .arg("--stats")
+        .run()
+        .exits(0)
+        .says("MB/s")
+        .says("rows/s")
+        .never_says("@1");
+
+    files(&home, &server)
+        .option("--until", "1234")
+        .run()
+        .exits(1)
+        .says("not the name of a binlog");
+    files(&home, &server)
+        .option("--at", "binlog.000001:0")
+        .run()
+        .exits(2)
+        .says("GTID");
+    files(&home, &server)
+        .option("--at", inside_second.replace("01:", "02:"))
+        .run()
+        .exits(1)
+        .says("no event");
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn gzip_and_standard_input_are_read(version: Version) {
+    let (server, home) = (three_transactions(version), Home::new());
+    let expected = files(&home, &server).json().run().exits(0);
+    let log = std::fs::read(&server.binlogs()[0]).unwrap();
+    let two_members = [gzipped(&log[..300]), gzipped(&log[300..])].concat();
+    let decode = || home.program().arg("decode").json();
+    assert_eq!(
+        decode()
+            .arg(home.write("binlog.000001.gz", &two_members))
+            .run()
+            .exits(0)
+            .stdout,
+        expected.stdout
+    );
+    let target = format!("binlog.000001:{}", expected.records()[2]["end_log_pos"]);
+    for input in [&log, &two_members] {
+        assert_eq!(
+            changes(&decode().arg("-").stdin(input).run().exits(0)),
+            changes(&expected)
+        );
+        let found = decode()
+            .args(["-", "--at", &target])
+            .stdin(input)
+            .run()
+            .exits(0);
+        assert_eq!(changes(&found), changes(&expected)[1..3]);
+    }
+    decode()
+        .arg("-")
+        .stdin(&two_members[..two_members.len() - 40])
+        .run()
+        .exits(1)
+        .says("stdin:");
+}
+
+fn damage_is_reported_after_the_rows_before_it(version: Version) {
+    let (server, home) = (three_transactions(version), Home::new());
+    let whole = files(&home, &server).json().run().exits(0).records();
+    let log = std::fs::read(&server.binlogs()[0]).unwrap();
+    let last = whole[3]["position"].as_u64().unwrap() as usize;
+    let changed = |at: usize, byte: u8| [&log[..at], &[byte], &log[at + 1..]].concat();
+    for (bytes, cause) in [
+        (log[..last + 25].to_vec(), "truncated"),
+        (changed(last + 25, !log[last + 25]), "checksum"),
+        (changed(last + 12, 0xff), "over the limit"),
+    ] {
+        let finished = home
+            .program()
+            .arg("decode")
+            .arg(home.write("binlog.000001", bytes))
+            .json()
+            .run()
+            .exits(1);
+        assert_eq!(
+            finished
+                .says(&format!("binlog.000001:{last}: "))
+                .says(cause)
+                .records(),
+            whole[..3]
+        );
+    }
+    let cut = home.write(
+        "binlog.000001",
+        &log[..whole[2]["position"].as_u64().unwrap() as usize],
+    );
+    home.program()
+        .arg("decode")
+        .arg(&cut)
+        .run()
+        .exits(0)
+        .says("no end was read");
+    home.program()
+        .arg("decode")
+        .arg(&cut)
+        .json()
+        .run()
+        .exits(0)
+        .says("no end in the log");
+}
+
+#[test]
+fn what_is_no_binlog_gets_one_clear_message() {
+    let home = Home::new();
+    let decode = || home.program().arg("decode");
+    decode()
+        .arg(home.write("notes.txt", "some text"))
+        .run()
+        .exits(1)
+        .says("notes.txt:0: not a binlog");
+    decode().arg("-").run().exits(1).says("not a binlog");
+    decode()
+        .arg("absent.000001")
+        .run()
+        .exits(1)
+        .says("cannot read absent.000001");
+    decode().arg(home.path()).run().exits(1).says("is a folder");
+    decode().run().exits(2).says("--upstream");
+}
+
+fn no_control_character_reaches_the_output(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    let document = if version.is_mysql() {
+        "JSON_ARRAY('\x7f\u{9b}')"
+    } else {
+        "'[\"\x7f\u{9b}\"]'"
+    };
+    server.run("SET GLOBAL binlog_row_metadata = FULL");
+    server.run(format!(
+        "CREATE TABLE `t\x1b[2J` (`c\x07` TEXT, e ENUM('\x1b]0;'), j JSON);
+         INSERT INTO `t\x1b[2J` VALUES ('\x1b[31m\r\u{9b}', 1, {document})"
+    ));
+    for options in [
+        &["--format", "text"][..],
+        &["--format", "json"],
+        &["--stats"],
+    ] {
+        let finished = files(&home, &server).args(options).run().exits(0);
+        assert!(
+            !finished
+                .says("t\\u001B[2J")
+                .stdout
+                .contains(|it: char| it.is_control() && it != '\n')
+        );
+    }
+}
+
+fn an_encrypted_binlog_is_read_only_through_its_server(version: Version) {
+    let home = Home::new();
+    let keys = home.write("keys", format!("1;{}\n", "ab".repeat(32)));
+    let keys = format!("--file-key-management-filename={}", keys.display());
+    let server = Server::start(
+        version,
+        &[
+            "--plugin-load-add=file_key_management",
+            &keys,
+            "--encrypt-binlog",
+        ],
+    );
+    server.run("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)");
+    home.program()
+        .arg("decode")
+        .arg(server.binlogs().pop().unwrap())
+        .run()
+        .exits(1)
+        .says("encrypted");
+    assert_eq!(
+        changes(&super::live(&home, &server).json().run().exits(0)),
+        [r#"insert t null {"id":1}"#]
+    );
+}
+
+fn a_closed_pipe_is_no_failure(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    server.run("CREATE TABLE t (id INT); INSERT INTO t SELECT seq FROM seq_1_to_20000");
+    let script = r#"set -o pipefail; "$0" decode "$1" | head -n 1"#;
+    let shell =
+        home.command("bash")
+            .args(["-c", script, env!("CARGO_BIN_EXE_st-replication-patcher")]);
+    assert_eq!(shell.arg(&server.binlogs()[0]).run().exits(0).stderr, "");
+}
