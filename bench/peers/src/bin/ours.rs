@@ -1,0 +1,37 @@
+use std::hint::black_box;
+
+use peers::{Counts, input};
+use protocol::{Body, Error, Field, FileReader, Image, RowsKind, Value};
+
+fn main() -> Result<(), Error> {
+    let (mut reader, mut counts) = (FileReader::new("binlog", input()), Counts::default());
+    while let Some(event) = reader.next_event()? {
+        black_box(event.begins());
+        let Body::Rows(rows) = event.body() else {
+            continue;
+        };
+        let count = match rows.kind() {
+            RowsKind::Insert => &mut counts.inserts,
+            RowsKind::Update => &mut counts.updates,
+            RowsKind::Delete => &mut counts.deletes,
+        };
+        for change in rows.changes() {
+            let change = change?;
+            change.before.map(consume);
+            change.after.map(consume);
+            *count += 1;
+        }
+    }
+    counts.print();
+    Ok(())
+}
+
+/// Integers and decimals are still bits in a `Value`, so they are turned into numbers here.
+#[inline(always)]
+fn consume(image: Image<'_>) {
+    image.into_iter().for_each(|field| match field {
+        Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
+        Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
+        other => _ = black_box(other),
+    });
+}
