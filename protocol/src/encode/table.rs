@@ -1,15 +1,16 @@
 use bytes::BufMut;
 
-use super::{bitmap, put_packed_bytes};
+use super::{bitmap, put_packed, put_packed_bytes};
 use crate::table::column::code;
+use crate::table::optional::VECTOR_DIMENSIONS;
 use crate::{Column, ColumnType, ErrorKind, TableMap};
 
 /// The flag that every server sets: BIT columns state their exact length.
 const BIT_LENGTH_EXACT: u16 = 1;
 
 impl TableMap {
-    /// A map for a table that the log at hand does not describe. It leaves out the columns'
-    /// optional metadata, which no replica needs.
+    /// A map for a table that the log at hand does not describe. Of the columns' optional metadata
+    /// it keeps only `dimensions`, without which MySQL refuses the rows of a VECTOR column.
     pub fn new(id: u64, schema: &str, name: &str, columns: &[Column]) -> Result<Self, ErrorKind> {
         if id >> 48 != 0 {
             return Err(ErrorKind::Unencodable("a table id over 48 bits"));
@@ -34,6 +35,14 @@ impl TableMap {
         put_packed_bytes(&mut data, &metadata);
         let nullable: Vec<_> = columns.iter().map(|column| column.nullable).collect();
         data.extend(bitmap(&nullable, false));
+        let mut dimensions = Vec::new();
+        for count in columns.iter().filter_map(|column| column.dimensions) {
+            put_packed(&mut dimensions, count.into());
+        }
+        if !dimensions.is_empty() {
+            data.put_u8(VECTOR_DIMENSIONS);
+            put_packed_bytes(&mut data, &dimensions);
+        }
 
         Ok(Self::parse(&data, true)?.with_temporal_digits(|index| {
             match columns[index].column_type {

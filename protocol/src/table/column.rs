@@ -49,6 +49,8 @@ pub struct Column {
     /// The members of an ENUM or SET, in the column's character set.
     pub labels: Option<Vec<Box<[u8]>>>,
     pub visible: Option<bool>,
+    /// The most elements in a value of MySQL's VECTOR.
+    pub dimensions: Option<u32>,
 }
 
 impl Column {
@@ -62,6 +64,7 @@ impl Column {
             collation: None,
             labels: None,
             visible: None,
+            dimensions: None,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Table maps: what the rows events after them consist of.
 
 pub(crate) mod column;
-mod optional;
+pub(crate) mod optional;
 pub(crate) mod plan;
 
 use std::fmt;

@@ -17,6 +17,7 @@ const PREFIXED_PRIMARY_KEY: u8 = 9;
 const LABEL_DEFAULT_CHARSET: u8 = 10;
 const LABEL_COLUMN_CHARSET: u8 = 11;
 const VISIBILITY: u8 = 12;
+pub(crate) const VECTOR_DIMENSIONS: u8 = 13;
 
 /// Fills in the columns, and gives the primary key if it is logged.
 pub(super) fn read(
@@ -34,6 +35,7 @@ pub(super) fn read(
     };
     let is_enum = |of| matches!(of, Enum { .. });
     let is_set = |of| matches!(of, Set { .. });
+    let is_vector = |of| matches!(of, Vector { .. });
     let labelled = |of| is_enum(of) || is_set(of);
 
     let mut primary_key = None;
@@ -53,6 +55,7 @@ pub(super) fn read(
             COLUMN_NAME => each(value, class(columns, |_| true), name)?,
             SET_LABELS => each(value, class(columns, is_set), labels)?,
             ENUM_LABELS => each(value, class(columns, is_enum), labels)?,
+            VECTOR_DIMENSIONS => each(value, class(columns, is_vector), dimensions)?,
             SIMPLE_PRIMARY_KEY => primary_key = Some(key(value, columns.len(), false)?),
             PREFIXED_PRIMARY_KEY => primary_key = Some(key(value, columns.len(), true)?),
             _ => {}
@@ -108,6 +111,11 @@ fn default_collation(mut value: Cursor<'_>, mut columns: Vec<&mut Column>) -> Op
 
 fn collation(value: &mut Cursor<'_>, column: &mut Column) -> Option<()> {
     column.collation = Some(value.packed()?.try_into().ok()?);
+    Some(())
+}
+
+fn dimensions(value: &mut Cursor<'_>, column: &mut Column) -> Option<()> {
+    column.dimensions = Some(value.packed()?.try_into().ok()?);
     Some(())
 }
 
