@@ -91,7 +91,7 @@ impl Round {
             let (local, select) = (local.remove(key), selected.remove(key));
             let steps = steps(
                 &self.history,
-                &entries(&self.history, suspect, applied)?,
+                &entries_since_select(&self.history, suspect, applied, &shown)?,
                 applied,
                 Some(&shown),
             );
@@ -498,6 +498,19 @@ pub(super) fn entries(
 ) -> std::io::Result<Vec<Entry>> {
     let is_applied = |stamp: &_| applied.standing(&history.revised(stamp)) == Standing::Applied;
     history.window.history(suspect, is_applied)
+}
+
+/// As [`entries`], but reaching back to what the source's SELECT saw, which the replica may have passed.
+pub(super) fn entries_since_select(
+    history: &History,
+    suspect: Suspect,
+    applied: &Applied,
+    shown: &Shown,
+) -> std::io::Result<Vec<Entry>> {
+    history.window.history(suspect, |stamp| {
+        applied.standing(&history.revised(stamp)) == Standing::Applied
+            && shown.standing(stamp) == Standing::Applied
+    })
 }
 
 pub(super) fn steps(

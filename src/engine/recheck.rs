@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::examine::{Case, IN_DOUBT, entries, require_definition, steps};
+use super::examine::{Case, IN_DOUBT, entries_since_select, require_definition, steps};
 use crate::history::History;
 use crate::link::Link;
 use crate::rule::{self, Change, Event, OnContradiction, Verdict};
@@ -49,7 +49,7 @@ impl Referee for Recheck<'_> {
         self.awaited.clear();
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
-            let entries = entries(self.history, case.suspect, applied)?;
+            let entries = entries_since_select(self.history, case.suspect, applied, &case.shown)?;
             let steps = steps(self.history, &entries, applied, Some(&case.shown));
             let expected =
                 match rule::judge(&*plan.table, &steps, &case.select, self.on_contradiction) {

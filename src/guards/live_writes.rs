@@ -143,7 +143,8 @@ impl LiveWrites {
                 table.name
             ));
         }
-        if since.is_some_and(|since| written.begins > Some(since)) {
+        // Times are in seconds, so a file of the error's own second may be later than the error.
+        if since.is_some_and(|since| written.begins >= Some(since)) {
             return unproven("it has been purged since the error".to_owned());
         }
         Ok(Ok(()))

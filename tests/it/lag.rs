@@ -4,7 +4,8 @@ use sandbox::{Pair, Setup, Version, wait_until};
 
 use crate::support::Home;
 use crate::support::scenario::{
-    Gate, collide_on_row, error_records, forbid_writes, lose_row, seeded, seeded_with, v_of,
+    BRIEFLY, Gate, collide_on_row, error_records, forbid_writes, lose_row, parallel, seeded,
+    seeded_with, v_of,
 };
 
 test_on!(core:
@@ -73,7 +74,7 @@ fn lag_is_not_taken_for_drift(version: Version) {
 
 /// MySQL's parallel applier moves its status position only at checkpoints.
 fn a_trailing_status_position_is_not_taken_for_drift(version: Version) {
-    let pair = seeded_with(Setup::new(version).workers(4));
+    let pair = seeded_with(parallel(version));
     pair.replica.drift("DELETE FROM t WHERE id = 2");
     pair.replicate("UPDATE t SET v = v + 1 WHERE id IN (1, 2) ORDER BY id");
     if version.is_mysql() {
@@ -91,7 +92,7 @@ fn a_trailing_status_position_is_not_taken_for_drift(version: Version) {
 }
 
 fn a_transaction_applied_beyond_a_gap_counts(version: Version) {
-    let pair = seeded_with(Setup::new(version).workers(4));
+    let pair = seeded_with(parallel(version));
     pair.replica.drift("DELETE FROM t WHERE id = 2");
     pair.replicate("UPDATE t SET v = v + 1 WHERE id IN (1, 2) ORDER BY id");
     if version.is_mysql() {
@@ -146,7 +147,11 @@ fn a_source_that_does_not_show_its_commit_yet_is_not_believed(version: Version) 
     });
     assert_eq!(v_of(&pair.source, 1), Some(11));
 
-    let early = home.repair(&pair).arg("--trust-upstream").run();
+    let early = home
+        .repair(&pair)
+        .arg("--trust-upstream")
+        .args(BRIEFLY)
+        .run();
     assert_eq!(v_of(&pair.replica, 1), Some(100));
     assert_eq!(early.count("refused"), 0);
 
@@ -223,7 +228,7 @@ fn a_prepared_xa_transaction_is_not_written_early(version: Version) {
     );
     pair.sync();
 
-    home.repair(&pair).run();
+    home.repair(&pair).args(BRIEFLY).run();
     assert_ne!(v_of(&pair.replica, 1), Some(100));
 
     branch.run("XA ROLLBACK 'x'");

@@ -6,12 +6,13 @@ use std::thread;
 use sandbox::{OnError, Pair, Relay, Setup, Trap, Version, When, wait_until};
 
 use crate::support::scenario::{
-    Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of, wait_for_lock_wait,
+    BRIEFLY, Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
+    wait_for_lock_wait,
 };
 use crate::support::{Home, Running};
 
 test_on!(core:
-    the_applier_skips_the_row_again_just_before_the_insert,
+    a_moved_position_is_followed_without_starting_over,
     the_applier_waits_for_the_uncommitted_repair,
     an_open_transaction_has_skipped_a_delete_of_the_row,
     a_locked_row_is_deferred_and_not_waited_for,
@@ -59,6 +60,7 @@ impl Stage {
             .program()
             .dsns(&self.replica.dsn(), &self.source.dsn())
             .json()
+            .option("--wait", "60s")
             .spawn();
         running.reach(trap);
         running
@@ -74,8 +76,7 @@ impl Stage {
     fn run_to(&self, commit: When) -> (Running, Trap) {
         let insert = self.replica.pause(When::sends("INSERT INTO"));
         let mut running = self.start(&insert);
-        let commit = self.replica.pause(commit);
-        insert.release();
+        let commit = insert.release_until(commit);
         running.reach(&commit);
         (running, commit)
     }
@@ -93,7 +94,7 @@ fn an_error_is_not_judged_before_its_transaction_commits(version: Version) {
     assert_eq!(error_records(&pair.replica).len(), 1);
     let before = pair.replica.snapshot();
 
-    let run = home.repair(&pair).run().exits(3);
+    let run = home.repair(&pair).args(BRIEFLY).run().exits(3);
     run.says("deferred");
     before.assert_same(&pair.replica.snapshot());
     assert_eq!(home.patch_log_lines(), [""; 0]);
@@ -129,8 +130,25 @@ fn source_changes_at(version: Version, moment: When) {
     pair.assert_same();
 }
 
-fn the_applier_skips_the_row_again_just_before_the_insert(version: Version) {
-    applied_just_before_the_write(version, lose_row, "UPDATE t SET v = 100 WHERE id = 1");
+/// A run that started over each time would never repair a hot row.
+fn a_moved_position_is_followed_without_starting_over(version: Version) {
+    let updates = "UPDATE t SET v = v + 1 WHERE id = 1; UPDATE t SET v = v + 1 WHERE id = 1";
+    let pair = seeded(version);
+    lose_row(&pair, 1);
+    let stage = Stage::new(&pair);
+    let (mut running, mut lock) = stage.run_to_lock();
+    // However often the run comes to its lock, the position has moved by then.
+    while !running.has_ended() {
+        pair.replicate(updates);
+        let locked = lock.release_until(When::reply_to("FOR UPDATE"));
+        running.reach(&locked);
+        lock = locked.release_until(When::sends("FOR UPDATE"));
+        wait_until("the next attempt", || {
+            lock.has_sprung() || running.has_ended()
+        });
+    }
+    running.finish().exits(0);
+    pair.assert_same();
 }
 
 fn the_applier_skips_a_delete_just_before_the_insert(version: Version) {
@@ -195,7 +213,12 @@ fn run_beside_an_open_transaction(version: Version, change: &str) -> (Pair, Home
         .run(format!("BEGIN; {change}; {}; COMMIT", Gate::PASS));
     gate.wait_for_applier();
 
-    let run = home.repair(&pair).option("--log-error", log).run().exits(3);
+    let run = home
+        .repair(&pair)
+        .option("--log-error", log)
+        .args(BRIEFLY)
+        .run()
+        .exits(3);
     assert_eq!(run.keys("deferred"), ["t:1"]);
     assert_eq!(home.patch_log_lines(), [""; 0]);
     gate.open();
@@ -233,7 +256,7 @@ fn a_locked_row_is_deferred_and_not_waited_for(version: Version) {
     let mut holder = pair.replica.session();
     holder.run("BEGIN; SELECT * FROM t WHERE id = 6 FOR UPDATE");
 
-    let run = home.repair(&pair).run().exits(3);
+    let run = home.repair(&pair).args(BRIEFLY).run().exits(3);
     assert_eq!(run.keys("deferred"), ["t:6"]);
     assert_eq!(run.keys("repaired"), ["t:1"]);
 
@@ -318,7 +341,7 @@ fn a_hot_row_is_repaired(version: Version) {
             }
         });
         wait_until("the row to be hot", || v_of(&pair.source, 1) > Some(30));
-        let run = home.repair(&pair).run();
+        let run = home.repair(&pair).option("--wait", "10s").run();
         done.store(true, Ordering::Relaxed);
         run
     });

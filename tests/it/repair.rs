@@ -250,8 +250,7 @@ fn old_and_new_rows_are_saved_before_the_commit(version: Version) {
         .dsns(&relay.dsn(), &pair.source.dsn())
         .spawn();
     running.reach(&insert);
-    let commit = relay.pause(When::sends("COMMIT"));
-    insert.release();
+    let commit = insert.release_until(When::sends("COMMIT"));
     running.reach(&commit);
 
     let holds = |file: &std::path::PathBuf, text: &str| {
@@ -308,7 +307,7 @@ fn a_code_without_a_fixer_is_reported(version: Version) {
 
     let home = Home::new();
     let run = home.repair(&pair).run().exits(3);
-    assert_eq!(run.records_of("error")[0]["code"], 1451);
+    assert_eq!(run.summary()["errors"]["without_fixer"]["1451"], 1);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     assert_eq!(pair.differences(), ["+ `d`.`child` 1", "+ `d`.`parent` 1"]);
 

@@ -9,6 +9,9 @@ pub const SEED: &str = "
     CREATE TABLE gate (id INT PRIMARY KEY, passed INT NOT NULL);
     INSERT INTO gate VALUES (1, 0), (2, 0)";
 
+/// For a run that is expected to defer rows.
+pub const BRIEFLY: [&str; 2] = ["--wait", "1s"];
+
 /// A default pair with [`SEED`].
 pub fn seeded(version: Version) -> Pair {
     seeded_with(Setup::new(version))
@@ -18,6 +21,16 @@ pub fn seeded_with(setup: Setup) -> Pair {
     let pair = setup.start();
     pair.replicate(SEED);
     pair
+}
+
+/// A parallel applier that logs every error it skips, which MariaDB's default mode does not.
+pub fn parallel(version: Version) -> Setup {
+    let setup = Setup::new(version).workers(4);
+    if version.is_mariadb() {
+        setup.replica_flag("--slave-parallel-mode=conservative")
+    } else {
+        setup
+    }
 }
 
 /// The replica loses a row of `t`, the source adds 1 to its `v`, and the replica skips error 1032.

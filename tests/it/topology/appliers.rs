@@ -8,7 +8,7 @@ use sandbox::{Pair, Setup, Version};
 
 use crate::support::Home;
 use crate::support::scenario::{
-    Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
+    Gate, collide_on_row, error_records, lose_row, parallel, seeded, seeded_with, v_of,
 };
 
 test_on!(core:
@@ -21,6 +21,7 @@ test_on!(core:
 );
 test_on!([mariadb_10_11, mariadb_11_8, mysql_8_0, mysql_8_4, mysql_9_6]: compressed_transactions);
 test_on!(main: a_stale_file_name_leads_to_the_right_event, rotated_error_logs, a_delayed_replica);
+test_on!(mariadb: an_optimistic_applier_may_have_hidden_more);
 test_on!([mariadb_11_8]: records_without_a_position);
 
 fn serial_by_gtid(version: Version) {
@@ -32,11 +33,22 @@ fn serial_by_position(version: Version) {
 }
 
 fn parallel_by_gtid(version: Version) {
-    repairs_errors_in_many_files(Setup::new(version).workers(4));
+    repairs_errors_in_many_files(parallel(version));
 }
 
 fn parallel_by_position(version: Version) {
-    repairs_errors_in_many_files(Setup::new(version).workers(4).file_position());
+    repairs_errors_in_many_files(parallel(version).file_position());
+}
+
+fn an_optimistic_applier_may_have_hidden_more(version: Version) {
+    let pair = seeded_with(Setup::new(version).workers(4));
+    lose_row(&pair, 1);
+    Home::new()
+        .repair(&pair)
+        .run()
+        .exits(3)
+        .says("slave_parallel_mode");
+    pair.assert_same();
 }
 
 /// The files are alike, so each offset has a plausible event in every one of them. They are applied
@@ -135,7 +147,7 @@ fn compressed_transactions(version: Version) {
 
 /// The record names the file before the true one, where a healthy row's update has the same offset.
 fn a_stale_file_name_leads_to_the_right_event(version: Version) {
-    let pair = seeded_with(Setup::new(version).workers(2));
+    let pair = seeded_with(parallel(version));
     pair.source.rotate_binlog();
     pair.replicate("UPDATE t SET v = v + 1 WHERE id = 1");
     pair.source.rotate_binlog();

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use sandbox::{Pair, Positioning, Server, Setup, Version};
 
 use crate::support::Home;
-use crate::support::scenario::{SEED, error_records, lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{
+    SEED, error_records, lose_row, parallel, seeded, seeded_with, v_of,
+};
 
 test_on!(core: after_a_failover_the_gtid_finds_the_transaction, archived_binlogs_stand_in_for_purged_ones);
 test_on!(main:
@@ -39,7 +41,7 @@ fn fail_over(setup: Setup) -> (Pair, sandbox::Lease) {
 
 fn after_a_failover_the_gtid_finds_the_transaction(version: Version) {
     // MySQL prints a GTID only when it applies in parallel.
-    let (pair, promoted) = fail_over(Setup::new(version).workers(2));
+    let (pair, promoted) = fail_over(parallel(version));
 
     let run = Home::new()
         .repair_of(&pair.replica, &promoted)
@@ -70,16 +72,16 @@ fn after_a_failover_a_bare_position_is_not_trusted(version: Version) {
 
 /// Resets the binlogs, and logs the same statements up to the update. So file, offset and GTID recur.
 fn reset_and_repeat(pair: &Pair) {
+    // Times are in seconds, and nothing else tells the two histories apart.
+    let now = || pair.source.number("SELECT UNIX_TIMESTAMP()");
+    let error = now();
+    sandbox::wait_until("the clock to move on", || now() > error + 3);
     pair.channel().remove();
     pair.source.reset_binlogs();
     pair.replica.reset_binlogs();
     if pair.version().is_mariadb() {
         pair.replica.run("SET GLOBAL gtid_slave_pos = ''");
     }
-    // Event times are in seconds, and nothing else tells the two histories apart.
-    let now = || pair.source.number("SELECT UNIX_TIMESTAMP()");
-    let reset = now();
-    sandbox::wait_until("the clock to move on", || now() > reset + 2);
     pair.source.drift("CREATE DATABASE e");
     pair.replica.drift("CREATE DATABASE e");
     pair.channel().follow(&pair.source, Positioning::Gtid);

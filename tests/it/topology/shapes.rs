@@ -80,10 +80,12 @@ fn several_gtid_domains(version: Version) {
     let at_the_replicas_position = pair.source.snapshot();
     let gate = Gate::hold_back(&pair);
     // One has a lower number than domain 0 has reached, and one is in a domain that is new to the replica.
-    pair.source.run(
-        "SET gtid_domain_id = 2; UPDATE t SET v = 100 WHERE id = 1;
-         SET gtid_domain_id = 9; UPDATE t SET v = 100 WHERE id = 2",
-    );
+    for (domain, id) in [(2, 1), (9, 2)] {
+        pair.source.run(format!(
+            "SET gtid_domain_id = {domain}; {}; UPDATE t SET v = 100 WHERE id = {id}",
+            Gate::PASS
+        ));
+    }
 
     Home::new().repair(&pair).run().exits(0);
     at_the_replicas_position.assert_same(&pair.replica.snapshot());

@@ -56,6 +56,8 @@ struct Rule {
     when: When,
     action: Action,
     sprung: bool,
+    /// The connection that it sprang on, or is confined to.
+    link: Option<usize>,
 }
 
 #[derive(Default)]
@@ -163,6 +165,7 @@ impl Relay {
             when,
             action,
             sprung: false,
+            link: None,
         });
         Trap {
             index: rules.len() - 1,
@@ -239,6 +242,21 @@ impl Trap {
 
     /// Lets the paused traffic go on.
     pub fn release(self) {}
+
+    /// Lets the paused connection go on, and pauses that same one again.
+    pub fn release_until(self, when: When) -> Self {
+        let rules = &mut self.shared.state().rules;
+        rules.push(Rule {
+            when,
+            action: Action::Pause,
+            sprung: false,
+            link: rules[self.index].link,
+        });
+        Self {
+            index: rules.len() - 1,
+            shared: self.shared.clone(),
+        }
+    }
 
     /// Closes the paused connection. What was held up never arrives.
     pub fn cut(self) {
@@ -320,6 +338,7 @@ impl Shared {
                 let sprung = state.first_to_spring(link, direction, rest);
                 if let Some((0, rule)) = sprung {
                     state.rules[rule].sprung = true;
+                    state.rules[rule].link = Some(link);
                     let mut state = self
                         .changed
                         .wait_while(state, |state| state.rules[rule].action == Action::Pause)
@@ -353,7 +372,7 @@ impl State {
             .rules
             .iter()
             .enumerate()
-            .filter(|(_, rule)| !rule.sprung);
+            .filter(|(_, rule)| !rule.sprung && rule.link.is_none_or(|only| only == link));
         armed
             .filter_map(|(index, rule)| {
                 Some((
