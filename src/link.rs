@@ -9,7 +9,9 @@ use crate::connection::Sql;
 use crate::fake_replica::StreamOptions;
 use crate::guards::Catalog;
 use crate::history::Tape;
-use crate::server::{Pair, Progress, ReplicaGauge, SourceGauge, Topology, binlog_end};
+use crate::server::{
+    Pair, Progress, ReplicaGauge, ReplicaStatus, SourceGauge, Topology, binlog_end,
+};
 use crate::suspects::error_log::log_time_zone;
 use crate::suspects::locate::Clocks;
 use crate::table::TableName;
@@ -60,6 +62,10 @@ impl Link {
 
     pub async fn progress(&mut self) -> Result<Progress> {
         Ok(self.replica_gauge.progress(&mut self.pair.replica).await?)
+    }
+
+    pub async fn status(&mut self) -> Result<ReplicaStatus> {
+        Ok(ReplicaStatus::read(&mut self.pair.replica, &self.pair.status.channel).await?)
     }
 
     pub async fn topology(&mut self) -> Result<Topology> {

@@ -1,12 +1,13 @@
 //! Options that several subcommands share.
 
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::{Span, SpanRelativeTo};
 
-use crate::engine::Policy;
+use crate::engine::{Limits, Meter, Policy};
 use crate::record::StateDir;
 use crate::report::Format;
 use crate::rule::OnContradiction;
@@ -33,6 +34,45 @@ pub struct PolicyArgs {
     /// How long to wait for the replica to make a row provable, before deferring it
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]
     pub wait: Duration,
+
+    /// Where the repair is written [default: local]
+    #[arg(long, value_enum, value_name = "PLACE")]
+    pub repair_on: Option<RepairOn>,
+
+    /// With --repair-on upstream, go ahead although other replicas cannot be inspected
+    #[arg(long, requires = "repair_on")]
+    pub allow_unchecked_replicas: bool,
+
+    /// Turn super_read_only off for the repair, and restore it; read_only stays on
+    #[arg(long)]
+    pub lift_super_read_only: bool,
+
+    /// Write nothing if more rows than this are broken; a run without end stops at this many
+    #[arg(long, value_name = "ROWS", help_heading = LIMITS)]
+    pub max_rows: Option<u64>,
+
+    /// Write at most this many rows a second
+    #[arg(long, value_name = "ROWS", help_heading = LIMITS)]
+    max_rate: Option<NonZeroU32>,
+
+    /// End the run after this long, as Ctrl-C would
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = LIMITS)]
+    run_time: Option<Duration>,
+
+    #[arg(skip)]
+    meter: Meter,
+}
+
+const LIMITS: &str = "Limits";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum RepairOn {
+    /// On the replica, off its binlog
+    Local,
+    /// On the source, by deleting and inserting the row unchanged
+    Upstream,
+    /// In the proxy's stream
+    Stream,
 }
 
 impl PolicyArgs {
@@ -45,6 +85,16 @@ impl PolicyArgs {
             },
             filter: self.filter.clone(),
             patience: self.wait,
+            limits: self.limits(),
+        }
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_rows: self.max_rows,
+            max_rate: self.max_rate,
+            run_time: self.run_time,
+            meter: self.meter.clone(),
         }
     }
 }

@@ -5,9 +5,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::options::{PolicyArgs, RecordArgs};
+use super::options::{PolicyArgs, RecordArgs, RepairOn};
 use crate::connection::{Sql, quote};
-use crate::engine::{Conclusion, Engine};
+use crate::engine::{Conclusion, Engine, Limit};
 use crate::fake_replica::StreamOptions;
 use crate::link::Link;
 use crate::record::{self, PatchLog, SavedRows, Scope, Target};
@@ -15,11 +15,15 @@ use crate::report::{Exit, Outcome, Report};
 use crate::server::Pair;
 use crate::settings::ConnectionArgs;
 use crate::suspects::error_log::{self, stable_hash};
-use crate::write::LocalWriter;
+use crate::write::{
+    Lift, LocalWriter, UpstreamWriter, Writer, blocked_by_super_read_only, is_super_read_only,
+};
 
 pub struct Session {
     pub engine: Engine,
     pub patch_log: PatchLog,
+    /// It writes on the replica, and may not lift `super_read_only`.
+    minds_super_read_only: bool,
 }
 
 impl Session {
@@ -29,6 +33,7 @@ impl Session {
         records: &RecordArgs,
         stop: CancellationToken,
     ) -> Result<Self> {
+        policy.limits().start_clock(&stop);
         let mut pair = Pair::discover(connection).await?;
         if let Some(member) = pair.replica_facts.cluster {
             return Err(member.into());
@@ -37,13 +42,23 @@ impl Session {
         if !policy.dry_run {
             lock(&mut pair.replica, &scope.channel).await?;
         }
+        let state = records.state_dir()?;
+        let lift = Lift::new(pair.replica.endpoint(), &state, &scope);
+        lift.recover(policy.dry_run).await?;
         let patch_log = PatchLog::open(records.patch_log()?, &scope)?;
         if !policy.dry_run {
             patch_log.check_writable()?;
         }
 
-        let saved = SavedRows::new(&records.state_dir()?, &scope, Target::Local);
-        let writer = Box::new(LocalWriter::new(saved, policy.allow_inbound_fks));
+        let is_upstream = policy.repair_on == Some(RepairOn::Upstream);
+        let writer: Box<dyn Writer> = if is_upstream {
+            let saved = SavedRows::new(&state, &scope, Target::Upstream);
+            Box::new(UpstreamWriter::new(saved, policy.allow_unchecked_replicas))
+        } else {
+            let saved = SavedRows::new(&state, &scope, Target::Local);
+            let writer = LocalWriter::new(saved, policy.allow_inbound_fks);
+            Box::new(writer.lifting(policy.lift_super_read_only.then_some(lift)))
+        };
         let stream = StreamOptions::for_pair(&pair, connection);
         let mut engine = Engine::new(
             Link::new(pair, stream).await?,
@@ -52,7 +67,11 @@ impl Session {
             stop,
         );
         engine.exclusions.set(patch_log.exclusions());
-        Ok(Self { engine, patch_log })
+        Ok(Self {
+            engine,
+            patch_log,
+            minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
+        })
     }
 
     /// Notes a round's handled errors in the patch log.
@@ -74,13 +93,28 @@ impl Session {
 
     /// Prints the summary, also of a run that failed: it may have repaired rows before that.
     pub async fn finish(mut self, mut report: Report, outcome: Result<()>) -> Result<Exit> {
+        let outcome = match (outcome, self.engine.writer.close().await) {
+            (Err(error), Err(also)) => Err(error.context(format!("{also:#}"))),
+            (outcome, closed) => outcome.and(closed),
+        };
         let summary = &mut report.summary;
+        if let Some(limit @ Limit::Rows { .. }) = self.engine.policy.limits.reached() {
+            summary.warnings.push(limit.to_string());
+        }
+        let replica = &mut self.engine.link.pair.replica;
+        if self.minds_super_read_only
+            && summary.total.of(Outcome::WouldRepair) > 0
+            && is_super_read_only(replica).await.unwrap_or(false)
+        {
+            summary.remarks.push(blocked_by_super_read_only());
+        }
         summary.dry_run = self.engine.policy.dry_run;
         let saved = self.engine.writer.saved_rows();
         summary.saved = saved
             .path()
             .map(|path| (saved.run().clone(), path.to_owned()));
         if summary.total.of(Outcome::Repaired) > 0
+            && !self.engine.writer.reaches_other_replicas()
             && self
                 .engine
                 .link
@@ -135,12 +169,12 @@ pub fn stop_on_signal() -> Result<CancellationToken> {
     let mut terminate = signal(SignalKind::terminate())?;
     let token = stop.clone();
     tokio::spawn(async move {
-        loop {
+        for is_second in [false, true] {
             tokio::select! {
                 _ = interrupt.recv() => {}
                 _ = terminate.recv() => {}
             }
-            if token.is_cancelled() {
+            if is_second {
                 std::process::exit(Exit::Failed as i32);
             }
             info!("stopping once the write in hand is done");

@@ -524,5 +524,24 @@ pub(super) fn steps(
         source: shown.map_or(Standing::InDoubt, |shown| shown.standing(&entry.at.stamp)),
         event: entry.event.clone(),
     };
-    entries.iter().map(step).collect()
+    let mut steps: Vec<Step> = entries.iter().map(step).collect();
+
+    // Workers never reorder the changes of one row. So of those in doubt, the ones before a failed
+    // transaction's are applied, and the rest are not.
+    let has_failed = |entry: &Entry| history.failed.contains(&entry.at.stamp.mark.start);
+    let is_change = |entry: &Entry| matches!(entry.event, rule::Event::Change(_));
+    let failed = entries
+        .iter()
+        .find(|entry| has_failed(entry) && is_change(entry));
+    if let Some(failed) = failed.filter(|_| applied.is_stopped_where(&history.base)) {
+        for (step, entry) in steps.iter_mut().zip(entries) {
+            if step.replica == Standing::InDoubt {
+                step.replica = match entry.at.stamp.mark.start < failed.at.stamp.mark.start {
+                    true => Standing::Applied,
+                    false => Standing::Pending,
+                };
+            }
+        }
+    }
+    steps
 }

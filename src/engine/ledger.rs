@@ -121,6 +121,18 @@ impl Ledger {
         }
     }
 
+    /// Defers, without reporting them, the unwritten rows that wait for the applier.
+    pub fn postpone(&mut self, mut note: impl FnMut(Suspect, Arc<str>)) {
+        for (suspect, wait) in std::mem::take(&mut self.waits) {
+            if wait.on_applier && !self.unverified.contains_key(&suspect) {
+                self.line_mut(suspect).outcome = Some(Outcome::Deferred);
+                note(suspect, wait.reason);
+            } else {
+                self.waits.insert(suspect, wait);
+            }
+        }
+    }
+
     /// Has a row that was written checked again, once the replica has passed `gate`.
     pub fn expect_again(&mut self, suspect: Suspect, written: Unverified, gate: Option<Gate>) {
         self.line_mut(suspect).outcome = None;
@@ -169,7 +181,7 @@ impl Ledger {
         self.line_mut(suspect).outcome = Some(finding.outcome);
         let table = &window.table(suspect.table).definition;
         if finding.outcome == Outcome::InSync && !self.announces_healthy {
-            return report.count(&table.name, Outcome::InSync, 1);
+            return report.healthy(&table.name, window.key(suspect));
         }
         report.row(&RowReport {
             table,

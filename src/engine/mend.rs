@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use tokio::time::Instant;
 
 use super::examine::{Case, entries};
 use super::ledger::{Finding, Gate, Unverified};
@@ -70,7 +71,16 @@ impl Round {
             return Ok(());
         }
 
-        let mut transactions = self.pack(groups);
+        let limits = engine.policy.limits.clone();
+        let rows = groups.iter().map(|group| group.cases.len()).sum();
+        if limits.admit(rows).is_err() {
+            engine.stop.cancel();
+            return Ok(());
+        }
+        let most_rows = TRANSACTION_ROWS
+            .min(limits.transaction_rows())
+            .min(engine.writer.transaction_rows());
+        let mut transactions = self.pack(groups, most_rows);
         while let Some(groups) = transactions.pop() {
             let whole = Group {
                 cases: groups
@@ -82,10 +92,17 @@ impl Round {
             tokio::select! {
                 biased;
                 () = engine.stop.cancelled() => return Ok(()),
-                () = report.monitor.resumed() => {}
+                () = async { limits.pace().await; report.monitor.resumed().await } => {}
             }
+            report.progress(|| {
+                format!(
+                    "repairing rows of {}",
+                    self.history.window.table(id).definition.name
+                )
+            });
+            let began = Instant::now();
             match self.write(engine, report, &whole, exposure.is_some()).await {
-                Ok(()) => {}
+                Ok(()) => limits.count_write(began, whole.cases.len()),
                 Err(Fault::Fatal(error)) => return Err(Fault::Fatal(error)),
                 // One row must not hold up the others.
                 Err(_) if groups.len() > 1 => {
@@ -227,6 +244,13 @@ impl Round {
                 Err(Fault::refused(format!(
                     "{exposure}, and its binlog shows that somebody else wrote this row; decide by hand which value is right"
                 )))
+            } else if engine.writer.reaches_other_replicas()
+                && (group.cases.iter())
+                    .any(|case| self.ledger.unverified.contains_key(&case.suspect))
+            {
+                Err(Fault::refused(
+                    "it was rewritten on the source, and the replica has applied that, yet still has it wrong; use --repair-on local",
+                ))
             } else {
                 engine.writer.permit(&mut engine.link, &plan).await
             };
@@ -250,7 +274,7 @@ impl Round {
     }
 
     /// Sorts groups into transactions, last first.
-    fn pack(&self, groups: Vec<Group>) -> Vec<Vec<Group>> {
+    fn pack(&self, groups: Vec<Group>, most_rows: usize) -> Vec<Vec<Group>> {
         let mut transactions: Vec<Vec<Group>> = Vec::new();
         let mut shared = Vec::new();
         let (mut rows, mut bytes) = (0, 0);
@@ -266,7 +290,7 @@ impl Round {
             }
             (rows, bytes) = (rows + group.cases.len(), bytes + group.bytes());
             shared.push(group);
-            if rows >= TRANSACTION_ROWS || bytes >= TRANSACTION_BYTES {
+            if rows >= most_rows || bytes >= TRANSACTION_BYTES {
                 transactions.push(std::mem::take(&mut shared));
                 (rows, bytes) = (0, 0);
             }

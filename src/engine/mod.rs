@@ -11,6 +11,7 @@
 mod examine;
 mod exclusions;
 mod ledger;
+mod limits;
 mod mend;
 mod parents;
 mod recheck;
@@ -33,7 +34,8 @@ use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableFilter;
 use crate::write::Writer;
 pub use exclusions::Exclusions;
-pub use round::{Conclusion, Round, Step};
+pub use limits::{Limit, Limits, Meter};
+pub use round::{Conclusion, Postponed, Round, Step};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -64,6 +66,7 @@ pub struct Policy {
     pub filter: TableFilter,
     /// How long rows are waited for, once nothing settles any more, before they are deferred.
     pub patience: Duration,
+    pub limits: Limits,
 }
 
 pub struct Engine {
@@ -83,6 +86,7 @@ impl Engine {
         writer: Box<dyn Writer>,
         stop: CancellationToken,
     ) -> Self {
+        policy.limits.start_clock(&stop);
         Self {
             link,
             policy,
@@ -95,16 +99,34 @@ impl Engine {
 
     /// Does one round, and waits a bounded time for what cannot be settled at once.
     pub async fn run(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
-        let stop = self.stop.clone();
-        let Some(round) = stop
-            .run_until_cancelled(Round::open(self, work, report))
-            .await
-        else {
+        let round = self.open_and_settle(work, report).await?;
+        Ok(round.map_or_else(Conclusion::default, |round| round.conclude(report)))
+    }
+
+    /// Like [`Self::run`], for a caller that is about to start the applier. What only the applier's
+    /// progress can make provable is handed back, and not reported. A dry run reports it.
+    pub async fn run_ahead(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
+        let Some(mut round) = self.open_and_settle(work, report).await? else {
             return Ok(Conclusion::default());
         };
-        let mut round = round?;
+        let postponed = match self.policy.dry_run {
+            true => Postponed::new(),
+            false => round.postpone(),
+        };
+        Ok(Conclusion {
+            postponed,
+            ..round.conclude(report)
+        })
+    }
+
+    async fn open_and_settle(&mut self, work: Work, report: &mut Report) -> Result<Option<Round>> {
+        let stop = self.stop.clone();
+        let opening = stop.run_until_cancelled(Round::open(self, work, report));
+        let Some(mut round) = opening.await.transpose()? else {
+            return Ok(None);
+        };
         self.settle(&mut round, report).await?;
-        Ok(round.conclude(report))
+        Ok(Some(round))
     }
 
     /// Steps a round until it is done, or patience runs out.

@@ -9,7 +9,7 @@ use super::examine::{Case, IN_DOUBT, entries_since_select, require_definition, s
 use crate::history::History;
 use crate::link::Link;
 use crate::rule::{self, Change, Event, OnContradiction, Verdict};
-use crate::server::{Receiver, Stamp};
+use crate::server::{Receiver, Stamp, Standing};
 use crate::table::Table;
 use crate::write::{Fault, Plan, Referee};
 
@@ -67,8 +67,11 @@ impl Referee for Recheck<'_> {
             }
 
             let mut awaited = None;
-            for entry in &entries {
-                if !applied.may_have_begun(&self.history.revised(&entry.at.stamp)) {
+            let is_stopped = applied.is_stopped_where(&self.history.base);
+            for (entry, step) in entries.iter().zip(&steps) {
+                if (is_stopped && step.replica != Standing::InDoubt)
+                    || !applied.may_have_begun(&self.history.revised(&entry.at.stamp))
+                {
                     continue;
                 }
                 // An open transaction may already have skipped the absent row, and not come back to it.

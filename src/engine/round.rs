@@ -1,6 +1,6 @@
 //! One piece of work, from its survey to the outcome of each of its suspects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -14,11 +14,11 @@ use crate::monitor::RowNote;
 use crate::record::Handled;
 use crate::report::{Outcome, Report, Subject};
 use crate::server::{Place, Progress, ReplicaStatus, Standing};
-use crate::suspects::error_log::ErrorRecord;
+use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::fixers::{self, FIXERS, Fixer};
 use crate::suspects::locate::{Extent, Incident, Locator};
 use crate::suspects::sweep::{Side, Sweep};
-use crate::table::Table;
+use crate::table::{Table, TableName};
 use crate::write::Fault;
 
 const BATCH_ROWS: usize = 1000;
@@ -40,9 +40,14 @@ pub struct Conclusion {
     pub handled: Vec<(ErrorRecord, Handled)>,
     /// Errors that are worth another round later.
     pub deferred: Vec<ErrorRecord>,
+    pub refused: Vec<ErrorId>,
+    pub postponed: Postponed,
     /// For a sweep: the stretch that it covered, and whether it ended for want of room.
     pub swept: Option<Swept>,
 }
+
+/// The tables of a backlog with rows that were left to the applier, each with one reason.
+pub type Postponed = BTreeMap<TableName, Arc<str>>;
 
 #[derive(Clone, Debug)]
 pub struct Swept {
@@ -116,7 +121,7 @@ impl Round {
         Ok(Self::of_sweep(work, side, from, survey))
     }
 
-    fn of_errors(work: Work, errors: Arc<[ErrorRecord]>, survey: Survey<Locator>) -> Self {
+    fn of_errors(work: Work, errors: Arc<[ErrorRecord]>, mut survey: Survey<Locator>) -> Self {
         let found = (0..).zip(errors.iter()).zip(&survey.selector.found);
         let lost = found
             .filter(|(_, found)| !**found)
@@ -150,6 +155,10 @@ impl Round {
             );
 
             let is_applied = survey.history.base.standing(&haul.stamp) == Standing::Applied;
+            let is_stopping = |&index: &u32| errors[index as usize].is_from_status();
+            if has_failed && indexes.iter().any(is_stopping) {
+                survey.history.failed.push(haul.stamp.mark.start);
+            }
             let gate = match haul.prepared {
                 _ if has_failed && !is_applied => None,
                 Some(_) => Some(Arc::new(Gate::Resolved(haul.stamp))),
@@ -406,6 +415,21 @@ impl Round {
         }
     }
 
+    /// Defers in silence whatever waits for the applier, or in a sweep could not be read.
+    pub fn postpone(&mut self) -> Postponed {
+        let mut postponed = Postponed::new();
+        let window = &self.history.window;
+        self.ledger.postpone(|suspect, reason| {
+            let table = &window.table(suspect.table).definition.name;
+            postponed.entry(table.clone()).or_insert(reason);
+        });
+        if let Origin::Sweep { obstacles, .. } = &mut self.origin {
+            obstacles.retain(|obstacle| obstacle.hindrance != Hindrance::Gone);
+            postponed.extend(obstacles.drain(..).map(|it| (it.table, it.reason)));
+        }
+        postponed
+    }
+
     /// Reports whatever is still open as deferred.
     pub fn conclude(mut self, report: &mut Report) -> Conclusion {
         let window = &self.history.window;
@@ -543,6 +567,7 @@ fn conclude_errors(
                 conclusion.handled.push((error.clone(), Handled::Repaired))
             }
             Some(Outcome::Deferred) => conclusion.deferred.push(error.clone()),
+            Some(Outcome::Refused) | None => conclusion.refused.push(error.id),
             _ => {}
         }
     }

@@ -17,4 +17,5 @@ mod tests;
 pub use error::StreamError;
 pub use gtids::GtidStart;
 pub use options::{Persistence, Start, StreamCounters, StreamOptions};
+pub use server_id::REPORTED_HOST;
 pub use stream::BinlogStream;

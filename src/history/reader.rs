@@ -55,6 +55,8 @@ pub struct History {
     pub effects: SideEffects,
     /// What the replica had applied when the round began.
     pub base: Applied,
+    /// The transactions that the applier was stopped on then.
+    pub failed: Vec<Place>,
     pass: Option<Pass>,
     /// The first transaction that `base` lacks.
     floor: Option<Position>,
@@ -78,6 +80,7 @@ impl History {
             window: Window::default(),
             effects: SideEffects::new(link, schema, &base).await?,
             base,
+            failed: Vec::new(),
             pass: Some(Pass::new(link, start, false)),
             floor: None,
             routes: Routes::default(),

@@ -3,6 +3,7 @@
 mod json;
 mod summary;
 mod text;
+mod told;
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 pub use summary::{Exit, Summary};
 pub use text::printable;
+use told::{News, Told};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -125,6 +127,8 @@ pub struct Report {
     /// The first failure to write. A reader that went away is none, and never stops a repair.
     failure: Option<io::Error>,
     spinner: ProgressBar,
+    is_silent: bool,
+    told: Option<Told>,
     pub monitor: Monitor,
     pub summary: Summary,
 }
@@ -136,12 +140,47 @@ impl Report {
             out: BufWriter::new(io::stdout()),
             failure: None,
             spinner: ProgressBar::new_spinner(),
+            is_silent: false,
+            told: None,
             monitor,
             summary: Summary::default(),
         }
     }
 
+    /// One that prints nothing, and counts each row once.
+    pub fn tally() -> Self {
+        let mut report = Self::new(Format::Text, Monitor::default());
+        report.is_silent = true;
+        report.tell_rows_once();
+        report
+    }
+
+    /// From now on a row is reported again only if it is written or its outcome changes.
+    pub fn tell_rows_once(&mut self) {
+        self.told.get_or_insert_default();
+    }
+
+    /// For a row that is in sync and needs no line of its own.
+    pub fn healthy(&mut self, table: &TableName, key: &Key) {
+        let is_told = self.told.as_ref().is_some_and(|told| told.has(table, key));
+        if !is_told || self.is_news(table, key, Outcome::InSync) {
+            self.count(table, Outcome::InSync, 1);
+        }
+    }
+
+    fn is_news(&mut self, table: &TableName, key: &Key, outcome: Outcome) -> bool {
+        let told = self.told.as_mut();
+        let news = told.map_or(News::Fresh, |told| told.tell(table, key, outcome));
+        if news == News::Settled {
+            self.summary.withdraw(table, Outcome::Deferred);
+        }
+        news != News::None
+    }
+
     pub fn row(&mut self, row: &RowReport<'_>) {
+        if !self.is_news(&row.table.name, row.key, row.outcome) {
+            return;
+        }
         self.count(&row.table.name, row.outcome, 1);
         if let (Outcome::Repaired, Some(damage)) = (row.outcome, row.damage) {
             let (key, columns) = (row.table.key_text(row.key), row.column_names().join(", "));
@@ -175,11 +214,15 @@ impl Report {
         self.emit(|| text::notice(&message), || json::notice(&message));
     }
 
+    pub fn shows_progress(&self) -> bool {
+        !self.spinner.is_hidden()
+    }
+
     /// Shown on a terminal only.
     pub fn progress(&mut self, message: impl FnOnce() -> String) {
         self.flush();
         self.monitor.tick();
-        if !self.spinner.is_hidden() {
+        if self.shows_progress() {
             self.spinner.enable_steady_tick(Duration::from_millis(200));
             self.spinner.set_message(message());
         }
@@ -202,6 +245,9 @@ impl Report {
     }
 
     fn emit(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> serde_json::Value) {
+        if self.is_silent {
+            return;
+        }
         let mut line = match self.format {
             Format::Text => text(),
             Format::Json => json().to_string(),

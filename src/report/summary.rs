@@ -73,6 +73,18 @@ impl Summary {
         }
     }
 
+    /// Takes back one row that was counted.
+    pub(super) fn withdraw(&mut self, table: &TableName, outcome: Outcome) {
+        for counts in self
+            .tables
+            .get_mut(table)
+            .into_iter()
+            .chain([&mut self.total])
+        {
+            counts.0[outcome as usize] = counts.of(outcome).saturating_sub(1);
+        }
+    }
+
     pub fn exit(&self) -> Exit {
         let unsettled = self.total.of(Outcome::Refused) + self.total.of(Outcome::Deferred);
         if unsettled > 0 || !self.warnings.is_empty() || !self.errors.without_fixer.is_empty() {

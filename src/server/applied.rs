@@ -142,6 +142,13 @@ impl Applied {
             && stamp.gate.is_none_or(gate_open)
     }
 
+    /// Whether the applier has had nothing open at both readings, and has not moved between them.
+    pub fn is_stopped_where(&self, earlier: &Self) -> bool {
+        self.applier != Applier::Working
+            && earlier.applier != Applier::Working
+            && self.position.after == earlier.position.before
+    }
+
     /// Whether the GTIDs say that the transaction before this one is applied.
     pub fn reaches(&self, gtid: Gtid) -> bool {
         match (&self.gtids, gtid) {

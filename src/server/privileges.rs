@@ -20,6 +20,8 @@ pub enum Action {
     SkipBinlog,
     WriteUnderReadOnly,
     StartApplier,
+    SetGlobal,
+    ChooseBinlogFormat,
 }
 
 impl Action {
@@ -35,6 +37,8 @@ impl Action {
             Self::SkipBinlog => "write off the binlog",
             Self::WriteUnderReadOnly => "write under read_only",
             Self::StartApplier => "start the applier",
+            Self::SetGlobal => "set global variables",
+            Self::ChooseBinlogFormat => "log its writes as full row images",
         }
     }
 }
@@ -47,6 +51,8 @@ impl Dialect {
             Action::ListBinlogs
             | Action::ReadReplicaStatus
             | Action::SkipBinlog
+            | Action::SetGlobal
+            | Action::ChooseBinlogFormat
             | Action::StartApplier => !self.mariadb_since(11, 0, 0),
             Action::ReadBinlog | Action::ReadRows | Action::WriteRows | Action::SeeCatalog => false,
         }
@@ -74,13 +80,20 @@ impl Dialect {
             Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
             Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],
             Action::SeeCatalog => &["PROCESS", "TRIGGER"],
-            Action::SkipBinlog if split_super => &["BINLOG ADMIN"],
-            Action::SkipBinlog if dynamic => &["SESSION_VARIABLES_ADMIN"],
+            Action::SkipBinlog | Action::ChooseBinlogFormat if split_super => &["BINLOG ADMIN"],
+            Action::SkipBinlog | Action::ChooseBinlogFormat if dynamic => {
+                &["SESSION_VARIABLES_ADMIN"]
+            }
+            Action::SetGlobal if dynamic => &["SYSTEM_VARIABLES_ADMIN"],
             Action::WriteUnderReadOnly if split_super => &["READ_ONLY ADMIN"],
             Action::WriteUnderReadOnly if dynamic => &["CONNECTION_ADMIN"],
             Action::StartApplier if split_super => &["REPLICATION SLAVE ADMIN"],
             Action::StartApplier if dynamic => &["REPLICATION_SLAVE_ADMIN"],
-            Action::SkipBinlog | Action::WriteUnderReadOnly | Action::StartApplier => &["SUPER"],
+            Action::SkipBinlog
+            | Action::ChooseBinlogFormat
+            | Action::SetGlobal
+            | Action::WriteUnderReadOnly
+            | Action::StartApplier => &["SUPER"],
         }
     }
 }

@@ -28,6 +28,10 @@ pub struct ReplicaStatus {
     /// The configured delay; zero for none.
     pub delay: Duration,
     pub remaining_delay: Option<Duration>,
+    /// The applier was last started with `UNTIL`.
+    pub has_until_condition: bool,
+    /// Events that the applier will skip when it is next started.
+    pub skip_counter: u64,
     pub source: SourceSettings,
     /// Whether the channel finds its place by GTID. Transactions can have GTIDs even if not.
     pub uses_gtid: bool,
@@ -155,6 +159,8 @@ impl ReplicaStatus {
             seconds_behind: row.optional("Seconds_Behind_Master"),
             delay: Duration::from_secs(row.optional("SQL_Delay").unwrap_or(0)),
             remaining_delay: row.optional("SQL_Remaining_Delay").map(Duration::from_secs),
+            has_until_condition: !matches!(row.text("Until_Condition").as_str(), "" | "None"),
+            skip_counter: row.optional("Skip_Counter").unwrap_or(0),
             source: SourceSettings {
                 host: row.text("Master_Host"),
                 port: row.required("Master_Port")?,

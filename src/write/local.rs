@@ -3,12 +3,13 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
+use super::{Fault, Landing, Lift, Plan, Referee, Repair, Writer, transaction};
+use super::{blocked_by_super_read_only, is_super_read_only};
 use crate::connection::Sql;
 use crate::link::Link;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
-use crate::server::{Action, Variables, current_account, denial_advice, explain_denial};
+use crate::server::{Action, current_account, denial_advice, explain_denial};
 use crate::table::TableError;
 use crate::table::lookup::Lock;
 
@@ -19,6 +20,7 @@ pub struct LocalWriter {
     session: Option<Sql>,
     saved: SavedRows,
     allow_inbound_fks: bool,
+    lift: Option<Lift>,
 }
 
 impl LocalWriter {
@@ -27,7 +29,13 @@ impl LocalWriter {
             session: None,
             saved,
             allow_inbound_fks,
+            lift: None,
         }
+    }
+
+    /// Has it lift `super_read_only` before its first write.
+    pub fn lifting(self, lift: Option<Lift>) -> Self {
+        Self { lift, ..self }
     }
 
     async fn attempt(
@@ -106,6 +114,9 @@ impl Writer for LocalWriter {
             Some(sql) => sql,
             None => open_session(link).await?,
         };
+        if let Some(lift) = &mut self.lift {
+            lift.lift(&mut sql).await?;
+        }
         let outcome = self.attempt(&mut sql, link, plan, referee).await;
         // A session that cannot roll back is dropped, which makes the server do it.
         if outcome.is_ok() || sql.run("ROLLBACK").await.is_ok() {
@@ -116,6 +127,13 @@ impl Writer for LocalWriter {
 
     fn saved_rows(&self) -> &SavedRows {
         &self.saved
+    }
+
+    async fn close(&mut self) -> Result<()> {
+        match &mut self.lift {
+            Some(lift) => lift.restore().await,
+            None => Ok(()),
+        }
     }
 }
 
@@ -146,15 +164,8 @@ pub async fn explain_write_failure(sql: &mut Sql, error: TableError) -> Fault {
         return Fault::explained(sql, Action::WriteRows, error).await;
     }
     let advice = async {
-        if Variables::read(sql, &["super_read_only"])
-            .await?
-            .is_on("super_read_only")
-        {
-            return Ok(
-                "super_read_only blocks every write on the replica; lift it with `SET GLOBAL \
-                       super_read_only = OFF` and restore it with `SET GLOBAL super_read_only = ON`"
-                    .to_owned(),
-            );
+        if is_super_read_only(sql).await? {
+            return Ok(blocked_by_super_read_only());
         }
         let account = current_account(sql).await?;
         let privileges = sql.dialect().privileges(Action::WriteUnderReadOnly);
@@ -163,8 +174,5 @@ pub async fn explain_write_failure(sql: &mut Sql, error: TableError) -> Fault {
             "the replica is read_only for this account; {advice}"
         ))
     };
-    advice.await.map_or_else(
-        |error: crate::connection::SqlError| error.into(),
-        Fault::refused,
-    )
+    advice.await.map_or_else(Fault::Fatal, Fault::refused)
 }

@@ -1,8 +1,11 @@
 //! Carries out repairs that the rule has proven and the guards allow.
 
+mod audience;
 mod fault;
+mod lift;
 mod local;
 pub mod transaction;
+mod upstream;
 
 use std::sync::Arc;
 
@@ -14,7 +17,9 @@ use crate::rule::Held;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 pub use fault::Fault;
+pub use lift::{Lift, blocked_by_super_read_only, is_super_read_only};
 pub use local::{LocalWriter, explain_write_failure, prepare_session};
+pub use upstream::UpstreamWriter;
 
 /// One key's repair.
 #[derive(Clone, Debug)]
@@ -63,6 +68,21 @@ pub trait Writer: Send {
     ) -> Result<Landing, Fault>;
 
     fn saved_rows(&self) -> &SavedRows;
+
+    /// The most rows that it wants in one plan.
+    fn transaction_rows(&self) -> usize {
+        usize::MAX
+    }
+
+    /// Whether its writes go to the whole topology. One that does not help is then not repeated.
+    fn reaches_other_replicas(&self) -> bool {
+        false
+    }
+
+    /// Puts back any server setting that it has changed.
+    async fn close(&mut self) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 /// Has the last word on a plan, once its rows are locked and cannot change.

@@ -53,7 +53,7 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         list.add(
             Topic::Replica,
             Status::Problem,
-            "super_read_only blocks every repair; lift it first, and restore it afterwards",
+            "super_read_only blocks every repair; lift it first and restore it afterwards, or use --lift-super-read-only",
         )
         .fix("SET GLOBAL super_read_only = OFF;")
         .fix("SET GLOBAL super_read_only = ON;");

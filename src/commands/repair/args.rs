@@ -31,6 +31,10 @@ pub struct RepairArgs {
     #[arg(long, value_name = "FILE[:POS]", requires = "audit", conflicts_with = "since", help_heading = WHAT)]
     pub from: Option<Position>,
 
+    /// Repair a stopped applier's whole backlog, start it, and see it through
+    #[arg(long, help_heading = WHAT)]
+    pub resume: bool,
+
     #[command(flatten)]
     pub connection: ConnectionArgs,
 

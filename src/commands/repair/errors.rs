@@ -5,20 +5,27 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use super::args::RepairArgs;
+use super::resume;
 use super::triage::Triage;
 use crate::commands::session::Session;
 use crate::engine::Work;
 use crate::report::Report;
 use crate::suspects::applier::stopping_errors;
-use crate::suspects::error_log::{Entry, ErrorLog, ErrorRecord, hidden_errors};
+use crate::suspects::error_log::{Entry, ErrorLog, ErrorRecord, KeptPipes, Outcome, hidden_errors};
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.
 const ERRORS_PER_ROUND: usize = 100_000;
 
-pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) -> Result<()> {
+pub async fn run(
+    session: &mut Session,
+    args: &RepairArgs,
+    pipes: &KeptPipes,
+    report: &mut Report,
+) -> Result<()> {
     let triage = Triage::new(session, args).await?;
+    let status = session.engine.link.status().await?;
     let pair = &mut session.engine.link.pair;
-    let stopping = stopping_errors(&mut pair.replica, &pair.status).await?;
+    let stopping = stopping_errors(&mut pair.replica, &status).await?;
     let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
     report
         .summary
@@ -26,13 +33,13 @@ pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) 
         .extend(visibility.hiding.iter().map(ToString::to_string));
 
     let log = match args.log_error.is_empty() {
-        false => Some(ErrorLog::read(&args.log_error)?),
+        false => Some(ErrorLog::read_kept(&args.log_error, pipes)?),
         true => match pair
             .error_log_path()
             .and_then(|path| ErrorLog::read(&[path]))
         {
             Ok(log) => Some(log),
-            Err(error) if stopping.is_empty() => return Err(error),
+            Err(error) if stopping.is_empty() && !args.resume => return Err(error),
             Err(error) => {
                 if visibility.skips_errors() {
                     report
@@ -71,23 +78,47 @@ pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) 
             }
         }
     }
-    let is_stopped = !stopping.is_empty();
-    for error in stopping {
-        errors.extend(triage.admit(Entry::Error(error), &session.patch_log, report));
+    if stop.is_cancelled() {
+        return Ok(());
+    } else if args.resume {
+        return resume::run(session, &triage, errors, report).await;
     }
+    let is_stopped = !stopping.is_empty();
+    errors.extend(admit_stopping(session, &triage, stopping, &errors, report));
     repair(session, errors, report).await?;
 
     if is_stopped {
-        let pair = &session.engine.link.pair;
-        let statement = pair.replica.dialect().start_applier(pair.channel());
         report.summary.remarks.push(format!(
-            "the applier is still stopped; start it with: {statement};"
+            "the applier is still stopped; --resume checks its backlog and starts it, or start it \
+             with: {};",
+            resume::start_statement(session)
         ));
     }
     Ok(())
 }
 
-async fn repair(
+/// Those of a stopped applier's errors whose rows are to be checked.
+pub fn admit_stopping(
+    session: &Session,
+    triage: &Triage,
+    stopping: Vec<ErrorRecord>,
+    logged: &[ErrorRecord],
+    report: &mut Report,
+) -> Vec<ErrorRecord> {
+    let admit = |error| triage.admit(Entry::Error(error), &session.patch_log, report);
+    let admitted: Vec<_> = stopping.into_iter().filter_map(admit).collect();
+    // One failure counts once, though both the log and the status show it.
+    let is_logged = |error: &&ErrorRecord| {
+        logged.iter().any(|line| {
+            line.outcome == Outcome::Stopped
+                && (line.code, line.end_log_pos) == (error.code, error.end_log_pos)
+        })
+    };
+    report.summary.errors.examined -= admitted.iter().filter(is_logged).count() as u64;
+    admitted
+}
+
+pub async fn repair(
     session: &mut Session,
     errors: Vec<ErrorRecord>,
     report: &mut Report,

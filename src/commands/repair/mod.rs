@@ -2,17 +2,26 @@
 
 mod args;
 mod audit;
+mod census;
 mod errors;
+mod resume;
 mod triage;
 
 use anyhow::{Result, bail};
 
+use super::options::RepairOn;
 use super::session::{Session, stop_on_signal};
+use crate::engine::Limit;
 use crate::monitor::Monitor;
 use crate::report::{Exit, Report};
+use crate::suspects::error_log::KeptPipes;
 pub use args::RepairArgs;
 
 pub async fn run(args: RepairArgs) -> Result<Exit> {
+    if args.policy.repair_on == Some(RepairOn::Stream) {
+        let message = "--repair-on stream is for the proxy subcommand; use local or upstream\n";
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).exit();
+    }
     let stop = stop_on_signal()?;
     let opening = Session::open(&args.connection, &args.policy, &args.records, stop.clone());
     let Some(session) = stop.run_until_cancelled(opening).await else {
@@ -21,15 +30,50 @@ pub async fn run(args: RepairArgs) -> Result<Exit> {
     let mut session = session?;
 
     let mut report = Report::new(args.records.format, Monitor::default());
-    let outcome = match args.audit {
-        true => audit::run(&mut session, &args, &mut report).await,
-        false => errors::run(&mut session, &args, &mut report).await,
-    };
-    if stop.is_cancelled() {
-        report
-            .summary
-            .warnings
-            .push("the run was interrupted; run again to finish it".to_owned());
+    let outcome = once(&mut session, &args, &mut report).await;
+    let warnings = &mut report.summary.warnings;
+    match session.engine.policy.limits.reached() {
+        Some(limit @ Limit::RunTime) => warnings.push(limit.to_string()),
+        None if stop.is_cancelled() => {
+            warnings.push("the run was interrupted; run again to finish it".to_owned());
+        }
+        _ => {}
     }
     session.finish(report, outcome).await
+}
+
+async fn once(session: &mut Session, args: &RepairArgs, report: &mut Report) -> Result<()> {
+    let mut pipes = KeptPipes::default();
+    if let Some(max_rows) = args.policy.max_rows.filter(|_| !args.policy.dry_run) {
+        let keeping = KeptPipes::keep(&args.log_error);
+        let Some(kept) = session.engine.stop.run_until_cancelled(keeping).await else {
+            return Ok(());
+        };
+        pipes = kept?;
+        if !census::is_within(max_rows, session, args, &pipes, report).await? {
+            return Ok(());
+        }
+    }
+    one_pass(session, args, &pipes, report).await
+}
+
+async fn one_pass(
+    session: &mut Session,
+    args: &RepairArgs,
+    pipes: &KeptPipes,
+    report: &mut Report,
+) -> Result<()> {
+    if args.resume {
+        // The failed transaction is part of the backlog, and each stop looks at that again.
+        report.tell_rows_once();
+    }
+    if !args.audit {
+        return errors::run(session, args, pipes, report).await;
+    }
+    audit::run(session, args, report).await?;
+    if args.resume && !session.engine.stop.is_cancelled() {
+        let triage = triage::Triage::new(session, args).await?;
+        resume::run(session, &triage, Vec::new(), report).await?;
+    }
+    Ok(())
 }

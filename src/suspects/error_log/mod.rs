@@ -19,7 +19,7 @@ mod visibility;
 pub use assemble::Assembler;
 pub use channel::ChannelFilter;
 pub use message::parse;
-pub use reader::ErrorLog;
+pub use reader::{ErrorLog, KeptPipes};
 pub use record::{
     Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, Unreadable, stable_hash,
 };

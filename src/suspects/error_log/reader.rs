@@ -1,7 +1,8 @@
 //! Reads error logs in the background, once or without end.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +54,42 @@ impl Lane {
     }
 }
 
+/// Copies of the logs that could be read only once, in temporary files without names.
+#[derive(Clone, Default)]
+pub struct KeptPipes(HashMap<PathBuf, Arc<File>>);
+
+impl KeptPipes {
+    /// Reads the pipes among `paths` to their ends.
+    pub async fn keep(paths: &[PathBuf]) -> Result<Self> {
+        let mut kept = Self::default();
+        for path in paths {
+            let kind = inspect(path).with_context(|| cannot_read(path))?;
+            if !matches!(kind, Kind::Pipe) || kept.0.contains_key(path) {
+                continue;
+            }
+            let pipe = path.clone();
+            let copying = tokio::task::spawn_blocking(move || {
+                let mut copy = tempfile::tempfile()?;
+                io::copy(&mut Self::default().open(&pipe)?, &mut copy).map(|_| copy)
+            });
+            let copy = copying.await?.with_context(|| {
+                let name = name_of(path);
+                format!("cannot copy {name} to a temporary file; TMPDIR chooses its folder")
+            })?;
+            kept.0.insert(path.clone(), Arc::new(copy));
+        }
+        Ok(kept)
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
+        Ok(match self.0.get(path).cloned() {
+            Some(mut copy) => copy.rewind().map(|()| Box::new(copy))?,
+            None if is_stdin(path) => Box::new(io::stdin()),
+            None => Box::new(File::open(path)?),
+        })
+    }
+}
+
 /// The replication errors of some logs. `-` is standard input, and gzip is unpacked.
 pub struct ErrorLog {
     inputs: mpsc::Receiver<(usize, Input)>,
@@ -63,16 +100,21 @@ pub struct ErrorLog {
 impl ErrorLog {
     /// Reads each log to its end, in the order given.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
-        Self::start(paths, false)
+        Self::read_kept(paths, &KeptPipes::default())
+    }
+
+    /// The same, with copies standing in for pipes.
+    pub fn read_kept(paths: &[PathBuf], kept: &KeptPipes) -> Result<Self> {
+        Self::start(paths, false, kept)
     }
 
     /// Reads each log from its start and then waits for more, through rotations and restarts.
     /// Needs a tokio runtime.
     pub fn follow(paths: &[PathBuf]) -> Result<Self> {
-        Self::start(paths, true)
+        Self::start(paths, true, &KeptPipes::default())
     }
 
-    fn start(paths: &[PathBuf], follows: bool) -> Result<Self> {
+    fn start(paths: &[PathBuf], follows: bool, kept: &KeptPipes) -> Result<Self> {
         let (sender, inputs) = mpsc::channel(CHUNKS_AHEAD);
         let mut scanners = Vec::new();
         let mut lane = || {
@@ -88,11 +130,13 @@ impl ErrorLog {
                 Kind::Text(file) if follows => {
                     tokio::spawn(follow::follow(path.clone(), file, lane()));
                 }
-                Kind::Pipe if follows => read_in_background(vec![path.clone()], lane()),
+                Kind::Pipe if follows => {
+                    read_in_background(vec![path.clone()], lane(), kept.clone())
+                }
                 _ => finite.push(path.clone()),
             }
         }
-        read_in_background(finite, lane());
+        read_in_background(finite, lane(), kept.clone());
         Ok(ErrorLog {
             inputs,
             scanners,
@@ -186,10 +230,10 @@ pub fn cannot_read(path: &Path) -> String {
 }
 
 /// A thread of its own, as the runtime would wait at exit for a task blocked on a silent pipe.
-fn read_in_background(paths: Vec<PathBuf>, lane: Lane) {
+fn read_in_background(paths: Vec<PathBuf>, lane: Lane, kept: KeptPipes) {
     std::thread::spawn(move || {
         for path in paths {
-            if let Err(error) = read_to_end(&path, &lane) {
+            if let Err(error) = read_to_end(&path, &lane, &kept) {
                 lane.send_blocking(Input::Failed(anyhow!(error).context(cannot_read(&path))));
                 return;
             }
@@ -198,12 +242,8 @@ fn read_in_background(paths: Vec<PathBuf>, lane: Lane) {
     });
 }
 
-fn read_to_end(path: &Path, lane: &Lane) -> io::Result<()> {
-    let mut input: Box<dyn Read> = if is_stdin(path) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
+fn read_to_end(path: &Path, lane: &Lane, kept: &KeptPipes) -> io::Result<()> {
+    let mut input = kept.open(path)?;
     let start = first_bytes(&mut input)?;
     let is_gzip = start == GZIP_MAGIC;
     input = Box::new(io::Cursor::new(start).chain(input));

@@ -1,0 +1,299 @@
+//! Brings a stopped applier back: repair what it failed on and what lies ahead of it, start it,
+//! and see it through. No transaction is ever skipped.
+
+mod estimate;
+mod watch;
+
+use anyhow::Result;
+use tracing::info;
+
+use super::errors::{admit_stopping, repair};
+use super::triage::Triage;
+use crate::commands::session::Session;
+use crate::engine::{Postponed, Work};
+use crate::report::{Outcome, Report, Subject};
+use crate::server::{Action, GtidProgress, ReplicaStatus, explain_denial};
+use crate::suspects::applier::stopping_errors;
+use crate::suspects::error_log::{ErrorId, ErrorRecord};
+use crate::suspects::fixers;
+use watch::{Sight, Watch};
+
+/// What one cycle found, or did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Revival {
+    Running,
+    Started,
+    /// It would have been started, but this is a dry run or the run is ending.
+    Withheld,
+    /// Why it stays stopped, and the way out.
+    Blocked(String),
+}
+
+/// Remembers the stops that it has dealt with, so that it never loops.
+#[derive(Default)]
+pub struct Resumer {
+    /// Errors with rows that can be proven only once the applier is further.
+    carried: Vec<ErrorRecord>,
+    /// The same for the backlog, as of the latest sweep.
+    postponed: Postponed,
+    /// How far the applier had got at its latest stop, and the errors that it has had there.
+    place: String,
+    tried: Vec<ErrorId>,
+    /// Stands until the applier has run again.
+    verdict: Option<(Vec<ErrorId>, String)>,
+    /// Stops since a sweep last found anything to repair.
+    fruitless_stops: u64,
+    starts: u64,
+}
+
+/// Sees the applier to where the source's binlog ends now. `logged` are errors from the error log.
+pub async fn run(
+    session: &mut Session,
+    triage: &Triage,
+    logged: Vec<ErrorRecord>,
+    report: &mut Report,
+) -> Result<()> {
+    let mut watch = Watch::begin(&mut session.engine.link).await?;
+    let mut resumer = Resumer {
+        carried: logged,
+        ..Resumer::default()
+    };
+    let ending = loop {
+        match resumer.revive(session, triage, report).await? {
+            Revival::Blocked(why) => break Some(Err(why)),
+            Revival::Withheld => break None,
+            Revival::Running if session.engine.policy.dry_run => break None,
+            Revival::Running | Revival::Started => {}
+        }
+        match watch.follow(&mut session.engine, report).await? {
+            Sight::Stopped => {}
+            Sight::Arrived => break Some(Ok(())),
+            Sight::Starved(why) => break Some(Err(why)),
+            Sight::Interrupted => break None,
+        }
+    };
+
+    if ending == Some(Ok(())) {
+        let times = match resumer.starts {
+            0 => "was running".to_owned(),
+            1 => "was started once".to_owned(),
+            starts => format!("was started {starts} times"),
+        };
+        report.summary.remarks.push(format!(
+            "the applier {times}, and has passed {}, where the source stood when this run began",
+            watch.goal()
+        ));
+        for (table, reason) in std::mem::take(&mut resumer.postponed) {
+            report.summary.remarks.push(format!(
+                "part of the backlog of {table} could not be checked beforehand, and was left to \
+                 the applier: {reason}"
+            ));
+        }
+    }
+    resumer.carried.retain(|error| !error.is_from_status());
+    resumer.account_for_the_rest(session, report).await?;
+    report.summary.warnings.extend(ending.and_then(Result::err));
+    Ok(())
+}
+
+impl Resumer {
+    /// One cycle. It costs a look at the status unless the applier has newly stopped.
+    pub async fn revive(
+        &mut self,
+        session: &mut Session,
+        triage: &Triage,
+        report: &mut Report,
+    ) -> Result<Revival> {
+        let status = session.engine.link.status().await?;
+        if status.applier_running {
+            self.verdict = None;
+            return Ok(Revival::Running);
+        }
+        let stopping = stopping_errors(&mut session.engine.link.pair.replica, &status).await?;
+        let ids: Vec<ErrorId> = stopping.iter().map(|error| error.id).collect();
+        let place = place_of(&status);
+        if self.place != place {
+            (self.place, self.tried, self.verdict) = (place, Vec::new(), None);
+        }
+        if let Some((_, why)) = self.verdict.as_ref().filter(|(known, _)| *known == ids) {
+            return Ok(Revival::Blocked(why.clone()));
+        }
+
+        let revival = self
+            .cycle(session, triage, &status, stopping, report)
+            .await?;
+        let Revival::Blocked(cause) = revival else {
+            return Ok(revival);
+        };
+        self.account_for_the_rest(session, report).await?;
+        let why = format!("{cause}; then start it with: {};", start_statement(session));
+        self.verdict = Some((ids, why.clone()));
+        Ok(Revival::Blocked(why))
+    }
+
+    async fn cycle(
+        &mut self,
+        session: &mut Session,
+        triage: &Triage,
+        status: &ReplicaStatus,
+        stopping: Vec<ErrorRecord>,
+        report: &mut Report,
+    ) -> Result<Revival> {
+        let is_repeat = stopping.iter().all(|error| self.tried.contains(&error.id));
+        if stopping.is_empty() || !is_repeat {
+            // Only the error that the applier stands at can be found by the status.
+            self.carried.retain(|error| !error.is_from_status());
+        }
+        let (Some(failure), Some(first)) = (&status.applier_error, stopping.first().cloned())
+        else {
+            return Ok(Revival::Blocked(STOPPED_BY_OPERATOR.to_owned()));
+        };
+        let blocked = |cause: &str| {
+            Ok(Revival::Blocked(format!(
+                "the applier is stopped on {first}, {cause}"
+            )))
+        };
+        if is_repeat {
+            return blocked(&format!(
+                "the same error as before the repair. The replica says: {}. Any row that could not \
+                 be settled is listed above; if there is none, compare the table's definition and \
+                 unique keys on both servers. Remove the cause",
+                failure.message
+            ));
+        }
+        self.tried.extend(stopping.iter().map(|error| error.id));
+
+        let count = stopping.len();
+        let admitted = admit_stopping(session, triage, stopping, &self.carried, report);
+        if fixers::for_code(first.code).is_none() {
+            return blocked(&format!(
+                "for which there is no fixer. The replica says: {}. See to it by hand",
+                failure.message
+            ));
+        } else if admitted.len() < count {
+            return blocked(
+                "which is refused above, or left out by --error-filter or --tables; see to it",
+            );
+        }
+
+        let mut errors = std::mem::take(&mut self.carried);
+        errors.extend(admitted);
+        let work = Work::Errors(errors.into());
+        let conclusion = session.engine.run_ahead(work, report).await?;
+        session.record(&conclusion)?;
+        if !session.engine.policy.dry_run {
+            self.carried = conclusion.deferred;
+        }
+        self.sweep(session, report).await?;
+
+        if conclusion.refused.iter().any(|id| self.tried.contains(id)) {
+            return blocked("and part of its transaction is refused above; remove the cause");
+        }
+        self.start(session).await
+    }
+
+    /// Repairs every row that the applier has yet to touch.
+    async fn sweep(&mut self, session: &mut Session, report: &mut Report) -> Result<()> {
+        // Where opaque points are dense, each stop would read the whole backlog and learn nothing.
+        self.fruitless_stops += 1;
+        if !self.fruitless_stops.is_power_of_two() || session.engine.stop.is_cancelled() {
+            return Ok(());
+        }
+        let repaired = report.summary.total.of(Outcome::Repaired);
+        let engine = &mut session.engine;
+        let until = Some(engine.link.source_end().await?);
+        let mut from = None;
+        self.postponed.clear();
+        loop {
+            let until = until.clone();
+            let work = Work::Backlog { from, until };
+            let conclusion = engine.run_ahead(work, report).await?;
+            self.postponed.extend(conclusion.postponed);
+            match conclusion.swept {
+                Some(swept) if swept.has_more => from = Some(swept.until),
+                _ => break,
+            }
+        }
+        if report.summary.total.of(Outcome::Repaired) > repaired {
+            self.fruitless_stops = 0;
+        }
+        Ok(())
+    }
+
+    async fn start(&mut self, session: &mut Session) -> Result<Revival> {
+        if session.engine.stop.is_cancelled() {
+            return Ok(Revival::Withheld);
+        }
+        // The repair may have taken a while, and an operator may have acted meanwhile.
+        let status = session.engine.link.status().await?;
+        if status.applier_running {
+            return Ok(Revival::Running);
+        } else if let Some(objection) = objection(&status) {
+            return Ok(Revival::Blocked(objection.to_owned()));
+        } else if session.engine.policy.dry_run {
+            return Ok(Revival::Withheld);
+        }
+        let statement = start_statement(session);
+        let replica = &mut session.engine.link.pair.replica;
+        if let Err(error) = replica.run(&statement).await {
+            return Err(explain_denial(replica, Action::StartApplier, error).await);
+        }
+        info!("started the applier");
+        self.starts += 1;
+        Ok(Revival::Started)
+    }
+
+    /// Gives an outcome to everything that was waiting for the applier.
+    async fn account_for_the_rest(
+        &mut self,
+        session: &mut Session,
+        report: &mut Report,
+    ) -> Result<()> {
+        repair(session, std::mem::take(&mut self.carried), report).await?;
+        for (table, reason) in std::mem::take(&mut self.postponed) {
+            let reason = format!("part of its backlog is unchecked: {reason}");
+            report.unsettled(Subject::Table(&table), Outcome::Deferred, &reason);
+        }
+        Ok(())
+    }
+}
+
+const STOPPED_BY_OPERATOR: &str = "the applier was stopped without an error, so it is left as it \
+                                   is; find out who stopped it and why";
+
+/// Why starting the applier would go against what an operator has set.
+fn objection(status: &ReplicaStatus) -> Option<&'static str> {
+    if status.applier_error.is_none() {
+        Some(STOPPED_BY_OPERATOR)
+    } else if status.has_until_condition {
+        Some(
+            "the applier was last started with UNTIL, and a plain start would run past that point; \
+             add your UNTIL clause to the statement",
+        )
+    } else if status.skip_counter > 0 {
+        Some(
+            "sql_slave_skip_counter is set, so starting the applier would skip a transaction; set \
+             it to 0",
+        )
+    } else {
+        None
+    }
+}
+
+pub fn start_statement(session: &Session) -> String {
+    let pair = &session.engine.link.pair;
+    pair.replica.dialect().start_applier(pair.channel())
+}
+
+/// Changes whenever the applier gets further. MariaDB 11 words errors in different transactions alike.
+fn place_of(status: &ReplicaStatus) -> String {
+    let own_gtids = match &status.gtids {
+        GtidProgress::MariaDb { received, applied } => {
+            // The other domains belong to other channels, which go on.
+            let own = received.iter().filter_map(|gtid| applied.get(gtid.domain));
+            own.map(|gtid| format!("{gtid} ")).collect()
+        }
+        GtidProgress::MySql { .. } => String::new(),
+    };
+    format!("{:?} {own_gtids}", status.executed)
+}
