@@ -46,8 +46,10 @@ impl Catalog {
         }
     }
 
-    /// Checks that the definition is unchanged, and gives the hazards as they are now. In a
-    /// transaction that has used the table, both then hold until it ends.
+    /// Checks that the definition is unchanged, and gives the hazards as they are now. Call it
+    /// while a transaction has the rows locked: the answer then holds for them until it ends.
+    ///
+    /// MySQL 8 reads its catalog from the session's snapshot, so `sql` must not have an older one.
     pub async fn confirm(
         &mut self,
         sql: &mut Sql,

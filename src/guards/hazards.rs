@@ -25,10 +25,7 @@ pub enum GuardRefusal {
          InnoDB; convert the table, or copy it afresh"
     )]
     Engine { table: TableName, engine: String },
-    #[error(
-        "{0} is system-versioned, and a repair would add to its history; copy the table afresh"
-    )]
-    SystemVersioned(TableName),
+
     #[error(
         "{table} has the trigger {trigger}, which a repair would fire; drop it on this server for \
          the repair, with sql_log_bin=0"
@@ -119,9 +116,7 @@ impl TableHazards {
                 engine: table.engine.clone(),
             });
         }
-        if table.system_versioned {
-            return Err(GuardRefusal::SystemVersioned(table.name.clone()));
-        }
+
         table.require_key().map_err(GuardRefusal::Table)
     }
 

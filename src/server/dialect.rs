@@ -215,6 +215,11 @@ impl Dialect {
         !self.mysql_since(8, 0, 3)
     }
 
+    /// Whether that view leaves out a key whose table's name does not fit in it.
+    pub fn omits_keys_with_long_names(self) -> bool {
+        self.is_mysql() && self.lists_file_names()
+    }
+
     /// Whether SQL can convert from the `filename` character set.
     pub fn decodes_file_names(self) -> bool {
         self.is_mariadb()

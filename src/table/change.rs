@@ -68,7 +68,7 @@ pub async fn insert(sql: &mut Sql, table: &Table, rows: &[Row]) -> Result<(), Ta
 pub async fn delete(sql: &mut Sql, table: &Table, keys: &[Key]) -> Result<(), TableError> {
     let name = table.name.quoted();
     let hint = table.usable_key()?.index.hint();
-    let conditions = condition::for_keys(table, keys, lookup::condition_budget(sql), true)?;
+    let conditions = condition::for_keys(table, keys, sql.max_packet(), true)?;
     // Only the form for several tables takes an index hint.
     let statement = |condition| format!("DELETE {name} FROM {name}{hint} WHERE {condition}");
     let statements: Vec<_> = conditions.into_iter().map(statement).collect();
@@ -82,7 +82,7 @@ pub async fn update(sql: &mut Sql, table: &Table, old: &Row, new: &Row) -> Resul
     let hint = table.usable_key()?.index.hint();
     let key = table.key_of(old);
     let key = key.ok_or_else(|| writer.unknown(&table.columns[table.key_columns()[0]]))?;
-    let condition = condition::for_keys(table, [&key], usize::MAX, true)?.concat();
+    let condition = condition::for_keys(table, [&key], sql.max_packet(), true)?.concat();
 
     let cells = table.cells_of(old)?.into_iter().zip(table.cells_of(new)?);
     let mut assigned = Vec::new();

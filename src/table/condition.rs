@@ -17,6 +17,14 @@ const KEYS_PER_CHAIN: usize = 100;
 /// A unique value longer than this is sought by its checksum.
 const MAX_LITERAL_BYTES: usize = 16 * 1024;
 
+/// Leaves room for the rest of a query, and for one that spells its conditions twice.
+const CONDITIONS_PER_PACKET: usize = 4;
+
+/// The bytes that the conditions of one query may take.
+pub fn budget(max_packet: usize) -> usize {
+    max_packet / CONDITIONS_PER_PACKET
+}
+
 /// A constant that compares with the column as the stored value would.
 fn literal(column: &Column, cell: &[u8]) -> Option<String> {
     Some(match &column.data_type {
@@ -33,15 +41,16 @@ fn literal(column: &Column, cell: &[u8]) -> Option<String> {
     })
 }
 
-/// WHERE conditions that together select the rows with these keys, each of at most `max_bytes`.
+/// WHERE conditions that together select the rows with these keys.
 ///
 /// With `exact_locks`, no plan is left open that would read, and so lock, any other row.
 pub fn for_keys<'k>(
     table: &Table,
     keys: impl IntoIterator<Item = &'k Key>,
-    max_bytes: usize,
+    max_packet: usize,
     exact_locks: bool,
 ) -> Result<Vec<String>, Refusal> {
+    let max_bytes = budget(max_packet);
     let positions = &table.usable_key()?.columns;
     let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
     let listed = match columns[..] {
@@ -69,6 +78,14 @@ pub fn for_keys<'k>(
         Ok(parts.collect::<Result<Vec<_>, Refusal>>()?.join(" AND "))
     };
     let terms: Vec<_> = keys.into_iter().map(term).collect::<Result<_, Refusal>>()?;
+    // Only a prefix key can be this long.
+    if let Some(term) = terms.iter().find(|term| term.len() > max_bytes) {
+        return Err(Refusal::TooLarge {
+            table: table.name.clone(),
+            needed: term.len() * CONDITIONS_PER_PACKET,
+            limit: max_packet,
+        });
+    }
     let conditions = groups(&terms, max_keys, max_bytes).map(|terms| match &listed {
         Some(column) => format!("{column} IN ({})", terms.join(",")),
         None => terms.join(" OR "),

@@ -16,7 +16,8 @@ pub struct Table {
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
     pub engine: String,
-    pub system_versioned: bool,
+    /// Such a table has no usable key: its log shows past and present rows under the same one.
+    pub(super) system_versioned: bool,
     pub(super) key: Option<TableKey>,
     /// How many columns the server keeps for its indexes, which a log may show after the others.
     pub(super) hidden_columns: usize,
@@ -137,7 +138,10 @@ impl Table {
 
     pub(super) fn usable_key(&self) -> Result<&TableKey, Refusal> {
         let key = self.key.as_ref();
-        key.ok_or_else(|| Refusal::NoKey(self.name.clone()))
+        key.ok_or_else(|| match self.system_versioned {
+            true => Refusal::SystemVersioned(self.name.clone()),
+            false => Refusal::NoKey(self.name.clone()),
+        })
     }
 
     /// `None` if the table has no key or the row lacks a part of it.

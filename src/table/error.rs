@@ -26,6 +26,10 @@ pub enum Refusal {
     )]
     NoKey(TableName),
     #[error(
+        "{0} is system-versioned, and a repair would add to its history; copy the table afresh"
+    )]
+    SystemVersioned(TableName),
+    #[error(
         "the value of column {column} of {table} is not known; set binlog_row_image=FULL on the \
          source"
     )]

@@ -34,14 +34,15 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
                 .ok_or_else(|| unreadable("a key"))?,
         }
     }
+    let system_versioned = after(options, &["WITH", "SYSTEM", "VERSIONING"]).is_some();
     Ok(Table {
         name: name.clone(),
-        key: TableKey::choose(&parts.columns, &parts.unique_indexes),
+        key: TableKey::choose(&parts.columns, &parts.unique_indexes).filter(|_| !system_versioned),
         columns: parts.columns,
         unique_indexes: parts.unique_indexes,
         foreign_keys: parts.foreign_keys,
         engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
-        system_versioned: after(options, &["WITH", "SYSTEM", "VERSIONING"]).is_some(),
+        system_versioned,
         hidden_columns: parts.hidden_columns,
     })
 }
