@@ -39,6 +39,10 @@ impl DumpConnection {
         start: &Start,
     ) -> Result<Self, StreamError> {
         let mut connection = PacketConnection::connect(endpoint).await?;
+        // The server's default limit applies to SHOW too.
+        connection
+            .query("SET SESSION sql_select_limit=18446744073709551615")
+            .await?;
         let source = Identity::from_variables(&Variables::from_rows(
             &connection
                 .query(&Variables::query(&Identity::VARIABLES))

@@ -38,10 +38,16 @@ pub fn take_images(
             whole(window, *table, layout, rows, intent, admitted)
         }
         (Route::KeysOnly(table, layouts), Some(admitted)) => {
-            for layout in layouts.iter() {
-                for change in layout.changes(rows) {
-                    let keys = keys_of(layout, change?).into_iter().flatten();
+            for change in rows.changes() {
+                let change = change?;
+                let mut is_identified = false;
+                for keys in layouts.iter().map(|layout| keys_of(layout, change)) {
+                    is_identified |= are_whole(&keys, change);
+                    let keys = keys.into_iter().flatten();
                     admitted.extend(keys.map(|key| window.admit(*table, key)));
+                }
+                if !is_identified {
+                    return Ok(Err(lacks_key(window, *table, rows)));
                 }
             }
             Ok(Ok(()))
@@ -62,16 +68,8 @@ fn whole(
         let logged = logged?;
         let keys = keys_of(layout, logged);
         let [old_key, new_key] = &keys;
-        if old_key.is_some() != logged.before.is_some()
-            || new_key.is_some() != logged.after.is_some()
-        {
-            let name = &window.table(table).definition.name;
-            let place = rows.end_position();
-            return Ok(Err(format!(
-                "the event that ends at {place} lacks the key of {name}; set binlog_row_image=FULL \
-                 on the source, and give the table the same key on both servers"
-            )
-            .into()));
+        if !are_whole(&keys, logged) {
+            return Ok(Err(lacks_key(window, table, rows)));
         }
         let same_key = old_key == new_key;
         let [old, new] = keys.map(|key| {
@@ -129,6 +127,20 @@ fn whole(
         }
     }
     Ok(Ok(()))
+}
+
+fn are_whole([old, new]: &[Option<Key>; 2], change: protocol::Change<'_>) -> bool {
+    old.is_some() == change.before.is_some() && new.is_some() == change.after.is_some()
+}
+
+fn lacks_key(window: &Window, table: TableId, rows: &RowsEvent) -> Arc<str> {
+    let name = &window.table(table).definition.name;
+    let place = rows.end_position();
+    format!(
+        "the event that ends at {place} lacks the key of {name}; set binlog_row_image=FULL on the \
+         source, and give the table the same key on both servers"
+    )
+    .into()
 }
 
 /// The row's key before and after the change.

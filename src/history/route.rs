@@ -171,7 +171,7 @@ fn former_layouts(table: &Table, map: &TableMap, alters: &[Vec<Operation>]) -> O
     let layouts: Vec<Layout> = by_name
         .map_or(former.positions, |positions| vec![positions])
         .iter()
-        .filter_map(|positions| Layout::keys_only(table, map, positions).ok())
+        .flat_map(|positions| Layout::keys_only(table, map, positions))
         .collect();
     (!layouts.is_empty()).then_some(layouts)
 }

@@ -2,6 +2,7 @@
 
 use super::{Cell, Column, Key, Refusal, Row, TableError, TableName, create_table};
 use crate::connection::{Sql, quote};
+use crate::server::Flavour;
 
 const UNKNOWN_DATABASE: u16 = 1049;
 pub(super) const NO_SUCH_TABLE: u16 = 1146;
@@ -19,8 +20,9 @@ pub struct Table {
     /// Such a table has no usable key: its log shows past and present rows under the same one.
     pub(super) system_versioned: bool,
     pub(super) key: Option<TableKey>,
-    /// How many columns the server keeps for its indexes, which a log may show after the others.
-    pub(super) hidden_columns: usize,
+    /// MySQL keeps a column for each expression in an index, which a log may show after the others.
+    pub(super) expression_columns: usize,
+    pub(super) flavour: Flavour,
 }
 
 /// The unique index that identifies rows.

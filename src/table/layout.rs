@@ -6,10 +6,14 @@ use super::column::{DataType, Size, Temporal};
 use super::json::Json;
 use super::row::Packer;
 use super::{Cell, Column, Key, Row, Table, TableName};
+use crate::server::Flavour;
 
 /// The log and the definition do not describe the same table.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the binlog's layout of {table} is not its present one: {difference}")]
+#[error(
+    "the binlog's layout of {table} is not its present one: {difference}; compare the table's \
+     definitions on both servers"
+)]
 pub struct LayoutMismatch {
     table: TableName,
     difference: String,
@@ -28,7 +32,7 @@ pub struct Layout {
     completed_map: Option<TableMap>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct KeyPart {
     in_image: usize,
     in_table: usize,
@@ -39,54 +43,73 @@ impl Layout {
     /// Checks all that the map tells. Unless it has names, columns of one type may have changed
     /// places unnoticed: only the DDL in the log can show that.
     pub fn new(table: &Table, map: &TableMap) -> Result<Self, LayoutMismatch> {
-        let (logged, defined) = (map.columns().len(), table.columns.len());
-        if !(defined..=defined + table.hidden_columns).contains(&logged) {
-            let difference = format!("it has {logged} columns, not {defined}");
-            return Err(mismatch(&table.name, difference));
-        }
         for (position, column) in table.columns.iter().enumerate() {
             check(&table.name, column, map, position)?;
+        }
+        // The index that a hash column belonged to may have been dropped since.
+        let extra = &map.columns()[table.columns.len()..];
+        let are_hashes = table.flavour == Flavour::MariaDb && extra.iter().all(may_be_hash);
+        if extra.len() > table.expression_columns && !are_hashes {
+            let (logged, defined) = (map.columns().len(), table.columns.len());
+            return Err(mismatch(
+                &table.name,
+                format!("it has {logged} columns, not {defined}"),
+            ));
         }
         let digits = |position: usize| match table.columns.get(position)?.data_type {
             DataType::Temporal { digits, .. } => Some(digits),
             _ => None,
         };
+        let key_part = |&at: &usize| KeyPart {
+            in_image: at,
+            in_table: at,
+            column: table.columns[at].clone(),
+        };
         Ok(Self {
+            table: table.name.clone(),
+            width: table.columns.len(),
             columns: table.columns.clone(),
+            key: table.key_columns().iter().map(key_part).collect(),
             completed_map: map
                 .lacks_temporal_digits()
                 .then(|| map.with_temporal_digits(digits)),
-            ..Self::keys_only(table, map, table.key_columns())?
         })
     }
 
-    /// For events from before an ALTER that left the key's columns as they were, at `positions`.
-    /// Rows have no known cell but the key's.
-    pub fn keys_only(
-        table: &Table,
-        map: &TableMap,
-        positions: &[usize],
-    ) -> Result<Self, LayoutMismatch> {
+    /// For events from before an ALTER, when the key's columns stood at `positions`. Rows have no
+    /// known cell but the key's.
+    ///
+    /// There is no layout if the map does not fit, and more than one if an integer has changed its
+    /// width and the map does not tell its former sign.
+    pub fn keys_only(table: &Table, map: &TableMap, positions: &[usize]) -> Vec<Self> {
         if positions.len() != table.key_columns().len() {
-            return Err(mismatch(&table.name, "it has another key".to_owned()));
+            return Vec::new();
         }
-        let mut key = Vec::new();
-        for (&position, &own) in positions.iter().zip(table.key_columns()) {
-            let column = &table.columns[own];
-            check(&table.name, column, map, position)?;
-            key.push(KeyPart {
-                in_image: position,
-                in_table: own,
-                column: column.clone(),
+        let mut keys = vec![Vec::new()];
+        for (&in_image, &in_table) in positions.iter().zip(table.key_columns()) {
+            let logged = map.columns().get(in_image);
+            let columns = logged.map_or(Vec::new(), |logged| {
+                as_logged(&table.columns[in_table], logged)
             });
+            let parts = columns.into_iter().map(|column| KeyPart {
+                in_image,
+                in_table,
+                column,
+            });
+            let extend = |part: KeyPart| {
+                keys.iter()
+                    .map(move |key| [key, &[part.clone()][..]].concat())
+            };
+            keys = parts.flat_map(extend).collect();
         }
-        Ok(Self {
+        let layout = |key| Self {
             table: table.name.clone(),
             width: table.columns.len(),
             columns: Vec::new(),
             key,
             completed_map: None,
-        })
+        };
+        keys.into_iter().map(layout).collect()
     }
 
     /// The rows of an event that has this layout's map.
@@ -167,6 +190,35 @@ fn mismatch(table: &TableName, difference: String) -> LayoutMismatch {
         table: table.clone(),
         difference,
     }
+}
+
+/// MariaDB enforces a long unique key through a hidden column that holds its hash.
+fn may_be_hash(logged: &protocol::Column) -> bool {
+    logged.column_type == ColumnType::Int { bytes: 8 }
+        && logged
+            .name
+            .as_ref()
+            .is_none_or(|name| name.starts_with("DB_ROW_HASH_"))
+}
+
+/// Each definition that a key column may have had when it was logged so.
+fn as_logged(present: &Column, logged: &protocol::Column) -> Vec<Column> {
+    if fits(&present.data_type, logged) {
+        return vec![present.clone()];
+    }
+    let (DataType::Integer { .. }, ColumnType::Int { bytes }) =
+        (&present.data_type, logged.column_type)
+    else {
+        return Vec::new();
+    };
+    let signs = logged
+        .unsigned
+        .map_or(vec![false, true], |known| vec![known]);
+    let former = |unsigned| Column {
+        data_type: DataType::Integer { bytes, unsigned },
+        ..present.clone()
+    };
+    signs.into_iter().map(former).collect()
 }
 
 fn check(

@@ -43,7 +43,8 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         foreign_keys: parts.foreign_keys,
         engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
         system_versioned,
-        hidden_columns: parts.hidden_columns,
+        expression_columns: parts.expression_columns,
+        flavour,
     })
 }
 
@@ -81,7 +82,7 @@ struct Parts {
     period: Vec<usize>,
     unique_indexes: Vec<UniqueIndex>,
     foreign_keys: Vec<ForeignKey>,
-    hidden_columns: usize,
+    expression_columns: usize,
 }
 
 impl Parts {
@@ -125,7 +126,7 @@ impl Parts {
             _ => None,
         })?;
         let hidden = rest.contains(&Word("INVISIBLE")) || rest.contains(&Word("IGNORED"));
-        self.hidden_columns += usize::from(hashed);
+
         let parts = self.index_parts(parts)?;
         self.unique_indexes.push(UniqueIndex {
             name: name.to_owned(),
@@ -155,7 +156,7 @@ impl Parts {
                     },
                 }),
                 [Group(expression), ..] => {
-                    self.hidden_columns += 1;
+                    self.expression_columns += 1;
                     parts.push(IndexPart::Expression((*expression).to_owned()));
                 }
                 _ => return None,
@@ -241,7 +242,7 @@ mod tests {
              UNIQUE KEY `k` (`c` DESC,`b`)",
         );
         assert_eq!(table.key_columns(), [2, 1]);
-        assert_eq!(table.hidden_columns, 1);
+        assert_eq!(table.expression_columns, 1);
     }
 
     #[test]
