@@ -19,6 +19,7 @@ mod refusals;
 mod repair;
 mod reporting;
 mod stream;
+mod tables;
 mod tls;
 mod topology;
 mod undo;

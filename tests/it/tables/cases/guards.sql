@@ -1,0 +1,171 @@
+# Tables that a repair could harm, or cannot be exact about.
+
+-- case trigger
+CREATE TABLE t (id INT PRIMARY KEY, n INT);
+CREATE TRIGGER notes_deletes AFTER DELETE ON t FOR EACH ROW SET @deleted = 1;
+-- rows
+INSERT INTO t VALUES (1, 0);
+-- refused notes_deletes
+
+-- case trigger_on_the_replica_alone
+CREATE TABLE `é t` (id INT PRIMARY KEY, n INT);
+INSERT INTO `é t` VALUES (1, 0);
+-- drift
+DELETE FROM `é t`;
+CREATE TRIGGER local_one BEFORE INSERT ON `é t` FOR EACH ROW SET NEW.n = 5;
+-- change
+UPDATE `é t` SET n = 1;
+-- refused local_one
+
+-- case inbound_key_from_another_schema
+CREATE TABLE `é-t/表` (id INT PRIMARY KEY, n INT);
+CREATE DATABASE `$db ü`;
+CREATE TABLE `$db ü`.`ж` (p INT, CONSTRAINT from_afar FOREIGN KEY (p) REFERENCES `$db`.`é-t/表` (id));
+INSERT INTO `é-t/表` VALUES (1, 0);
+-- drift
+DELETE FROM `é-t/表`;
+-- change
+UPDATE `é-t/表` SET n = 1;
+-- refused from_afar
+
+-- case key_into_a_table_of_like_name
+CREATE TABLE `t-1` (id INT PRIMARY KEY, n INT);
+CREATE TABLE `t+1` (id INT PRIMARY KEY);
+CREATE TABLE c (p INT, FOREIGN KEY (p) REFERENCES `t+1` (id));
+INSERT INTO `t-1` VALUES (1, 0);
+-- drift
+DELETE FROM `t-1`;
+-- change
+UPDATE `t-1` SET n = 1;
+
+-- case no_key
+CREATE TABLE t (id INT, n INT, KEY (id));
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t;
+-- change
+UPDATE t SET n = 1;
+-- refused no primary key
+
+-- case nullable_unique_key
+CREATE TABLE t (id INT UNIQUE, n INT);
+-- rows
+INSERT INTO t VALUES (1, 0);
+-- refused no primary key
+
+-- case myisam
+CREATE TABLE t (id INT PRIMARY KEY, n INT) ENGINE = MyISAM;
+-- rows
+INSERT INTO t VALUES (1, 0);
+-- refused MyISAM
+
+-- case aria
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, n INT) ENGINE = Aria TRANSACTIONAL = 1;
+-- rows
+INSERT INTO t VALUES (1, 0);
+-- refused Aria
+
+-- case system_versioning
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, n INT) WITH SYSTEM VERSIONING;
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t;
+-- change
+UPDATE t SET n = 1;
+-- refused system-versioned
+
+-- case extra_column_on_the_replica
+CREATE TABLE t (id INT PRIMARY KEY, n INT);
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t; ALTER TABLE t ADD local_note INT;
+-- change
+UPDATE t SET n = 1;
+-- refused local_note
+
+-- case columns_swapped_on_the_replica
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20);
+-- drift
+DELETE FROM t; ALTER TABLE t MODIFY b INT AFTER id;
+-- change
+UPDATE t SET a = 11;
+-- refused column 2
+
+-- case other_labels_on_the_replica
+CREATE TABLE t (id INT PRIMARY KEY, n INT, e ENUM('a', 'b'));
+INSERT INTO t VALUES (1, 0, 'a');
+-- drift
+DELETE FROM t; ALTER TABLE t MODIFY e ENUM('b', 'a');
+-- change
+UPDATE t SET n = 1;
+-- refused column 3
+
+-- case value_that_the_replica_would_bend
+CREATE TABLE t (id INT PRIMARY KEY, n INT, e ENUM('a', 'b'));
+INSERT INTO t VALUES (1, 0, 'b');
+-- drift
+DELETE FROM t; ALTER TABLE t MODIFY e ENUM('a');
+-- change
+UPDATE t SET n = 1;
+-- refused stored another value in e
+
+-- case check_on_the_replica_alone
+-- on mariadb mysql-8 mysql-9
+CREATE TABLE t (id INT PRIMARY KEY, n INT);
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t; ALTER TABLE t ADD CONSTRAINT stays_zero CHECK (n = 0);
+-- change
+UPDATE t SET n = 1;
+-- refused stays_zero
+
+-- case json_timestamp
+-- on mysql-5.7
+CREATE TABLE t (id INT PRIMARY KEY, n INT, s TIMESTAMP NULL, j JSON);
+-- rows
+INSERT INTO t VALUES (1, 0, '2001-02-03', JSON_ARRAY(s));
+-- refused a TIMESTAMP
+
+-- case inbound_key_to_a_reserved_file_name
+CREATE TABLE p (id INT PRIMARY KEY, n INT);
+CREATE TABLE con (p INT, CONSTRAINT to_aux FOREIGN KEY (p) REFERENCES p (id));
+RENAME TABLE p TO aux;
+INSERT INTO aux VALUES (1, 0);
+-- drift
+DELETE FROM aux;
+-- change
+UPDATE aux SET n = 1;
+-- refused to_aux
+
+# InnoDB's views cut this name short.
+-- case inbound_key_to_a_long_name
+CREATE TABLE 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x (id INT PRIMARY KEY, n INT);
+CREATE TABLE c (p INT, CONSTRAINT to_long FOREIGN KEY (p) REFERENCES 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x (id));
+INSERT INTO 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x VALUES (1, 0);
+-- drift
+DELETE FROM 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x;
+-- change
+UPDATE 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x SET n = 1;
+-- refused to_long
+
+-- case column_missing_on_the_replica
+CREATE TABLE t (id INT PRIMARY KEY, n INT, total BIGINT);
+INSERT INTO t VALUES (1, 0, 5);
+-- drift
+DELETE FROM t; ALTER TABLE t DROP total;
+-- change
+UPDATE t SET n = 1;
+-- refused definitions
+
+-- case view_on_the_source
+CREATE TABLE t (id INT PRIMARY KEY, n INT);
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t;
+-- change
+UPDATE t SET n = 1;
+SET sql_log_bin = 0; RENAME TABLE t TO u; CREATE VIEW t AS SELECT * FROM u;
+-- refused is a view

@@ -1,0 +1,88 @@
+//! Every kind of table is repaired exactly, or refused with the reason. See [`case`] for adding one.
+
+mod accounts;
+mod case;
+mod large;
+mod random;
+mod trial;
+
+use sandbox::{Pair, Setup, Version};
+
+test_on!(core: values, keys, random_values, guards);
+test_on!(main: foreign_keys, schema_changes, with_full_metadata, under_awkward_server_settings);
+
+fn run_file(pair: &Pair, file: &str) {
+    trial::run(pair, case::read(file));
+}
+
+fn values(version: Version) {
+    run_file(&Pair::start(version), "values");
+}
+
+fn keys(version: Version) {
+    run_file(&Pair::start(version), "keys");
+}
+
+fn guards(version: Version) {
+    run_file(&Pair::start(version), "guards");
+}
+
+fn foreign_keys(version: Version) {
+    run_file(&Pair::start(version), "foreign_keys");
+}
+
+fn schema_changes(version: Version) {
+    run_file(&Pair::start(version), "schema_changes");
+}
+
+/// `ST_SEEDS=100..500` tries other seeds.
+fn random_values(version: Version) {
+    let seeds = std::env::var("ST_SEEDS").unwrap_or("0..12".to_owned());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let cases = seeds.map(|seed| random::case(version, seed));
+    trial::run(&Pair::start(version), cases);
+}
+
+/// The table maps then carry names, signedness and labels, which must agree with the definitions.
+fn with_full_metadata(version: Version) {
+    let pair = Pair::start(version);
+    pair.source.run("SET GLOBAL binlog_row_metadata = FULL");
+    trial::run(&pair, full_images_of("values"));
+}
+
+fn under_awkward_server_settings(version: Version) {
+    let pair = Setup::new(version).start();
+    let mut settings = "SET GLOBAL sql_mode = 'ANSI,TRADITIONAL,NO_BACKSLASH_ESCAPES,\
+        PAD_CHAR_TO_FULL_LENGTH', GLOBAL character_set_client = gbk, \
+        GLOBAL character_set_results = latin1, GLOBAL character_set_connection = utf16, \
+        GLOBAL sql_quote_show_create = OFF, GLOBAL sql_safe_updates = ON, GLOBAL sql_select_limit = 1"
+        .to_owned();
+    if version.is_mysql() {
+        settings += ", GLOBAL show_gipk_in_create_table_and_information_schema = OFF";
+    }
+    let trial = trial::Trial::prepare(
+        &pair,
+        full_images_of("values").chain(full_images_of("keys")),
+    );
+    let undo = settings.split("GLOBAL ").skip(1).map(|setting| {
+        let name = setting.split(' ').next().unwrap();
+        format!("SET GLOBAL {name} = DEFAULT;")
+    });
+    let undo: String = undo.collect();
+    pair.source
+        .run(format!("{settings}, GLOBAL time_zone = '-09:30'"));
+    pair.replica
+        .run(format!("{settings}, GLOBAL time_zone = '+13:00'"));
+    let repairs = trial.repair();
+    pair.source.run(&undo);
+    pair.replica.run(&undo);
+    trial.judge(&repairs);
+}
+
+fn full_images_of(file: &str) -> impl Iterator<Item = case::Case> {
+    case::read(file).into_iter().map(|mut case| {
+        case.image.get_or_insert_with(|| "FULL".to_owned());
+        case
+    })
+}
