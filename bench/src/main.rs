@@ -3,6 +3,10 @@
 mod decoder;
 mod discard;
 mod measure;
+mod repair;
+mod repair_run;
+mod scale;
+mod search;
 
 use std::path::PathBuf;
 
@@ -35,6 +39,14 @@ struct Programs {
 enum Benchmark {
     /// The binlog decoder against its peers, on files and over the wire
     Decoder(decoder::Args),
+    /// 1,000 missing rows among 1,000,000, against pt-table-sync
+    Repair,
+    /// An error at the end of a 1 GiB binlog
+    Search,
+    /// An error beyond 4 GiB in one binlog file
+    Wrap,
+    /// A 5 GB error log, 1,000,000 errors, and a transaction of 1,000,000 rows
+    Scale,
 }
 
 fn main() -> Result<()> {
@@ -44,5 +56,9 @@ fn main() -> Result<()> {
     } = Cli::parse();
     match benchmark {
         Benchmark::Decoder(args) => decoder::run(&programs, &args),
+        Benchmark::Repair => repair::run(&programs),
+        Benchmark::Search => search::run(&programs),
+        Benchmark::Wrap => search::past_4_gib(&programs),
+        Benchmark::Scale => scale::run(&programs),
     }
 }
