@@ -1,13 +1,14 @@
 //! The command line, and the way from it to an exit status.
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{ArgAction, Parser};
+use clap::{ArgAction, CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::{check, decode, repair, undo};
+use crate::commands::{check, decode, packaging, repair, undo};
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
 use crate::settings::hide_passwords;
@@ -48,6 +49,11 @@ enum Command {
     Undo(undo::UndoArgs),
     /// Print the row changes in a binlog, from files or from a source
     Decode(decode::DecodeArgs),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
 }
 
 /// Runs the program with the process's arguments.
@@ -74,6 +80,8 @@ async fn dispatch(cli: Cli) -> Result<Exit> {
         Some(Command::Check(args)) => check::run(args).await,
         Some(Command::Undo(args)) => undo::run(args).await,
         Some(Command::Decode(args)) => decode::run(args).await,
+        Some(Command::Completions { shell }) => packaging::completions(Cli::command(), shell),
+        Some(Command::ManPages { folder }) => packaging::man_pages(Cli::command(), &folder),
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod check;
 pub mod decode;
 mod options;
+pub mod packaging;
 pub mod repair;
 mod session;
 pub mod undo;
