@@ -4,13 +4,16 @@
 //! So it connects to a socket inside this process, is greeted and accepted there, and from then on
 //! its bytes are copied to and from the real connection.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::{Context, Poll};
 
 use mysql_async::{Conn, OptsBuilder};
 use mysql_common::constants::StatusFlags;
 use mysql_common::packets::HandshakePacket;
 use mysql_common::proto::MySerialize;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixListener;
 use tokio::task::AbortHandle;
 
@@ -23,7 +26,9 @@ const COPY_BUFFER: usize = 64 * 1024;
 /// Dropping it closes the real connection at once, whatever the driver is waiting for.
 pub struct Bridge {
     task: AbortHandle,
-    idle: Arc<AtomicBool>,
+    server: Shared,
+    /// No statement is under way, so the session can be ended in good order.
+    pub idle: bool,
     pub conn: Conn,
 }
 
@@ -41,16 +46,13 @@ impl Bridge {
         let driver = async { Ok(Conn::new(options).await?) };
         let (conn, mut near) = tokio::try_join!(driver, accept_driver(listener, &session))?;
 
-        let idle = Arc::new(AtomicBool::new(true));
-        let mut far = ServerSide {
-            transport: connection.into_wire().transport,
-            idle: idle.clone(),
-        };
+        let server = Shared(Arc::new(Mutex::new(connection.into_wire().transport)));
+        let mut far = server.clone();
         let task = tokio::spawn(async move {
-            // Either side learns of a failure by being closed.
+            // A failure reaches the driver as its socket closing.
             let _ = tokio::io::copy_bidirectional_with_sizes(
                 &mut near,
-                far.transport(),
+                &mut far,
                 COPY_BUFFER,
                 COPY_BUFFER,
             )
@@ -58,39 +60,60 @@ impl Bridge {
         });
         Ok(Self {
             task: task.abort_handle(),
-            idle,
+            server,
+            idle: true,
             conn,
         })
-    }
-
-    /// Tells whether a statement is under way, in which case nothing else may be sent.
-    pub fn set_idle(&self, idle: bool) {
-        self.idle.store(idle, Ordering::Relaxed);
     }
 }
 
 impl Drop for Bridge {
     fn drop(&mut self) {
         self.task.abort();
-    }
-}
-
-struct ServerSide {
-    transport: Transport,
-    idle: Arc<AtomicBool>,
-}
-
-impl ServerSide {
-    fn transport(&mut self) -> &mut Transport {
-        &mut self.transport
-    }
-}
-
-impl Drop for ServerSide {
-    fn drop(&mut self) {
-        if self.idle.load(Ordering::Relaxed) {
-            transport::try_quit(&mut self.transport);
+        if self.idle {
+            self.server
+                .with(|server| transport::try_quit(server.get_mut()));
         }
+    }
+}
+
+/// The real connection. The bridge keeps a hold on it because at exit no task runs any more.
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Transport>>);
+
+impl Shared {
+    fn with<T>(&self, work: impl FnOnce(Pin<&mut Transport>) -> T) -> T {
+        work(Pin::new(
+            &mut self.0.lock().unwrap_or_else(PoisonError::into_inner),
+        ))
+    }
+}
+
+impl AsyncRead for Shared {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.with(|server| server.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Shared {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.with(|server| server.poll_write(context, bytes))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.with(|server| server.poll_flush(context))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.with(|server| server.poll_shutdown(context))
     }
 }
 

@@ -122,17 +122,21 @@ impl Sql {
     }
 
     fn take_session(&mut self) -> Result<Bridge, SqlError> {
-        let bridge = self
+        let mut bridge = self
             .bridge
             .take()
             .ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))?;
-        bridge.set_idle(false);
+        bridge.idle = false;
         Ok(bridge)
     }
 
-    fn finish<T>(&mut self, bridge: Bridge, outcome: Result<T, Failure>) -> Result<T, SqlError> {
+    fn finish<T>(
+        &mut self,
+        mut bridge: Bridge,
+        outcome: Result<T, Failure>,
+    ) -> Result<T, SqlError> {
         if matches!(outcome, Ok(_) | Err(Failure::Server { .. })) {
-            bridge.set_idle(true);
+            bridge.idle = true;
             self.bridge = Some(bridge);
         }
         outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
