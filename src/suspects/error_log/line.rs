@@ -14,6 +14,13 @@ pub fn unwrap(line: &[u8]) -> Cow<'_, str> {
     if text.contains('\x1b') {
         text = without_colours(&text).into();
     }
+    // A record copied from a ticket or a chat. Elsewhere these characters are the user's own.
+    if text.contains("\u{a0}SQL") {
+        text = text.replace('\u{a0}', " ").into();
+    }
+    if text.contains("event\u{2019}s ") {
+        text = text.replace(['\u{2018}', '\u{2019}'], "'").into();
+    }
     // Docker's json-file may in turn hold MySQL's JSON sink.
     for _ in 0..2 {
         match open_envelope(&text) {

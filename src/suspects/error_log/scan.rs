@@ -8,12 +8,18 @@ use memchr::memmem::Finder;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::assemble::Assembler;
-use super::message::HANDLER_ERROR;
 use super::record::{Entry, Origin};
 
-/// Every record has the first in its first line. The second finds the end of one that has lost it.
+/// Every record has the first word in its first line. The second finds the end of one that has
+/// lost it.
 static SIGNS: LazyLock<[Finder<'static>; 2]> =
-    LazyLock::new(|| [Finder::new(" SQL"), Finder::new(HANDLER_ERROR)]);
+    LazyLock::new(|| [Finder::new("SQL"), Finder::new("handler error ")]);
+
+/// The next sign that follows a space, or the last byte of a no-break space.
+fn find_sign(sign: &Finder<'_>, lines: &[u8], from: usize) -> Option<usize> {
+    let mut found = sign.find_iter(&lines[from..]).map(|offset| from + offset);
+    found.find(|&at| matches!(lines[..at].last(), Some(b' ' | 0xa0)))
+}
 
 /// Of a longer line, such as the run of zeros that a truncation leaves, we look at pieces.
 const LONGEST_LINE: usize = 1 << 20;
@@ -107,13 +113,13 @@ impl Scanner {
     }
 
     fn scan(&mut self, lines: &[u8], entries: &mut Vec<Entry>) {
-        let mut signs = SIGNS.each_ref().map(|sign| sign.find(lines));
+        let mut signs = SIGNS.each_ref().map(|sign| find_sign(sign, lines, 0));
         let (mut at, mut counted) = (0, 0);
         while at < lines.len() {
             if !self.assembler.is_open() {
                 for (found, sign) in signs.iter_mut().zip(&*SIGNS) {
                     if found.is_some_and(|found| found < at) {
-                        *found = sign.find(&lines[at..]).map(|offset| at + offset);
+                        *found = find_sign(sign, lines, at);
                     }
                 }
                 let Some(&sign) = signs.iter().flatten().min() else {

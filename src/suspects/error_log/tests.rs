@@ -350,3 +350,10 @@ proptest! {
         prop_assert!(matches!(last, Some(Entry::Error(record)) if record.end_log_pos == Some(2)));
     }
 }
+
+#[test]
+fn a_record_copied_from_a_ticket_is_read() {
+    let record = duplicate("1", 570);
+    assert_eq!(ids(record.replace(' ', "\u{a0}")), ids(&record));
+    assert_eq!(ids(record.replace('\'', "\u{2019}")), ids(&record));
+}
