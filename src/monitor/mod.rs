@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 
 use crate::table::TableName;
-pub use args::{MonitorArgs, Services};
+pub use args::MonitorArgs;
 
 /// Tables beyond this many are counted together, so that sharded schemas cannot flood Prometheus.
 const MOST_TABLES: usize = 500;

@@ -6,6 +6,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::process::Command;
 
+use super::args::Services;
 use super::listener::{ListenAddress, Listener, MOST_CLIENTS};
 use super::*;
 

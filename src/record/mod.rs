@@ -9,8 +9,7 @@ mod state;
 
 pub use patch_log::{Handled, PatchLog, Standing};
 pub use saved::{
-    Fate, RunFile, RunHeader, RunId, RunSummary, SavedChange, SavedColumn, SavedRows, SavedTable,
-    SavedWrite, Target,
+    Fate, RunFile, RunHeader, RunId, SavedChange, SavedRows, SavedTable, SavedWrite, Target,
 };
 pub use state::{Checkpoint, StateDir};
 

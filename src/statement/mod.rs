@@ -17,7 +17,7 @@ use std::sync::Arc;
 use protocol::{Statement, XaId};
 
 use crate::table::TableName;
-pub use alter::{Operation, Placement};
+pub use alter::Operation;
 use cursor::Cursor;
 use lexer::{Lexer, Token};
 

@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::alter::Placement;
 use super::*;
 
 /// A short rendering of an effect, so that each case fits on a line.

@@ -72,7 +72,7 @@ impl Lift {
     }
 
     /// Lifts the setting if it is on, but only once: whoever turns it on again has a reason.
-    pub(super) async fn lift(&mut self, replica: &mut Sql) -> Result<()> {
+    pub async fn lift(&mut self, replica: &mut Sql) -> Result<()> {
         if self.holder.is_some() || !is_super_read_only(replica).await? {
             return Ok(());
         }
@@ -95,7 +95,7 @@ impl Lift {
     }
 
     /// Undoes [`Self::lift`].
-    pub(super) async fn restore(&mut self) -> Result<()> {
+    pub async fn restore(&mut self) -> Result<()> {
         let Some(mut sql) = self.holder.take() else {
             return Ok(());
         };

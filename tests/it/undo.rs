@@ -20,6 +20,7 @@ test_on!(main:
     a_damaged_file_is_refused,
     no_saved_row_is_lost_to_a_kill_at_any_step,
 );
+test_on!(mysql: super_read_only_is_lifted_only_on_request);
 
 fn undo(home: &Home, pair: &Pair) -> Invocation {
     let command = home.program().arg("undo").json();
@@ -111,7 +112,8 @@ fn runs_are_listed_and_undone_by_name(version: Version) {
 
 fn a_row_that_changed_since_is_left_alone(version: Version) {
     let pair = seeded(version);
-    [1, 2].map(|id| lose_row(&pair, id));
+    lose_row(&pair, 1);
+    lose_row(&pair, 2);
     collide_on_row(&pair, 6);
     let home = repaired(&pair);
     pair.replicate("UPDATE t SET v = 0 WHERE id = 1; DELETE FROM t WHERE id = 6");
@@ -302,4 +304,23 @@ fn no_saved_row_is_lost_to_a_kill_at_any_step(version: Version) {
         undo(&home, &pair).arg("last").run().exits(0);
         assert_eq!(pair.differences(), damage, "{sql}");
     }
+}
+
+fn super_read_only_is_lifted_only_on_request(version: Version) {
+    let pair = seeded(version);
+    lose_row(&pair, 1);
+    let home = repaired(&pair);
+    pair.replica.run("SET GLOBAL super_read_only = ON");
+    undo(&home, &pair)
+        .arg("last")
+        .run()
+        .exits(3)
+        .says("--lift-super-read-only");
+    pair.assert_same();
+    undo(&home, &pair)
+        .args(["last", "--lift-super-read-only"])
+        .run()
+        .exits(0);
+    assert_eq!(v_of(&pair.replica, 1), None);
+    assert_eq!(pair.replica.number("SELECT @@super_read_only"), 1);
 }

@@ -19,6 +19,7 @@ use crate::report::{Exit, Outcome, Report, Subject};
 use crate::server::{ServerFacts, advise_on_connecting};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
+use crate::write::{Lift, prepare_session};
 use restore::Restorer;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -43,6 +44,10 @@ pub struct UndoArgs {
     /// In tables that foreign keys point at, make the changes that cannot cascade
     #[arg(long, requires = "run")]
     allow_inbound_fks: bool,
+
+    /// Turn super_read_only off for the undo, and restore it; read_only stays on
+    #[arg(long, requires = "run")]
+    lift_super_read_only: bool,
 
     #[command(flatten)]
     filter: TableFilter,
@@ -83,16 +88,25 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
     }
 
     let scope = &run.header.scope;
+    let stop = stop_on_signal()?;
+    let mut lift = Lift::new(replica.endpoint(), &state, scope);
     let mut restorer = if args.dry_run {
+        lift.recover(true).await?;
         Restorer::pretending(replica, args.allow_inbound_fks)
     } else {
         lock(&mut replica, &scope.channel).await?;
+        lift.recover(false).await?;
         let patch_log = PatchLog::open(args.records.patch_log()?, scope)?;
         patch_log.check_writable()?;
         let saved = SavedRows::new(&state, scope, Target::Undo);
-        Restorer::writing(replica, args.allow_inbound_fks, saved, patch_log).await?
+        prepare_session(&mut replica).await?;
+        if args.lift_super_read_only {
+            lift.lift(&mut replica).await?;
+        }
+        Restorer::writing(replica, args.allow_inbound_fks, saved, patch_log)
     };
-    let outcome = undo(&run, &args, &mut restorer, &mut report, stop_on_signal()?).await;
+    let outcome = undo(&run, &args, &mut restorer, &mut report, stop).await;
+    let outcome = lift.restore().await.and(outcome);
 
     report.summary.saved = restorer.saved();
     if outcome.is_err() {

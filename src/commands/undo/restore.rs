@@ -15,7 +15,7 @@ use crate::report::{Damage, Outcome, Report, RowReport, Subject};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::lookup::Lock;
 use crate::table::{Table, TableName};
-use crate::write::{Fault, Plan, Repair, explain_write_failure, prepare_session, transaction};
+use crate::write::{Fault, Plan, Repair, explain_write_failure, transaction};
 
 /// The pauses between tries at rows that somebody holds a lock on.
 const RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
@@ -45,18 +45,17 @@ impl Restorer {
         }
     }
 
-    pub async fn writing(
-        mut sql: Sql,
+    /// `sql` must be a session that was prepared for writing.
+    pub fn writing(
+        sql: Sql,
         allow_inbound_fks: bool,
         saved: SavedRows,
         patch_log: PatchLog,
-    ) -> Result<Self> {
-        prepare_session(&mut sql).await?;
-        sql.run("SET SESSION foreign_key_checks = 1").await?;
-        Ok(Restorer {
+    ) -> Self {
+        Restorer {
             records: Some(Records { saved, patch_log }),
             ..Self::pretending(sql, allow_inbound_fks)
-        })
+        }
     }
 
     /// Where the rows that the undo itself replaced are, if there were any.
@@ -151,7 +150,8 @@ impl Restorer {
             Some(_) => Lock::ForUpdateNoWait,
             None => Lock::None,
         };
-        sql.run("START TRANSACTION").await?;
+        sql.run("SET SESSION foreign_key_checks = 1; START TRANSACTION")
+            .await?;
         let found = match transaction::read(sql, table, reversals, lock).await {
             Ok(found) => found,
             Err(error) => return Err(explain_write_failure(sql, error).await),

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -315,6 +315,8 @@ impl PatchLog {
     fn take_pasted(&mut self, entry: Entry) {
         match entry {
             Entry::Error(error) if !error.locates_event() => {
+                // It can at least stop this very record from being reported for ever.
+                self.handled.insert(error.id);
                 self.warn(&error.origin, &error.id.to_string());
             }
             Entry::Error(error) if error.may_be_on_channel(&self.scope.channel) => {
@@ -328,14 +330,10 @@ impl PatchLog {
     fn warn(&mut self, origin: &Origin, line: &str) {
         if self.warned.insert(stable_hash(&[line])) {
             tracing::warn!(
-                "{origin}: this line identifies no event, so it excludes nothing; paste a whole \
+                "{origin}: this line identifies no event, so it protects no rows; paste a whole \
                  record that has a binlog position or a GTID, or delete the line"
             );
         }
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
     }
 }
 

@@ -227,3 +227,16 @@ fn a_file_that_we_cannot_read_is_an_error() {
         assert!(format!("{error:#}").contains(cause), "{error:#}");
     }
 }
+
+#[test]
+fn a_pasted_error_without_a_place_silences_only_itself() {
+    let line = "2026-12-25T11:40:12.456535Z 5 [Warning] Slave SQL for channel '': Error executing \
+                row event: 'Table 'd.gone' doesn't exist', Error_code: 1146";
+    let log = Home::new().with(line);
+    assert_eq!(log.standing(&read(line)), Standing::Handled);
+    assert_eq!(
+        log.standing(&read(&line.replace(":12.", ":13."))),
+        Standing::New
+    );
+    assert_eq!((log.exclusions().len(), log.warned.len()), (0, 1));
+}

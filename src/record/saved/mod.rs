@@ -15,8 +15,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Scope;
-pub use reader::{Fate, RunFile, RunSummary};
-pub use write::{SavedChange, SavedColumn, SavedTable, SavedWrite};
+pub use reader::{Fate, RunFile};
+pub use write::{SavedChange, SavedTable, SavedWrite};
 pub use writer::SavedRows;
 
 const EXTENSION: &str = "rows";

@@ -3,6 +3,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use super::write::SavedColumn;
 use super::*;
 use crate::record::StateDir;
 use crate::suspects::error_log::{Origin, parse};

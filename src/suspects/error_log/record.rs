@@ -12,7 +12,6 @@ use crate::table::TableName;
 
 /// What reading a log yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::large_enum_variant, reason = "nearly every entry is an error")]
 pub enum Entry {
     Error(ErrorRecord),
     Unreadable(Unreadable),
