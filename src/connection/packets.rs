@@ -177,6 +177,8 @@ fn column_name(mut definition: &[u8]) -> Option<String> {
 fn cells(mut row: &[u8], count: usize) -> Option<Vec<Option<Vec<u8>>>> {
     (0..count)
         .map(|_| match row {
+            // MySQL 5.7 leaves the last cell out of SHOW SLAVE HOSTS for a replica without a UUID.
+            [] => Some(None),
             [0xfb, rest @ ..] => {
                 row = rest;
                 Some(None)
