@@ -114,5 +114,12 @@ impl Link {
 
 async fn gauge(pair: &mut Pair) -> Result<ReplicaGauge> {
     let channels = pair.other_channels.len() + 1;
-    Ok(ReplicaGauge::new(&mut pair.replica, &pair.status.channel, channels).await?)
+    let mut gauge = ReplicaGauge::new(&mut pair.replica, &pair.status.channel, channels).await?;
+    let shown = pair.status.source.server_id;
+    gauge.bind_to_source(
+        shown
+            .into_iter()
+            .chain([pair.source_facts.identity.server_id]),
+    );
+    Ok(gauge)
 }

@@ -1,9 +1,12 @@
 //! Sets up a run that may write: the pair, its lock, its records and the engine.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use anyhow::{Result, bail};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::options::{PolicyArgs, RecordArgs, RepairOn};
 use crate::connection::{Sql, quote};
@@ -110,9 +113,9 @@ impl Session {
         }
         summary.dry_run = self.engine.policy.dry_run;
         let saved = self.engine.writer.saved_rows();
-        summary.saved = saved
-            .path()
-            .map(|path| (saved.run().clone(), path.to_owned()));
+        if let Some(path) = saved.path() {
+            summary.saved = Some((saved.run().clone(), path.to_owned()));
+        }
         if summary.total.of(Outcome::Repaired) > 0
             && !self.engine.writer.reaches_other_replicas()
             && self
@@ -149,8 +152,25 @@ pub async fn lock(replica: &mut Sql, channel: &str) -> Result<()> {
         "st-replication-patcher:{:016x}",
         stable_hash(&[channel])
     ));
+    // A second lock marks the session as this process's. If it is taken, the server has not noticed
+    // that our earlier connection is dead, and would keep its locks for hours.
+    static PROCESS: LazyLock<u64> =
+        LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
+    let ours = quote::text(&format!("st-replication-patcher:process-{:016x}", *PROCESS));
+    let earlier = replica
+        .row(&format!(
+            "SELECT NULLIF(IS_USED_LOCK({ours}), CONNECTION_ID())"
+        ))
+        .await?;
+    if let Some(id) = earlier.parse::<u64>(0)
+        && let Err(error) = replica.run(&format!("KILL {id}")).await
+    {
+        debug!("cannot end our earlier connection: {error}");
+    }
     let row = replica
-        .row(&format!("SELECT GET_LOCK({name}, 1), IS_USED_LOCK({name})"))
+        .row(&format!(
+            "SELECT GET_LOCK({name}, 1), IS_USED_LOCK({name}), GET_LOCK({ours}, 1)"
+        ))
         .await?;
     if row.parse(0) != Some(1) {
         let holder = row.text(1).unwrap_or_default();

@@ -180,17 +180,18 @@ impl Ledger {
         };
         self.line_mut(suspect).outcome = Some(finding.outcome);
         let table = &window.table(suspect.table).definition;
-        if finding.outcome == Outcome::InSync && !self.announces_healthy {
-            return report.healthy(&table.name, window.key(suspect));
-        }
-        report.row(&RowReport {
+        let row = RowReport {
             table,
             key: window.key(suspect),
             outcome: finding.outcome,
             damage: finding.damage,
             reason: finding.reason,
             contradiction: finding.contradiction,
-        });
+        };
+        match finding.outcome {
+            Outcome::InSync if !self.announces_healthy => report.healthy(&row),
+            _ => report.row(&row),
+        }
     }
 
     /// Hands each suspect's outcome to those that led to it, so that the worst one counts.

@@ -24,6 +24,8 @@ use crate::write::{Fault, Landing, Plan, Repair};
 const TRANSACTION_ROWS: usize = 250;
 const TRANSACTION_BYTES: usize = 4 << 20;
 
+const PAUSED: &str = "repairs are paused; RESUME on the console lets them go on";
+
 /// Rows that stand in one another's way, and so are written together or not at all.
 #[derive(Clone, Default)]
 pub(super) struct Group {
@@ -92,7 +94,12 @@ impl Round {
             tokio::select! {
                 biased;
                 () = engine.stop.cancelled() => return Ok(()),
-                () = async { limits.pace().await; report.monitor.resumed().await } => {}
+                () = limits.pace() => {}
+            }
+            // The guards run again after a pause, which is when exclusions get added.
+            if report.monitor.is_paused() {
+                self.fail(report, whole.suspects(), Fault::busy(PAUSED))?;
+                continue;
             }
             report.progress(|| {
                 format!(

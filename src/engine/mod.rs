@@ -35,7 +35,7 @@ use crate::table::TableFilter;
 use crate::write::Writer;
 pub use exclusions::Exclusions;
 pub use limits::{Limit, Limits, Meter};
-pub use round::{Conclusion, Postponed, Round, Step};
+pub use round::{Conclusion, Postponed, Round, Step, Swept};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -52,10 +52,12 @@ pub enum Work {
         until: Option<Position>,
     },
     /// Every key that the replica has touched, from `from` or else the oldest binlog, in
-    /// transactions logged no earlier than `since` (seconds since 1970).
+    /// transactions logged no earlier than `since` (seconds since 1970), up to its position or
+    /// else `until`.
     Audit {
         from: Option<Position>,
         since: Option<i64>,
+        until: Option<Position>,
     },
 }
 

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use anyhow::Result;
 use protocol::Position;
 
-use super::ledger::{Finding, Gate, Ledger};
+use super::ledger::{Finding, Gate, Ledger, UNVERIFIED};
 use super::survey::{self, Reach, Survey, Terms};
 use super::{Engine, Work};
 use crate::history::{Hindrance, History, Obstacle, SchemaLog, Suspect, TableId};
 use crate::monitor::RowNote;
 use crate::record::Handled;
 use crate::report::{Outcome, Report, Subject};
-use crate::server::{Place, Progress, ReplicaStatus, Standing};
+use crate::server::{Place, Progress, ReplicaStatus, Stamp, Standing};
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::fixers::{self, FIXERS, Fixer};
 use crate::suspects::locate::{Extent, Incident, Locator};
-use crate::suspects::sweep::{Side, Sweep};
+use crate::suspects::sweep::{Passed, Side, Sweep};
 use crate::table::{Table, TableName};
 use crate::write::Fault;
 
@@ -44,6 +44,8 @@ pub struct Conclusion {
     pub postponed: Postponed,
     /// For a sweep: the stretch that it covered, and whether it ended for want of room.
     pub swept: Option<Swept>,
+    /// For a sweep: DDL or an interruption kept some rows from being judged.
+    pub is_partial: bool,
 }
 
 /// The tables of a backlog with rows that were left to the applier, each with one reason.
@@ -55,6 +57,10 @@ pub struct Swept {
     pub until: Position,
     pub transactions: u64,
     pub has_more: bool,
+    /// The last transaction before `until`, if the sweep passed any.
+    pub last: Option<Passed>,
+    /// Where to go on, if the binlog could not be read.
+    pub resumption: Option<Position>,
 }
 
 /// Where the suspects came from, with what the survey found out about that.
@@ -105,9 +111,9 @@ impl Round {
                 return Ok(Self::of_errors(work, errors.clone(), survey.await?));
             }
             Work::Backlog { from, until } => (Side::Pending, from, None, Reach::Replica, until),
-            Work::Audit { from, since } => {
+            Work::Audit { from, since, until } => {
                 let reach = from.clone().map_or(Reach::Oldest, Reach::Back);
-                (Side::Applied, from, since, reach, None)
+                (Side::Applied, from, since, reach, until)
             }
         };
         let sweep = || Sweep::new(side, from.as_ref().map(Place::from), since);
@@ -207,6 +213,13 @@ impl Round {
                 from,
                 transactions: survey.selector.transactions,
                 has_more: survey.selector.is_cut_short,
+                last: survey
+                    .selector
+                    .last
+                    .as_ref()
+                    .and_then(Passed::of)
+                    .filter(|_| survey.damage.is_none()),
+                resumption: survey.resumption,
             },
             gap: survey.damage.clone().or(gap),
         };
@@ -239,6 +252,17 @@ impl Round {
             status: progress.status,
             damage,
         }
+    }
+
+    pub fn swept(&self) -> Option<&Swept> {
+        match &self.origin {
+            Origin::Sweep { swept, .. } => Some(swept),
+            Origin::Errors { .. } => None,
+        }
+    }
+
+    pub fn suspects(&self) -> usize {
+        self.history.window.len()
     }
 
     /// How many suspects have no outcome yet.
@@ -282,10 +306,7 @@ impl Round {
         }
         report.flush();
 
-        let is_ahead = self
-            .obstacles()
-            .any(|obstacle| obstacle.hindrance == Hindrance::Ahead)
-            && matches!(self.origin, Origin::Errors { .. });
+        let is_ahead = self.awaited_ddl().next().is_some();
         let applier_will_move = self.status.applier_running
             && self
                 .status
@@ -303,17 +324,37 @@ impl Round {
         })
     }
 
-    /// Whether the replica has applied the DDL that kept an error's rows out of reach.
-    async fn has_passed_ddl(&mut self, engine: &mut Engine) -> Result<bool> {
-        let ahead = self
-            .obstacles()
-            .find(|obstacle| obstacle.hindrance == Hindrance::Ahead);
-        let (Some(obstacle), Origin::Errors { .. }) = (ahead, &self.origin) else {
-            return Ok(false);
+    /// The DDL that may be what keeps some rows out of reach: they were logged after it, or the
+    /// replica was applying it while their table's definition was loaded.
+    fn awaited_ddl(&self) -> impl Iterator<Item = Stamp> + Send + '_ {
+        let awaits = |obstacle: &&Obstacle| match (obstacle.hindrance, &self.origin) {
+            (Hindrance::Ahead, Origin::Errors { .. }) => true,
+            (
+                Hindrance::Unreadable,
+                Origin::Errors { .. }
+                | Origin::Sweep {
+                    side: Side::Applied,
+                    ..
+                },
+            ) => self.status.applier_running,
+            _ => false,
         };
+        let schema = &self.history.effects.schema;
+        let upcoming = self
+            .obstacles()
+            .filter(awaits)
+            .flat_map(|obstacle| schema.upcoming(&obstacle.table));
+        upcoming.map(|entry| entry.at.stamp)
+    }
+
+    async fn has_passed_ddl(&mut self, engine: &mut Engine) -> Result<bool> {
+        if self.awaited_ddl().next().is_none() {
+            return Ok(false);
+        }
         let applied = engine.link.progress().await?.applied;
-        let mut upcoming = self.history.effects.schema.upcoming(&obstacle.table);
-        Ok(upcoming.any(|entry| applied.standing(&entry.at.stamp) == Standing::Applied))
+        Ok(self
+            .awaited_ddl()
+            .any(|stamp| applied.standing(&stamp) == Standing::Applied))
     }
 
     /// Surveys again under the present definitions. What was settled stays settled.
@@ -430,8 +471,20 @@ impl Round {
         postponed
     }
 
+    /// Gives up a round that is going to be repeated. Only its writes must not go unmentioned.
+    pub fn abandon(mut self, report: &mut Report) {
+        let mut written: Vec<Suspect> = self.ledger.unverified.keys().copied().collect();
+        written.sort_unstable();
+        for suspect in written {
+            let finding = Finding::because(Outcome::Deferred, UNVERIFIED);
+            self.ledger
+                .settle(&self.history.window, report, suspect, finding);
+        }
+    }
+
     /// Reports whatever is still open as deferred.
     pub fn conclude(mut self, report: &mut Report) -> Conclusion {
+        let mut is_partial = self.is_outdated || self.awaited_ddl().next().is_some();
         let window = &self.history.window;
         let mut waits: Vec<_> = std::mem::take(&mut self.ledger.waits).into_iter().collect();
         waits.sort_unstable_by_key(|(suspect, _)| *suspect);
@@ -447,6 +500,7 @@ impl Round {
             .suspects()
             .filter(|&suspect| self.ledger.outcome(suspect).is_none());
         for suspect in unreached {
+            is_partial = true;
             report.count(
                 &window.table(suspect.table).definition.name,
                 Outcome::Deferred,
@@ -498,6 +552,7 @@ impl Round {
                 }
                 Conclusion {
                     swept: Some(swept),
+                    is_partial,
                     ..Conclusion::default()
                 }
             }

@@ -26,6 +26,8 @@ pub struct Survey<S> {
     pub from_oldest: bool,
     /// Why reading ended early, in which case nothing can be proven.
     pub damage: Option<Arc<str>>,
+    /// The first known boundary beyond the damage.
+    pub resumption: Option<Position>,
 }
 
 /// How far back the suspects reach. The transactions that the replica has yet to apply are read
@@ -60,7 +62,11 @@ pub async fn errors(
         reach,
         until: None,
     };
-    let survey = run(link, terms(reach, schema), &locator).await?;
+    let mut survey = run(link, terms(reach, schema), &locator).await?;
+    let mut incidents = survey.selector.incidents.iter();
+    if incidents.any(|incident| !incident.haul.obstacles.is_empty()) {
+        look_for_ddl(link, &mut survey).await?;
+    }
 
     // After a failover the file that an error names says nothing, but its GTID still does.
     let mut lost = errors.iter().zip(&survey.selector.found);
@@ -84,15 +90,22 @@ pub async fn sweep(
     sweep: &(impl Fn() -> Sweep + Sync),
 ) -> Result<Survey<Sweep>> {
     let mut survey = run(link, terms, sweep).await?;
-    if !survey.selector.obstacles.is_empty() && survey.damage.is_none() {
-        // DDL further on may explain why an event does not fit its table.
+    if !survey.selector.obstacles.is_empty() {
+        look_for_ddl(link, &mut survey).await?;
+    }
+    Ok(survey)
+}
+
+/// DDL further on may explain why an event does not fit its table.
+async fn look_for_ddl<S: Selector>(link: &mut Link, survey: &mut Survey<S>) -> Result<()> {
+    if survey.damage.is_none() {
         let end = link.source_end().await?;
         survey
             .history
             .advance(link, Until::Place((&end).into()))
             .await?;
     }
-    Ok(survey)
+    Ok(())
 }
 
 async fn run<S: Selector>(
@@ -129,14 +142,26 @@ async fn run<S: Selector>(
                 history,
                 selector,
                 progress,
-                start,
                 selected_until,
                 from_oldest,
+                resumption: damage
+                    .as_ref()
+                    .map(|_| next_file(&link.tape.position().max(start.clone())).min(end)),
+                start,
                 damage,
             });
         }
         terms.schema = history.effects.schema;
     }
+}
+
+fn next_file(position: &Position) -> Position {
+    let stem = position.file.trim_end_matches(|c: char| c.is_ascii_digit());
+    let (number, digits) = (
+        u64::from(position.file_number()) + 1,
+        position.file.len() - stem.len(),
+    );
+    Position::new(format!("{stem}{number:0digits$}"), Position::FIRST_EVENT)
 }
 
 /// The message of an error that is the binlog's fault, and so a refusal. Others are passed on.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use protocol::{Body, Event, Gtid, Position};
 
-use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
+use crate::fake_replica::{BinlogStream, Start, StreamCounters, StreamError, StreamOptions};
 use crate::server::Place;
 use crate::settings::Endpoint;
 
@@ -22,6 +22,8 @@ struct Kept {
     event: Event,
     /// Where its transaction starts, or the gap between transactions that it lies in.
     place: Place,
+    /// The memory that it pins, with that of the events left out before it.
+    weight: usize,
 }
 
 /// Follows a sequence of events from one transaction boundary to the next.
@@ -88,6 +90,7 @@ pub struct Tape {
     reader: Head,
     kept: VecDeque<Kept>,
     kept_bytes: usize,
+    left_out_bytes: usize,
     /// `kept` holds every event from this place on.
     kept_since: Place,
     /// How many of the last kept events the reader has yet to see.
@@ -111,6 +114,7 @@ impl Tape {
             reader: Head::nowhere(),
             kept: VecDeque::new(),
             kept_bytes: 0,
+            left_out_bytes: 0,
             kept_since: Place::default(),
             unread: 0,
             retention: 0,
@@ -121,6 +125,39 @@ impl Tape {
     /// Keeps this many bytes of finished transactions, for a process that will return to them.
     pub fn retain(&mut self, bytes: usize) {
         self.retention = bytes;
+    }
+
+    /// Has streams that are opened from now on add to these counters.
+    pub fn count_into(&mut self, counters: Arc<StreamCounters>) {
+        self.options.counters = counters;
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    /// The last transaction boundary that the stream has brought.
+    pub fn reached(&self) -> Place {
+        self.live.place
+    }
+
+    /// Takes in events while nobody reads, until the stream fails. It stands still rather than
+    /// forget the place that is `needed` next. Cancel-safe.
+    pub async fn idle(&mut self, needed: Option<Place>) -> anyhow::Error {
+        (self.unread, self.reader) = (0, self.live.clone());
+        while !needed.is_some_and(|needed| self.is_about_to_forget(needed)) {
+            if let Err(error) = self.next().await {
+                return error;
+            }
+        }
+        std::future::pending().await
+    }
+
+    fn is_about_to_forget(&self, place: Place) -> bool {
+        let old = self.kept.get(self.kept.len() / 8);
+        self.kept_bytes > self.retention - self.retention / 8
+            && self.kept_since <= place
+            && old.is_some_and(|old| old.place >= place)
     }
 
     /// The last transaction boundary that the reader has passed.
@@ -213,7 +250,16 @@ impl Tape {
         let before = self.live.place;
         self.live.pass(event);
         if is_filler && self.live.in_transaction && event.begins().is_none() {
+            self.left_out_bytes += event.raw().len();
             return Ok(());
+        }
+        // Of an idle source's heartbeats, only the latest says anything.
+        let is_heartbeat = |event: &Event| matches!(event.body(), Body::Heartbeat(_));
+        if let Some(earlier) = self
+            .kept
+            .pop_back_if(|last| is_heartbeat(event) && is_heartbeat(&last.event))
+        {
+            self.kept_bytes -= earlier.weight;
         }
         let place = match event.transaction() {
             Some(transaction) => Place {
@@ -222,10 +268,13 @@ impl Tape {
             },
             None => before,
         };
-        self.kept_bytes += weight(event);
+        let weight =
+            size_of::<Kept>() + event.raw().len() + std::mem::take(&mut self.left_out_bytes);
+        self.kept_bytes += weight;
         self.kept.push_back(Kept {
             event: event.clone(),
             place,
+            weight,
         });
         self.unread += 1;
         self.forget_old(place);
@@ -243,7 +292,7 @@ impl Tape {
             if self.kept_bytes <= allowance {
                 return;
             }
-            self.kept_bytes -= weight(&oldest.event);
+            self.kept_bytes -= oldest.weight;
             self.kept_since = Place {
                 offset: oldest.place.offset + 1,
                 ..oldest.place
@@ -330,10 +379,6 @@ impl Tape {
         while stream.next().await?.is_some_and(&mut go_on) {}
         Ok(())
     }
-}
-
-fn weight(event: &Event) -> usize {
-    size_of::<Kept>() + event.raw().len()
 }
 
 /// A binlog file's name without its number.

@@ -1,6 +1,7 @@
 //! Results, for people or as JSON lines, and the exit status that they add up to.
 
 mod json;
+mod repeats;
 mod summary;
 mod text;
 mod told;
@@ -15,6 +16,7 @@ use crate::monitor::{Monitor, RowNote};
 use crate::rule::Held;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
+use repeats::{Novelty, Repeats, gist};
 pub use summary::{Exit, Summary};
 pub use text::printable;
 use told::{News, Told};
@@ -129,6 +131,7 @@ pub struct Report {
     spinner: ProgressBar,
     is_silent: bool,
     told: Option<Told>,
+    repeats: Option<Repeats>,
     pub monitor: Monitor,
     pub summary: Summary,
 }
@@ -142,6 +145,7 @@ impl Report {
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
             told: None,
+            repeats: None,
             monitor,
             summary: Summary::default(),
         }
@@ -160,14 +164,6 @@ impl Report {
         self.told.get_or_insert_default();
     }
 
-    /// For a row that is in sync and needs no line of its own.
-    pub fn healthy(&mut self, table: &TableName, key: &Key) {
-        let is_told = self.told.as_ref().is_some_and(|told| told.has(table, key));
-        if !is_told || self.is_news(table, key, Outcome::InSync) {
-            self.count(table, Outcome::InSync, 1);
-        }
-    }
-
     fn is_news(&mut self, table: &TableName, key: &Key, outcome: Outcome) -> bool {
         let told = self.told.as_mut();
         let news = told.map_or(News::Fresh, |told| told.tell(table, key, outcome));
@@ -177,11 +173,82 @@ impl Report {
         news != News::None
     }
 
+    /// For a process that keeps running: what is unsettled is reported and counted once.
+    pub fn without_repeats(mut self) -> Self {
+        self.repeats = Some(Repeats::new());
+        self.spinner = ProgressBar::hidden();
+        self
+    }
+
+    /// While set, a healthy row is news only if it was reported as something else before.
+    pub fn set_retrying(&mut self, is_retrying: bool) {
+        if let Some(repeats) = &mut self.repeats {
+            repeats.is_retrying = is_retrying;
+        }
+    }
+
+    /// A healthy row that needs no line, unless an earlier line has left it open.
+    pub fn healthy(&mut self, row: &RowReport<'_>) {
+        let (table, key) = (&row.table.name, row.key);
+        let is_told = self.told.as_ref().is_some_and(|told| told.has(table, key));
+        if is_told && !self.is_news(table, key, Outcome::InSync) {
+            return;
+        }
+        let repeats = self.repeats.as_mut();
+        let is_retrying = repeats.as_ref().is_some_and(|repeats| repeats.is_retrying);
+        if repeats.is_some_and(|repeats| repeats.settle((table, key))) {
+            self.emit(|| text::row(row, false), || json::row(row));
+        } else if is_retrying {
+            return;
+        }
+        self.count(table, Outcome::InSync, 1);
+    }
+
+    fn novelty_of(&mut self, row: &RowReport<'_>) -> Novelty {
+        let Some(repeats) = &mut self.repeats else {
+            return Novelty::Fresh;
+        };
+        let (table, outcome) = (&row.table.name, row.outcome);
+        let is_new = match outcome {
+            Outcome::Refused | Outcome::Deferred => {
+                return repeats.weigh((table, row.key), table, outcome, row.reason.unwrap_or(""));
+            }
+            Outcome::WouldRepair => repeats.is_new((table, row.key), outcome),
+            Outcome::InSync | Outcome::Repaired => {
+                repeats.settle((table, row.key))
+                    || outcome == Outcome::Repaired
+                    || !repeats.is_retrying
+            }
+        };
+        if is_new {
+            Novelty::Fresh
+        } else {
+            Novelty::Repeat
+        }
+    }
+
+    fn gets_a_line(&mut self, novelty: Novelty, outcome: Outcome, reason: &str) -> bool {
+        if novelty == Novelty::OneTooMany {
+            let outcome = outcome.name();
+            let message = format!(
+                "for up to an hour, whatever else is {outcome} for this cause is only counted: {reason}"
+            );
+            self.emit(|| text::notice(&message), || json::notice(&message));
+        }
+        novelty == Novelty::Fresh
+    }
+
     pub fn row(&mut self, row: &RowReport<'_>) {
         if !self.is_news(&row.table.name, row.key, row.outcome) {
             return;
         }
-        self.count(&row.table.name, row.outcome, 1);
+        let novelty = self.novelty_of(row);
+        if novelty != Novelty::Repeat {
+            self.count(&row.table.name, row.outcome, 1);
+        }
+        if !self.gets_a_line(novelty, row.outcome, row.reason.unwrap_or("")) {
+            return;
+        }
         if let (Outcome::Repaired, Some(damage)) = (row.outcome, row.damage) {
             let (key, columns) = (row.table.key_text(row.key), row.column_names().join(", "));
             let note = RowNote::new(&row.table.name, &key, damage.action.name(), &columns);
@@ -199,9 +266,23 @@ impl Report {
 
     /// Counts as one refusal or deferral.
     pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &str) {
+        let novelty = self
+            .repeats
+            .as_mut()
+            .map_or(Novelty::Fresh, |repeats| match subject {
+                Subject::Error(error) => repeats.weigh(error.id, &error.table, outcome, reason),
+                Subject::Table(table) => {
+                    repeats.weigh((table, gist(reason)), table, outcome, reason)
+                }
+                Subject::Other(what) => repeats.weigh((what, reason), (), outcome, reason),
+            });
         match subject {
+            _ if novelty == Novelty::Repeat => {}
             Subject::Table(table) => self.count(table, outcome, 1),
             _ => self.summary.count(None, outcome, 1),
+        }
+        if !self.gets_a_line(novelty, outcome, reason) {
+            return;
         }
         self.emit(
             || text::unsettled(&subject, outcome, reason),
@@ -211,6 +292,10 @@ impl Report {
 
     pub fn notice(&mut self, message: impl Into<Arc<str>>) {
         let message = message.into();
+        let repeats = self.repeats.as_mut();
+        if repeats.is_some_and(|repeats| !repeats.is_new(&message, Outcome::InSync)) {
+            return;
+        }
         self.emit(|| text::notice(&message), || json::notice(&message));
     }
 

@@ -14,6 +14,8 @@ const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 /// How one replica records its progress.
 pub struct ReplicaGauge {
     channel: String,
+    /// The source's server id, and the one that the replica still showed when the pair was found.
+    source_ids: Vec<u32>,
     workers: usize,
     /// All channels' workers together.
     server_workers: usize,
@@ -66,6 +68,7 @@ impl ReplicaGauge {
         };
         Ok(Self {
             channel: channel.to_owned(),
+            source_ids: Vec::new(),
             workers,
             server_workers: if is_mariadb {
                 workers
@@ -76,6 +79,24 @@ impl ReplicaGauge {
             exact_query,
             read_at: Instant::now(),
         })
+    }
+
+    /// Makes every reading fail once the replica follows a server with any other id.
+    pub fn bind_to_source(&mut self, ids: impl IntoIterator<Item = u32>) {
+        self.source_ids = ids.into_iter().collect();
+    }
+
+    /// After a failover, the old source's binlog no longer says what the replica should hold.
+    pub fn require_same_source(&self, sql: &Sql, status: &ReplicaStatus) -> Result<(), SqlError> {
+        match status.source.server_id {
+            Some(id) if !self.source_ids.is_empty() && !self.source_ids.contains(&id) => {
+                Err(SqlError::unexpected(
+                    sql.endpoint(),
+                    format!("it now replicates from another source, with server_id {id}"),
+                ))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// How many transactions can be under way, or done, beyond the position that we can read.
@@ -107,6 +128,7 @@ impl ReplicaGauge {
         statements.extend(self.exact_query.as_deref());
         let mut results = sql.batch(&statements.join("; ")).await?;
         let after = ReplicaStatus::read(sql, &self.channel).await?;
+        self.require_same_source(sql, &after)?;
         let exact = self.exact_query.as_ref().and_then(|_| results.pop());
 
         let place = |position: &Option<Position>| position.as_ref().map(Place::from);

@@ -1,6 +1,7 @@
 //! The command-line options that name the two servers.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 use clap::error::{ContextKind, ContextValue};
@@ -124,9 +125,19 @@ impl ConnectionArgs {
 
 /// Asks on the terminal itself, since standard input may carry an error log.
 pub fn ask_password(endpoint: &Endpoint) -> Result<SecretString> {
-    rpassword::prompt_password(format!("Password for {endpoint}: ")).map(SecretString::from).with_context(|| {
+    // A process that reconnects days later has nobody to ask.
+    type Account = (Role, String);
+    static ANSWERS: Mutex<Vec<(Account, SecretString)>> = Mutex::new(Vec::new());
+    let account = (endpoint.role, endpoint.user.clone());
+    let mut answers = ANSWERS.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, password)) = answers.iter().find(|(known, _)| *known == account) {
+        return Ok(password.clone());
+    }
+    let password = rpassword::prompt_password(format!("Password for {endpoint}: ")).map(SecretString::from).with_context(|| {
         format!("cannot ask for a password without a terminal; put it in an option file and add {} F=FILE", endpoint.role.flag())
-    })
+    })?;
+    answers.push((account, password.clone()));
+    Ok(password)
 }
 
 /// Takes passwords out of a usage error. A space inside a DSN makes its rest a stray argument,

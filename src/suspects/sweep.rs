@@ -1,6 +1,7 @@
 //! Suspects every row that a stretch of the binlog touches: the audit, and the backlog.
 
 use indexmap::IndexSet;
+use protocol::{Event, Position};
 
 use crate::history::{Haul, Obstacle, Pick, Selector, Sighting};
 use crate::server::{Place, Standing};
@@ -15,6 +16,28 @@ pub enum Side {
     Pending,
 }
 
+/// Enough of a transaction to recognise it in the binlog later.
+#[derive(Clone, Debug)]
+pub struct Passed {
+    pub start: Position,
+    /// In seconds since 1970.
+    pub logged: u32,
+    pub digest: u32,
+}
+
+impl Passed {
+    /// `None` unless the event is the first of its transaction.
+    pub fn of(event: &Event) -> Option<Self> {
+        // A checksum of bytes that end in their own checksum is the same for all.
+        let raw = event.raw();
+        Some(Self {
+            start: Position::new(event.file().clone(), event.begins()?.start),
+            logged: event.header().timestamp,
+            digest: crc32fast::hash(&raw[..raw.len().saturating_sub(4)]),
+        })
+    }
+}
+
 pub struct Sweep {
     side: Side,
     from: Option<Place>,
@@ -24,6 +47,8 @@ pub struct Sweep {
     pub transactions: u64,
     /// It ended for want of room, and there is more to sweep.
     pub is_cut_short: bool,
+    /// The first event of the last transaction that was taken, or passed over for its age.
+    pub last: Option<Event>,
 }
 
 impl Sweep {
@@ -35,6 +60,7 @@ impl Sweep {
             obstacles: IndexSet::new(),
             transactions: 0,
             is_cut_short: false,
+            last: None,
         }
     }
 }
@@ -47,8 +73,10 @@ impl Selector for Sweep {
             Pick::Stop
         } else if (self.side == Side::Pending && is_applied)
             || Some(sighting.stamp.mark.start) < self.from
-            || Some(logged) < self.since
         {
+            Pick::Pass
+        } else if Some(logged) < self.since {
+            self.last = Some(sighting.first_event.clone());
             Pick::Pass
         } else if sighting.suspects_so_far >= MAX_SUSPECTS {
             self.is_cut_short = true;
@@ -56,6 +84,7 @@ impl Selector for Sweep {
         } else {
             // Time stamps are not in order, so everything after the first recent one counts.
             self.since = None;
+            self.last = Some(sighting.first_event.clone());
             Pick::Take
         }
     }

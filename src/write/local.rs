@@ -15,6 +15,10 @@ use crate::table::lookup::Lock;
 
 const READ_ONLY: u16 = 1290;
 
+/// Should the connection go half-open, the server must not keep the applier waiting on our locks.
+const IMPATIENT: &str = "wait_timeout = 60";
+const PATIENT: &str = "wait_timeout = 31536000";
+
 pub struct LocalWriter {
     /// Opened at the first write, so that a dry run needs no right to write.
     session: Option<Sql>,
@@ -48,7 +52,7 @@ impl LocalWriter {
         let table = plan.table.clone();
         let checks = u8::from(!plan.has_orphans);
         sql.run(&format!(
-            "SET SESSION foreign_key_checks = {checks}; START TRANSACTION"
+            "SET SESSION foreign_key_checks = {checks}, {IMPATIENT}; START TRANSACTION"
         ))
         .await?;
 
@@ -119,7 +123,11 @@ impl Writer for LocalWriter {
         }
         let outcome = self.attempt(&mut sql, link, plan, referee).await;
         // A session that cannot roll back is dropped, which makes the server do it.
-        if outcome.is_ok() || sql.run("ROLLBACK").await.is_ok() {
+        if sql
+            .run(&format!("ROLLBACK; SET SESSION {PATIENT}"))
+            .await
+            .is_ok()
+        {
             self.session = Some(sql);
         }
         outcome.map(|()| Landing::Committed)

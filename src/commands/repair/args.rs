@@ -7,6 +7,7 @@ use std::time::Duration;
 use protocol::Position;
 
 use crate::commands::options::{PolicyArgs, RecordArgs, parse_duration};
+use crate::monitor::MonitorArgs;
 use crate::settings::ConnectionArgs;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -35,6 +36,10 @@ pub struct RepairArgs {
     #[arg(long, help_heading = WHAT)]
     pub resume: bool,
 
+    /// Keep running: repair each new error, and with --audit check each new transaction
+    #[arg(long, help_heading = WHAT)]
+    pub follow: bool,
+
     #[command(flatten)]
     pub connection: ConnectionArgs,
 
@@ -43,6 +48,13 @@ pub struct RepairArgs {
 
     #[command(flatten)]
     pub records: RecordArgs,
+
+    /// With --follow, delete this replica's saved rows once they are this old [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "follow", conflicts_with = "dry_run", help_heading = "Output and records")]
+    pub keep_saved: Option<Duration>,
+
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 }
 
 const WHAT: &str = "What to check";

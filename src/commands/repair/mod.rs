@@ -4,10 +4,12 @@ mod args;
 mod audit;
 mod census;
 mod errors;
+mod follow;
 mod resume;
 mod triage;
 
 use anyhow::{Result, bail};
+use tokio_util::sync::CancellationToken;
 
 use super::options::RepairOn;
 use super::session::{Session, stop_on_signal};
@@ -17,19 +19,27 @@ use crate::report::{Exit, Report};
 use crate::suspects::error_log::KeptPipes;
 pub use args::RepairArgs;
 
+async fn open(args: &RepairArgs, stop: CancellationToken) -> Result<Session> {
+    Session::open(&args.connection, &args.policy, &args.records, stop).await
+}
+
 pub async fn run(args: RepairArgs) -> Result<Exit> {
     if args.policy.repair_on == Some(RepairOn::Stream) {
         let message = "--repair-on stream is for the proxy subcommand; use local or upstream\n";
         clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).exit();
     }
     let stop = stop_on_signal()?;
-    let opening = Session::open(&args.connection, &args.policy, &args.records, stop.clone());
-    let Some(session) = stop.run_until_cancelled(opening).await else {
+    let monitor = Monitor::default();
+    let _services = args.monitor.serve(&monitor).await?;
+    if args.follow {
+        return follow::run(&args, monitor, stop).await;
+    }
+    let Some(session) = stop.run_until_cancelled(open(&args, stop.clone())).await else {
         bail!("interrupted before anything was done");
     };
     let mut session = session?;
 
-    let mut report = Report::new(args.records.format, Monitor::default());
+    let mut report = Report::new(args.records.format, monitor);
     let outcome = once(&mut session, &args, &mut report).await;
     let warnings = &mut report.summary.warnings;
     match session.engine.policy.limits.reached() {

@@ -58,13 +58,8 @@ impl Triage {
             }
         };
 
+        let is_wanted = self.wants(&error);
         let counts = &mut report.summary.errors;
-        let is_wanted = self.channel.includes(&error)
-            && self.is_wanted(Some(error.code), error.time)
-            && error
-                .table
-                .as_ref()
-                .is_none_or(|table| self.tables.includes_printed(table));
         // "Handled" never hides a stopped applier.
         let standing = match error.is_from_status() {
             true => Standing::New,
@@ -77,6 +72,20 @@ impl Triage {
             Standing::New => return Self::admit_new(error, report),
         }
         None
+    }
+
+    /// Whether the error is within the filters.
+    pub fn wants(&self, error: &ErrorRecord) -> bool {
+        self.channel.includes(error)
+            && self.is_wanted(Some(error.code), error.time)
+            && error
+                .table
+                .as_ref()
+                .is_none_or(|table| self.tables.includes_printed(table))
+    }
+
+    pub fn set_zone(&mut self, zone: TimeZone) {
+        self.zone = zone;
     }
 
     fn admit_new(error: ErrorRecord, report: &mut Report) -> Option<ErrorRecord> {

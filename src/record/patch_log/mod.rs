@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
@@ -115,6 +116,17 @@ impl PatchLog {
     /// The errors whose rows no mode may touch: those pasted in, and those undone.
     pub fn exclusions(&self) -> &[ErrorRecord] {
         self.exclusions.records()
+    }
+
+    /// Changes whenever an error is added to or removed from the handled or the excluded ones.
+    pub fn digest(&self) -> u64 {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let handled = self.handled.iter().map(|id| hasher.hash_one((id, true)));
+        let excluded = self
+            .exclusions()
+            .iter()
+            .map(|error| hasher.hash_one((error.id, false)));
+        handled.chain(excluded).fold(0, u64::wrapping_add)
     }
 
     /// Takes in what has changed on disk, at the price of one `stat` if nothing has. True if a

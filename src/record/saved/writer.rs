@@ -6,12 +6,15 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::frame::{self, kind};
 use super::{EXTENSION, RunHeader, RunId, SavedWrite, Target};
 use crate::record::state::{create_directory, sync_parent};
 use crate::record::{Scope, StateDir};
+
+/// A process that lives longer goes on as a new run, so that old rows can be archived by the file.
+const LONGEST_RUN: SignedDuration = SignedDuration::from_hours(24);
 
 /// The saved rows of one run. A run that saves nothing leaves no file.
 pub struct SavedRows {
@@ -53,7 +56,20 @@ impl SavedRows {
     /// Returns once the rows are durable; only then may their transaction commit. After a failure
     /// the file is as it was, and the call can be repeated.
     pub fn save(&mut self, write: &SavedWrite) -> Result<()> {
-        self.try_save(write).with_context(|| {
+        let now = Timestamp::now();
+        if now.duration_since(self.header.started) > LONGEST_RUN {
+            (self.header.run, self.header.started) = (RunId::started_at(now), now);
+            self.path = self
+                .directory
+                .join(format!("{}.{EXTENSION}", self.header.run));
+            (self.file, self.length) = (None, 0);
+        }
+        let outcome = self.try_save(write);
+        if outcome.is_err() && self.length == 0 && self.file.take().is_some() {
+            // It is empty, and a full disk would collect one for each attempt.
+            let _ = std::fs::remove_file(&self.path);
+        }
+        outcome.with_context(|| {
             format!(
                 "cannot save rows to {}, so they stay as they are; \
                  make room there or name another --state-dir",

@@ -1,0 +1,93 @@
+//! Watches for an applier that has stopped on an error.
+
+use anyhow::Result;
+use protocol::Position;
+
+use super::agenda::Agenda;
+use crate::commands::repair::RepairArgs;
+use crate::commands::repair::resume::{Resumer, Revival, start_statement};
+use crate::commands::repair::triage::Triage;
+use crate::commands::session::Session;
+use crate::report::Report;
+use crate::server::{ReplicaStatus, ThreadError};
+use crate::suspects::applier::stopping_errors;
+use crate::suspects::error_log::Entry;
+
+#[derive(Default)]
+pub struct ApplierWatch {
+    /// The stop that has been seen to. Each gets one attempt, so that none can make a loop.
+    stop: Option<(ThreadError, Option<Position>)>,
+    was_running: bool,
+    resumer: Resumer,
+}
+
+impl ApplierWatch {
+    pub fn is_stopped(&self) -> bool {
+        self.stop.is_some()
+    }
+
+    pub async fn see_to(
+        &mut self,
+        session: &mut Session,
+        args: &RepairArgs,
+        triage: &Triage,
+        status: &ReplicaStatus,
+        agenda: &mut Agenda,
+        report: &mut Report,
+    ) -> Result<()> {
+        if !std::mem::replace(&mut self.was_running, status.applier_running)
+            && status.applier_running
+        {
+            agenda.hasten();
+        }
+        let error = status
+            .applier_error
+            .clone()
+            .filter(|_| !status.applier_running);
+        let stop = error.map(|error| (error, status.executed.clone()));
+        let is_new = std::mem::replace(&mut self.stop, stop) != self.stop;
+        if args.resume && !args.policy.dry_run {
+            // A cycle that a pause keeps from writing would end as a failed repair.
+            if !report.monitor.is_paused() && (is_new || self.stop.is_some()) {
+                self.revive(session, triage, report).await?;
+            }
+            return Ok(());
+        }
+        if !is_new || self.stop.is_none() {
+            return Ok(());
+        }
+
+        let pair = &mut session.engine.link.pair;
+        let errors = stopping_errors(&mut pair.replica, status).await?;
+        let statement = start_statement(session);
+        for error in &errors {
+            report.notice(format!(
+                "the applier has stopped on {error}; once its rows are repaired, start it with: {statement};"
+            ));
+        }
+        let admit = |error| triage.admit(Entry::Error(error), &session.patch_log, report);
+        agenda.add_errors(errors.into_iter().filter_map(admit).collect());
+        Ok(())
+    }
+
+    async fn revive(
+        &mut self,
+        session: &mut Session,
+        triage: &Triage,
+        report: &mut Report,
+    ) -> Result<()> {
+        // An applier that an operator has stopped is none of our business.
+        if self.stop.is_none() && !self.was_running {
+            return Ok(());
+        }
+        if let Revival::Blocked(why) = self.resumer.revive(session, triage, report).await? {
+            report.notice(why);
+        }
+        Ok(())
+    }
+
+    /// The operator has done something that may let a blocked applier go on.
+    pub fn try_again(&mut self) {
+        (self.stop, self.resumer) = (None, Resumer::default());
+    }
+}

@@ -1,0 +1,392 @@
+//! The main loop's work: which round comes next, and what becomes of it.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::{info, warn};
+
+use super::TICK;
+use super::agenda::{Agenda, Job, Open, Task};
+use super::applier::ApplierWatch;
+use super::audit::Audit;
+use super::inbox::Inbox;
+use super::retention::Retention;
+use crate::commands::repair::RepairArgs;
+use crate::commands::repair::triage::Triage;
+use crate::commands::session::Session;
+use crate::engine::{Round, Step};
+use crate::record::Standing;
+use crate::report::{Outcome, Report};
+use crate::server::ReplicaStatus;
+use crate::suspects::error_log::{ErrorRecord, hidden_errors};
+
+/// A server that takes longer over the simplest question is taken for gone.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+
+pub struct Follower<'a> {
+    args: &'a RepairArgs,
+    report: Report,
+    triage: Triage,
+    inbox: Inbox,
+    agenda: Agenda,
+    audit: Option<Audit>,
+    applier: ApplierWatch,
+    retention: Option<Retention>,
+    /// When the servers are next asked how they are.
+    next_look: Instant,
+}
+
+impl<'a> Follower<'a> {
+    pub async fn new(
+        session: &mut Session,
+        args: &'a RepairArgs,
+        mut report: Report,
+    ) -> Result<Self> {
+        report.summary.dry_run = args.policy.dry_run;
+        Ok(Self {
+            triage: Triage::new(session, args).await?,
+            inbox: Inbox::open(&mut session.engine.link.pair, args).await?,
+            audit: match args.audit {
+                true => Some(Audit::new(session, args).await?),
+                false => None,
+            },
+            retention: Retention::new(session, args)?,
+            agenda: Agenda::default(),
+            applier: ApplierWatch::default(),
+            next_look: Instant::now(),
+            args,
+            report,
+        })
+    }
+
+    /// Begins with a new session, whose servers may have been restarted, reset or replaced.
+    pub async fn take_up(&mut self, session: &mut Session) -> Result<()> {
+        let link = &mut session.engine.link;
+        self.triage.set_zone(link.clocks().await?.log_zone);
+        self.applier = ApplierWatch::default();
+        self.next_look = Instant::now();
+        self.inbox.compare(&session.patch_log);
+        let pair = &mut link.pair;
+        match &mut self.audit {
+            Some(audit) => audit.take_up(link, &mut self.report).await?,
+            None => {
+                for setting in hidden_errors(&mut pair.replica, &pair.status.channel)
+                    .await?
+                    .hiding
+                {
+                    self.report.notice(setting.to_string());
+                }
+            }
+        }
+        info!("following {}", link.pair.source.endpoint());
+        self.report.monitor.tick();
+        Ok(())
+    }
+
+    /// Does whatever is due. New errors come first.
+    pub async fn turn(&mut self, session: &mut Session) -> Result<()> {
+        self.heed_patch_log(session)?;
+        if self.agenda.has_room_for_errors() {
+            let errors = self
+                .inbox
+                .take(&self.triage, &session.patch_log, &mut self.report);
+            self.agenda.add_errors(errors);
+        }
+        if let Some(task) = self.agenda.next_new() {
+            self.open(session, task).await?;
+        }
+        for _ in 0..self.agenda.open_rounds() {
+            if let Some(open) = self.agenda.next_open() {
+                self.step(session, open).await?;
+            }
+        }
+        if Instant::now() >= self.next_look {
+            self.look(session).await?;
+        }
+        if !self.report.monitor.is_paused()
+            && let Some(task) = self.agenda.next_retry()
+        {
+            self.open(session, task).await?;
+        }
+        if self.agenda.has_room()
+            && let Some(task) = self.audit.as_mut().and_then(Audit::next_stretch)
+        {
+            self.open(session, task).await?;
+        }
+        let link = &mut session.engine.link;
+        if !link.tape.is_open() && !session.engine.stop.is_cancelled() {
+            let end = link.source_end().await?;
+            link.tape.seek(&end).await?;
+        }
+        if let Some(audit) = &mut self.audit {
+            audit.save_now_and_then(self.agenda.earliest_stretch())?;
+        }
+        self.report.flush();
+        Ok(())
+    }
+
+    /// Waits until there is something to do, and meanwhile keeps the binlog stream flowing.
+    pub async fn rest(&mut self, session: &mut Session) -> Result<()> {
+        let is_paused = self.report.monitor.is_paused();
+        let audit_is_behind =
+            self.agenda.has_room() && self.audit.as_ref().is_some_and(Audit::is_due);
+        let has_room = self.agenda.has_room_for_errors();
+        let wake = match audit_is_behind || (has_room && self.inbox.has_entries()) {
+            true => None,
+            false => Some(
+                self.agenda
+                    .next_due(is_paused)
+                    .into_iter()
+                    .fold(self.next_look, Instant::min),
+            ),
+        };
+        let alarm = async {
+            if let Some(wake) = wake {
+                sleep_until(wake).await;
+            }
+        };
+        let needed = self.audit.as_ref().and_then(Audit::place);
+        tokio::select! {
+                   biased;
+                   () = session.engine.stop.cancelled() => {}
+                   () = self.inbox.receive(), if has_room => {}
+                   () = self.report.monitor.resumed(), if is_paused => {
+        self.agenda.hasten();
+        self.applier.try_again();
+        }
+                   () = alarm => {}
+                   error = session.engine.link.tape.idle(needed) => return Err(error),
+               }
+        Ok(())
+    }
+
+    /// Keeps reading the error log while no session is open. Never returns.
+    pub async fn bide(&mut self) {
+        loop {
+            self.show();
+            tokio::select! {
+                () = self.inbox.receive() => {}
+                () = sleep(TICK) => {}
+            }
+        }
+    }
+
+    /// Whether the error log has ended, and nothing else can bring work.
+    pub fn has_ended(&self) -> bool {
+        self.inbox.has_ended() && !self.agenda.has_work_in_hand()
+    }
+
+    fn heed_patch_log(&mut self, session: &mut Session) -> Result<()> {
+        if session.patch_log.reload()? {
+            info!("the patch log has been edited");
+            session
+                .engine
+                .exclusions
+                .set(session.patch_log.exclusions());
+            self.inbox.read_again();
+            self.applier.try_again();
+            self.agenda.hasten();
+        }
+        Ok(())
+    }
+
+    /// Asks both servers for a sign of life, and the replica what it is doing.
+    async fn look(&mut self, session: &mut Session) -> Result<()> {
+        let link = &mut session.engine.link;
+        let pair = &mut link.pair;
+        let (status, alive) = tokio::join!(
+            timeout(
+                ANSWER_TIME,
+                ReplicaStatus::read(&mut pair.replica, &pair.status.channel)
+            ),
+            timeout(ANSWER_TIME, pair.source.run("DO 0")),
+        );
+        let silent = |server| format!("{server} has not answered for {} s", ANSWER_TIME.as_secs());
+        let status = status
+            .ok()
+            .with_context(|| silent(pair.replica.endpoint()))??;
+        alive
+            .ok()
+            .with_context(|| silent(pair.source.endpoint()))??;
+        let (was, is) = (&pair.status.source, &status.source);
+        ensure!(
+            (&was.host, was.port) == (&is.host, is.port),
+            "the replica has been pointed at {}:{}",
+            is.host,
+            is.port
+        );
+        link.replica_gauge
+            .require_same_source(&link.pair.replica, &status)?;
+
+        if let Some(audit) = &mut self.audit {
+            audit.note(&status, link.tape.reached());
+        }
+        let (args, triage) = (self.args, &self.triage);
+        self.applier
+            .see_to(
+                session,
+                args,
+                triage,
+                &status,
+                &mut self.agenda,
+                &mut self.report,
+            )
+            .await?;
+        if let Some(retention) = &mut self.retention {
+            retention.enforce_now_and_then(session.engine.writer.saved_rows());
+        }
+        self.show();
+        self.next_look = Instant::now() + TICK;
+        Ok(())
+    }
+
+    fn show(&self) {
+        let monitor = &self.report.monitor;
+        let lags = [
+            self.inbox.lag(),
+            self.agenda.lag(),
+            self.audit.as_ref().and_then(Audit::lag),
+        ];
+        monitor.set_lag(lags.into_iter().flatten().max().unwrap_or_default());
+        monitor.set_pending(self.agenda.pending(), self.agenda.pending_rows());
+        monitor.tick();
+    }
+
+    async fn open(&mut self, session: &mut Session, mut task: Task) -> Result<()> {
+        if let Job::Errors(errors) = &mut task.job {
+            let is_stale = |error: &ErrorRecord| match error.is_from_status() {
+                true => !self.applier.is_stopped(),
+                false => session.patch_log.standing(error) != Standing::New,
+            };
+            let stale: Vec<_> = errors.extract_if(.., |error| is_stale(error)).collect();
+            self.inbox.release(&stale);
+            if errors.is_empty() {
+                return Ok(());
+            }
+        }
+        let (stop, began) = (session.engine.stop.clone(), Instant::now());
+        let opening = Round::open(&mut session.engine, task.job.work(), &mut self.report);
+        let round = match stop.run_until_cancelled(opening).await {
+            Some(Ok(round)) => round,
+            unopened => {
+                self.agenda.put_back(task);
+                return unopened.transpose().map(drop);
+            }
+        };
+        task.cost = began.elapsed();
+        if let (Job::Stretch(stretch), Some(swept), Some(audit)) =
+            (&mut task.job, round.swept(), &mut self.audit)
+        {
+            let rest = audit.covered(stretch, swept, &mut self.report);
+            self.agenda.add_stretch(rest);
+        }
+        self.step(session, Open::new(task, round)).await
+    }
+
+    async fn step(&mut self, session: &mut Session, mut open: Open) -> Result<()> {
+        self.report.set_retrying(open.task.is_retry());
+        let step = match self.heed_patch_log(session) {
+            Ok(()) => open.round.step(&mut session.engine, &mut self.report).await,
+            Err(error) => Err(error),
+        };
+        self.report.set_retrying(false);
+        match step {
+            Ok(Step::Done) => self.conclude(session, open),
+            Ok(_) if !open.wait(session.engine.policy.patience) => self.conclude(session, open),
+            Ok(_) => match self.agenda.keep(open) {
+                Some(oldest) => self.conclude(session, oldest),
+                None => Ok(()),
+            },
+            Err(error) => {
+                open.round.abandon(&mut self.report);
+                self.agenda.put_back(open.task);
+                Err(error)
+            }
+        }
+    }
+
+    fn conclude(
+        &mut self,
+        session: &mut Session,
+        Open {
+            mut task, round, ..
+        }: Open,
+    ) -> Result<()> {
+        task.note_pending(&round);
+        let conclusion = round.conclude(&mut self.report);
+        self.report.flush();
+        if let Err(error) = session.record(&conclusion) {
+            self.agenda.put_back(task);
+            return Err(error);
+        }
+        let is_deferred = match &mut task.job {
+            Job::Errors(errors) => {
+                self.inbox.release(errors);
+                *errors = conclusion.deferred;
+                self.inbox.hold(errors);
+                !errors.is_empty()
+            }
+            Job::Stretch(_) => task.pending > 0 || conclusion.is_partial,
+        };
+        if is_deferred {
+            self.agenda.defer(task);
+        }
+        Ok(())
+    }
+
+    /// Takes back the work that a failed session had in hand.
+    pub async fn part_with(&mut self, mut session: Session) {
+        if let Err(error) = session.engine.writer.close().await {
+            warn!("{error:#}");
+        }
+        for open in self.agenda.take_open() {
+            open.round.abandon(&mut self.report);
+            self.agenda.put_back(open.task);
+        }
+        if let Some(audit) = &mut self.audit {
+            audit.go_back_to(self.agenda.earliest_stretch());
+            self.agenda.forget_stretches();
+        }
+        self.inbox.remember(&session.patch_log);
+        let saved = session.engine.writer.saved_rows();
+        if let Some(path) = saved.path() {
+            self.report.summary.saved = Some((saved.run().clone(), path.to_owned()));
+        }
+        self.report.flush();
+    }
+
+    /// Reports the rows that are still waiting, and records the errors that are settled.
+    pub fn wind_up(&mut self, session: &mut Session) -> Result<()> {
+        for open in self.agenda.take_open() {
+            match open.task.job {
+                Job::Errors(_) => self.conclude(session, open)?,
+                Job::Stretch(_) => {
+                    open.round.abandon(&mut self.report);
+                    self.agenda.put_back(open.task);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> (Report, Result<()>) {
+        let summary = &mut self.report.summary;
+        let unsettled = self.agenda.errors();
+        if unsettled > 0 {
+            summary.remarks.push(format!(
+                "{unsettled} errors are not settled; the next run finds them in the error log"
+            ));
+        }
+        if summary.total.of(Outcome::Deferred) > 0 {
+            let remark = "a row that was deferred and then settled is counted under both outcomes";
+            summary.remarks.push(remark.to_owned());
+        }
+        if let Some(audit) = &mut self.audit {
+            summary
+                .remarks
+                .extend(audit.finish(self.agenda.earliest_stretch()));
+        }
+        (self.report, self.inbox.into_outcome())
+    }
+}

@@ -1,0 +1,199 @@
+//! Errors on their way from the error log to a round.
+
+use std::collections::{HashSet, VecDeque};
+use std::future::pending;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::commands::repair::RepairArgs;
+use crate::commands::repair::triage::Triage;
+use crate::record::{PatchLog, Standing};
+use crate::report::Report;
+use crate::server::Pair;
+use crate::suspects::error_log::{Entry, ErrorId, ErrorLog, ErrorRecord, hidden_errors};
+use crate::suspects::fixers;
+
+/// Beyond this many unsorted entries, the log is left to wait.
+const MOST_ENTRIES: usize = 20_000;
+
+#[derive(Default)]
+pub struct Inbox {
+    tail: Option<ErrorLog>,
+    /// Those of the logs that can be read twice, and the second reading that is under way.
+    files: Vec<PathBuf>,
+    again: Option<ErrorLog>,
+    entries: VecDeque<(Entry, Reading)>,
+    waiting_since: Option<Instant>,
+    /// The errors that are on the agenda. MariaDB logs one failure for each further row.
+    held: HashSet<ErrorId>,
+    /// The audit goes on when the log ends.
+    is_needed: bool,
+    failure: Option<anyhow::Error>,
+    patch_log_digest: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    First,
+    Again,
+}
+
+impl Inbox {
+    pub async fn open(pair: &mut Pair, args: &RepairArgs) -> Result<Self> {
+        let paths = match args.log_error.is_empty() {
+            true => pair.error_log_path().map(|path| vec![path]),
+            false => Ok(args.log_error.clone()),
+        };
+        let (tail, paths) = match paths.and_then(|paths| Ok((ErrorLog::follow(&paths)?, paths))) {
+            Ok(opened) => opened,
+            Err(error) => {
+                let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+                // A replica that skips nothing shows each error in its status.
+                if !args.log_error.is_empty() || (visibility.skips_errors() && !args.audit) {
+                    return Err(error);
+                }
+                info!("going without the error log: {error:#}");
+                return Ok(Self::default());
+            }
+        };
+        let is_file = |path: &PathBuf| path.as_os_str() != "-" && path.is_file();
+        Ok(Self {
+            tail: Some(tail),
+            files: paths.into_iter().filter(is_file).collect(),
+            is_needed: !args.audit,
+            ..Self::default()
+        })
+    }
+
+    /// Waits for more entries. Cancel-safe.
+    pub async fn receive(&mut self) {
+        if self.entries.len() >= MOST_ENTRIES {
+            return pending().await;
+        }
+        let next = async |log: &mut Option<ErrorLog>| match log {
+            Some(log) => log.next_batch().await,
+            None => pending().await,
+        };
+        let (batch, reading) = tokio::select! {
+            biased;
+            batch = next(&mut self.tail) => (batch, Reading::First),
+            batch = next(&mut self.again) => (batch, Reading::Again),
+        };
+        match (batch, reading) {
+            (Ok(Some(entries)), _) => {
+                self.waiting_since.get_or_insert_with(Instant::now);
+                self.entries
+                    .extend(entries.into_iter().map(|entry| (entry, reading)));
+            }
+            (ending, Reading::Again) => {
+                self.again = None;
+                if let Err(error) = ending {
+                    warn!("{error:#}");
+                }
+            }
+            (ending, Reading::First) => {
+                self.tail = None;
+                let error = ending.err().unwrap_or_else(|| {
+                    anyhow!("the error log has ended; --follow needs a file, or a pipe that stays open such as `journalctl -f`")
+                });
+                match self.is_needed {
+                    true => self.failure = Some(error),
+                    false => warn!("{error:#}; the audit goes on without it"),
+                }
+            }
+        }
+    }
+
+    /// Takes in all that has been read by now, so that one round serves many errors.
+    fn gather(&mut self) {
+        while futures_util::FutureExt::now_or_never(self.receive()).is_some() {}
+    }
+
+    /// The errors whose rows are to be checked. They are held until they are released.
+    pub fn take(
+        &mut self,
+        triage: &Triage,
+        patch_log: &PatchLog,
+        report: &mut Report,
+    ) -> Vec<ErrorRecord> {
+        self.gather();
+        self.waiting_since = None;
+        let mut errors = Vec::new();
+        for (entry, reading) in self.entries.drain(..) {
+            let is_news = match (&entry, reading) {
+                (Entry::Error(error), _) if self.held.contains(&error.id) => false,
+                (_, Reading::First) => true,
+                (Entry::Error(error), Reading::Again) => {
+                    patch_log.standing(error) == Standing::New
+                        && triage.wants(error)
+                        && fixers::for_code(error.code).is_some()
+                }
+                (Entry::Unreadable(_), Reading::Again) => false,
+            };
+            if is_news && let Some(error) = triage.admit(entry, patch_log, report) {
+                self.held.insert(error.id);
+                errors.push(error);
+            }
+        }
+        errors
+    }
+
+    pub fn hold(&mut self, errors: &[ErrorRecord]) {
+        self.held.extend(errors.iter().map(|error| error.id));
+    }
+
+    pub fn release(&mut self, errors: &[ErrorRecord]) {
+        for error in errors {
+            self.held.remove(&error.id);
+        }
+    }
+
+    /// A line has gone from the patch log, so its error must be found again.
+    pub fn read_again(&mut self) {
+        let present: Vec<_> = self
+            .files
+            .iter()
+            .filter(|path| path.exists())
+            .cloned()
+            .collect();
+        self.again = ErrorLog::read(&present)
+            .inspect_err(|error| warn!("{error:#}"))
+            .ok();
+    }
+
+    /// Notes what a session's patch log holds as it ends.
+    pub fn remember(&mut self, patch_log: &PatchLog) {
+        self.patch_log_digest = Some(patch_log.digest());
+    }
+
+    /// A new session reads the patch log anew, so an edit made in between does not show as one.
+    pub fn compare(&mut self, patch_log: &PatchLog) {
+        if self
+            .patch_log_digest
+            .take()
+            .is_some_and(|digest| digest != patch_log.digest())
+        {
+            self.read_again();
+        }
+    }
+
+    pub fn has_entries(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.failure.is_some() && self.entries.is_empty()
+    }
+
+    pub fn lag(&self) -> Option<Duration> {
+        self.waiting_since.map(|since| since.elapsed())
+    }
+
+    pub fn into_outcome(self) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)
+    }
+}

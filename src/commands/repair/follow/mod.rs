@@ -1,0 +1,185 @@
+//! `--follow`: the same rounds as a single run, without end.
+//!
+//! This file outlives every connection. Whatever goes wrong after the start, it opens a new
+//! session and has the [`Follower`] take up its work again.
+
+mod agenda;
+mod applier;
+mod audit;
+mod follower;
+mod inbox;
+mod retention;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::RepairArgs;
+use crate::commands::session::Session;
+use crate::engine::Limit;
+use crate::fake_replica::StreamCounters;
+use crate::monitor::Monitor;
+use crate::report::{Exit, Report, printable};
+use follower::Follower;
+
+/// How much of the binlog stays in memory, so that a new error needs no new dump.
+const RECENT_BYTES: usize = 16 << 20;
+/// How long the work in hand may take after a signal. Cutting it off is as safe as a crash.
+const GRACE: Duration = Duration::from_secs(20);
+const TICK: Duration = Duration::from_millis(500);
+
+pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -> Result<Exit> {
+    let mut supervisor = Supervisor {
+        args,
+        counters: expose_counters(&monitor),
+        monitor: monitor.clone(),
+        stop,
+        delays: None,
+        trouble: None,
+    };
+
+    // What fails at the start is more likely a wrong option than an outage.
+    let start = async {
+        let mut session = supervisor.open().await?;
+        let report = Report::new(args.records.format, monitor).without_repeats();
+        let follower = Follower::new(&mut session, args, report).await?;
+        anyhow::Ok((session, follower))
+    };
+    let Some(started) = supervisor.stop.run_until_cancelled(start).await else {
+        return Ok(Exit::Clean);
+    };
+    let (session, mut follower) = started?;
+    let session = supervisor.supervise(session, &mut follower).await;
+
+    let (report, outcome) = follower.finish();
+    match session {
+        Some(session) => session.finish(report, outcome).await?,
+        None => report
+            .finish()
+            .map_err(Into::into)
+            .and_then(|exit| outcome.map(|()| exit))?,
+    };
+    // What was refused along the way has been reported, and is no failure of a requested stop.
+    Ok(match args.policy.limits().reached() {
+        Some(Limit::Rows { .. }) => Exit::Unsettled,
+        _ => Exit::Clean,
+    })
+}
+
+struct Supervisor<'a> {
+    args: &'a RepairArgs,
+    counters: Arc<StreamCounters>,
+    monitor: Monitor,
+    stop: CancellationToken,
+    /// Set from a failure until work has succeeded again.
+    delays: Option<ExponentialBackoff>,
+    trouble: Option<String>,
+}
+
+impl Supervisor<'_> {
+    async fn open(&self) -> Result<Session> {
+        let mut session = super::open(self.args, self.stop.clone()).await?;
+        let tape = &mut session.engine.link.tape;
+        tape.retain(RECENT_BYTES);
+        tape.count_into(self.counters.clone());
+        Ok(session)
+    }
+
+    /// Returns when there is to be no more work, with the session if one is open.
+    async fn supervise(
+        &mut self,
+        mut session: Session,
+        follower: &mut Follower<'_>,
+    ) -> Option<Session> {
+        let (stop, monitor, counters) = (
+            self.stop.clone(),
+            self.monitor.clone(),
+            self.counters.clone(),
+        );
+        loop {
+            let outcome = tokio::select! {
+                outcome = self.work(&mut session, follower) => outcome,
+                () = async { stop.cancelled().await; sleep(GRACE).await } => return Some(session),
+                () = tick_while_reading(&monitor, &counters) => return Some(session),
+            };
+            let Err(error) = outcome else {
+                return Some(session);
+            };
+            // This gives up the lock, which the next session needs.
+            follower.part_with(session).await;
+            session = tokio::select! {
+                session = self.reopen(error) => session,
+                () = follower.bide() => return None,
+                () = stop.cancelled() => return None,
+            };
+            counters.reconnects.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    async fn work(&mut self, session: &mut Session, follower: &mut Follower<'_>) -> Result<()> {
+        follower.take_up(session).await?;
+        while !self.stop.is_cancelled() && !follower.has_ended() {
+            follower.turn(session).await?;
+            if self.trouble.take().is_some() {
+                info!("working again");
+                self.delays = None;
+                self.monitor.set_trouble(None);
+            }
+            follower.rest(session).await?;
+        }
+        follower.wind_up(session)
+    }
+
+    async fn reopen(&mut self, mut error: anyhow::Error) -> Session {
+        loop {
+            let trouble = printable(&format!("{error:#}"));
+            if self.trouble.as_ref() != Some(&trouble) {
+                warn!("{trouble}; no repairs are made until this is over, and none is lost");
+            }
+            self.monitor.set_trouble(Some(trouble.clone()));
+            self.trouble = Some(trouble);
+            let delays = self.delays.get_or_insert_with(|| {
+                ExponentialBuilder::new()
+                    .with_min_delay(Duration::from_millis(50))
+                    .with_max_delay(Duration::from_secs(3))
+                    .with_jitter()
+                    .without_max_times()
+                    .build()
+            });
+            sleep(delays.next().unwrap_or(TICK)).await;
+            match self.open().await {
+                Ok(session) => return session,
+                Err(next) => error = next,
+            }
+        }
+    }
+}
+
+fn expose_counters(monitor: &Monitor) -> Arc<StreamCounters> {
+    let counters = Arc::<StreamCounters>::default();
+    let (bytes, reconnects) = (counters.clone(), counters.clone());
+    monitor.expose("binlog_bytes", "Bytes of binlog decoded", move || {
+        bytes.bytes.load(Ordering::Relaxed)
+    });
+    monitor.expose("reconnects", "Reconnections to either server", move || {
+        reconnects.reconnects.load(Ordering::Relaxed)
+    });
+    counters
+}
+
+/// One round can read for hours, and that is progress too. Never returns.
+async fn tick_while_reading(monitor: &Monitor, counters: &StreamCounters) {
+    let mut read = counters.bytes.load(Ordering::Relaxed);
+    loop {
+        sleep(2 * TICK).await;
+        if std::mem::replace(&mut read, counters.bytes.load(Ordering::Relaxed)) != read {
+            monitor.tick();
+        }
+    }
+}
