@@ -22,4 +22,5 @@ mod stream;
 mod tables;
 mod tls;
 mod topology;
+mod torture;
 mod undo;

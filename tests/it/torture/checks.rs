@@ -1,0 +1,137 @@
+//! What must hold along the way, and at the end.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use sandbox::{DEADLINE, Pair, wait_until};
+use serde_json::Value;
+
+use super::workload::{TABLE, Workload};
+use crate::support::{Finished, Home};
+
+type Held = Option<Vec<String>>;
+
+/// Judges the writes by the saved rows, which are on disk before each commit and so survive a kill.
+pub struct Inspector<'a> {
+    home: &'a Home,
+    workload: &'a Workload<'a>,
+    inspected: HashSet<PathBuf>,
+    pub rows_written: u64,
+}
+
+impl<'a> Inspector<'a> {
+    pub fn new(home: &'a Home, workload: &'a Workload<'a>) -> Self {
+        Self {
+            home,
+            workload,
+            inspected: HashSet::new(),
+            rows_written: 0,
+        }
+    }
+
+    /// Nothing in the workload is a reason to refuse.
+    pub fn output(&self, finished: &Finished) {
+        let refusal = finished
+            .stdout
+            .lines()
+            .find(|line| line.contains(r#""outcome":"refused""#));
+        assert_eq!(refusal, None, "something was refused");
+    }
+
+    /// Checks the files that are new. The runs that wrote them must have ended.
+    pub fn saved_rows(&mut self) {
+        for path in self.home.files() {
+            if path.extension().is_some_and(|ending| ending == "rows")
+                && self.inspected.insert(path.clone())
+            {
+                for (table, old, new) in changes(&fs::read(&path).unwrap()) {
+                    self.check(&table, &old, &new);
+                }
+            }
+        }
+    }
+
+    fn check(&mut self, table: &str, old: &Held, new: &Held) {
+        let key: i64 = old.as_ref().or(new.as_ref()).expect("a change has a row")[0]
+            .parse()
+            .unwrap();
+        assert!(
+            table == TABLE && self.workload.can_drift(key),
+            "a row outside the damage was written: {table} {old:?} -> {new:?}"
+        );
+        assert!(
+            self.workload.source_has_held(key, new.as_deref()),
+            "a value was written that the source never had: {old:?} -> {new:?}"
+        );
+        self.rows_written += 1;
+    }
+}
+
+/// Reads a file of saved rows as `docs/file-formats.md` describes it.
+fn changes(file: &[u8]) -> Vec<(String, Held, Held)> {
+    let line_end = |bytes: &[u8]| {
+        bytes
+            .iter()
+            .position(|&byte| byte == b'\n')
+            .map_or(bytes.len(), |at| at + 1)
+    };
+    let mut rest = &file[line_end(file)..];
+    let mut changes = Vec::new();
+    while let Some((length, frame)) = rest.split_first_chunk() {
+        let length = u64::from_le_bytes(*length) as usize;
+        let Some((frame, after)) = frame.split_at_checked(1 + length + 12) else {
+            break;
+        };
+        rest = after;
+        if frame[0] != b'W' {
+            continue;
+        }
+        let payload = &frame[1..=length];
+        let (heading, mut rows) = payload.split_at(line_end(payload));
+        let heading: Value = serde_json::from_slice(heading).unwrap();
+        for table in heading["tables"].as_array().unwrap() {
+            for _ in 0..table["changes"].as_u64().unwrap() {
+                let name = table["table"].as_str().unwrap().to_owned();
+                changes.push((name, take_row(&mut rows), take_row(&mut rows)));
+            }
+        }
+    }
+    changes
+}
+
+/// The workload has no NULL, and no value whose length takes two bytes.
+fn take_row(bytes: &mut &[u8]) -> Held {
+    let length = u64::from_le_bytes(bytes.split_off(..8).unwrap().try_into().unwrap());
+    let mut row = bytes.split_off(..length as usize).unwrap();
+    let mut cells = Vec::new();
+    while let Some(&tag) = row.split_off_first() {
+        let value = row.split_off(..usize::from(tag) - 2).unwrap();
+        cells.push(String::from_utf8(value.to_vec()).unwrap());
+    }
+    (length > 0).then_some(cells)
+}
+
+/// For a source that is no longer written to. `meanwhile` may fail the wait early.
+pub fn wait_until_equal(pair: &Pair, mut meanwhile: impl FnMut()) {
+    pair.sync();
+    let patience = Instant::now() + DEADLINE / 2;
+    wait_until("the data to be equal", || {
+        meanwhile();
+        let differences = pair.differences();
+        assert!(
+            differences.is_empty() || Instant::now() < patience,
+            "rows were left broken: {differences:#?}"
+        );
+        differences.is_empty()
+    });
+}
+
+pub fn assert_no_errant_gtid(pair: &Pair) {
+    assert_eq!(
+        pair.replica.gtids(),
+        pair.source.gtids(),
+        "the replica's GTIDs"
+    );
+}
