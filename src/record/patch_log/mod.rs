@@ -166,9 +166,10 @@ impl PatchLog {
             }
         }
         self.append(&lines).with_context(|| self.cannot_write())?;
-        self.handled.extend(added);
         // Read back at once, so that deleting one of these lines does not look like mere growth.
-        self.refresh()
+        self.refresh()?;
+        self.handled.extend(added);
+        Ok(())
     }
 
     /// Excludes errors whose repair is being undone.

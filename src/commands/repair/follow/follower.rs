@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::TICK;
 use super::agenda::{Agenda, Job, Open, Task};
@@ -285,12 +285,20 @@ impl<'a> Follower<'a> {
     }
 
     async fn step(&mut self, session: &mut Session, mut open: Open) -> Result<()> {
+        let began = Instant::now();
         self.report.set_retrying(open.task.is_retry());
         let step = match self.heed_patch_log(session) {
             Ok(()) => open.round.step(&mut session.engine, &mut self.report).await,
             Err(error) => Err(error),
         };
         self.report.set_retrying(false);
+        debug!(
+            "{} of {} suspects wait after a step of {:?}: {:?}",
+            open.round.waiting(),
+            open.round.suspects(),
+            began.elapsed(),
+            open.round.pending_rows().next()
+        );
         match step {
             Ok(Step::Done) => self.conclude(session, open),
             Ok(_) if !open.wait(session.engine.policy.patience) => self.conclude(session, open),
