@@ -8,7 +8,8 @@ use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::{check, decode, packaging, repair, undo};
+use crate::commands::{check, decode, packaging, proxy, repair, undo};
+use crate::proxy::setup::Unfit;
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
 use crate::settings::hide_passwords;
@@ -45,6 +46,8 @@ struct Cli {
 enum Command {
     /// Is this pair ready, and what would be missed? Changes nothing
     Check(check::CheckArgs),
+    /// Stand between source and replica, and heal rows before the replica can fail on them
+    Proxy(Box<proxy::ProxyArgs>),
     /// List past runs, or put back the rows that one of them overwrote
     Undo(undo::UndoArgs),
     /// Print the row changes in a binlog, from files or from a source
@@ -77,6 +80,7 @@ pub fn run() -> ExitCode {
 async fn dispatch(cli: Cli) -> Result<Exit> {
     match cli.command {
         None => repair::run(cli.repair).await,
+        Some(Command::Proxy(args)) => proxy::run(*args).await,
         Some(Command::Check(args)) => check::run(args).await,
         Some(Command::Undo(args)) => undo::run(args).await,
         Some(Command::Decode(args)) => decode::run(args).await,
@@ -92,7 +96,7 @@ fn fail(error: &anyhow::Error) -> Exit {
         &mut io::stderr(),
         format!("error: {}\n", lines.join("\n")).as_bytes(),
     );
-    match error.is::<ClusterMember>() {
+    match error.is::<ClusterMember>() || error.is::<Unfit>() {
         true => Exit::Unsettled,
         false => Exit::Failed,
     }

@@ -12,6 +12,7 @@ mod guards;
 mod history;
 mod link;
 mod monitor;
+mod proxy;
 mod record;
 mod report;
 mod rule;

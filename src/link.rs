@@ -29,6 +29,8 @@ pub struct Link {
     pub catalog: Catalog,
     pub replica_gauge: ReplicaGauge,
     pub source_gauge: SourceGauge,
+    /// For a process that would rather give a round up than let one transaction take its memory.
+    pub most_suspects: Option<usize>,
     may_ask_for_end: bool,
     topology: Option<Topology>,
     clocks: Option<Clocks>,
@@ -43,6 +45,7 @@ impl Link {
             catalog: Catalog::default(),
             replica_gauge: gauge(&mut pair).await?,
             source_gauge: SourceGauge::default(),
+            most_suspects: None,
             may_ask_for_end: true,
             topology: None,
             clocks: None,

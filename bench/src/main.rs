@@ -3,6 +3,7 @@
 mod decoder;
 mod discard;
 mod measure;
+mod proxy;
 mod repair;
 mod repair_run;
 mod scale;
@@ -47,6 +48,8 @@ enum Benchmark {
     Wrap,
     /// A 5 GB error log, 1,000,000 errors, and a transaction of 1,000,000 rows
     Scale,
+    /// A healthy replica's catch-up time and latency through the proxy
+    Proxy(proxy::Args),
 }
 
 fn main() -> Result<()> {
@@ -56,6 +59,7 @@ fn main() -> Result<()> {
     } = Cli::parse();
     match benchmark {
         Benchmark::Decoder(args) => decoder::run(&programs, &args),
+        Benchmark::Proxy(args) => proxy::run(&programs, &args),
         Benchmark::Repair => repair::run(&programs),
         Benchmark::Search => search::run(&programs),
         Benchmark::Wrap => search::past_4_gib(&programs),

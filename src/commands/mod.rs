@@ -4,6 +4,7 @@ pub mod check;
 pub mod decode;
 mod options;
 pub mod packaging;
+pub mod proxy;
 pub mod repair;
-mod session;
+pub mod session;
 pub mod undo;

@@ -37,7 +37,18 @@ impl Session {
         stop: CancellationToken,
     ) -> Result<Self> {
         policy.limits().start_clock(&stop);
-        let mut pair = Pair::discover(connection).await?;
+        let pair = Pair::discover(connection).await?;
+        Self::on(pair, connection, policy, records, stop).await
+    }
+
+    /// For a pair that the caller has found.
+    pub async fn on(
+        mut pair: Pair,
+        connection: &ConnectionArgs,
+        policy: &PolicyArgs,
+        records: &RecordArgs,
+        stop: CancellationToken,
+    ) -> Result<Self> {
         if let Some(member) = pair.replica_facts.cluster {
             return Err(member.into());
         }

@@ -18,7 +18,8 @@ pub use error::{Failure, SqlError};
 pub use packets::PacketConnection;
 pub use sql::Sql;
 pub use text_row::TextRow;
-pub use transport::{Link, Security};
+pub use tls::{identity as tls_identity, provider as tls_provider};
+pub use transport::{Link, Security, Transport};
 pub use wire::{Wire, server_error};
 
 use std::time::Duration;

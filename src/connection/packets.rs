@@ -78,6 +78,17 @@ impl PacketConnection {
         self.named(outcome)
     }
 
+    /// Sends another client's command, whose answer is a bare OK.
+    pub async fn relay(&mut self, command: &[u8]) -> Result<(), SqlError> {
+        let outcome = within(COMMAND_TIMEOUT, async {
+            self.wire.codec.reset_sequence();
+            self.wire.write(command).await?;
+            self.read().await.map(drop)
+        })
+        .await;
+        self.named(outcome)
+    }
+
     /// Asks for the binlog from a file and offset. An empty name means the oldest file, or on
     /// MariaDB the GTIDs in `@slave_connect_state`.
     pub async fn dump(

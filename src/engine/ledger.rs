@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::history::{Suspect, Window};
 use crate::report::{Contradiction, Damage, Outcome, Report, RowReport};
 use crate::server::Stamp;
+use crate::table::{Key, Table};
 
 pub const UNVERIFIED: &str = "it was written, and must be checked again once the replica has applied a transaction that touches it";
 
@@ -27,6 +28,14 @@ pub struct Wait {
 
 /// A write that has been made, but not yet seen to hold.
 pub struct Unverified {
+    pub damage: Damage,
+    pub remark: Option<Arc<str>>,
+}
+
+/// A repair that the writer has taken on, and that nobody has been told of yet.
+pub struct QueuedRepair {
+    pub table: Arc<Table>,
+    pub key: Key,
     pub damage: Damage,
     pub remark: Option<Arc<str>>,
 }
@@ -56,6 +65,7 @@ pub struct Ledger {
     pub unverified: HashMap<Suspect, Unverified>,
     /// Pairs of a suspect and another that it led to.
     pub implied: Vec<[Suspect; 2]>,
+    pub queued: Vec<QueuedRepair>,
 }
 
 impl Ledger {
@@ -140,6 +150,12 @@ impl Ledger {
         self.gates
             .extend(gate.map(|gate| (suspect, Arc::new(gate))));
         self.wait(suspect, UNVERIFIED.into(), true);
+    }
+
+    pub fn queue(&mut self, suspect: Suspect, repair: QueuedRepair) {
+        self.line_mut(suspect).outcome = Some(Outcome::Repaired);
+        self.waits.remove(&suspect);
+        self.queued.push(repair);
     }
 
     /// Takes over what an earlier attempt at the same work knew about a suspect.

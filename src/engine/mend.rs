@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use tokio::time::Instant;
 
 use super::examine::{Case, entries};
-use super::ledger::{Finding, Gate, Unverified};
+use super::ledger::{Finding, Gate, QueuedRepair, Unverified};
 use super::recheck::Recheck;
 use super::round::Origin;
 use super::{Engine, Round};
@@ -379,6 +379,10 @@ impl Round {
             .await?;
         let awaited = match landing {
             Landing::Committed => referee.awaited,
+            Landing::Queued => {
+                self.queue(group, &plan);
+                return Ok(());
+            }
             Landing::Replicating => self.latest_changes(engine, group).await?,
         };
 
@@ -397,6 +401,18 @@ impl Round {
             );
         }
         Ok(())
+    }
+
+    fn queue(&mut self, group: &Group, plan: &Plan) {
+        for (case, repair) in group.cases.iter().zip(&plan.repairs) {
+            let repair = QueuedRepair {
+                table: plan.table.clone(),
+                key: repair.key.clone(),
+                damage: Damage::between(&plan.table, &repair.old, &repair.new),
+                remark: remark(&case.expected.proof),
+            };
+            self.ledger.queue(case.suspect, repair);
+        }
     }
 
     /// For each row, the last transaction in the source's binlog that touches it.

@@ -34,6 +34,7 @@ use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableFilter;
 use crate::write::Writer;
 pub use exclusions::Exclusions;
+pub use ledger::QueuedRepair;
 pub use limits::{Limit, Limits, Meter};
 pub use round::{Conclusion, Postponed, Round, Step, Swept};
 

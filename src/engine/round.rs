@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use protocol::Position;
 
-use super::ledger::{Finding, Gate, Ledger, UNVERIFIED};
+use super::ledger::{Finding, Gate, Ledger, QueuedRepair, UNVERIFIED};
 use super::survey::{self, Reach, Survey, Terms};
 use super::{Engine, Work};
 use crate::history::{Hindrance, History, Obstacle, SchemaLog, Suspect, TableId};
@@ -18,7 +18,7 @@ use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::fixers::{self, FIXERS, Fixer};
 use crate::suspects::locate::{Extent, Incident, Locator};
 use crate::suspects::sweep::{Passed, Side, Sweep};
-use crate::table::{Table, TableName};
+use crate::table::{Key, Table, TableName};
 use crate::write::Fault;
 
 const BATCH_ROWS: usize = 1000;
@@ -270,6 +270,34 @@ impl Round {
         self.ledger.waits.len() + self.ledger.fresh.len()
     }
 
+    /// Whether nothing but the applier's progress can settle what is left.
+    pub fn waits_only_on_applier(&self) -> bool {
+        !self.is_outdated && self.ledger.waits.values().all(|wait| wait.on_applier)
+    }
+
+    /// The rows that were refused, or that a dry run would have repaired.
+    pub fn rows_left_broken(&self) -> impl Iterator<Item = (&TableName, &Key)> {
+        let window = &self.history.window;
+        let is_left = |&suspect: &Suspect| {
+            matches!(
+                self.ledger.outcome(suspect),
+                Some(Outcome::Refused | Outcome::WouldRepair)
+            )
+        };
+        let named = |suspect: Suspect| {
+            (
+                &window.table(suspect.table).definition.name,
+                window.key(suspect),
+            )
+        };
+        window.suspects().filter(is_left).map(named)
+    }
+
+    /// The repairs that wait in the writer's patch. They are the caller's to report.
+    pub fn take_queued(&mut self) -> Vec<QueuedRepair> {
+        std::mem::take(&mut self.ledger.queued)
+    }
+
     /// The waiting suspects, as the console lists them.
     pub fn pending_rows(&self) -> impl Iterator<Item = RowNote> + '_ {
         self.ledger.waits.iter().map(|(&suspect, wait)| {
@@ -368,6 +396,7 @@ impl Round {
                 next.ledger.inherit(same, &mut self.ledger, suspect);
             }
         }
+        next.ledger.queued = std::mem::take(&mut self.ledger.queued);
         *self = next;
         Ok(())
     }

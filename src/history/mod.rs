@@ -18,10 +18,11 @@ mod tape;
 mod window;
 
 use crate::server::{Place, Stamp};
-pub use images::keys_of;
+pub use images::{convert, keys_of};
 pub use reader::{History, Until};
 pub use route::{Hindrance, Obstacle, merged};
-pub use schema::SchemaLog;
+pub use routes::TooManySuspects;
+pub use schema::{SchemaLog, leaves_rows_alone};
 pub use selector::{Haul, Pick, Selector, Sighting};
 pub use tape::Tape;
 pub use window::{Entry, Suspect, TableId, Window};

@@ -16,6 +16,10 @@ use crate::table::TableName;
 
 const MAX_KNOWN_MAPS: usize = 4096;
 
+#[derive(Debug, thiserror::Error)]
+#[error("more than {0} rows would have to be checked at once")]
+pub struct TooManySuspects(usize);
+
 /// What is known about one table map, for as long as no DDL passes.
 pub struct Known {
     /// Keeps the address that it is filed under from being reused.
@@ -72,6 +76,9 @@ impl Routes {
         intent: Intent<'_>,
         mut haul: Option<&mut Haul>,
     ) -> Result<()> {
+        if let Some(most) = link.most_suspects.filter(|most| window.len() > *most) {
+            return Err(TooManySuspects(most).into());
+        }
         let tables = window.table_count();
         let known = self.know(link, window, rows.table());
         let route = match &mut known.route {

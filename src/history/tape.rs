@@ -122,6 +122,10 @@ impl Tape {
         }
     }
 
+    pub fn options(&self) -> &StreamOptions {
+        &self.options
+    }
+
     /// Keeps this many bytes of finished transactions, for a process that will return to them.
     pub fn retain(&mut self, bytes: usize) {
         self.retention = bytes;

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::table::TableName;
 pub use args::MonitorArgs;
+pub use listener::ListenAddress;
 
 /// Tables beyond this many are counted together, so that sharded schemas cannot flood Prometheus.
 const MOST_TABLES: usize = 500;

@@ -140,15 +140,35 @@ impl Dialect {
 
     /// The statement that starts a channel's applier.
     pub fn start_applier(self, channel: &str) -> String {
-        let (keyword, name) = (
-            self.replica_keyword(),
-            crate::connection::quote::string(channel),
-        );
-        match channel {
-            "" if self.is_mariadb() => format!("START {keyword} SQL_THREAD"),
-            _ if self.is_mariadb() => format!("START {keyword} {name} SQL_THREAD"),
-            _ => format!("START {keyword} SQL_THREAD FOR CHANNEL {name}"),
+        self.on_channel(
+            &format!("START {}", self.replica_keyword()),
+            channel,
+            "SQL_THREAD",
+        )
+    }
+
+    /// A replication statement for one channel, from its first two words and the rest.
+    pub fn on_channel(self, verb: &str, channel: &str, rest: &str) -> String {
+        let name = crate::connection::quote::string(channel);
+        let mut words = match channel {
+            "" if self.is_mariadb() => vec![verb, rest],
+            _ if self.is_mariadb() => vec![verb, &name, rest],
+            _ => vec![verb, rest, "FOR CHANNEL", &name],
+        };
+        words.retain(|word| !word.is_empty());
+        words.join(" ")
+    }
+
+    /// The verb that points a replica at a source, and the first word of its options.
+    pub fn change_source(self) -> (&'static str, &'static str) {
+        match self.mysql_since(8, 0, 23) {
+            true => ("CHANGE REPLICATION SOURCE", "SOURCE"),
+            false => ("CHANGE MASTER", "MASTER"),
         }
+    }
+
+    pub fn has_caching_sha2(self) -> bool {
+        self.mysql_since(8, 0, 4)
     }
 
     /// The lowest lock wait timeout that the server takes, in seconds.

@@ -201,6 +201,12 @@ impl Table {
         })
     }
 
+    /// Whether a change of a parent can change rows here, which the binlog does not show.
+    pub fn is_changed_by_cascades(&self) -> bool {
+        let mut keys = self.foreign_keys.iter();
+        keys.any(|key| key.on_delete.changes_children() || key.on_update.changes_children())
+    }
+
     pub fn position_of(&self, column: &str) -> Option<usize> {
         self.columns.iter().position(|own| own.is_named(column))
     }

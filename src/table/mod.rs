@@ -29,6 +29,7 @@ mod definition;
 mod display;
 mod error;
 mod filter;
+mod image;
 mod json;
 mod layout;
 pub mod lookup;

@@ -4,6 +4,7 @@ mod audience;
 mod fault;
 mod lift;
 mod local;
+mod stream;
 pub mod transaction;
 mod upstream;
 
@@ -19,6 +20,7 @@ use crate::table::{Key, Table, TableName};
 pub use fault::Fault;
 pub use lift::{Lift, blocked_by_super_read_only, is_super_read_only};
 pub use local::{LocalWriter, explain_write_failure, prepare_session};
+pub use stream::{Dock, HAS_REPLICAS, Lookahead, Patch, Prospect, StreamWriter};
 pub use upstream::UpstreamWriter;
 
 /// One key's repair.
@@ -52,6 +54,8 @@ pub enum Landing {
     Committed,
     /// It is in the source's binlog, and is checked once the replica has applied it.
     Replicating,
+    /// It waits in a patch. The proxy reports it once the replica has applied that.
+    Queued,
 }
 
 #[async_trait]

@@ -14,6 +14,7 @@ mod harness;
 mod lag;
 mod logins;
 mod patch_log;
+mod proxy;
 mod races;
 mod refusals;
 mod repair;

@@ -14,11 +14,16 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{self, CertificateError, ClientConfig};
 
+pub use self::files::identity;
 use self::verifier::Verifier;
 use super::Failure;
 use super::transport::{Security, Transport};
 use crate::server::Dialect;
 use crate::settings::{Address, Endpoint};
+
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
 
 /// One TLS handshake. Files are read each time, so a daemon picks up renewed certificates.
 pub struct Client {
@@ -29,7 +34,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(endpoint: &Endpoint, dialect: Dialect) -> Result<Self, Failure> {
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = provider();
         let verifier = Arc::new(Verifier::new(&endpoint.tls, dialect, &provider)?);
         let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()

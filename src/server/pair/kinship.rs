@@ -52,6 +52,27 @@ pub async fn verify(
     }
 }
 
+/// With GTIDs, the source itself turns away a replica that does not descend from it. Positions
+/// mean something on any server, so there a known source must not have changed.
+pub async fn verify_behind_proxy(
+    replica: &ServerFacts,
+    status: &ReplicaStatus,
+    upstream: &mut Sql,
+    facts: &ServerFacts,
+) -> Result<()> {
+    let is_suspect = facts.identity.is_same_server(&replica.identity)
+        || (!status.uses_gtid
+            && status
+                .source
+                .server_id
+                .is_some_and(|id| id != facts.identity.server_id)
+            && status.received.is_some());
+    match is_suspect {
+        true => verify(replica, status, upstream, facts).await,
+        false => Ok(()),
+    }
+}
+
 async fn judge(
     replica: &ServerFacts,
     status: &ReplicaStatus,

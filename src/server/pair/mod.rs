@@ -6,8 +6,9 @@ mod stored_password;
 mod upstream;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use secrecy::SecretString;
 
-use super::{Action, Filters, ReplicaStatus, ServerFacts, explain_denial};
+use super::{Action, Filters, ReplicaStatus, ServerFacts, SourceSettings, explain_denial};
 use crate::connection::{Sql, SqlError, quote};
 use crate::settings::{ClientOptions, ConnectionArgs, Role};
 
@@ -28,6 +29,15 @@ impl Pair {
     /// A cluster member that replicates from outside is returned, with [`ServerFacts::cluster`]
     /// set. One that does not is an error that downcasts to [`super::ClusterMember`].
     pub async fn discover(args: &ConnectionArgs) -> Result<Self> {
+        Self::discover_behind(args, async |_| false).await
+    }
+
+    /// For a proxy. A replica that is pointed at it cannot learn of its source until it runs, so
+    /// the operator's word stands in where nothing proves the two related.
+    pub async fn discover_behind(
+        args: &ConnectionArgs,
+        leads_to_us: impl AsyncFn(&SourceSettings) -> bool,
+    ) -> Result<Self> {
         let mut replica = Sql::connect(&args.replica_endpoint()?)
             .await
             .map_err(advise_on_connecting)?;
@@ -46,7 +56,12 @@ impl Pair {
 
         let mut source = upstream::connect(args, &mut replica, &replica_facts, &status).await?;
         let source_facts = ServerFacts::read(&mut source).await?;
-        kinship::verify(&replica_facts, &status, &mut source, &source_facts).await?;
+        if leads_to_us(&status.source).await {
+            kinship::verify_behind_proxy(&replica_facts, &status, &mut source, &source_facts)
+                .await?;
+        } else {
+            kinship::verify(&replica_facts, &status, &mut source, &source_facts).await?;
+        }
         ensure!(
             source_facts.writes_binlog,
             "{} writes no binlog; start it with log_bin",
@@ -63,6 +78,37 @@ impl Pair {
             other_channels,
             filters,
         })
+    }
+
+    /// New sessions at the same addresses, with no question asked of the operator. The source may
+    /// be another server by now; the replica may not.
+    pub async fn reopen(&self) -> Result<Self> {
+        let mut replica = Sql::connect(self.replica.endpoint()).await?;
+        let replica_facts = ServerFacts::read(&mut replica).await?;
+        ensure!(
+            replica_facts
+                .identity
+                .is_same_server(&self.replica_facts.identity),
+            "another server answers in place of {}",
+            replica.endpoint()
+        );
+        let mut other_channels = ReplicaStatus::read_all(&mut replica).await?;
+        let status = other_channels.remove(choose_channel(&other_channels, Some(self.channel()))?);
+        let mut source = Sql::connect(self.source.endpoint()).await?;
+        Ok(Self {
+            source_facts: ServerFacts::read(&mut source).await?,
+            filters: Filters::new(&status, &replica_facts),
+            replica,
+            source,
+            replica_facts,
+            status,
+            other_channels,
+        })
+    }
+
+    /// The password that the replica logs in to its source with.
+    pub async fn stored_password(&mut self) -> Result<SecretString> {
+        stored_password::read(&mut self.replica, &self.replica_facts, &self.status).await
     }
 
     /// The channel's name as the replica spells it; empty for the default one.

@@ -11,6 +11,7 @@
 //!
 //! `opaque` holds the server's number for the field type, and the bytes in hex.
 
+mod document;
 mod expression;
 mod image;
 mod parse;

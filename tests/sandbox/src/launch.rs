@@ -164,7 +164,7 @@ fn run(command: &mut Command) {
 
 /// A TCP port that stays ours while its server is down. It lies below the range that outgoing
 /// connections draw from, and other sandboxes keep off it because we hold its UDP twin.
-pub(crate) struct Port {
+pub struct Port {
     pub number: u16,
     _reservation: UdpSocket,
 }

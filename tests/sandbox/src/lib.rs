@@ -44,6 +44,7 @@ mod version;
 mod wait;
 
 pub use channel::{Channel, Positioning, ReplicaStatus};
+pub use launch::Port;
 pub use pair::{OnError, Pair, Setup};
 pub use pool::Lease;
 pub use process::{scratch_dir, spawn_tied, tied_command};

@@ -1,0 +1,197 @@
+//! What the proxy costs a replica that has no drift, against a twin that reads from the source.
+
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+use sandbox::{
+    OnError, Port, Positioning, Server, Setup, Version, scratch_dir, spawn_tied, tied_command,
+};
+use serde_json::Value;
+use wait4::Wait4;
+
+use crate::Programs;
+use crate::measure::{median, print_table, run_silent};
+use crate::repair_run::megabytes;
+
+const TABLE_ROWS: u32 = 25_000;
+const SAMPLES_PER_ROUND: u32 = 100;
+const SAMPLE_SPACING: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The transactions in each backlog
+    #[arg(long, default_value_t = 50_000)]
+    transactions: u32,
+
+    /// How often each figure is taken
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+pub fn run(programs: &Programs, args: &Args) -> Result<()> {
+    let header = [
+        "Server",
+        "Direct",
+        "Through the proxy",
+        "Ratio",
+        "Latency, direct",
+        "Added",
+        "Peak memory",
+    ];
+    let mut rows = vec![header.map(String::from).to_vec()];
+    for version in Version::selected() {
+        rows.push(measure(programs, args, version)?);
+    }
+    print_table(&rows);
+    Ok(())
+}
+
+fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<String>> {
+    let setup = Setup::new(version).on_error(OnError::Stop);
+    let pair = setup.start();
+    let proxied = setup.replica_of(&pair.source);
+    let (source, replicas) = (&*pair.source, [&*pair.replica, &*proxied]);
+    sysbench(source, 0, "prepare")?;
+    for replica in replicas {
+        catch_up(source, replica);
+        replica.channel("").stop();
+    }
+    let (home, port) = (scratch_dir(), Port::reserve());
+    let mut command = tied_command(&programs.tool);
+    command
+        .env("HOME", home.path())
+        .args([
+            "proxy",
+            "--no-defaults",
+            "--format",
+            "json",
+            "--listen",
+            &port.number.to_string(),
+        ])
+        .args(["--local", &proxied.dsn(), "--upstream", &source.dsn()])
+        .stdout(std::fs::File::create(home.path().join("report"))?)
+        .stderr(Stdio::null());
+    let proxy = spawn_tied(command);
+    let report = || std::fs::read_to_string(home.path().join("report")).unwrap_or_default();
+    sandbox::wait_until("the proxy to start", || report().contains("point it back"));
+    proxied.channel("").point_at(port.number, Positioning::Gtid);
+
+    let (mut seconds, mut latencies) = ([vec![], vec![]], [vec![], vec![]]);
+    for round in 0..args.rounds {
+        sysbench(source, args.transactions, "run")?;
+        // Each goes first in turn, and only one replicates at a time.
+        for which in [round % 2, 1 - round % 2].map(|which| which as usize) {
+            let started = Instant::now();
+            replicas[which].channel("").start();
+            catch_up(source, replicas[which]);
+            seconds[which].push(started.elapsed().as_secs_f64());
+            replicas[which].channel("").stop();
+        }
+        for (replica, latencies) in replicas.iter().zip(&mut latencies) {
+            replica.channel("").start();
+            catch_up(source, replica);
+            latencies.extend(light_load(source, replica, round));
+            replica.channel("").stop();
+        }
+    }
+
+    let checksums = "CHECKSUM TABLE sbtest1, sbtest2, sbtest3, sbtest4";
+    ensure!(
+        source.lines(checksums) == proxied.lines(checksums),
+        "the replica differs"
+    );
+    let peak_bytes = terminate(proxy)?;
+    let summary: Value =
+        serde_json::from_str(report().lines().last().context("there is no summary")?)?;
+    ensure!(
+        summary["deferred"] == 0 && summary["refused"] == 0,
+        "not all was checked: {}",
+        report()
+    );
+
+    let [direct, through] = seconds.map(median);
+    let [latency, slower] = latencies.map(median);
+    Ok(vec![
+        version.to_string(),
+        format!("{direct:.1} s"),
+        format!("{through:.1} s"),
+        format!("{:.2}", through / direct),
+        format!("{:.2} ms", latency * 1e3),
+        format!("{:.2} ms", (slower - latency) * 1e3),
+        megabytes(peak_bytes),
+    ])
+}
+
+/// Returns the peak memory.
+fn terminate(mut proxy: Child) -> Result<u64> {
+    kill_process(Pid::from_child(&proxy), Signal::TERM)?;
+    let ended = proxy.wait4()?;
+    ensure!(ended.status.success(), "the proxy failed: {}", ended.status);
+    Ok(ended.rusage.maxrss)
+}
+
+fn sysbench(source: &Server, transactions: u32, step: &str) -> Result<()> {
+    let mut command = Command::new("sysbench");
+    command
+        .args([
+            "oltp_write_only",
+            "--db-driver=mysql",
+            "--mysql-user=root",
+            "--mysql-db=d",
+            "--tables=4",
+            "--time=0",
+        ])
+        .arg(format!("--mysql-socket={}", source.socket().display()))
+        .args([
+            format!("--table-size={TABLE_ROWS}"),
+            format!("--events={transactions}"),
+        ])
+        .arg(step);
+    run_silent(&mut command).map(drop)
+}
+
+/// The statement that waits a while for all that the source has logged and so many transactions
+/// more, and gives 0 once they are applied.
+fn wait_statement(source: &Server, more: u64) -> String {
+    let gtids = source.gtids();
+    let (prefix, last) = gtids
+        .rsplit_once('-')
+        .expect("the source has logged transactions");
+    let last = last.parse::<u64>().expect("a GTID ends in a number") + more;
+    match source.version().is_mariadb() {
+        true => format!("SELECT MASTER_GTID_WAIT('{prefix}-{last}', 10)"),
+        false => format!("SELECT WAIT_FOR_EXECUTED_GTID_SET('{prefix}-{last}', 10)"),
+    }
+}
+
+fn catch_up(source: &Server, replica: &Server) {
+    let wait = wait_statement(source, 0);
+    while replica.value(&wait) != "0" {
+        assert!(
+            replica.channel("").status().is_applying(),
+            "the applier has stopped"
+        );
+    }
+}
+
+/// The seconds from each commit until the replica has applied it. The transactions have the shape
+/// of sysbench's, and touch three tables.
+fn light_load(source: &Server, replica: &Server, round: u32) -> Vec<f64> {
+    let (mut writer, mut reader) = (source.session(), replica.session());
+    let sample = |number: u32| {
+        let id = 1 + (round * SAMPLES_PER_ROUND + number) % TABLE_ROWS;
+        let wait = wait_statement(source, 1);
+        std::thread::sleep(SAMPLE_SPACING);
+        writer.run(format!(
+            "BEGIN; UPDATE sbtest1 SET k = k + 1 WHERE id = {id}; UPDATE sbtest2 SET c = UUID() WHERE id = {id}; \
+             DELETE FROM sbtest3 WHERE id = {id}; INSERT INTO sbtest3 VALUES ({id}, {id}, 'c', 'pad')"
+        ));
+        let started = Instant::now();
+        writer.run("COMMIT");
+        assert_eq!(reader.value(wait), "0");
+        started.elapsed().as_secs_f64()
+    };
+    (0..SAMPLES_PER_ROUND).map(sample).collect()
+}

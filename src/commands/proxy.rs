@@ -1,0 +1,204 @@
+//! `proxy`: stands between the source and the replica.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
+use super::session::{Session, stop_on_signal};
+use crate::connection::PacketConnection;
+use crate::monitor::{ListenAddress, Monitor, MonitorArgs};
+use crate::proxy::{Account, Checker, Counters, Front, Method, ServerTls, Terms, setup, turn_away};
+use crate::record::{Checkpoint, SavedRows, Scope, Target};
+use crate::report::{Exit, Report};
+use crate::server::{Pair, SourceSettings};
+use crate::settings::{ClientOptions, ConnectionArgs, Dsn, DsnParser, Tls};
+use crate::write::{Dock, StreamWriter};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct ProxyArgs {
+    /// Where the replica connects: PORT (loopback) or HOST:PORT
+    #[arg(long, value_name = "ADDR", value_parser = parse_listen)]
+    listen: (String, u16),
+
+    /// The longest that a transaction is held back, before it is passed on unchecked
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]
+    max_hold: Duration,
+
+    /// The replica's login: u=USER,p=PASSWORD,F=OPTION_FILE [default: from its replication settings]
+    #[arg(long, value_name = "DSN", value_parser = DsnParser)]
+    replica_login: Option<Dsn>,
+
+    /// Require TLS of the replica, with this certificate [default: offer it, self-signed]
+    #[arg(long, value_name = "PATH")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's key, unless it is in the same file
+    #[arg(long, value_name = "PATH", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    #[command(flatten)]
+    connection: ConnectionArgs,
+
+    #[command(flatten)]
+    policy: PolicyArgs,
+
+    #[command(flatten)]
+    records: RecordArgs,
+
+    #[command(flatten)]
+    monitor: MonitorArgs,
+}
+
+fn parse_listen(text: &str) -> Result<(String, u16), &'static str> {
+    match text.parse() {
+        Ok(ListenAddress::Tcp { host, port }) => Ok((host, port)),
+        _ => Err("expected PORT or HOST:PORT"),
+    }
+}
+
+pub async fn run(args: ProxyArgs) -> Result<Exit> {
+    if args.policy.repair_on == Some(RepairOn::Upstream) {
+        let message = "the proxy takes --repair-on local or stream\n";
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, message).exit();
+    }
+    let stop = stop_on_signal()?;
+    args.policy.limits().start_clock(&stop);
+    let tls = ServerTls::new(&Tls {
+        certificate: args.tls_cert.clone(),
+        key: args.tls_key.clone(),
+        ..Tls::default()
+    })?;
+    let monitor = Monitor::default();
+    let _services = args.monitor.serve(&monitor).await?;
+    let (host, port) = &args.listen;
+    let listener = TcpListener::bind((host.as_str(), *port)).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {host}:{port} for --listen"))?;
+    let address = listener.local_addr()?;
+
+    // Whatever name leads here, this answer shows it.
+    let not_ready = format!(
+        "proxy {:016x} is still starting",
+        getrandom::u64().map_err(|error| anyhow!(error))?
+    );
+    let opened = tokio::select! {
+        opened = open(&args, address, stop.clone()) => opened,
+        never = turn_away(&listener, &not_ready) => match never {},
+        () = stop.cancelled() => bail!("interrupted before anything was done"),
+    };
+    let (mut session, terms, account) = opened.map_err(|error| match format!("{error:#}").contains(&not_ready) {
+        true => anyhow!("the source's address leads to this proxy itself; name the real source with --upstream h=HOST,P=PORT"),
+        false => error,
+    })?;
+
+    let pair = &session.engine.link.pair;
+    let source = pair.source.endpoint().clone();
+    let greeted = PacketConnection::connect(&source).await?;
+    let counters = Counters::exposed_on(&monitor);
+    let front = Front {
+        account,
+        tls,
+        source,
+        source_version: Mutex::new(greeted.session().server_version.clone()),
+        replica_server_id: pair.replica_facts.identity.server_id,
+        counters: counters.clone(),
+    };
+    greeted.quit();
+    let mut report = Report::new(args.records.format, monitor);
+    let [there, back] = setup::directions(pair, address).await;
+    report.notice(format!("to point the replica at the proxy: {there}"));
+    report.notice(format!("to point it back at the source: {back}"));
+    report.flush();
+    info!("the proxy listens on {address}");
+
+    let (arrivals, dumps) = mpsc::channel(1);
+    let front = tokio::spawn(async move { front.serve(&listener, arrivals).await });
+    let outcome = Checker::new(&mut session, &mut report, terms, counters.clone())
+        .run(dumps)
+        .await;
+    front.abort();
+    report.summary.remarks.extend([
+        format!(
+            "passed on {} transactions, {} of them unchecked",
+            counters.transactions.get(),
+            counters.unchecked.get()
+        ),
+        format!("the replica receives nothing until the proxy is back, or until: {back}"),
+    ]);
+    // Like any service that was asked to stop, whatever it has reported along the way.
+    let exit = session.finish(report, outcome).await?;
+    Ok(if args.policy.dry_run {
+        exit
+    } else {
+        Exit::Clean
+    })
+}
+
+async fn open(
+    args: &ProxyArgs,
+    address: SocketAddr,
+    stop: CancellationToken,
+) -> Result<(Session, Terms, Account)> {
+    let is_ours =
+        async |source: &SourceSettings| setup::leads_to(address, &source.host, source.port).await;
+    let mut pair = Pair::discover_behind(&args.connection, is_ours).await?;
+    let patches_stream = args.policy.repair_on == Some(RepairOn::Stream);
+    setup::check_pair(&mut pair, patches_stream).await?;
+    let account = account(args, &mut pair).await?;
+
+    let scope = Scope::new(pair.replica_identity(), pair.channel());
+    let is_mariadb = pair.replica.dialect().is_mariadb();
+    let mut session =
+        Session::on(pair, &args.connection, &args.policy, &args.records, stop).await?;
+    let state = args.records.state_dir()?;
+    let mut terms = Terms {
+        method: Method::Local,
+        max_hold: args.max_hold,
+        patch_mark: Checkpoint::new(&state, "patched-stream", &scope),
+    };
+    if patches_stream {
+        let dock = Dock::default();
+        let saved = SavedRows::new(&state, &scope, Target::Stream);
+        session.engine.writer = Box::new(StreamWriter::new(
+            dock.clone(),
+            saved,
+            args.policy.allow_inbound_fks,
+        ));
+        terms.method = Method::Stream(dock);
+        if is_mariadb && !args.policy.dry_run {
+            terms.patch_mark.store(&true)?;
+        }
+    }
+    Ok((session, terms, account))
+}
+
+/// The login that the replica will present.
+async fn account(args: &ProxyArgs, pair: &mut Pair) -> Result<Account> {
+    let given = ClientOptions::from_dsn(&args.replica_login.clone().unwrap_or_default())?;
+    let stored_user = &pair.status.source.user;
+    let user = given.user.unwrap_or_else(|| stored_user.clone());
+    let upstream = pair.source.endpoint();
+    let known = upstream.password.clone().filter(|_| upstream.user == user);
+    let password = match given.password.or(known) {
+        Some(password) => password,
+        None => {
+            ensure!(
+                user == *stored_user,
+                "--replica-login names the user {user} and no password"
+            );
+            pair.stored_password().await.context(
+                "the proxy must know the password that the replica logs in with; add \
+                 --replica-login p=PASSWORD or F=FILE",
+            )?
+        }
+    };
+    Ok(Account { user, password })
+}

@@ -1,0 +1,414 @@
+//! From the screen's findings to a verdict, by way of the engine where a row looks wrong.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::{Body, Outcome, Position};
+use tokio::time::{Instant, sleep};
+
+use super::screen::{Finding, Screen};
+use super::unapplied::{Fingerprint, Footprint, MOST_KEYS, Ticket, Unapplied};
+use super::watch::Lapse;
+use super::{Checker, transactions};
+use crate::engine::{QueuedRepair, Round, Step, Work};
+use crate::proxy::relay::{Extent, Outlet, Piece, Transaction};
+use crate::proxy::splice::encoder_for;
+use crate::table::{Key, Table, TableError};
+use crate::write::{Dock, Lookahead, Patch, Prospect};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const LONG_RUN: usize = 16;
+const LATE: &str = "the check did not finish within --max-hold";
+const AWAITS_DDL: &str = "the replica has yet to apply a change of a table's definition";
+
+/// Where repairs are written.
+pub enum Method {
+    Local,
+    Stream(Dock),
+}
+
+/// What to do with the next transactions: one finding for each that goes on now.
+#[derive(Default)]
+pub struct Verdict {
+    pub findings: Vec<Finding>,
+    /// For the first of them.
+    pub patch: Option<Carried>,
+    pub unchecked: Option<Arc<str>>,
+}
+
+pub struct Carried {
+    pub patch: Patch,
+    pub repairs: Vec<QueuedRepair>,
+}
+
+/// A hold has run out. Holding again for the same cause would only add delay to delay, so less is
+/// tried until the replica has applied what had been sent by then.
+#[derive(Clone, Copy)]
+pub struct Overdue {
+    until: Ticket,
+    /// Even a round that waits for nothing took too long.
+    rules_out_rounds: bool,
+}
+
+impl Checker<'_> {
+    /// `pieces` begins with a transaction. An empty verdict asks to be called again.
+    pub(super) async fn judge(
+        &mut self,
+        pieces: &VecDeque<Piece>,
+        deadline: Instant,
+        outlet: &Outlet,
+    ) -> Verdict {
+        self.overdue = self
+            .overdue
+            .filter(|overdue| self.unapplied.awaits(Some(overdue.until)));
+        let screening = async |this: &mut Self| this.screen(pieces).await;
+        let mut findings = match self.persist(deadline, screening).await {
+            Ok(Ok(findings)) => findings,
+            Ok(Err(reason)) => return self.unchecked(pieces, reason),
+            Err(lapse) => return self.unchecked(pieces, lapse.reason()),
+        };
+        match findings.iter().position(Finding::needs_hold) {
+            Some(0) => {}
+            clear => {
+                findings.truncate(clear.unwrap_or(usize::MAX));
+                return Verdict {
+                    findings,
+                    ..Verdict::default()
+                };
+            }
+        }
+
+        // What the screen could not see may explain it all, once the replica has applied that.
+        let first = &findings[0];
+        let is_unclear = first.awaits_ddl || first.may_be_cascade || self.unapplied.is_opaque();
+        if is_unclear && !self.unapplied.is_empty() && self.may_wait() {
+            let awaited = match first {
+                Finding {
+                    may_be_cascade: true,
+                    ..
+                } => Some(self.unapplied.latest()),
+                Finding {
+                    awaits_ddl: true, ..
+                } => self.unapplied.last_unclear(),
+                _ => self.unapplied.last_opaque(),
+            };
+            // Half of the time is kept for the engine.
+            let patience = deadline.saturating_duration_since(Instant::now()) / 2;
+            if self
+                .await_applier(awaited, Instant::now() + patience, deadline, outlet)
+                .await
+            {
+                return Verdict::default();
+            }
+            self.fall_behind(false);
+        }
+        if first.awaits_ddl {
+            return Verdict {
+                findings,
+                patch: None,
+                unchecked: Some(AWAITS_DDL.into()),
+            };
+        }
+
+        findings.truncate(self.run_length(pieces, &findings));
+        let held: Vec<&Transaction> = transactions(pieces).take(findings.len()).collect();
+        let outcome = match self.overdue {
+            Some(Overdue {
+                rules_out_rounds: true,
+                ..
+            }) => Err(Lapse::Late),
+            _ => {
+                self.counters.holds.add(1);
+                let round = async |this: &mut Self| this.round(&held, deadline, outlet).await;
+                self.persist(deadline, round).await
+            }
+        };
+        match outcome {
+            Ok(patch) => Verdict {
+                findings,
+                patch,
+                unchecked: None,
+            },
+            Err(lapse) => {
+                if matches!(lapse, Lapse::Late)
+                    && self.overdue.is_none_or(|overdue| !overdue.rules_out_rounds)
+                {
+                    self.fall_behind(true);
+                }
+                Verdict {
+                    findings,
+                    patch: None,
+                    unchecked: Some(lapse.reason()),
+                }
+            }
+        }
+    }
+
+    /// The inner error says why nothing can be checked just now.
+    async fn screen(&mut self, pieces: &VecDeque<Piece>) -> Result<Result<Vec<Finding>, Arc<str>>> {
+        // A long run is sure to meet unapplied rows.
+        let is_stale = !self.knows_inheritance
+            || pieces.len() > LONG_RUN
+            || self.unapplied.is_full()
+            || self.unapplied.awaits(self.unapplied.last_unclear());
+        if is_stale {
+            self.observe().await?;
+        }
+        if self.unapplied.is_full() {
+            return Ok(Err(format!(
+                "the replica has yet to apply changes of {MOST_KEYS} rows"
+            )
+            .into()));
+        }
+        let mut screen = self.read(pieces).await?;
+        if self.report.monitor.is_paused() {
+            return Ok(Err("repairs are paused".into()));
+        }
+        // A row that seems to be taken care of may have been applied since, and have drifted.
+        if !is_stale && screen.relies_on_unapplied {
+            let before = self.unapplied.oldest();
+            self.observe().await?;
+            if self.unapplied.oldest() != before {
+                screen = self.read(pieces).await?;
+            }
+        }
+        let (unapplied, notes) = (&self.unapplied, &self.notes);
+        let is_settled =
+            |key| unapplied.touches(key) || unapplied.repairs(key) || notes.was_refused(key);
+        match screen
+            .look_up(&mut self.session.engine.link.pair.replica, &is_settled)
+            .await
+        {
+            Ok(()) => Ok(Ok(screen.findings)),
+            Err(TableError::Refused(refusal)) => Ok(Err(refusal.to_string().into())),
+            Err(TableError::Sql(error)) => Err(error.into()),
+        }
+    }
+
+    async fn read(&mut self, pieces: &VecDeque<Piece>) -> Result<Screen> {
+        let link = &mut self.session.engine.link;
+        for event in transactions(pieces).flat_map(|transaction| &transaction.events) {
+            match event.body() {
+                Body::TableMap(map) => self.tables.load(link, map).await?,
+                // The screen reads no further, and later tables may not exist yet.
+                _ if event.ends() == Some(&Outcome::Standalone) => break,
+                _ => {}
+            }
+        }
+        Ok(Screen::read(
+            transactions(pieces),
+            link,
+            &self.tables,
+            &self.unapplied,
+        ))
+    }
+
+    /// Gives up on the transactions, but notes their keys where that takes no server.
+    fn unchecked(&mut self, pieces: &VecDeque<Piece>, reason: Arc<str>) -> Verdict {
+        let link = &self.session.engine.link;
+        let mut findings =
+            Screen::read(transactions(pieces), link, &self.tables, &self.unapplied).findings;
+        if self.unapplied.is_full() {
+            for Finding { footprint, .. } in &mut findings {
+                *footprint = Footprint {
+                    keys: Vec::new(),
+                    is_opaque: true,
+                    ..std::mem::take(footprint)
+                };
+            }
+        }
+        Verdict {
+            findings,
+            patch: None,
+            unchecked: Some(reason),
+        }
+    }
+
+    fn may_wait(&self) -> bool {
+        self.overdue.is_none() && self.session.engine.link.pair.status.applier_running
+    }
+
+    fn fall_behind(&mut self, rules_out_rounds: bool) {
+        let until = match rules_out_rounds {
+            true => self.unapplied.upcoming(),
+            false => self.unapplied.latest(),
+        };
+        self.overdue = Some(Overdue {
+            until,
+            rules_out_rounds,
+        });
+    }
+
+    /// Returns false if the replica did not get there.
+    async fn await_applier(
+        &mut self,
+        ticket: Option<Ticket>,
+        until: Instant,
+        deadline: Instant,
+        outlet: &Outlet,
+    ) -> bool {
+        let mut pause = FIRST_PAUSE;
+        while self.unapplied.awaits(ticket) {
+            if Instant::now() >= until || !self.may_wait() || !self.pause(&mut pause, outlet).await
+            {
+                return false;
+            }
+            if self
+                .persist(deadline, async |this| this.observe().await)
+                .await
+                .is_err()
+            {
+                return false;
+            }
+        }
+        ticket.is_some()
+    }
+
+    /// Returns false if there is no point in going on.
+    async fn pause(&self, pause: &mut Duration, outlet: &Outlet) -> bool {
+        self.report.monitor.tick();
+        let length = std::mem::replace(pause, LONGEST_PAUSE.min(*pause * 2));
+        tokio::select! {
+            () = sleep(length) => true,
+            () = outlet.closed() => false,
+            () = self.session.engine.stop.cancelled() => false,
+        }
+    }
+
+    /// How many transactions one round covers: up to the last suspect one that can be judged
+    /// before any of them is applied.
+    fn run_length(&self, pieces: &VecDeque<Piece>, findings: &[Finding]) -> usize {
+        let mut run = transactions(pieces).zip(findings).peekable();
+        let Some(&(first, _)) = run.peek() else {
+            return 0;
+        };
+        // A patch in one domain does not come before a transaction of another.
+        let shares_patch = |other: &Transaction| match self.terms.method {
+            Method::Local => true,
+            Method::Stream(_) => other.domain() == first.domain() && encoder_for(first).is_ok(),
+        };
+        let mut length = 1;
+        for (index, (transaction, finding)) in run.enumerate() {
+            let stands_apart = finding.awaits_ddl
+                || finding.may_be_cascade
+                || transaction.extent != Extent::Whole
+                || !shares_patch(transaction);
+            if index > 0 && stands_apart {
+                break;
+            }
+            if finding.is_suspect {
+                length = index + 1;
+            }
+            if finding.footprint.is_opaque {
+                break;
+            }
+        }
+        length
+    }
+
+    /// Has the engine settle every row of the held transactions.
+    async fn round(
+        &mut self,
+        held: &[&Transaction],
+        deadline: Instant,
+        outlet: &Outlet,
+    ) -> Result<Option<Carried>> {
+        let (Some(first), Some(last)) = (held.first(), held.last()) else {
+            return Ok(None);
+        };
+        let work = Work::Backlog {
+            from: Some(first.start.clone()),
+            until: Some(Position::new(
+                last.start.file.clone(),
+                last.start.offset + 1,
+            )),
+        };
+        let session = &mut *self.session;
+        if session.patch_log.reload()? {
+            session
+                .engine
+                .exclusions
+                .set(session.patch_log.exclusions());
+        }
+        if let Method::Stream(dock) = &self.terms.method {
+            dock.begin(encoder_for(first));
+        }
+        // What is left of the hold is for telling the operator why rows had to be deferred.
+        let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
+        let patience = Instant::now() + patience.min(session.engine.policy.patience);
+        let mut round = Round::open(&mut session.engine, work, self.report).await?;
+        let mut pause = FIRST_PAUSE;
+        loop {
+            self.observe().await?;
+            let is_drained = self.unapplied.is_empty();
+            if self.step(&mut round).await? != Step::Waiting
+                || (is_drained && round.waits_only_on_applier())
+            {
+                break;
+            }
+            if Instant::now() >= patience || self.overdue.is_some() {
+                self.overdue = self.overdue.or(Some(Overdue {
+                    until: self.unapplied.latest(),
+                    rules_out_rounds: false,
+                }));
+                break;
+            }
+            if !self.pause(&mut pause, outlet).await {
+                break;
+            }
+        }
+        self.notes.refused(
+            round
+                .rows_left_broken()
+                .map(|(table, key)| Fingerprint::of(table, key)),
+        );
+        let mut repairs = round.take_queued();
+        round.conclude(self.report);
+
+        let Method::Stream(dock) = &self.terms.method else {
+            return Ok(None);
+        };
+        let patch = dock.finish();
+        // The others are in an earlier patch, and are reported with that.
+        let mut unreported = patch.keys.clone();
+        repairs
+            .retain(|repair| unreported.remove(&(repair.table.name.clone(), repair.key.clone())));
+        Ok((!patch.keys.is_empty()).then_some(Carried { patch, repairs }))
+    }
+
+    async fn step(&mut self, round: &mut Round) -> Result<Step> {
+        let Method::Stream(dock) = &self.terms.method else {
+            return round.step(&mut self.session.engine, self.report).await;
+        };
+        dock.set_lookahead(Some(self.unapplied.clone()));
+        let step = round.step(&mut self.session.engine, self.report).await;
+        dock.set_lookahead(None);
+        step
+    }
+}
+
+impl Lookahead for Unapplied {
+    fn prospect(&self, table: &Table, key: &Key) -> Prospect {
+        let key = Fingerprint::of(&table.name, key);
+        let may_cascade = table.is_changed_by_cascades() && !self.is_empty();
+        if self.repairs(key) {
+            Prospect::Repaired
+        } else if self.touches(key) || self.is_opaque() || may_cascade {
+            Prospect::MayChange
+        } else {
+            Prospect::Unchanged
+        }
+    }
+}
+
+impl Lapse {
+    fn reason(self) -> Arc<str> {
+        match self {
+            Self::Late => LATE.into(),
+            Self::Failed(why) => why,
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! What the proxy reports by itself, each thing once and not in a flood.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use protocol::{Gtid, Position};
+
+use super::unapplied::{Fingerprint, Milestone};
+use crate::engine::QueuedRepair;
+use crate::monitor::RowNote;
+use crate::proxy::relay::Transaction;
+use crate::report::{Outcome, Report, RowReport, Subject};
+use crate::server::ReplicaStatus;
+use crate::table::TableName;
+
+/// An unchecked stretch ends once nothing has joined it for this long.
+const QUIET: Duration = Duration::from_secs(1);
+/// A refused row is passed on without another look for this long.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(60);
+const MOST_REFUSALS: usize = 100_000;
+
+/// Transactions that were passed on unchecked for one reason.
+struct Gap {
+    first: Position,
+    last: Position,
+    transactions: u64,
+    reason: Arc<str>,
+    extended: Instant,
+}
+
+/// Repairs that ride in a transaction which the replica has yet to apply.
+struct SentPatch {
+    gtid: Option<Gtid>,
+    milestone: Milestone,
+    /// The host and port that the replica was reading from.
+    route: (String, u16),
+    repairs: Vec<QueuedRepair>,
+}
+
+#[derive(Default)]
+pub struct Notes {
+    gap: Option<Gap>,
+    unreadable: HashSet<(TableName, Arc<str>)>,
+    refused: HashMap<Fingerprint, Instant>,
+    patches: Vec<SentPatch>,
+}
+
+impl Notes {
+    pub fn unchecked(&mut self, report: &mut Report, at: &Position, reason: &Arc<str>) {
+        if self.gap.as_ref().is_some_and(|gap| gap.reason != *reason) {
+            self.close_gap(report);
+        }
+        let gap = self.gap.get_or_insert_with(|| {
+            report.notice(format!(
+                "passing transactions on unchecked, from {at}: {reason}"
+            ));
+            Gap {
+                first: at.clone(),
+                last: at.clone(),
+                transactions: 0,
+                reason: reason.clone(),
+                extended: Instant::now(),
+            }
+        });
+        (gap.last, gap.extended) = (at.clone(), Instant::now());
+        gap.transactions += 1;
+    }
+
+    /// Many events that cannot be read count as one transaction, the one after `last`.
+    pub fn unread(&mut self, report: &mut Report, last: &Position, reason: &Arc<str>) {
+        match self.gap.as_mut().filter(|gap| gap.reason == *reason) {
+            Some(gap) => gap.extended = Instant::now(),
+            None => self.unchecked(report, last, reason),
+        }
+    }
+
+    fn close_gap(&mut self, report: &mut Report) {
+        if let Some(Gap {
+            first,
+            last,
+            transactions,
+            reason,
+            ..
+        }) = self.gap.take()
+        {
+            let subject = match transactions {
+                1 => format!("the transaction at {first}"),
+                _ => format!("{transactions} transactions between {first} and {last}"),
+            };
+            let reason =
+                format!("passed on unchecked: {reason}; --audit --from {first} checks the rows");
+            report.unsettled(Subject::Other(&subject), Outcome::Deferred, &reason);
+        }
+    }
+
+    pub fn unreadable(&mut self, report: &mut Report, table: TableName, reason: Arc<str>) {
+        if self.unreadable.len() >= MOST_REFUSALS {
+            self.unreadable.clear();
+        }
+        if self.unreadable.insert((table.clone(), reason.clone())) {
+            let reason = format!("its rows are passed on unchecked: {reason}");
+            report.unsettled(Subject::Table(&table), Outcome::Refused, &reason);
+        }
+    }
+
+    pub fn refused(&mut self, keys: impl Iterator<Item = Fingerprint>) {
+        let room = MOST_REFUSALS.saturating_sub(self.refused.len());
+        self.refused
+            .extend(keys.take(room).map(|key| (key, Instant::now())));
+    }
+
+    pub fn was_refused(&self, key: Fingerprint) -> bool {
+        self.refused.contains_key(&key)
+    }
+
+    pub fn tick(&mut self, report: &mut Report) {
+        if self
+            .gap
+            .as_ref()
+            .is_some_and(|gap| gap.extended.elapsed() > QUIET)
+        {
+            self.close_gap(report);
+        }
+        self.refused.retain(|_, at| at.elapsed() < REFUSAL_LIFETIME);
+        let repairs = || self.patches.iter().flat_map(|patch| &patch.repairs);
+        let rows = repairs().map(|repair| {
+            let (table, what) = (&repair.table, Outcome::Deferred.name());
+            RowNote::new(
+                &table.name,
+                &table.key_text(&repair.key),
+                what,
+                "its repair is on its way",
+            )
+        });
+        report.monitor.set_pending(repairs().count() as u64, rows);
+    }
+
+    pub fn patch_sent(
+        &mut self,
+        carrier: &Transaction,
+        status: &ReplicaStatus,
+        repairs: Vec<QueuedRepair>,
+    ) {
+        let mut milestone = Milestone::default();
+        milestone.add(carrier.gtid, &carrier.start);
+        self.patches.push(SentPatch {
+            gtid: carrier.gtid,
+            milestone,
+            route: (status.source.host.clone(), status.source.port),
+            repairs,
+        });
+    }
+
+    /// The replica has asked for this transaction again, so no patch in it was applied.
+    pub fn patch_lost(&mut self, gtid: Option<Gtid>) {
+        self.patches.retain(|patch| patch.gtid != gtid);
+    }
+
+    pub fn has_patches(&self) -> bool {
+        !self.patches.is_empty()
+    }
+
+    /// Reports the repairs whose transactions the replica has applied.
+    pub fn confirm_patches(&mut self, report: &mut Report, status: &ReplicaStatus) {
+        for patch in self
+            .patches
+            .extract_if(.., |patch| patch.milestone.is_applied(status))
+        {
+            let doubt = "the replica was pointed elsewhere, and may have applied the transaction without the repair";
+            let is_same_route =
+                patch.route.0 == status.source.host && patch.route.1 == status.source.port;
+            patch.report(report, (!is_same_route).then_some(doubt));
+        }
+    }
+
+    /// Reports as deferred the repairs in the last patch that was sent.
+    pub fn void_last_patch(&mut self, report: &mut Report, why: &str) {
+        if let Some(patch) = self.patches.pop() {
+            patch.report(report, Some(why));
+        }
+    }
+
+    pub fn finish(&mut self, report: &mut Report) {
+        self.close_gap(report);
+        while self.has_patches() {
+            let why = "its repair was sent in a transaction that the replica has not applied yet";
+            self.void_last_patch(report, why);
+        }
+    }
+}
+
+impl SentPatch {
+    fn report(&self, report: &mut Report, doubt: Option<&str>) {
+        for repair in &self.repairs {
+            report.row(&RowReport {
+                table: &repair.table,
+                key: &repair.key,
+                outcome: doubt.map_or(Outcome::Repaired, |_| Outcome::Deferred),
+                damage: Some(&repair.damage),
+                reason: doubt.or(repair.remark.as_deref()),
+                contradiction: None,
+            });
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The replica's definitions of the tables that the stream names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use protocol::TableMap;
+
+use crate::connection::SqlError;
+use crate::link::Link;
+use crate::table::{Layout, Table, TableError, TableFilter, TableName};
+
+/// DDL in the stream ends a definition at once. This is for DDL run on the replica itself.
+const LIFETIME: Duration = Duration::from_secs(30);
+const MOST_MAPS: usize = 4096;
+
+/// How the rows of one table map are read.
+pub enum Reading {
+    /// The replica does not apply them, or the operator has left the table out.
+    Ignored,
+    Readable(Arc<Table>, Layout),
+    Unreadable(TableName, Arc<str>),
+}
+
+pub struct Tables {
+    filter: TableFilter,
+    definitions: HashMap<TableName, Result<Arc<Table>, Arc<str>>>,
+    /// By the address of the map, which is kept so that no other can take that address.
+    readings: HashMap<usize, (Arc<TableMap>, Arc<Reading>)>,
+    since: Instant,
+}
+
+impl Tables {
+    pub fn new(filter: TableFilter) -> Self {
+        Self {
+            filter,
+            definitions: HashMap::new(),
+            readings: HashMap::new(),
+            since: Instant::now(),
+        }
+    }
+
+    pub fn forget(&mut self) {
+        *self = Self::new(self.filter.clone());
+    }
+
+    pub fn forget_old(&mut self) {
+        if self.since.elapsed() > LIFETIME {
+            self.forget();
+        } else if self.readings.len() > MOST_MAPS {
+            self.readings.clear();
+        }
+    }
+
+    /// What is known without asking the replica.
+    pub fn cached(&self, map: &Arc<TableMap>) -> Option<Arc<Reading>> {
+        Some(self.readings.get(&(Arc::as_ptr(map) as usize))?.1.clone())
+    }
+
+    pub async fn load(&mut self, link: &mut Link, map: &Arc<TableMap>) -> Result<(), SqlError> {
+        let address = Arc::as_ptr(map) as usize;
+        if self.readings.contains_key(&address) {
+            return Ok(());
+        }
+        let name = link.local_name(map.schema(), map.name());
+        let is_wanted =
+            link.pair.filters.replicates(&name.schema, &name.name) && self.filter.includes(&name);
+        if is_wanted && !self.definitions.contains_key(&name) {
+            self.definitions
+                .insert(name.clone(), definition(link, &name).await?);
+        }
+        let reading = match self.definitions.get(&name) {
+            None => Reading::Ignored,
+            Some(Err(reason)) => Reading::Unreadable(name, reason.clone()),
+            Some(Ok(table)) => match Layout::new(table, map) {
+                Ok(layout) => Reading::Readable(table.clone(), layout),
+                Err(mismatch) => Reading::Unreadable(name, mismatch.to_string().into()),
+            },
+        };
+        self.readings
+            .insert(address, (map.clone(), Arc::new(reading)));
+        Ok(())
+    }
+}
+
+async fn definition(
+    link: &mut Link,
+    name: &TableName,
+) -> Result<Result<Arc<Table>, Arc<str>>, SqlError> {
+    let reason = match Table::load(&mut link.pair.replica, name).await {
+        Ok(Some(table)) => match table.require_key() {
+            Ok(()) => return Ok(Ok(Arc::new(table))),
+            Err(refusal) => refusal.to_string(),
+        },
+        Ok(None) => format!("the replica has no table {name}; copy it from the source"),
+        Err(TableError::Refused(refusal)) => refusal.to_string(),
+        Err(TableError::Sql(error)) if error.is_denied() => {
+            format!("{error}; grant SELECT on it, or leave it out with --ignore-tables")
+        }
+        Err(TableError::Sql(error)) => return Err(error),
+    };
+    Ok(Err(reason.into()))
+}

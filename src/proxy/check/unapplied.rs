@@ -1,0 +1,319 @@
+//! What has been sent to the replica, and is not yet known to be applied.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use protocol::{Gtid, MariaDbGtidSet, MySqlGtidSet, Position};
+
+use crate::server::{Filters, GtidProgress, Place, ReplicaStatus};
+use crate::table::{Key, TableName};
+
+/// Beyond this many unapplied keys, transactions are passed on unchecked.
+pub const MOST_KEYS: usize = 750_000;
+/// Up to this many stretches each is as short as it came; after that they are filled up.
+const SHORT_STRETCHES: usize = 1024;
+const TRANSACTIONS_PER_STRETCH: usize = 4096;
+
+/// Stands for a key of a table. Two that are mistaken for each other only make a row go unchecked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    pub fn of(table: &TableName, key: &Key) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(HASHER.hash_one((table, key)))
+    }
+}
+
+/// What a transaction does to the replica, as far as the screen can tell.
+#[derive(Default)]
+pub struct Footprint {
+    pub keys: Vec<Fingerprint>,
+    /// It may write rows beyond `keys`.
+    pub is_opaque: bool,
+    /// Tables, in lower case, whose definitions it may change.
+    pub redefines: Vec<TableName>,
+    /// It may change any definition.
+    pub is_unknown: bool,
+}
+
+impl Footprint {
+    pub fn unknown() -> Self {
+        Self {
+            is_opaque: true,
+            is_unknown: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn may_redefine(&self) -> bool {
+        self.is_unknown || !self.redefines.is_empty()
+    }
+}
+
+/// Some transactions, in the terms in which a replica's status can vouch for them.
+#[derive(Clone, Default)]
+pub struct Milestone {
+    mysql: MySqlGtidSet,
+    mariadb: MariaDbGtidSet,
+    /// The least executed position, for those that no GTID can answer for.
+    place: Place,
+}
+
+impl Milestone {
+    pub fn add(&mut self, gtid: Option<Gtid>, start: &Position) {
+        match gtid {
+            Some(Gtid::MySql(gtid)) => return self.mysql.insert(gtid),
+            Some(Gtid::MariaDb(gtid)) => self.mariadb.insert(gtid),
+            None => {}
+        }
+        self.place = start.into();
+        self.place.offset += 1;
+    }
+
+    /// All that the replica has received.
+    fn received(status: &ReplicaStatus, filters: &Filters) -> Self {
+        let mut milestone = Self::default();
+        match &status.gtids {
+            _ if !status.uses_gtid => milestone.place = place(&status.received),
+            GtidProgress::MySql { retrieved, .. } => milestone.mysql = retrieved.clone(),
+            GtidProgress::MariaDb { received, .. } => {
+                let wanted = (received.iter())
+                    .filter(|gtid| filters.replicates_origin(gtid.server_id, Some(gtid.domain)));
+                milestone.mariadb = wanted.collect();
+            }
+        }
+        milestone
+    }
+
+    /// The status is never ahead of the rows, so a yes is certain.
+    pub fn is_applied(&self, status: &ReplicaStatus) -> bool {
+        let by_place = self.place <= place(&status.executed);
+        match &status.gtids {
+            GtidProgress::MySql { executed, .. } => by_place && self.mysql.is_subset(executed),
+            GtidProgress::MariaDb { .. } if !status.uses_gtid => by_place,
+            GtidProgress::MariaDb { applied, .. } => self.mariadb.iter().all(|gtid| {
+                (applied.get(gtid.domain)).is_some_and(|last| last.sequence >= gtid.sequence)
+            }),
+        }
+    }
+}
+
+fn place(position: &Option<Position>) -> Place {
+    position.as_ref().map(Place::from).unwrap_or_default()
+}
+
+/// Numbers the stretches of one dump.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Consecutive transactions, which are forgotten together.
+#[derive(Clone, Default)]
+struct Stretch {
+    milestone: Milestone,
+    transactions: usize,
+    /// The keys that no later stretch touches.
+    keys: usize,
+    may_redefine: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Unapplied {
+    stretches: VecDeque<Stretch>,
+    /// The ticket of the first stretch. Lower ones are applied, whatever the maps still hold.
+    oldest: Ticket,
+    last_touches: HashMap<Fingerprint, Ticket>,
+    key_count: usize,
+    patched: HashMap<Fingerprint, Ticket>,
+    redefined: HashMap<TableName, Ticket>,
+    last_opaque: Option<Ticket>,
+    last_unknown: Option<Ticket>,
+}
+
+impl Unapplied {
+    /// Notes that the replica has transactions from before this dump, of which nothing is known.
+    pub fn inherit(&mut self, status: &ReplicaStatus, filters: &Filters) {
+        self.stretches.push_back(Stretch {
+            milestone: Milestone::received(status, filters),
+            ..Stretch::default()
+        });
+        self.record(None, Footprint::unknown());
+    }
+
+    /// Lets what is recorded next be forgotten apart from what came before.
+    pub fn start_stretch(&mut self) {
+        let is_due = self.stretches.back().is_none_or(|last| {
+            let is_short = self.stretches.len() < SHORT_STRETCHES;
+            last.transactions
+                >= if is_short {
+                    1
+                } else {
+                    TRANSACTIONS_PER_STRETCH
+                }
+        });
+        if is_due {
+            self.stretches.push_back(Stretch::default());
+        }
+    }
+
+    /// `name` is `None` for what the replica will never show as applied.
+    pub fn record(&mut self, name: Option<(Option<Gtid>, &Position)>, footprint: Footprint) {
+        if self.stretches.is_empty() {
+            self.start_stretch();
+        }
+        let (ticket, last) = (self.latest(), self.stretches.len() - 1);
+        let stretch = &mut self.stretches[last];
+        stretch.transactions += 1;
+        stretch.may_redefine |= footprint.may_redefine();
+        if let Some((gtid, start)) = name {
+            stretch.milestone.add(gtid, start);
+        }
+        self.last_opaque = self.last_opaque.max(footprint.is_opaque.then_some(ticket));
+        self.last_unknown = self
+            .last_unknown
+            .max(footprint.is_unknown.then_some(ticket));
+        let redefined = footprint.redefines.into_iter();
+        self.redefined
+            .extend(redefined.map(|table| (table, ticket)));
+        for key in footprint.keys {
+            let earlier = self.last_touches.insert(key, ticket);
+            match earlier.and_then(|earlier| earlier.0.checked_sub(self.oldest.0)) {
+                Some(index) => self.stretches[index as usize].keys -= 1,
+                None => self.key_count += 1,
+            }
+            self.stretches[last].keys += 1;
+        }
+    }
+
+    /// Notes that the last recorded transaction carries repairs of these keys.
+    pub fn record_patch(&mut self, keys: impl Iterator<Item = Fingerprint>) {
+        let ticket = self.latest();
+        self.patched.extend(keys.map(|key| (key, ticket)));
+    }
+
+    /// Forgets what is applied. Returns true if that may have changed a table's definition.
+    pub fn prune(&mut self, status: &ReplicaStatus) -> bool {
+        self.prune_while(|milestone| milestone.is_applied(status))
+    }
+
+    fn prune_while(&mut self, is_applied: impl Fn(&Milestone) -> bool) -> bool {
+        let mut redefined = false;
+        while let Some(stretch) = self
+            .stretches
+            .pop_front_if(|first| is_applied(&first.milestone))
+        {
+            self.oldest.0 += 1;
+            self.key_count -= stretch.keys;
+            redefined |= stretch.may_redefine;
+        }
+        let oldest = self.oldest;
+        self.patched.retain(|_, ticket| *ticket >= oldest);
+        self.redefined.retain(|_, ticket| *ticket >= oldest);
+        // A sweep takes a pass over the whole map, so it waits until it is worth that.
+        if self.last_touches.len() > self.key_count + self.key_count / 8 {
+            self.last_touches.retain(|_, ticket| *ticket >= oldest);
+            self.last_touches.shrink_to(4 * self.key_count.max(256));
+        }
+        redefined
+    }
+
+    /// The ticket of what was recorded last.
+    pub fn latest(&self) -> Ticket {
+        Ticket(self.upcoming().0.saturating_sub(1))
+    }
+
+    /// The ticket that the next stretch will get.
+    pub fn upcoming(&self) -> Ticket {
+        Ticket(self.oldest.0 + self.stretches.len() as u64)
+    }
+
+    pub fn oldest(&self) -> Ticket {
+        self.oldest
+    }
+
+    pub fn last_opaque(&self) -> Option<Ticket> {
+        self.last_opaque
+    }
+
+    /// The last stretch that may change unknown rows, or a definition.
+    pub fn last_unclear(&self) -> Option<Ticket> {
+        self.last_opaque.max(self.last_unknown)
+    }
+
+    pub fn awaits(&self, ticket: Option<Ticket>) -> bool {
+        !self.is_empty() && ticket >= Some(self.oldest)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stretches.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.key_count >= MOST_KEYS
+    }
+
+    pub fn touches(&self, key: Fingerprint) -> bool {
+        self.awaits(self.last_touches.get(&key).copied())
+    }
+
+    pub fn repairs(&self, key: Fingerprint) -> bool {
+        self.patched.contains_key(&key)
+    }
+
+    /// Whether rows may be about to change whose keys are not known.
+    pub fn is_opaque(&self) -> bool {
+        self.awaits(self.last_opaque)
+    }
+
+    pub fn redefines(&self, table: &TableName) -> bool {
+        !self.redefined.is_empty() && self.redefined.contains_key(&table.folded())
+    }
+
+    pub fn may_redefine_any(&self) -> bool {
+        self.awaits(self.last_unknown)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_unapplied_until_its_last_transaction_is() {
+        let mut unapplied = Unapplied::default();
+        for (offset, keys) in [(100, vec![1, 2, 2]), (200, vec![2, 3])] {
+            let footprint = Footprint {
+                keys: keys.into_iter().map(Fingerprint).collect(),
+                is_opaque: offset == 100,
+                ..Footprint::default()
+            };
+            unapplied.start_stretch();
+            unapplied.record(
+                Some((None, &Position::new("binlog.000001", offset))),
+                footprint,
+            );
+        }
+        let mut state_at = |executed| {
+            unapplied.prune_while(|milestone| milestone.place.offset <= executed);
+            let touched = [1, 2, 3].map(|key| unapplied.touches(Fingerprint(key)));
+            (touched, unapplied.key_count, unapplied.is_opaque())
+        };
+        assert_eq!(state_at(100), ([true; 3], 3, true));
+        assert_eq!(state_at(200), ([false, true, true], 2, false));
+        assert_eq!(state_at(300), ([false; 3], 0, false));
+    }
+
+    #[test]
+    fn a_stopped_applier_costs_little_for_each_transaction() {
+        let mut unapplied = Unapplied::default();
+        for offset in 0..20_000 {
+            unapplied.start_stretch();
+            unapplied.record(
+                Some((None, &Position::new("b.1", offset))),
+                Footprint::default(),
+            );
+        }
+        assert!(unapplied.stretches.len() < SHORT_STRETCHES + 10);
+    }
+}

@@ -1,0 +1,156 @@
+//! Keeps up with the replica's progress, and rides out the loss of either SQL session.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Checker, TICK};
+use crate::commands::session::lock;
+use crate::history::TooManySuspects;
+use crate::link::Link;
+use crate::server::ReplicaStatus;
+
+/// The sessions are tried at least this often, so that the health check tells the truth.
+const IDLE_CHECK: Duration = Duration::from_secs(2);
+const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Health {
+    /// Why the sessions must be opened anew, and when that may be tried.
+    lost: Option<(Arc<str>, Instant)>,
+    observed: Option<Instant>,
+}
+
+impl Health {
+    pub fn lose(&mut self, why: Arc<str>) {
+        self.lost = Some((why, Instant::now()));
+    }
+}
+
+/// Why a piece of checking was given up.
+pub enum Lapse {
+    Late,
+    Failed(Arc<str>),
+}
+
+impl Checker<'_> {
+    /// Reads the replica's status, and forgets what it has applied.
+    pub(super) async fn observe(&mut self) -> Result<()> {
+        let pair = &mut self.session.engine.link.pair;
+        pair.status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel).await?;
+        self.health.observed = Some(Instant::now());
+        if !std::mem::replace(&mut self.knows_inheritance, true) {
+            Arc::make_mut(&mut self.unapplied).inherit(&pair.status, &pair.filters);
+        }
+        if Arc::make_mut(&mut self.unapplied).prune(&pair.status) {
+            self.tables.forget();
+            self.session.engine.link.catalog.invalidate();
+        }
+        self.notes.confirm_patches(self.report, &pair.status);
+        if let Some(ticket) = self.clears_mark
+            && ticket < self.unapplied.oldest()
+        {
+            self.clears_mark = None;
+            self.terms.patch_mark.remove()?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn tick(&mut self) {
+        let is_stale = self
+            .health
+            .observed
+            .is_none_or(|at| at.elapsed() > IDLE_CHECK);
+        let is_applying = self.session.engine.link.pair.status.applier_running;
+        if is_stale || (is_applying && (!self.unapplied.is_empty() || self.notes.has_patches())) {
+            let limit = self.terms.max_hold.max(TICK * 5);
+            let _ = self.bounded(limit, async |this| this.observe().await).await;
+        }
+        let monitor = &self.report.monitor;
+        monitor.set_trouble(self.health.lost.as_ref().map(|(why, _)| why.to_string()));
+        monitor.set_lag(Duration::ZERO);
+        monitor.tick();
+        self.tables.forget_old();
+        self.notes.tick(self.report);
+        self.report.flush();
+    }
+
+    /// Does the work on sessions that are known to be sound, and gives it up after `limit`.
+    pub(super) async fn bounded<T>(
+        &mut self,
+        limit: Duration,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T, Lapse> {
+        let started = Instant::now();
+        if let Some((why, _)) = self.health.lost.as_ref().filter(|(_, due)| *due > started) {
+            return Err(Lapse::Failed(why.clone()));
+        }
+        let attempt = async {
+            if self.health.lost.is_some() {
+                self.reconnect().await?;
+                self.health.lost = None;
+                tracing::info!(
+                    "the sessions on both servers are open again, and checks have resumed"
+                );
+            }
+            work(self).await
+        };
+        let (why, lapse) = match timeout_at(started + limit, attempt).await {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) if error.is::<TooManySuspects>() => {
+                return Err(Lapse::Failed(error.to_string().into()));
+            }
+            Ok(Err(error)) => {
+                let why: Arc<str> = format!("{error:#}").into();
+                (why.clone(), Lapse::Failed(why))
+            }
+            // A statement that is cancelled takes its session with it.
+            Err(_) => ("a server is slow to answer".into(), Lapse::Late),
+        };
+        // A server that does not answer must not hold up the stream for most of the time.
+        let backoff = match self.health.lost {
+            Some(_) => SHORTEST_BACKOFF.max(started.elapsed() * 4),
+            None => Duration::ZERO,
+        };
+        tracing::debug!("opening the sessions anew, after: {why}");
+        self.health.lost = Some((why, Instant::now() + backoff));
+        Err(lapse)
+    }
+
+    /// Like [`Self::bounded`], with a second try: a session may have died while it was idle.
+    pub(super) async fn persist<T>(
+        &mut self,
+        deadline: Instant,
+        work: impl AsyncFn(&mut Self) -> Result<T>,
+    ) -> Result<T, Lapse> {
+        let left = || deadline.saturating_duration_since(Instant::now());
+        if left().is_zero() {
+            return Err(Lapse::Late);
+        }
+        match self.bounded(left(), &work).await {
+            Err(Lapse::Failed(_)) if self.health.lost.is_some() => {
+                self.bounded(left(), &work).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn reconnect(&mut self) -> Result<()> {
+        let engine = &mut self.session.engine;
+        let pair = engine.link.pair.reopen().await?;
+        let mut stream = engine.link.tape.options().clone();
+        stream.source = Some(pair.source_facts.identity.clone());
+        // Dropping the old session frees the lock.
+        let most_suspects = engine.link.most_suspects;
+        engine.link = Link::new(pair, stream).await?;
+        engine.link.most_suspects = most_suspects;
+        if !engine.policy.dry_run {
+            let pair = &mut engine.link.pair;
+            lock(&mut pair.replica, &pair.status.channel).await?;
+        }
+        self.tables.forget();
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Which replicas the proxy can serve, and how one is pointed at it.
+
+use std::net::{SocketAddr, UdpSocket};
+
+use anyhow::Result;
+
+use crate::connection::quote;
+use crate::server::{Pair, ReplicaStatus, SourceSettings, Topology, Variables};
+use crate::settings::Address;
+
+pub const NO_SEMI_SYNC: &str = "the proxy does not serve a semi-synchronous replica, as each hold \
+    would stall commits on the source; turn semi-sync off on the replica, or use --follow";
+
+/// A set-up that cannot be served safely.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(pub &'static str);
+
+/// What rules the channel out. It is asked again each time that the replica connects.
+pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(), Unfit> {
+    if !status.delay.is_zero() {
+        return Err(Unfit(
+            "the proxy does not serve a delayed replica, whose rows it would check long before \
+             they are used; remove the delay, or use --follow",
+        ));
+    }
+    if patches_stream && !status.uses_gtid {
+        return Err(Unfit(
+            "--repair-on stream needs a replica that goes by GTID: one that goes by file and \
+             position would resume inside a patched transaction at an offset that the source does \
+             not have; use --repair-on local",
+        ));
+    }
+    Ok(())
+}
+
+pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
+    check_channel(&pair.status, patches_stream)?;
+    let names = [
+        "rpl_semi_sync_slave_enabled",
+        "rpl_semi_sync_replica_enabled",
+    ];
+    let variables = Variables::read(&mut pair.replica, &names).await?;
+    if names.iter().any(|name| variables.is_on(name)) {
+        return Err(Unfit(NO_SEMI_SYNC).into());
+    }
+    if !patches_stream {
+        return Ok(());
+    }
+    if Topology::read(pair).await?.has_replicas {
+        return Err(Unfit(crate::write::HAS_REPLICAS).into());
+    }
+    let format = Variables::read(&mut pair.source, &["binlog_format"]).await?;
+    if pair.source.dialect().is_mariadb() && format.text("binlog_format") != "ROW" {
+        return Err(Unfit(
+            "--repair-on stream needs binlog_format=ROW on a MariaDB source: recovering from a cut \
+             connection drops the replica's temporary tables, which other formats rely on; use \
+             --repair-on local",
+        )
+        .into());
+    }
+    Ok(())
+}
+
+/// Whether a connection to this host and port would come to the listener.
+pub async fn leads_to(listener: SocketAddr, host: &str, port: u16) -> bool {
+    let is_ours = |address: SocketAddr| {
+        let is_local = || UdpSocket::bind((address.ip(), 0)).is_ok();
+        address.ip() == listener.ip() || (listener.ip().is_unspecified() && is_local())
+    };
+    port == listener.port()
+        && tokio::net::lookup_host((host, port))
+            .await
+            .is_ok_and(|mut addresses| addresses.any(is_ours))
+}
+
+/// The statements that point the replica at the proxy, and those that point it back.
+pub async fn directions(pair: &Pair, listener: SocketAddr) -> [String; 2] {
+    let own_host = match listener.ip() {
+        ip if !ip.is_unspecified() => ip.to_string(),
+        _ if pair.replica_facts.on_this_host => "127.0.0.1".to_owned(),
+        _ => rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned(),
+    };
+    let SourceSettings { host, port, .. } = &pair.status.source;
+    let source = match &pair.source.endpoint().address {
+        _ if !leads_to(listener, host, *port).await => (host.as_str(), port.to_string()),
+        Address::Tcp { host, port } => (host.as_str(), port.to_string()),
+        Address::Socket(_) => (
+            pair.source_facts.identity.hostname.as_str(),
+            "<port>".to_owned(),
+        ),
+    };
+    [(own_host.as_str(), listener.port().to_string()), source]
+        .map(|(host, port)| repoint(pair, host, &port))
+}
+
+fn repoint(pair: &Pair, host: &str, port: &str) -> String {
+    let dialect = pair.replica.dialect();
+    let (change, word) = dialect.change_source();
+    let mut options = format!(
+        "TO {word}_HOST = {}, {word}_PORT = {port}",
+        quote::string(host)
+    );
+    if !pair.status.uses_gtid {
+        // A new host or port makes the replica forget its position.
+        options += &format!(
+            ", {word}_LOG_FILE = '<Relay_{word}_Log_File>', {word}_LOG_POS = <Exec_{word}_Log_Pos>"
+        );
+    }
+    let keyword = dialect.replica_keyword();
+    let on_channel = |verb: &str, rest: &str| dialect.on_channel(verb, pair.channel(), rest) + ";";
+    let mut statements = vec![on_channel(&format!("STOP {keyword}"), "")];
+    if !pair.status.uses_gtid {
+        statements.push(on_channel(&format!("SHOW {keyword}"), "STATUS"));
+    }
+    statements.extend([
+        on_channel(change, &options),
+        on_channel(&format!("START {keyword}"), ""),
+    ]);
+    statements.join(" ")
+}

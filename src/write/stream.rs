@@ -1,0 +1,270 @@
+//! Turns repairs into row events, for the proxy to put at the head of a transaction.
+//!
+//! The rule proves a row at the replica's position, and the events take effect later, just before
+//! that transaction. So only rows that nothing can change in between are taken.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKind, TableMap};
+
+use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
+use crate::link::Link;
+use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
+use crate::server::{Flavour, Topology};
+use crate::table::{Key, Layout, Row, Table, TableName};
+
+pub const HAS_REPLICAS: &str = "--repair-on stream would log the repairs under the source's GTIDs, \
+    and stop the replicas that this replica has of its own; use --repair-on local";
+
+/// A map lasts only to the end of its statement, so any id will do.
+const TABLE_ID: u64 = 1;
+const EVENT_BYTES: usize = 1 << 20;
+const MOST_PATCH_BYTES: usize = 32 << 20;
+/// Without foreign key checks nothing cascades. Unless each statement ends, the flag would leak
+/// into the source's own.
+const FLAGS: u16 = RowsEvent::STATEMENT_END | RowsEvent::NO_FOREIGN_KEY_CHECKS;
+
+/// What becomes of a row between the replica's position and the carrying transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prospect {
+    Unchanged,
+    /// An earlier patch repairs it.
+    Repaired,
+    MayChange,
+}
+
+/// Knows the transactions that the replica has yet to apply before the one that is held.
+pub trait Lookahead: Send + Sync {
+    fn prospect(&self, table: &Table, key: &Key) -> Prospect;
+}
+
+/// Whole statements. All deletes come first, so that rows may trade unique values.
+#[derive(Default)]
+pub struct Patch {
+    pub deletes: Vec<Bytes>,
+    pub inserts: Vec<Bytes>,
+    pub keys: HashSet<(TableName, Key)>,
+}
+
+/// Where the proxy and the writer meet.
+#[derive(Clone, Default)]
+pub struct Dock(Arc<Mutex<Berth>>);
+
+#[derive(Default)]
+struct Berth {
+    /// For the held transaction, or why that can carry nothing.
+    encoder: Option<Result<Encoder, &'static str>>,
+    lookahead: Option<Arc<dyn Lookahead>>,
+    patch: Patch,
+}
+
+impl Dock {
+    fn berth(&self) -> MutexGuard<'_, Berth> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn begin(&self, encoder: Result<Encoder, &'static str>) {
+        *self.berth() = Berth {
+            encoder: Some(encoder),
+            ..Berth::default()
+        };
+    }
+
+    pub fn set_lookahead(&self, lookahead: Option<Arc<dyn Lookahead>>) {
+        self.berth().lookahead = lookahead;
+    }
+
+    pub fn finish(&self) -> Patch {
+        std::mem::take(&mut *self.berth()).patch
+    }
+}
+
+pub struct StreamWriter {
+    dock: Dock,
+    saved: SavedRows,
+    allow_inbound_fks: bool,
+}
+
+impl StreamWriter {
+    pub fn new(dock: Dock, saved: SavedRows, allow_inbound_fks: bool) -> Self {
+        Self {
+            dock,
+            saved,
+            allow_inbound_fks,
+        }
+    }
+
+    fn encoder(&self) -> Result<Encoder, Fault> {
+        let encoder = self.dock.berth().encoder.clone();
+        encoder
+            .unwrap_or(Err("no transaction is held"))
+            .map_err(Fault::refused)
+    }
+}
+
+#[async_trait]
+impl Writer for StreamWriter {
+    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault> {
+        let hazards = link
+            .catalog
+            .inspect(&mut link.pair.replica, &plan.table)
+            .await?;
+        transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
+        encode(
+            &self.encoder()?,
+            link.pair.replica.dialect().flavour,
+            plan,
+            &plan.repairs,
+        )
+        .map(drop)
+    }
+
+    async fn write(
+        &mut self,
+        link: &mut Link,
+        plan: &mut Plan,
+        _: &mut dyn Referee,
+    ) -> Result<Landing, Fault> {
+        if Topology::read(&mut link.pair).await?.has_replicas {
+            return Err(Fault::refused(HAS_REPLICAS));
+        }
+        let hazards = link
+            .catalog
+            .confirm(&mut link.pair.replica, &plan.table)
+            .await?;
+        transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
+
+        let encoder = self.encoder()?;
+        let Berth {
+            lookahead, patch, ..
+        } = &mut *self.dock.berth();
+        let name = |repair: &Repair| (plan.table.name.clone(), repair.key.clone());
+        let mut due = Vec::new();
+        for repair in plan
+            .repairs
+            .iter()
+            .filter(|repair| !patch.keys.contains(&name(repair)))
+        {
+            match lookahead
+                .as_ref()
+                .map(|ahead| ahead.prospect(&plan.table, &repair.key))
+            {
+                Some(Prospect::Unchanged) => due.push(repair.clone()),
+                Some(Prospect::Repaired) => {}
+                Some(Prospect::MayChange) | None => {
+                    return Err(Fault::early(
+                        "a transaction that was sent earlier may still change the row",
+                    ));
+                }
+            }
+        }
+        if due.is_empty() {
+            return Ok(Landing::Queued);
+        }
+        if patch
+            .deletes
+            .iter()
+            .chain(&patch.inserts)
+            .map(Bytes::len)
+            .sum::<usize>()
+            > MOST_PATCH_BYTES
+        {
+            return Err(Fault::refused(
+                "one transaction can carry no more repairs; use --repair-on local",
+            ));
+        }
+        let [deletes, inserts] = encode(&encoder, link.pair.replica.dialect().flavour, plan, &due)?;
+        let changes = due.iter().map(|repair| SavedChange {
+            old: repair.old.clone(),
+            new: repair.new.clone(),
+        });
+        let table = SavedTable::of(&plan.table, changes.collect());
+        self.saved
+            .save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
+        patch.deletes.extend(deletes);
+        patch.inserts.extend(inserts);
+        patch.keys.extend(due.iter().map(name));
+        Ok(Landing::Queued)
+    }
+
+    fn saved_rows(&self) -> &SavedRows {
+        &self.saved
+    }
+}
+
+/// The statements that delete the old rows, and those that insert the new ones.
+fn encode(
+    encoder: &Encoder,
+    flavour: Flavour,
+    plan: &Plan,
+    repairs: &[Repair],
+) -> Result<[Vec<Bytes>; 2], Fault> {
+    let table = &*plan.table;
+    let present = repairs.iter().filter(|repair| repair.old.is_some());
+    let old: Vec<Row> = present
+        .map(|repair| table.row_of_key(&repair.key))
+        .collect();
+    let new: Vec<Row> = repairs
+        .iter()
+        .filter_map(|repair| repair.new.clone())
+        .collect();
+    let both = || {
+        let map = table.to_map(TABLE_ID, &plan.name_on_source, flavour)?;
+        let [deletes, inserts] =
+            [(RowsKind::Delete, &old), (RowsKind::Insert, &new)].map(|(kind, rows)| {
+                let events = statements(encoder, flavour, table, &map, kind, rows)?;
+                match read_back(encoder, table, &events).as_ref() == Some(rows) {
+                    true => Ok(events),
+                    false => Err(ErrorKind::Unencodable(
+                        "a row so that it reads back the same",
+                    )),
+                }
+            });
+        Ok([deletes?, inserts?])
+    };
+    both().map_err(|error: ErrorKind| Fault::refused(format!("{error}; use --repair-on local")))
+}
+
+fn statements(
+    encoder: &Encoder,
+    flavour: Flavour,
+    table: &Table,
+    map: &TableMap,
+    kind: RowsKind,
+    rows: &[Row],
+) -> Result<Vec<Bytes>, ErrorKind> {
+    let mut events = Vec::new();
+    let mut rows = rows.iter().peekable();
+    while rows.peek().is_some() {
+        let mut builder = RowsBuilder::new(map, kind);
+        while let Some(row) = rows.next_if(|_| builder.size() < EVENT_BYTES) {
+            table.push_image(row, flavour, &mut builder)?;
+        }
+        events.extend([encoder.table_map(map)?, encoder.rows(&builder, FLAGS)?].map(Bytes::from));
+    }
+    Ok(events)
+}
+
+/// The rows that the events hold. The applier cannot be asked to read its write back, so this
+/// stands in for that.
+fn read_back(encoder: &Encoder, table: &Table, events: &[Bytes]) -> Option<Vec<Row>> {
+    let mut decoder = Decoder::for_dump();
+    decoder.feed(Bytes::from(encoder.format_description().ok()?).into());
+    events
+        .iter()
+        .for_each(|event| decoder.feed(event.clone().into()));
+    let mut rows = Vec::new();
+    while let Some(event) = decoder.next_event().ok()? {
+        if let Body::Rows(event) = event.body() {
+            let layout = Layout::new(table, event.table()).ok()?;
+            for change in layout.changes(event) {
+                let change = change.ok()?;
+                rows.push(layout.row(change.after.or(change.before)?).ok()?);
+            }
+        }
+    }
+    Some(rows)
+}

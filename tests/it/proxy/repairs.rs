@@ -1,0 +1,154 @@
+//! What both ways of patching must do alike.
+
+use sandbox::{OnError, Version};
+
+use super::{LOCAL, Rig, STREAM, strict};
+use crate::support::scenario::{Gate, v_of};
+
+test_on!(core: each_kind_of_drift_is_healed);
+test_on!(main: a_lagging_replica_is_healed_and_its_lag_is_not_taken_for_drift, guards_and_dry_runs_only_report);
+test_on!(main: ddl_statements_and_cascades_raise_no_false_alarm, partial_images_are_completed);
+
+const DRIFT: &str = "
+    DELETE FROM t WHERE id IN (1, 2); UPDATE t SET note = 'wrong' WHERE id = 3; INSERT INTO t VALUES (6, 0, 'stray');
+    INSERT INTO u VALUES ('stray', 7), ('SPELLED', 8), ('later', 9)";
+
+/// The row `later` is in the way of one transaction before the next one names it.
+const CHANGES: &str = "
+    UPDATE t SET v = v + 1 WHERE id = 1; DELETE FROM t WHERE id = 2; UPDATE t SET id = 33 WHERE id = 3;
+    INSERT INTO t VALUES (6, 60, 'six'); UPDATE u SET k = 7 WHERE name = 'a'; INSERT INTO u VALUES ('spelled', 2);
+    INSERT INTO u VALUES ('b', 9); INSERT INTO u VALUES ('later', 10)";
+
+const BROKEN: [&str; 7] = [
+    "t:1",
+    "t:2",
+    "t:3",
+    "t:6",
+    "u:SPELLED",
+    "u:later",
+    "u:stray",
+];
+
+fn with_unique_table(rig: Rig) -> Rig {
+    rig.pair.replicate(
+        "CREATE TABLE u (name VARCHAR(9) PRIMARY KEY, k INT UNIQUE); INSERT INTO u VALUES ('a', 1)",
+    );
+    rig
+}
+
+fn each_kind_of_drift_is_healed(version: Version) {
+    let setups = [
+        (LOCAL, strict(version).file_position()),
+        (LOCAL, strict(version).workers(4)),
+        (STREAM, strict(version)),
+        (STREAM, strict(version).workers(4)),
+    ];
+    for (method, setup) in setups {
+        let mut rig = with_unique_table(Rig::of(setup).serving(&method));
+        rig.pair.replica.drift(DRIFT);
+        rig.pair.source.run(CHANGES);
+        let finished = rig.conclude();
+        assert_eq!(finished.keys("repaired"), BROKEN, "{method:?}");
+        assert_eq!(finished.row("t:3").columns, ["note"]);
+        let saved = std::fs::read(finished.summary()["saved_rows"].as_str().unwrap()).unwrap();
+        assert!(memchr::memmem::find(&saved, b"wrong").is_some());
+    }
+}
+
+fn a_lagging_replica_is_healed_and_its_lag_is_not_taken_for_drift(version: Version) {
+    for method in [LOCAL, STREAM] {
+        let mut rig = with_unique_table(Rig::start(version, &method));
+        rig.pair.replica.drift(DRIFT);
+        let gate = Gate::hold_back(&rig.pair);
+        for statement in ["UPDATE t SET v = v + 1 WHERE id = 4"; 3]
+            .into_iter()
+            .chain(CHANGES.split(';'))
+        {
+            rig.pair.source.run(statement);
+            rig.pair.channel().wait_until_received(&rig.pair.source);
+        }
+        rig.pair
+            .source
+            .run("UPDATE t SET v = v + 1; UPDATE u SET k = k + 100");
+        rig.pair.channel().wait_until_received(&rig.pair.source);
+        assert_eq!(v_of(&rig.pair.replica, 4), Some(40));
+        assert_eq!(v_of(&rig.pair.replica, 1), (method == LOCAL).then_some(10));
+        gate.open();
+        let finished = rig.conclude();
+        assert_eq!(finished.keys("repaired"), BROKEN, "{method:?}");
+        assert_eq!(finished.count("deferred"), 0);
+    }
+}
+
+fn guards_and_dry_runs_only_report(version: Version) {
+    for method in [LOCAL, STREAM] {
+        let mut rig = Rig::of(strict(version).on_error(OnError::Skip)).serving(&[
+            method[0],
+            method[1],
+            "--dry-run",
+        ]);
+        rig.pair.replica.drift("DELETE FROM t WHERE id = 1");
+        for _ in 0..3 {
+            rig.pair.replicate("UPDATE t SET v = v + 1 WHERE id = 1");
+        }
+        assert_eq!(rig.stop().exits(4).keys("would-repair"), ["t:1"]);
+        assert!(rig.home.files().is_empty());
+
+        rig.launch(rig.command().args(method));
+        rig.pair.replicate(
+            "CREATE TRIGGER watcher BEFORE INSERT ON t FOR EACH ROW SET @seen = 1;
+             CREATE TABLE keyless (v INT); INSERT INTO keyless VALUES (1); INSERT INTO keyless VALUES (2)",
+        );
+        for _ in 0..3 {
+            rig.pair.replicate("UPDATE t SET v = v + 1 WHERE id = 1");
+        }
+        let finished = rig.stop().exits(0);
+        assert_eq!(finished.says("watcher").keys("refused"), ["t:1"]);
+        assert_eq!(finished.says("no primary key").records_of("table").len(), 1);
+        assert_eq!(v_of(&rig.pair.replica, 1), None);
+    }
+}
+
+fn ddl_statements_and_cascades_raise_no_false_alarm(version: Version) {
+    for method in [LOCAL, STREAM] {
+        let mut rig = Rig::start(version, &method);
+        rig.pair.replicate(
+            "CREATE TABLE parent (id INT PRIMARY KEY);
+             CREATE TABLE child (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES parent (id) ON DELETE CASCADE);
+             INSERT INTO parent VALUES (1), (2); INSERT INTO child VALUES (1, 1), (2, 2);
+             CREATE TABLE shadow LIKE t; INSERT INTO shadow SELECT * FROM t",
+        );
+        rig.pair.channel().stop();
+        rig.pair
+            .replica
+            .drift("DELETE FROM shadow WHERE id = 2; DELETE FROM child WHERE id = 2");
+        rig.pair.source.run(
+            "DELETE FROM parent WHERE id = 1; INSERT INTO child VALUES (1, 2);
+             SET binlog_format = STATEMENT; UPDATE t SET v = 0 WHERE id = 1; SET binlog_format = ROW;
+             UPDATE t SET v = 1 WHERE id = 1;
+             XA START 'x'; UPDATE t SET v = 2 WHERE id = 1; XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x';
+             UPDATE t SET v = 3 WHERE id = 1;
+             TRUNCATE t; INSERT INTO t VALUES (1, 1, 'anew');
+             RENAME TABLE t TO old, shadow TO t; ALTER TABLE t ADD more INT FIRST;
+             UPDATE t SET more = 1; UPDATE child SET p = NULL",
+        );
+        rig.pair.channel().start();
+        let finished = rig.conclude();
+        assert_eq!(finished.keys("repaired"), ["child:2", "t:2"], "{method:?}");
+        assert_eq!(
+            (finished.count("deferred"), finished.count("refused")),
+            (0, 0)
+        );
+    }
+}
+
+fn partial_images_are_completed(version: Version) {
+    for method in [LOCAL, STREAM] {
+        let mut rig = Rig::start(version, &method);
+        rig.pair
+            .replica
+            .drift("INSERT INTO t VALUES (6, 0, 'stray')");
+        rig.pair.replicate("SET binlog_row_image = MINIMAL; UPDATE t SET v = 0 WHERE id = 2; INSERT INTO t (id, v) VALUES (6, 6)");
+        assert_eq!(rig.conclude().keys("repaired"), ["t:6"]);
+    }
+}
