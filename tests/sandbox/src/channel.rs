@@ -49,9 +49,15 @@ impl Channel<'_> {
         } else {
             ""
         };
+        // MySQL 8.4 would give up after ten attempts, which a restart on a loaded machine outlasts.
+        let retries = if version.is_mysql() {
+            ", SOURCE_RETRY_COUNT = 86400"
+        } else {
+            ""
+        };
         self.change(&format!(
             "SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port}, SOURCE_USER = '{}', \
-             SOURCE_PASSWORD = '{}', SOURCE_CONNECT_RETRY = 1, {start}{public_key}",
+             SOURCE_PASSWORD = '{}', SOURCE_CONNECT_RETRY = 1, {start}{public_key}{retries}",
             REPLICATOR.user, REPLICATOR.password
         ));
     }
