@@ -70,7 +70,8 @@ impl<'a> Reader<'a> {
         // Honours a byte order mark, UTF-16's too.
         let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
         let mut wanted = None;
-        for (index, line) in text.lines().enumerate() {
+        let line_end = if text.contains('\n') { '\n' } else { '\r' };
+        for (index, line) in text.split(line_end).enumerate() {
             // Messages never quote the line, which may hold a password.
             let origin = format!("{}, line {}", path.display(), index + 1);
             let line = line.trim_ascii();

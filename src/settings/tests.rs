@@ -136,6 +136,7 @@ fn files_as_people_save_them_give_the_same_login() {
         clean.into(),
         clean.trim_end().into(),
         clean.replace('\n', "\r\n").into_bytes(),
+        clean.replace('\n', "\r").into_bytes(),
         clean.replace('\n', " \t\n\n").into_bytes(),
         format!("\u{feff}{clean}").into_bytes(),
         [b"# caf\xe9\n", clean.as_bytes()].concat(),
