@@ -65,7 +65,7 @@ impl DumpConnection {
         };
         let server_id = server_ids.take();
         connection
-            .query(&session_variables(options.heartbeat, start))
+            .query(&session_variables(server_id, options.heartbeat, start))
             .await?;
         let log_end = if options.follow {
             None
@@ -123,11 +123,14 @@ impl DumpConnection {
 }
 
 /// User variables are how a replica states its abilities. A server ignores those of other versions.
-fn session_variables(heartbeat: Duration, start: &Start) -> String {
+fn session_variables(server_id: u32, heartbeat: Duration, start: &Start) -> String {
+    // MySQL 5.7 lists a replica without a UUID in a malformed row, which breaks other clients.
+    let uuid = format!("00000000-0000-0000-0000-{server_id:012x}");
     let nanoseconds = heartbeat.as_nanos();
     let mut statement = format!(
         "SET @master_binlog_checksum=@@global.binlog_checksum, @source_binlog_checksum=@@global.binlog_checksum, \
-         @master_heartbeat_period={nanoseconds}, @source_heartbeat_period={nanoseconds}, @mariadb_slave_capability=4"
+         @master_heartbeat_period={nanoseconds}, @source_heartbeat_period={nanoseconds}, @mariadb_slave_capability=4, \
+         @slave_uuid='{uuid}', @replica_uuid='{uuid}'"
     );
     if let Start::AfterGtids(GtidStart::MariaDb(set)) = start {
         statement += &format!(", @slave_connect_state='{set}'");

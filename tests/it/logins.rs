@@ -97,19 +97,31 @@ fn a_wrong_password_gets_the_servers_own_words(version: Version) {
     }
 }
 
-/// The replica would log each as a warning, in the very file that we read.
+/// The servers would log each as a warning. A dump cannot be ended in any other way.
 fn no_session_is_left_aborted(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
-    let before = pair.replica.counter("Aborted_clients");
-    assert_repairs(&pair, home.repair(&pair));
+    let relay = sandbox::Relay::to(&pair.source);
+    let servers = [&pair.replica, &pair.source];
+    let aborted = || servers.map(|server| server.counter("Aborted_clients"));
+    let before = aborted();
+    assert_repairs(
+        &pair,
+        home.program().dsns(&pair.replica.dsn(), &relay.dsn()),
+    );
+    home.program()
+        .arg("check")
+        .dsns(&pair.replica.dsn(), &relay.dsn())
+        .run()
+        .exits(0);
     let sessions = format!(
         "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = '{}'",
         sandbox::ADMIN.user
     );
     wait_until("the sessions to end", || {
-        pair.replica.number(&sessions) == 0
+        servers.iter().all(|server| server.number(&sessions) == 0)
     });
-    assert_eq!(pair.replica.counter("Aborted_clients"), before);
+    assert_eq!(aborted()[0], before[0]);
+    assert!(aborted()[1] - before[1] <= relay.dumps() as u64);
 }
 
 #[test]
