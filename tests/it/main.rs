@@ -13,6 +13,7 @@ mod error_log;
 mod harness;
 mod lag;
 mod logins;
+mod monitoring;
 mod patch_log;
 mod proxy;
 mod races;

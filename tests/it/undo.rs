@@ -17,6 +17,7 @@ test_on!(main:
     a_locked_row_is_not_waited_for,
     another_servers_run_is_refused,
     since_limits_the_undo,
+    a_row_written_twice_ends_as_the_run_found_it,
     a_damaged_file_is_refused,
     no_saved_row_is_lost_to_a_kill_at_any_step,
 );
@@ -323,4 +324,29 @@ fn super_read_only_is_lifted_only_on_request(version: Version) {
         .exits(0);
     assert_eq!(v_of(&pair.replica, 1), None);
     assert_eq!(pair.replica.number("SELECT @@super_read_only"), 1);
+}
+
+fn a_row_written_twice_ends_as_the_run_found_it(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    collide_on_row(&pair, 6);
+    let mut running = home.repair(&pair).arg("--follow").spawn();
+    running.wait_until("the first repair", |_| home.patch_log_lines().len() == 1);
+    // The source drops the row and the replica keeps its own, as the run wrote it.
+    pair.source.drift("DELETE FROM t WHERE id = 6");
+    pair.replicate("INSERT INTO t VALUES (6, 61, 'newer')");
+    running.wait_until("the second repair", |_| home.patch_log_lines().len() == 2);
+    undo(&home, &pair)
+        .arg("last")
+        .run()
+        .exits(1)
+        .says("another run");
+    running.terminate().exits(0);
+
+    let run = undo(&home, &pair)
+        .args(["last", "--dry-run"])
+        .run()
+        .exits(4);
+    assert_eq!(run.keys("would-repair"), ["t:6", "t:6"]);
+    undo(&home, &pair).arg("last").run().exits(0);
+    assert_eq!(v_of(&pair.replica, 6), Some(0));
 }
