@@ -30,37 +30,59 @@ pub struct MonitorArgs {
 /// The listeners and the watchdog. Dropping this stops them.
 #[must_use]
 pub struct Services {
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
+    /// Removed here, as the process may exit before the tasks are dropped.
+    sockets: Vec<PathBuf>,
+}
+
+impl Services {
+    async fn bind(&mut self, address: &ListenAddress, option: &str) -> Result<Listener> {
+        let listener = Listener::bind(address, option).await?;
+        if let ListenAddress::Socket(path) = address {
+            self.sockets.push(path.clone());
+        }
+        Ok(listener)
+    }
 }
 
 impl Drop for Services {
     fn drop(&mut self) {
         systemd::stopping();
+        for socket in &self.sockets {
+            let _ = std::fs::remove_file(socket);
+        }
     }
 }
 
 impl MonitorArgs {
     /// Starts what the options and systemd ask for, which may be nothing.
     pub async fn serve(&self, monitor: &Monitor) -> Result<Services> {
-        let mut tasks = JoinSet::new();
+        let mut services = Services {
+            tasks: JoinSet::new(),
+            sockets: Vec::new(),
+        };
         if let Some(address) = &self.admin_listen {
             let password = self.admin_password()?;
-            let listener = Listener::bind(address, "--admin-listen").await?;
+            let listener = services.bind(address, "--admin-listen").await?;
             tracing::info!("the console listens on {listener}");
             if !listener.is_local() {
                 tracing::warn!("the console's traffic, which shows keys, is not encrypted");
             }
-            tasks.spawn(console::serve(listener, monitor.clone(), password));
+            services
+                .tasks
+                .spawn(console::serve(listener, monitor.clone(), password));
         }
         if let Some(address) = &self.metrics_listen {
-            let listener = Listener::bind(address, "--metrics-listen").await?;
+            let listener = services.bind(address, "--metrics-listen").await?;
             tracing::info!("metrics are served on {listener}");
-            tasks.spawn(http::serve(listener, monitor.clone()));
+            services.tasks.spawn(http::serve(listener, monitor.clone()));
         }
         if let Some(timeout) = sd_notify::watchdog_enabled() {
-            tasks.spawn(systemd::feed_watchdog(monitor.clone(), timeout));
+            services
+                .tasks
+                .spawn(systemd::feed_watchdog(monitor.clone(), timeout));
         }
-        Ok(Services { _tasks: tasks })
+        Ok(services)
     }
 
     fn admin_password(&self) -> Result<SecretString> {

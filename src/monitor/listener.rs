@@ -119,14 +119,6 @@ async fn bind_socket(path: &Path) -> io::Result<Listener> {
     Ok(listener)
 }
 
-impl Drop for Listener {
-    fn drop(&mut self) {
-        if let Listener::Socket(_, path) = self {
-            let _ = fs::remove_file(path);
-        }
-    }
-}
-
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -206,10 +206,8 @@ async fn a_bare_port_is_on_loopback_and_only_a_dead_socket_is_replaced() {
     // A process forked meanwhile would keep a listening socket alive, but not one that never listened.
     let dead = tokio::net::UnixSocket::new_stream().unwrap();
     dead.bind(&socket).unwrap();
-    let live = bind(&socket).await.unwrap();
+    let _live = bind(&socket).await.unwrap();
     assert!(bind(&socket).await.is_err());
-    drop(live);
-    assert!(!socket.exists());
     std::fs::write(&file, "data").unwrap();
     assert!(bind(&file).await.is_err() && file.exists());
 }
