@@ -147,6 +147,17 @@ impl LiveWrites {
         if since.is_some_and(|since| written.begins >= Some(since)) {
             return unproven("it has been purged since the error".to_owned());
         }
+        // A ring carries old writes on to the source, and a promotion comes after the error. What a
+        // second source wrote long ago may be nowhere but here.
+        if exposure == Exposure::SecondSource
+            && written.begins.is_some()
+            && !written.keys.is_empty()
+        {
+            return unproven(format!(
+                "others write to {}, and its older files are purged",
+                table.name
+            ));
+        }
         Ok(Ok(()))
     }
 

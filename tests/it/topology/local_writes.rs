@@ -1,6 +1,6 @@
 //! Where the replica takes writes from elsewhere too, a live write is never reverted.
 
-use sandbox::{Pair, Positioning, Server, Setup, Version};
+use sandbox::{Lease, Pair, Positioning, Server, Setup, Version, wait_until};
 
 use crate::support::Home;
 use crate::support::scenario::{collide_on_row, lose_row, seeded, seeded_with, v_of};
@@ -10,6 +10,7 @@ test_on!(main:
     on_a_plain_replica_a_local_write_is_drift,
     a_rings_write_is_kept,
     a_second_sources_write_is_kept,
+    a_table_shared_with_a_second_source_needs_the_whole_binlog,
     without_its_own_binlog_a_promoted_replica_is_refused,
     a_purged_local_binlog_proves_nothing,
     a_stopped_read_only_replica_is_repaired,
@@ -84,7 +85,8 @@ fn a_rings_write_is_kept(version: Version) {
     way_back.remove();
 }
 
-fn a_second_sources_write_is_kept(version: Version) {
+/// A replica of two sources, of which the second has written row 6.
+fn with_second_source(version: Version) -> (Lease, Pair) {
     let west = Server::lease(version, &[]);
     let pair = seeded_with(Setup::new(version).channel("east"));
     give_own_domain(&west);
@@ -94,6 +96,28 @@ fn a_second_sources_write_is_kept(version: Version) {
         .follow(&west, Positioning::Gtid);
     west.run("INSERT INTO t VALUES (6, 600, 'live')");
     pair.replica.channel("west").sync_with(&west);
+    (west, pair)
+}
+
+fn a_table_shared_with_a_second_source_needs_the_whole_binlog(version: Version) {
+    let (west, pair) = with_second_source(version);
+    pair.replica.purge_binlogs();
+    let purged = pair.replica.number("SELECT UNIX_TIMESTAMP()");
+    wait_until("the next second", || {
+        pair.replica.number("SELECT UNIX_TIMESTAMP()") > purged
+    });
+    west.run("INSERT INTO t VALUES (7, 700, 'live')");
+    pair.replica.channel("west").sync_with(&west);
+    pair.source.run("INSERT INTO t VALUES (6, 60, 'new')");
+    pair.sync();
+
+    let run = Home::new().repair(&pair).args(["--channel", "east"]).run();
+    run.exits(3).says("older files are purged");
+    assert_eq!(v_of(&pair.replica, 6), Some(600));
+}
+
+fn a_second_sources_write_is_kept(version: Version) {
+    let (_west, pair) = with_second_source(version);
     pair.replicate("INSERT INTO t VALUES (6, 60, 'new')");
     lose_row(&pair, 1);
 
