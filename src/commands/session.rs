@@ -15,7 +15,7 @@ use crate::fake_replica::StreamOptions;
 use crate::link::Link;
 use crate::record::{self, PatchLog, SavedRows, Scope, Target};
 use crate::report::{Exit, Outcome, Report};
-use crate::server::Pair;
+use crate::server::{Pair, Variables};
 use crate::settings::ConnectionArgs;
 use crate::suspects::error_log::{self, stable_hash};
 use crate::write::{
@@ -121,6 +121,19 @@ impl Session {
             && is_super_read_only(replica).await.unwrap_or(false)
         {
             summary.remarks.push(blocked_by_super_read_only());
+        }
+        let source = Variables::read(&mut self.engine.link.pair.source, &["binlog_format"]).await;
+        let format = source
+            .as_ref()
+            .map_or("ROW", |source| source.text("binlog_format"));
+        let unseen = format!(
+            "the source has binlog_format={format}: a write that is logged as a statement names no \
+             rows, so its drift is neither seen nor repaired; run `SET GLOBAL binlog_format = ROW` there"
+        );
+        match format {
+            "STATEMENT" => summary.warnings.push(unseen),
+            "MIXED" => summary.remarks.push(unseen),
+            _ => {}
         }
         summary.dry_run = self.engine.policy.dry_run;
         let saved = self.engine.writer.saved_rows();

@@ -11,6 +11,7 @@ test_on!(main:
     a_guard_does_not_apply_to_a_healthy_row,
     a_child_table_is_repaired,
     a_dry_run_reports_the_refusal,
+    a_source_in_statement_format_is_not_passed_as_healthy,
 );
 
 /// Damages one row of `t` and one of a second table, `plain`.
@@ -109,4 +110,14 @@ fn a_dry_run_reports_the_refusal(version: Version) {
         .exits(3)
         .says("zero_v");
     assert_eq!(v_of(&pair.replica, 1), None);
+}
+
+fn a_source_in_statement_format_is_not_passed_as_healthy(version: Version) {
+    let pair = seeded(version);
+    pair.source.run("SET GLOBAL binlog_format = STATEMENT");
+    lose_row(&pair, 1);
+    for mode in [&[][..], &["--audit"]] {
+        let run = Home::new().repair(&pair).args(mode).run();
+        run.exits(3).says("binlog_format = ROW");
+    }
 }
