@@ -598,6 +598,7 @@ fn conclude_errors(
     // An error that fits several transactions is as far as the worst of them.
     let mut outcomes: Vec<Option<Outcome>> = vec![None; errors.len()];
     let mut left_out = vec![false; errors.len()];
+    let mut gtids = vec![None; errors.len()];
     for Incident {
         haul,
         errors: indexes,
@@ -638,18 +639,26 @@ fn conclude_errors(
             }
             outcomes[index] = outcomes[index].max(Some(outcome));
             left_out[index] |= haul.left_out;
+            gtids[index] = haul.stamp.mark.gtid;
         }
     }
 
     let mut conclusion = Conclusion::default();
-    for ((error, outcome), left_out) in errors.iter().zip(outcomes).zip(left_out) {
+    for (index, (error, outcome)) in errors.iter().zip(outcomes).enumerate() {
+        // MySQL's serial applier logs no GTID, and the patch log should show one.
+        let mut handle = |how| {
+            let gtid = error.gtid.or(gtids[index]);
+            conclusion.handled.push((
+                ErrorRecord {
+                    gtid,
+                    ..error.clone()
+                },
+                how,
+            ));
+        };
         match outcome {
-            Some(Outcome::InSync) if !left_out => {
-                conclusion.handled.push((error.clone(), Handled::InSync))
-            }
-            Some(Outcome::Repaired) if !left_out => {
-                conclusion.handled.push((error.clone(), Handled::Repaired))
-            }
+            Some(Outcome::InSync) if !left_out[index] => handle(Handled::InSync),
+            Some(Outcome::Repaired) if !left_out[index] => handle(Handled::Repaired),
             Some(Outcome::Deferred) => conclusion.deferred.push(error.clone()),
             Some(Outcome::Refused) | None => conclusion.refused.push(error.id),
             _ => {}

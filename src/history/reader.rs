@@ -360,8 +360,9 @@ impl History {
             if self.floor.is_none() && open.standing != Standing::Applied {
                 self.floor = Some(open.start());
             }
+            // One that the replica ignores may never count as applied, so it is nobody's gate.
+            pass.stamper.push(&stamp);
         }
-        pass.stamper.push(&stamp);
         pass.open = Some(open);
         true
     }

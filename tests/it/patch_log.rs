@@ -6,7 +6,7 @@ use sandbox::{Positioning, Relay, Server, Setup, Version, When};
 
 use crate::support::Home;
 use crate::support::scenario::{
-    SEED, collide_on_row, error_records, lose_row, parallel, seeded, seeded_with, v_of,
+    SEED, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
 };
 
 test_on!(core: a_handled_error_is_not_patched_twice, a_pasted_error_is_excluded);
@@ -47,8 +47,7 @@ fn a_handled_error_is_not_patched_twice(version: Version) {
 }
 
 fn a_line_tells_what_was_handled(version: Version) {
-    // MySQL's records give a GTID only when it applies in parallel, as it does by default.
-    let (pair, home) = (seeded_with(parallel(version)), Home::new());
+    let (pair, home) = (seeded(version), Home::new());
     lose_row(&pair, 1);
     let record = error_records(&pair.replica).remove(0);
     let position = record
