@@ -19,7 +19,10 @@ fn the_replica_drifts_and_is_repaired(version: Version) {
     let service = |role: &str| format!("{}{role}", if version.is_mysql() { "mysql-" } else { "" });
     let [source, replica] = ["source", "replica"].map(|role| {
         let flags = command_of(&service(role));
-        Server::start(version, &flags.iter().map(String::as_str).collect::<Vec<_>>())
+        Server::start(
+            version,
+            &flags.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
     });
     let home = Home::new();
     let stage = |role: &str| {
@@ -40,10 +43,13 @@ fn the_replica_drifts_and_is_repaired(version: Version) {
     stage("setup");
 
     let on_loopback = |argument: String| {
-        [("source", &source), ("replica", &replica)].iter().fold(argument, |argument, (role, server)| {
-            let address = format!("h=127.0.0.1,P={},", server.port());
-            argument.replace(&format!("h={},", service(role)), &address)
-        })
+        [("source", &source), ("replica", &replica)].iter().fold(
+            argument,
+            |argument, (role, server)| {
+                let address = format!("h=127.0.0.1,P={},", server.port());
+                argument.replace(&format!("h={},", service(role)), &address)
+            },
+        )
     };
     let arguments = command_of(&service("patcher")).into_iter().map(on_loopback);
     let mut patcher = home.program().args(arguments).spawn();
@@ -51,6 +57,8 @@ fn the_replica_drifts_and_is_repaired(version: Version) {
 
     let orders = "SELECT * FROM shop.orders ORDER BY id";
     assert_eq!(source.lines(orders), ["1|paid", "2|new"]);
-    patcher.wait_until("the repair", |_| replica.lines(orders) == source.lines(orders));
+    patcher.wait_until("the repair", |_| {
+        replica.lines(orders) == source.lines(orders)
+    });
     patcher.terminate().exits(0).says("repaired");
 }

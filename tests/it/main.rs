@@ -7,6 +7,7 @@
 pub mod support;
 
 mod check;
+mod compose;
 mod decode;
 mod discovery;
 mod error_log;
