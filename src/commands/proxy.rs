@@ -112,7 +112,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         counters: counters.clone(),
     };
     greeted.quit();
-    let mut report = Report::new(args.records.format, monitor);
+    let mut report = Report::new(args.records.format, monitor).without_repeats();
     let [there, back] = setup::directions(pair, address).await;
     report.notice(format!("to point the replica at the proxy: {there}"));
     report.notice(format!("to point it back at the source: {back}"));

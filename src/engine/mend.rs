@@ -322,6 +322,7 @@ impl Round {
             errors: Vec::new(),
             has_orphans: group.has_orphans,
             only_if_unchanged,
+            map: tracked.map.clone(),
         }
     }
 

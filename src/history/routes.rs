@@ -93,6 +93,10 @@ impl Routes {
             }
         };
 
+        if let Route::Whole(id, _) = route {
+            window.note_map(*id, rows.table());
+        }
+
         let admitted = haul.as_mut().map(|haul| &mut haul.suspects);
         let misfit = match (take_images(window, route, rows, intent, admitted)?, &*route) {
             (_, Route::Blocked(obstacle)) => {

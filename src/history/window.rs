@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes};
 use indexmap::IndexMap;
+use protocol::TableMap;
 
 use super::Moment;
 use super::opaque::{OpaqueLog, Scope};
@@ -40,6 +41,8 @@ pub struct TrackedTable {
     /// The replica's definition, which is the source's at the replica's position.
     pub definition: Arc<Table>,
     pub name_on_source: TableName,
+    /// A map from the binlog that fits the definition, once an event has had one.
+    pub map: Option<Arc<TableMap>>,
     scopes: [Scope; 3],
     keys: IndexMap<Key, Slot>,
 }
@@ -86,10 +89,17 @@ impl Window {
                 scopes: Scope::around(&definition.name),
                 definition,
                 name_on_source,
+                map: None,
                 keys: IndexMap::new(),
             });
         }
         id
+    }
+
+    pub fn note_map(&mut self, id: TableId, map: &Arc<TableMap>) {
+        self.tables[id.0 as usize]
+            .map
+            .get_or_insert_with(|| map.clone());
     }
 
     pub fn find_table(&self, name: &TableName) -> Option<TableId> {

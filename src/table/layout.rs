@@ -114,7 +114,12 @@ impl Layout {
 
     /// The rows of an event that has this layout's map.
     pub fn changes<'a>(&'a self, event: &'a RowsEvent) -> Changes<'a> {
-        event.changes_as(self.completed_map.as_ref().unwrap_or(event.table()))
+        event.changes_as(self.complete(event.table()))
+    }
+
+    /// This layout's map, with what only the definition can tell.
+    pub fn complete<'a>(&'a self, map: &'a TableMap) -> &'a TableMap {
+        self.completed_map.as_ref().unwrap_or(map)
     }
 
     /// `None` if the table has no key, or the image leaves a part of it out or is damaged.

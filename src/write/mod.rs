@@ -11,6 +11,7 @@ mod upstream;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use protocol::TableMap;
 
 use crate::link::Link;
 use crate::record::SavedRows;
@@ -39,6 +40,8 @@ pub struct Plan {
     /// The replica's definition.
     pub table: Arc<Table>,
     pub name_on_source: TableName,
+    /// How the source logs the table, if that has been seen.
+    pub map: Option<Arc<TableMap>>,
     pub repairs: Vec<Repair>,
     /// The errors that the rows were suspected for.
     pub errors: Vec<ErrorRecord>,

@@ -4,6 +4,7 @@
 //! that transaction. So only rows that nothing can change in between are taken.
 
 use std::collections::HashSet;
+use std::fmt::Display;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
@@ -13,14 +14,12 @@ use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKi
 use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
 use crate::link::Link;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
-use crate::server::{Flavour, Topology};
+use crate::server::Topology;
 use crate::table::{Key, Layout, Row, Table, TableName};
 
 pub const HAS_REPLICAS: &str = "--repair-on stream would log the repairs under the source's GTIDs, \
     and stop the replicas that this replica has of its own; use --repair-on local";
 
-/// A map lasts only to the end of its statement, so any id will do.
-const TABLE_ID: u64 = 1;
 const EVENT_BYTES: usize = 1 << 20;
 const MOST_PATCH_BYTES: usize = 32 << 20;
 /// Without foreign key checks nothing cascades. Unless each statement ends, the flag would leak
@@ -113,13 +112,7 @@ impl Writer for StreamWriter {
             .inspect(&mut link.pair.replica, &plan.table)
             .await?;
         transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
-        encode(
-            &self.encoder()?,
-            link.pair.replica.dialect().flavour,
-            plan,
-            &plan.repairs,
-        )
-        .map(drop)
+        encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }
 
     async fn write(
@@ -176,7 +169,7 @@ impl Writer for StreamWriter {
                 "one transaction can carry no more repairs; use --repair-on local",
             ));
         }
-        let [deletes, inserts] = encode(&encoder, link.pair.replica.dialect().flavour, plan, &due)?;
+        let [deletes, inserts] = encode(&encoder, plan, &due)?;
         let changes = due.iter().map(|repair| SavedChange {
             old: repair.old.clone(),
             new: repair.new.clone(),
@@ -196,13 +189,14 @@ impl Writer for StreamWriter {
 }
 
 /// The statements that delete the old rows, and those that insert the new ones.
-fn encode(
-    encoder: &Encoder,
-    flavour: Flavour,
-    plan: &Plan,
-    repairs: &[Repair],
-) -> Result<[Vec<Bytes>; 2], Fault> {
+fn encode(encoder: &Encoder, plan: &Plan, repairs: &[Repair]) -> Result<[Vec<Bytes>; 2], Fault> {
     let table = &*plan.table;
+    let refuse = |why: &dyn Display| Fault::refused(format!("{why}; use --repair-on local"));
+    // A map made from the definition could differ in details on which the applier stops.
+    let map = plan.map.as_deref();
+    let map =
+        map.ok_or_else(|| refuse(&"no pending event shows how the source logs this table"))?;
+    let layout = Layout::new(table, map).map_err(Fault::refused)?;
     let present = repairs.iter().filter(|repair| repair.old.is_some());
     let old: Vec<Row> = present
         .map(|repair| table.row_of_key(&repair.key))
@@ -211,26 +205,22 @@ fn encode(
         .iter()
         .filter_map(|repair| repair.new.clone())
         .collect();
-    let both = || {
-        let map = table.to_map(TABLE_ID, &plan.name_on_source, flavour)?;
-        let [deletes, inserts] =
-            [(RowsKind::Delete, &old), (RowsKind::Insert, &new)].map(|(kind, rows)| {
-                let events = statements(encoder, flavour, table, &map, kind, rows)?;
-                match read_back(encoder, table, &events).as_ref() == Some(rows) {
-                    true => Ok(events),
-                    false => Err(ErrorKind::Unencodable(
-                        "a row so that it reads back the same",
-                    )),
-                }
-            });
-        Ok([deletes?, inserts?])
-    };
-    both().map_err(|error: ErrorKind| Fault::refused(format!("{error}; use --repair-on local")))
+    let [deletes, inserts] =
+        [(RowsKind::Delete, old), (RowsKind::Insert, new)].map(|(kind, rows)| {
+            let events = statements(encoder, table, layout.complete(map), kind, &rows);
+            let events = events.map_err(|error| refuse(&error))?;
+            match read_back(encoder, &layout, &events) == Some(rows) {
+                true => Ok(events),
+                false => Err(refuse(
+                    &"the row does not read back from its event as it is",
+                )),
+            }
+        });
+    Ok([deletes?, inserts?])
 }
 
 fn statements(
     encoder: &Encoder,
-    flavour: Flavour,
     table: &Table,
     map: &TableMap,
     kind: RowsKind,
@@ -241,7 +231,7 @@ fn statements(
     while rows.peek().is_some() {
         let mut builder = RowsBuilder::new(map, kind);
         while let Some(row) = rows.next_if(|_| builder.size() < EVENT_BYTES) {
-            table.push_image(row, flavour, &mut builder)?;
+            table.push_image(row, map, &mut builder)?;
         }
         events.extend([encoder.table_map(map)?, encoder.rows(&builder, FLAGS)?].map(Bytes::from));
     }
@@ -250,7 +240,7 @@ fn statements(
 
 /// The rows that the events hold. The applier cannot be asked to read its write back, so this
 /// stands in for that.
-fn read_back(encoder: &Encoder, table: &Table, events: &[Bytes]) -> Option<Vec<Row>> {
+fn read_back(encoder: &Encoder, layout: &Layout, events: &[Bytes]) -> Option<Vec<Row>> {
     let mut decoder = Decoder::for_dump();
     decoder.feed(Bytes::from(encoder.format_description().ok()?).into());
     events
@@ -259,7 +249,6 @@ fn read_back(encoder: &Encoder, table: &Table, events: &[Bytes]) -> Option<Vec<R
     let mut rows = Vec::new();
     while let Some(event) = decoder.next_event().ok()? {
         if let Body::Rows(event) = event.body() {
-            let layout = Layout::new(table, event.table()).ok()?;
             for change in layout.changes(event) {
                 let change = change.ok()?;
                 rows.push(layout.row(change.after.or(change.before)?).ok()?);

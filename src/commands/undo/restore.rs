@@ -188,6 +188,7 @@ impl Restorer {
             errors: Vec::new(),
             has_orphans: false,
             only_if_unchanged: true,
+            map: None,
         };
         transaction::save_and_commit(sql, &mut records.saved, &plan).await?;
         Ok(sorted)

@@ -255,7 +255,9 @@ impl<'a> Checker<'a> {
             if self.session.engine.stop.is_cancelled() || flow.outlet.is_closed() {
                 break;
             }
-            Arc::make_mut(&mut self.unapplied).start_stretch();
+            if !findings.is_empty() {
+                Arc::make_mut(&mut self.unapplied).start_stretch();
+            }
             let mut patch = patch;
             for finding in findings {
                 self.pass_transaction(&mut pieces, finding, patch.take(), unchecked.as_ref(), flow);

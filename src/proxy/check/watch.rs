@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Checker, TICK};
 use crate::commands::session::lock;
@@ -15,11 +15,15 @@ use crate::server::ReplicaStatus;
 /// The sessions are tried at least this often, so that the health check tells the truth.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
+/// Of work on sessions that could be opened.
+const MOST_FAILURES: usize = 3;
 
 #[derive(Default)]
 pub struct Health {
     /// Why the sessions must be opened anew, and when that may be tried.
     lost: Option<(Arc<str>, Instant)>,
+    /// This outage has outlasted a hold.
+    has_given_way: bool,
     observed: Option<Instant>,
 }
 
@@ -90,7 +94,7 @@ impl Checker<'_> {
         let attempt = async {
             if self.health.lost.is_some() {
                 self.reconnect().await?;
-                self.health.lost = None;
+                (self.health.lost, self.health.has_given_way) = (None, false);
                 tracing::info!(
                     "the sessions on both servers are open again, and checks have resumed"
                 );
@@ -119,21 +123,35 @@ impl Checker<'_> {
         Err(lapse)
     }
 
-    /// Like [`Self::bounded`], with a second try: a session may have died while it was idle.
+    /// Like [`Self::bounded`], but tries again: a session may have died while it was idle, or a
+    /// server may be restarting. One outage is waited for only once.
     pub(super) async fn persist<T>(
         &mut self,
         deadline: Instant,
         work: impl AsyncFn(&mut Self) -> Result<T>,
     ) -> Result<T, Lapse> {
-        let left = || deadline.saturating_duration_since(Instant::now());
-        if left().is_zero() {
-            return Err(Lapse::Late);
-        }
-        match self.bounded(left(), &work).await {
-            Err(Lapse::Failed(_)) if self.health.lost.is_some() => {
-                self.bounded(left(), &work).await
+        let stop = self.session.engine.stop.clone();
+        let mut failures = 0;
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            if left.is_zero() {
+                return Err(Lapse::Late);
             }
-            outcome => outcome,
+            let outcome = self.bounded(left, &work).await;
+            let Some(&(_, due)) = self.health.lost.as_ref() else {
+                return outcome;
+            };
+            if due <= Instant::now() {
+                failures += 1;
+            } else if due >= deadline || self.health.has_given_way {
+                self.health.has_given_way = true;
+                return outcome;
+            }
+            if failures == MOST_FAILURES
+                || stop.run_until_cancelled(sleep_until(due)).await.is_none()
+            {
+                return outcome;
+            }
         }
     }
 

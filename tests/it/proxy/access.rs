@@ -74,10 +74,11 @@ fn the_replica_may_use_tls(version: Version) {
         .current_dir(rig.home.path())
         .output();
     assert!(made.unwrap().status.success());
-    rig.launch(
-        rig.command()
-            .args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]),
-    );
+    // Otherwise the replica's demands of the proxy would be made of the source too.
+    let options = rig.home.write("source.cnf", "[client]\nssl-mode=PREFERRED");
+    let upstream = format!("{},F={}", rig.pair.source.dsn(), options.display());
+    let command = rig.bare_command().dsns(&rig.pair.replica.dsn(), &upstream);
+    rig.launch(command.args(["--tls-cert", "cert.pem", "--tls-key", "key.pem"]));
     rig.assert_turned_away("SOURCE_SSL = 0", "requires TLS");
     let authority = rig.home.path().join("cert.pem");
     reconnect(

@@ -89,7 +89,7 @@ fn the_stream_outlives_the_proxys_sql_sessions(version: Version) {
     rig.launch(
         rig.bare_command()
             .dsns(&replica.dsn(), &rig.pair.source.dsn())
-            .option("--replica-login", login),
+            .args(["--max-hold", "3s", "--replica-login", &login]),
     );
     rig.point_at(rig.port.number);
     replica.refuse_connections(true);

@@ -5,6 +5,7 @@ mod holds;
 mod relaying;
 mod repairs;
 mod stream;
+mod torture;
 
 use sandbox::{OnError, Pair, Port, Positioning, Setup, Version};
 

@@ -130,7 +130,11 @@ fn every_type_is_injected_exactly(version: Version) {
     }
     let gate = Gate::close(&rig.pair.replica);
     rig.pair.source.run("BEGIN; UPDATE gate SET passed = 1 WHERE id = 1; UPDATE auto SET n = 1; UPDATE derived SET n = 1; UPDATE types SET n = 1; COMMIT");
-    gate.wait_for_applier();
+    wait_until("the applier to reach the gate", || {
+        assert_eq!(rig.pair.channel().status().field("Last_SQL_Error"), "");
+        let engine = rig.pair.replica.value("SHOW ENGINE INNODB STATUS");
+        engine.contains("\nLOCK WAIT ")
+    });
     rig.pair
         .replica
         .run("SET GLOBAL TRANSACTION ISOLATION LEVEL READ UNCOMMITTED");
