@@ -20,7 +20,7 @@ pub use sql::Sql;
 pub use text_row::TextRow;
 pub use tls::{identity as tls_identity, provider as tls_provider};
 pub use transport::{Link, Security, Transport};
-pub use wire::{Wire, server_error};
+pub use wire::Wire;
 
 use std::time::Duration;
 

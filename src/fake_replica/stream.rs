@@ -15,7 +15,6 @@ use super::progress::Progress;
 use super::server_id::ServerIds;
 use super::{Persistence, Start, StreamError, StreamOptions};
 use crate::connection::{Failure, SqlError};
-use crate::server::Identity;
 use crate::settings::Endpoint;
 
 /// Reading this far is quicker than a new connection.
@@ -146,7 +145,8 @@ impl BinlogStream {
     }
 
     /// The server that answers.
-    pub fn source(&self) -> Option<&Identity> {
+    #[cfg(test)]
+    pub fn source(&self) -> Option<&crate::server::Identity> {
         self.options.source.as_ref()
     }
 

@@ -11,7 +11,7 @@ mod status;
 mod topology;
 
 pub use applied::{Applied, AppliedGtids, Mark, Place, Shown, Stamp, Standing, Visible, domain_of};
-pub use dialect::{Dialect, Flavour, Version};
+pub use dialect::{Dialect, Flavour};
 pub use facts::{ClusterMember, Identity, ServerFacts, Variables};
 pub use filters::Filters;
 pub use gauge::{Progress, ReplicaGauge, SourceGauge, binlog_end};

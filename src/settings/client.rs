@@ -8,7 +8,7 @@ use secrecy::SecretString;
 use super::option_file::{Reader, Setting};
 use super::{Address, Dsn, Endpoint, Role, Tls, TlsMode};
 
-pub const DEFAULT_PORT: u16 = 3306;
+const DEFAULT_PORT: u16 = 3306;
 pub const GROUPS: [&str; 6] = [
     "client",
     "client-server",

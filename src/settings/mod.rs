@@ -10,6 +10,6 @@ mod option_file;
 mod tests;
 
 pub use args::{ConnectionArgs, ask_password, hide_passwords};
-pub use client::{ClientOptions, DEFAULT_PORT};
+pub use client::ClientOptions;
 pub use dsn::{Dsn, DsnParser};
 pub use endpoint::{Address, Endpoint, Role, Tls, TlsMode};

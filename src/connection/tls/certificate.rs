@@ -119,7 +119,7 @@ impl<'a> Iterator for Elements<'a> {
 
     fn next(&mut self) -> Option<Element<'a>> {
         let (tag, header, length) = match *self.0 {
-            [tag, short @ 0..0x80, ..] => (tag, 2, usize::from(short)),
+            [tag, short @ 0..=0x7f, ..] => (tag, 2, usize::from(short)),
             [tag, 0x81, length, ..] => (tag, 3, usize::from(length)),
             [tag, 0x82, high, low, ..] => (tag, 4, usize::from(u16::from_be_bytes([high, low]))),
             _ => return None,

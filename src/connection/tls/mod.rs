@@ -21,6 +21,10 @@ use super::transport::{Security, Transport};
 use crate::server::Dialect;
 use crate::settings::{Address, Endpoint};
 
+#[expect(
+    deprecated,
+    reason = "mysql_async is built on ring too; the alternative would add aws-lc"
+)]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
