@@ -1,5 +1,7 @@
 //! Results for people.
 
+use std::path::{Path, PathBuf};
+
 use super::summary::Counts;
 use super::{Action, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
@@ -127,7 +129,7 @@ pub fn summary(summary: &Summary) -> String {
     if let Some((run, path)) = &summary.saved {
         lines.push(format!(
             "The old rows of run {run} are saved in {}.",
-            path.display()
+            from_home(path).display()
         ));
     }
     if summary.dry_run {
@@ -147,6 +149,12 @@ pub fn summary(summary: &Summary) -> String {
     );
     let lines: Vec<String> = lines.iter().map(|line| printable(line)).collect();
     lines.join("\n")
+}
+
+fn from_home(path: &Path) -> PathBuf {
+    let home = std::env::home_dir().filter(|home| home.parent().is_some());
+    let inside = home.and_then(|home| path.strip_prefix(home).ok());
+    inside.map_or_else(|| path.to_owned(), |inside| Path::new("~").join(inside))
 }
 
 fn counts(counts: &Counts, always: &[Outcome]) -> String {
