@@ -12,11 +12,28 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = check(input));
 
 fn check(mut input: &[u8]) -> Option<()> {
     let choice = *input.split_off_first()?;
-    let (codes, metadata, optional) = (fuzz::piece(&mut input)?, fuzz::piece(&mut input)?, fuzz::piece(&mut input)?);
+    let (codes, metadata, optional) = (
+        fuzz::piece(&mut input)?,
+        fuzz::piece(&mut input)?,
+        fuzz::piece(&mut input)?,
+    );
     let (count, nullable) = ([codes.len() as u8], vec![0xff; codes.len().div_ceil(8)]);
-    let map = [&TABLE_ID_AND_FLAGS[..], b"\x01d\0\x01t\0", &count, codes, &[metadata.len() as u8], metadata, &nullable, optional];
+    let map = [
+        &TABLE_ID_AND_FLAGS[..],
+        b"\x01d\0\x01t\0",
+        &count,
+        codes,
+        &[metadata.len() as u8],
+        metadata,
+        &nullable,
+        optional,
+    ];
     let type_code = ROWS_TYPES[usize::from(choice % 8)];
-    let extra: &[u8] = if (30..40).contains(&type_code) { &[2, 0] } else { &[] };
+    let extra: &[u8] = if (30..40).contains(&type_code) {
+        &[2, 0]
+    } else {
+        &[]
+    };
     let rows = [&TABLE_ID_AND_FLAGS[..], extra, &count, input];
 
     let mut decoder = Decoder::for_file("fuzz");
@@ -36,7 +53,9 @@ fn check(mut input: &[u8]) -> Option<()> {
             builder.push(image).ok()?;
         }
     }
-    let encoded = Encoder::new(decoder.format()?.clone(), 1).rows(&builder, 0).ok()?;
+    let encoded = Encoder::new(decoder.format()?.clone(), 1)
+        .rows(&builder, 0)
+        .ok()?;
     let again = next_rows(&mut decoder, encoded).expect("what was encoded is read");
     assert_eq!(images(&again, &table), Some(original));
     Some(())
@@ -56,7 +75,10 @@ fn next_rows(decoder: &mut Decoder, events: Vec<u8>) -> Option<RowsEvent> {
 /// As text, since a NaN does not equal itself.
 fn images(rows: &RowsEvent, table: &TableMap) -> Option<String> {
     let changes: Vec<_> = rows.changes_as(table).collect::<Result<_, _>>().ok()?;
-    for image in changes.iter().flat_map(|change| change.before.into_iter().chain(change.after)) {
+    for image in changes
+        .iter()
+        .flat_map(|change| change.before.into_iter().chain(change.after))
+    {
         fuzz::exercise_image(image, table.columns().len());
     }
     Some(format!("{changes:?}"))

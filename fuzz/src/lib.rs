@@ -36,6 +36,9 @@ pub fn exercise(event: &Event) {
 pub fn exercise_image(image: Image<'_>, columns: usize) {
     // An image that was accepted has a field for every column.
     assert_eq!(image.into_iter().map(exercise_field).count(), columns);
+    let mut visited = 0;
+    image.into_iter().for_each(|_| visited += 1);
+    assert_eq!(visited, columns);
     assert!(image.get(columns - 1).is_some());
 }
 
@@ -70,7 +73,10 @@ pub fn exercise_json(json: Json<'_>) {
     };
     let mut text = Vec::new();
     root.write_text(&mut text);
-    assert!(text.len() <= 40 * json.as_bytes().len().max(1), "a document may not expand without bound");
+    assert!(
+        text.len() <= 40 * json.as_bytes().len().max(1),
+        "a document may not expand without bound"
+    );
     if let Ok(text) = str::from_utf8(&text) {
         serde_json::from_str::<serde::de::IgnoredAny>(text).expect("the text is JSON");
     }
@@ -86,7 +92,14 @@ pub fn piece<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// An event without a checksum, which a fuzzer could not guess.
 pub fn event(type_code: u8, log_pos: u32, data: &[u8]) -> Vec<u8> {
     let size = (19 + data.len() as u32).to_le_bytes();
-    [&[1, 0, 0, 0, type_code, 1, 0, 0, 0][..], &size, &log_pos.to_le_bytes(), &[0, 0], data].concat()
+    [
+        &[1, 0, 0, 0, type_code, 1, 0, 0, 0][..],
+        &size,
+        &log_pos.to_le_bytes(),
+        &[0, 0],
+        data,
+    ]
+    .concat()
 }
 
 /// A format description that turns checksums off.

@@ -1,5 +1,22 @@
 //! Checked reads from the front of a slice. `None` means that the bytes ran out.
 
+/// Masks by the number of bytes that they keep.
+const LOW_BYTES: [u64; 16] = {
+    let (mut masks, mut bytes) = ([u64::MAX; 16], 0);
+    while bytes < 8 {
+        masks[bytes] = (1 << (8 * bytes)) - 1;
+        bytes += 1;
+    }
+    masks
+};
+
+#[cold]
+fn short_word(bytes: &[u8]) -> u64 {
+    bytes
+        .iter()
+        .rfold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor<'a>(pub &'a [u8]);
 
@@ -51,13 +68,19 @@ impl<'a> Cursor<'a> {
     /// A little-endian number of 0 to 8 bytes.
     #[inline(always)]
     pub fn little(&mut self, width: usize) -> Option<u64> {
+        self.masked(width, LOW_BYTES[width & 15])
+    }
+
+    /// The bits of `mask` in a little-endian number of 0 to 8 bytes, beyond which it has none.
+    #[inline(always)]
+    pub fn masked(&mut self, width: usize, mask: u64) -> Option<u64> {
         // One wide load and a mask beat a loop, wherever eight bytes remain.
-        let word = self.0.first_chunk().copied();
-        let bytes = self.take(width)?;
-        Some(match word {
-            Some(word) => u64::from_le_bytes(word) & ((1u128 << (8 * (width & 15))) - 1) as u64,
-            None => (bytes.iter().rev()).fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
-        })
+        let word = match self.0.first_chunk() {
+            Some(word) => u64::from_le_bytes(*word),
+            None => short_word(self.0),
+        };
+        self.take(width)?;
+        Some(word & mask)
     }
 
     /// A big-endian number of 0 to 8 bytes.

@@ -1,7 +1,7 @@
-use super::image::Selection;
+use super::sparse::Selection;
 use super::{Field, Image, RowsEvent, RowsKind};
 use crate::cursor::Cursor;
-use crate::{Error, ErrorKind, TableMap};
+use crate::{Column, Error, ErrorKind, TableMap};
 
 /// The bit in an after image's options that announces a bitmap of partial JSON values.
 const PARTIAL_JSON: u64 = 1;
@@ -18,81 +18,64 @@ pub struct Change<'a> {
 pub struct Changes<'a> {
     event: &'a RowsEvent,
     table: &'a TableMap,
-    first: Selection<'a>,
-    second: Selection<'a>,
     input: Cursor<'a>,
-    /// Whether the whole event has to make sense before any row of it is given out.
-    on_trial: bool,
+    mode: Mode,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    /// Every image is full, with no JSON diffs, and its NULL bitmap fits in a word.
+    Plain,
+    General,
+    /// Some widths are assumed, so the whole event has to make sense before any row is given out.
+    OnTrial,
 }
 
 impl<'a> Changes<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(event: &'a RowsEvent, table: &'a TableMap) -> Self {
-        let mut input = Cursor(event.bytes());
-        let mut selection = || {
-            let bitmap = input.take(event.columns.div_ceil(8)).unwrap_or_default();
-            Selection::new(bitmap, event.columns, table.columns().len())
+        let (plan, mut input) = (&table.plan, Cursor(event.bytes()));
+        let is_plain =
+            event.columns == plan.steps.len() && event.columns <= 64 && !event.has_json_diffs;
+        let mut is_full = || input.masked(plan.null_bytes, plan.null_mask) == Some(plan.null_mask);
+        if is_plain && !plan.is_guess && is_full() && (event.kind != RowsKind::Update || is_full())
+        {
+            return Self {
+                event,
+                table,
+                input,
+                mode: Mode::Plain,
+            };
+        }
+        let mode = if plan.is_guess {
+            Mode::OnTrial
+        } else {
+            Mode::General
         };
-        let first = selection();
-        let second = match event.kind {
-            RowsKind::Update => selection(),
-            _ => first,
-        };
-        let on_trial = table.plan.is_guess;
         Self {
             event,
             table,
-            first,
-            second,
-            input,
-            on_trial,
+            input: General::new(event, table).1,
+            mode,
         }
     }
 
     #[inline(always)]
-    fn read(&mut self) -> Option<Change<'a>> {
-        let (plan, unread) = (&self.table.plan, self.input.len());
-        let image = Some(Image::read(plan, self.first, &[], &mut self.input)?);
+    fn read_plain(&mut self) -> Option<Change<'a>> {
+        let plan = &self.table.plan;
+        let first = Some(Image::read_plain(plan, &mut self.input)?);
         let (before, after) = match self.event.kind {
-            RowsKind::Insert => (None, image),
-            RowsKind::Delete => (image, None),
-            RowsKind::Update => {
-                let mut diffs: &[u8] = &[];
-                if self.event.has_json_diffs && self.input.packed()? & PARTIAL_JSON != 0 {
-                    diffs = self.input.take(plan.json_columns.div_ceil(8))?;
-                }
-                (
-                    image,
-                    Some(Image::read(plan, self.second, diffs, &mut self.input)?),
-                )
-            }
+            RowsKind::Insert => (None, first),
+            RowsKind::Delete => (first, None),
+            RowsKind::Update => (first, Some(Image::read_plain(plan, &mut self.input)?)),
         };
-        // Rows of no bytes would never end.
-        (self.input.len() < unread).then_some(Change { before, after })
+        Some(Change { before, after })
     }
 
-    /// Whether every row has the form that a server gives it, if no old temporal has a fraction.
-    #[cold]
-    fn passes_trial(mut self) -> bool {
-        let columns = self.table.columns();
-        let is_plausible = |image: Image<'_>| {
-            image.has_usual_padding()
-                && image
-                    .into_iter()
-                    .zip(columns)
-                    .all(|(field, column)| match field {
-                        Field::Null => column.nullable,
-                        Field::Value(value) => value.is_plausible(column.column_type),
-                        _ => true,
-                    })
-        };
-        while !self.input.is_empty() {
-            match self.read() {
-                Some(row) if row.before.into_iter().chain(row.after).all(is_plausible) => {}
-                _ => return false,
-            }
-        }
-        true
+    #[inline(always)]
+    fn fail(&mut self, fault: ErrorKind) -> Error {
+        self.input = Cursor::default();
+        self.event.error(fault)
     }
 }
 
@@ -104,14 +87,110 @@ impl<'a> Iterator for Changes<'a> {
         if self.input.is_empty() {
             return None;
         }
-        let fault = if std::mem::take(&mut self.on_trial) && !self.clone().passes_trial() {
-            ErrorKind::UnknownTemporalWidth
-        } else if let Some(change) = self.read() {
-            return Some(Ok(change));
+        if self.mode == Mode::Plain {
+            if let Some(change) = self.read_plain() {
+                return Some(Ok(change));
+            }
         } else {
-            ErrorKind::Malformed("row image")
+            let (general, _) = General::new(self.event, self.table);
+            if std::mem::replace(&mut self.mode, Mode::General) == Mode::OnTrial
+                && !general.passes_trial(self.input)
+            {
+                return Some(Err(self.fail(ErrorKind::UnknownTemporalWidth)));
+            }
+            if let Some((change, rest)) = general.read(self.input) {
+                self.input = rest;
+                return Some(Ok(change));
+            }
+        }
+        Some(Err(self.fail(ErrorKind::Malformed("row image"))))
+    }
+}
+
+/// Reads rows of any form. It takes and returns the input by value, so that the iterator's state
+/// can stay in registers.
+struct General<'a> {
+    event: &'a RowsEvent,
+    table: &'a TableMap,
+    first: Selection<'a>,
+    second: Selection<'a>,
+}
+
+impl<'a> General<'a> {
+    /// Also gives the event's images.
+    fn new(event: &'a RowsEvent, table: &'a TableMap) -> (Self, Cursor<'a>) {
+        let mut input = Cursor(event.bytes());
+        let mut selection = || {
+            let bitmap = input.take(event.columns.div_ceil(8)).unwrap_or_default();
+            Selection::new(bitmap, event.columns)
         };
-        self.input = Cursor::default();
-        Some(Err(self.event.error(fault)))
+        let first = selection();
+        let second = match event.kind {
+            RowsKind::Update => selection(),
+            _ => first,
+        };
+        (
+            Self {
+                event,
+                table,
+                first,
+                second,
+            },
+            input,
+        )
+    }
+
+    fn read(&self, mut input: Cursor<'a>) -> Option<(Change<'a>, Cursor<'a>)> {
+        let (plan, unread) = (&self.table.plan, input.len());
+        let first = Some(Image::read(plan, self.first, false, &mut input)?);
+        let (before, after) = match self.event.kind {
+            RowsKind::Insert => (None, first),
+            RowsKind::Delete => (first, None),
+            RowsKind::Update => {
+                let has_diffs = self.event.has_json_diffs && input.packed()? & PARTIAL_JSON != 0;
+                (
+                    first,
+                    Some(Image::read(plan, self.second, has_diffs, &mut input)?),
+                )
+            }
+        };
+        // Rows of no bytes would never end.
+        (input.len() < unread).then_some((Change { before, after }, input))
+    }
+
+    /// Whether every image has the form that MariaDB gives it, if no old temporal has a fraction.
+    #[cold]
+    fn passes_trial(&self, mut input: Cursor<'a>) -> bool {
+        let is_plausible = |(field, column): (Field<'_>, &Column)| match field {
+            Field::Null => column.nullable,
+            Field::Value(value) => value.is_plausible(column.column_type),
+            _ => true,
+        };
+        while !input.is_empty() {
+            let unread = input.len();
+            let images = if self.event.kind == RowsKind::Update {
+                2
+            } else {
+                1
+            };
+            for &selection in &[self.first, self.second][..images] {
+                let is_sound = selection.has_usual_padding(input.0)
+                    && Image::read(&self.table.plan, selection, false, &mut input).is_some_and(
+                        |image| {
+                            image
+                                .into_iter()
+                                .zip(self.table.columns())
+                                .all(is_plausible)
+                        },
+                    );
+                if !is_sound {
+                    return false;
+                }
+            }
+            if input.len() == unread {
+                return false;
+            }
+        }
+        true
     }
 }

@@ -1,7 +1,8 @@
 use std::fmt;
 
-use crate::cursor::{Cursor, bit};
-use crate::table::plan::{Op, Plan, Step};
+use super::sparse::{Bitmaps, Selection, State};
+use crate::cursor::Cursor;
+use crate::table::plan::{Plan, Step};
 use crate::{JsonDiffs, Value};
 
 /// What an image says about one column.
@@ -15,136 +16,87 @@ pub enum Field<'a> {
     JsonDiffs(JsonDiffs<'a>),
 }
 
-/// The columns that an event's images hold.
-#[derive(Clone, Copy)]
-pub(super) struct Selection<'a> {
-    bitmap: &'a [u8],
-    /// The bits of the bitmap that count, and how many of them are set.
-    width: usize,
-    count: usize,
-    is_full: bool,
-}
-
-impl<'a> Selection<'a> {
-    #[inline]
-    pub fn new(bitmap: &'a [u8], width: usize, table_columns: usize) -> Self {
-        let count = ones(bitmap, width);
-        let is_full = count == width && count == table_columns;
-        Self {
-            bitmap,
-            width,
-            count,
-            is_full,
-        }
-    }
-
-    #[inline(always)]
-    fn contains(&self, column: usize) -> bool {
-        column < self.width && bit(self.bitmap, column)
-    }
-}
-
-/// How many of the first `width` bits are set. The bits after them may hold anything.
-#[inline(always)]
-fn ones(bitmap: &[u8], width: usize) -> usize {
-    let Some((last, whole)) = bitmap.split_last() else {
-        return 0;
-    };
-    let last = last << (width.wrapping_neg() % 8);
-    let whole: u32 = whole.iter().map(|byte| byte.count_ones()).sum();
-    (whole + last.count_ones()) as usize
-}
-
-/// Whether none of the first `width` bits is set.
-#[inline(always)]
-fn is_clear(bitmap: &[u8], width: usize) -> bool {
-    bitmap.split_last().is_none_or(|(last, whole)| {
-        last << (width.wrapping_neg() % 8) == 0 && whole.iter().all(|&byte| byte == 0)
-    })
-}
-
 /// One row as it was before or after a change. Iterating gives a [`Field`] for every column of
 /// the table map, in order.
 #[derive(Clone, Copy)]
 pub struct Image<'a> {
-    steps: &'a [Step],
-    selection: Selection<'a>,
-    /// A bit per column present.
-    nulls: &'a [u8],
-    /// A bit per JSON column of the table, present or not.
-    diffs: &'a [u8],
-    /// The values, and all that follows them in the event, which allows wide loads to the end.
-    values: Cursor<'a>,
-    size: usize,
-    /// Whether every column has a plain value, so that no bitmap needs a look.
-    is_dense: bool,
+    plan: &'a Plan,
+    /// The image, and all that follows it in the event, which allows wide loads to its end.
+    bytes: Cursor<'a>,
+    form: Form<'a>,
 }
 
+#[derive(Clone, Copy)]
+enum Form<'a> {
+    /// The usual case: every column is NULL or a value, and any NULL is among the first 64.
+    /// The bytes begin with the values.
+    Plain { nulls: u64 },
+    /// The bytes begin with the bitmaps.
+    Sparse {
+        selection: Selection<'a>,
+        has_diffs: bool,
+    },
+}
+
+// The two readers check an image's lengths, so that reading its fields cannot fail.
 impl<'a> Image<'a> {
-    /// Takes one image and checks its lengths, so that reading its fields cannot fail.
+    /// Takes a full image of a table of up to 64 columns.
     #[inline(always)]
+    pub(super) fn read_plain(plan: &'a Plan, input: &mut Cursor<'a>) -> Option<Self> {
+        let nulls = input.masked(plan.null_bytes, plan.null_mask)?;
+        let (bytes, form) = (*input, Form::Plain { nulls });
+        *input = if nulls == 0 {
+            plan.skip_dense_row(bytes)?
+        } else {
+            plan.skip_row(bytes, nulls)?
+        };
+        Some(Self { plan, bytes, form })
+    }
+
+    /// Takes any image.
     pub(super) fn read(
         plan: &'a Plan,
         selection: Selection<'a>,
-        diffs: &'a [u8],
+        has_diffs: bool,
         input: &mut Cursor<'a>,
     ) -> Option<Self> {
-        let nulls = input.take(selection.count.div_ceil(8))?;
-        let is_dense = selection.is_full && diffs.is_empty() && is_clear(nulls, selection.count);
-        let (steps, values) = (&plan.steps, *input);
-        let mut image = Self {
-            steps,
-            selection,
-            nulls,
-            diffs,
-            values,
-            size: 0,
-            is_dense,
-        };
-        if is_dense {
-            plan.skip_dense_row(input)?;
-        } else {
-            *input = image.skip_sparse()?;
+        let start = *input;
+        let mut bitmaps = Bitmaps::read(plan, selection, has_diffs, input)?;
+        if bitmaps.are_all_values() {
+            let (bytes, form) = (*input, Form::Plain { nulls: 0 });
+            *input = plan.skip_dense_row(bytes)?;
+            return Some(Self { plan, bytes, form });
         }
-        image.size = values.len() - input.len();
-        Some(image)
-    }
-
-    #[inline]
-    fn skip_sparse(self) -> Option<Cursor<'a>> {
-        if self.selection.width > self.steps.len() {
-            return None;
-        }
-        let mut fields = self.into_iter();
-        while let Some(&step) = fields.steps.next() {
-            match fields.state(step) {
+        for &step in &plan.steps {
+            match bitmaps.next(step) {
                 State::Absent | State::Null => {}
-                State::Value => _ = step.take(&mut fields.values)?,
-                State::Diffs => _ = JsonDiffs::new(step.take(&mut fields.values)?)?,
+                State::Value => _ = step.take(input)?,
+                State::Diffs => _ = JsonDiffs::new(step.take(input)?)?,
             }
         }
-        Some(fields.values)
+        Some(Self {
+            plan,
+            bytes: start,
+            form: Form::Sparse {
+                selection,
+                has_diffs,
+            },
+        })
     }
 
     /// Whether every column is present. JSON diffs count as present.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.selection.is_full
-    }
-
-    /// The number of bytes that the values take.
-    pub fn size(&self) -> usize {
-        self.size
+        match self.form {
+            Form::Plain { .. } => true,
+            Form::Sparse { selection, .. } => selection.is_full(self.plan),
+        }
     }
 
     /// The field of one column, passing over those before it without decoding them.
+    #[inline]
     pub fn get(&self, column: usize) -> Option<Field<'a>> {
         self.into_iter().nth(column)
-    }
-
-    /// MariaDB sets the unused bits of the NULL bitmap.
-    pub(super) fn has_usual_padding(&self) -> bool {
-        (self.selection.count..8 * self.nulls.len()).all(|unused| bit(self.nulls, unused))
     }
 }
 
@@ -154,16 +106,23 @@ impl<'a> IntoIterator for Image<'a> {
 
     #[inline(always)]
     fn into_iter(self) -> Fields<'a> {
+        let (steps, mut values) = (self.plan.steps.iter(), self.bytes);
+        let (nulls, bitmaps) = match self.form {
+            Form::Plain { nulls } => (nulls, None),
+            Form::Sparse {
+                selection,
+                has_diffs,
+            } => (
+                0,
+                Bitmaps::read(self.plan, selection, has_diffs, &mut values),
+            ),
+        };
         Fields {
-            steps: self.steps.iter(),
-            values: self.values,
-            is_dense: self.is_dense,
-            selection: self.selection,
-            nulls: self.nulls,
-            diffs: self.diffs,
-            column: 0,
-            present: 0,
-            json: 0,
+            plan: self.plan,
+            steps,
+            values,
+            nulls,
+            bitmaps,
         }
     }
 }
@@ -174,51 +133,28 @@ impl fmt::Debug for Image<'_> {
     }
 }
 
-/// The fields of an [`Image`]. `nth` passes over fields without decoding them.
+/// The fields of an [`Image`]. `for_each` is the fastest way through all of them, and `nth`
+/// passes over some without decoding them.
 #[derive(Clone)]
 pub struct Fields<'a> {
+    plan: &'a Plan,
     steps: std::slice::Iter<'a, Step>,
     values: Cursor<'a>,
-    is_dense: bool,
-    selection: Selection<'a>,
-    nulls: &'a [u8],
-    diffs: &'a [u8],
-    /// The next bit to read in each of the three bitmaps.
-    column: usize,
-    present: usize,
-    json: usize,
-}
-
-enum State {
-    Absent,
-    Null,
-    Value,
-    Diffs,
+    /// For a plain image, from the next column on.
+    nulls: u64,
+    /// For a sparse image.
+    bitmaps: Option<Bitmaps<'a>>,
 }
 
 impl Fields<'_> {
     #[inline(always)]
     fn state(&mut self, step: Step) -> State {
-        if self.is_dense {
-            return State::Value;
+        if let Some(bitmaps) = &mut self.bitmaps {
+            return bitmaps.next(step);
         }
-        let mut has_diffs = false;
-        if step.op == Op::Json {
-            has_diffs = bit(self.diffs, self.json);
-            self.json += 1;
-        }
-        if !self.selection.is_full {
-            self.column += 1;
-            if !self.selection.contains(self.column - 1) {
-                return State::Absent;
-            }
-        }
-        self.present += 1;
-        match (bit(self.nulls, self.present - 1), has_diffs) {
-            (true, _) => State::Null,
-            (false, true) => State::Diffs,
-            (false, false) => State::Value,
-        }
+        let is_null = self.nulls & 1 == 1;
+        self.nulls >>= 1;
+        if is_null { State::Null } else { State::Value }
     }
 }
 
@@ -227,24 +163,71 @@ impl<'a> Iterator for Fields<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Field<'a>> {
-        let step = *self.steps.next()?;
-        Some(match self.state(step) {
-            State::Value => Field::Value(Value::read(step, &mut self.values)?),
+        let step = self.steps.next()?;
+        Some(match self.state(*step) {
+            State::Value => Value::read(step, &mut self.values, Field::Value)?,
             State::Null => Field::Null,
             State::Absent => Field::Absent,
-            State::Diffs => Field::JsonDiffs(JsonDiffs::new(step.take(&mut self.values)?)?),
+            State::Diffs => Field::JsonDiffs(JsonDiffs(step.take(&mut self.values)?)),
         })
     }
 
     #[inline]
     fn nth(&mut self, skipped: usize) -> Option<Field<'a>> {
         for _ in 0..skipped {
-            let step = *self.steps.next()?;
-            if matches!(self.state(step), State::Value | State::Diffs) {
+            let step = self.steps.next()?;
+            if matches!(self.state(*step), State::Value | State::Diffs) {
                 step.take(&mut self.values)?;
             }
         }
         self.next()
+    }
+
+    /// Calls `visit` from where each type is read, so that its own `match` can be compiled away.
+    #[inline(always)]
+    fn for_each<F: FnMut(Field<'a>)>(self, mut visit: F) {
+        // Taken apart first, as a call on `self` would put all of it in memory on either path.
+        let Self {
+            plan,
+            steps,
+            mut values,
+            mut nulls,
+            bitmaps,
+        } = self;
+        if let Some(bitmaps) = bitmaps {
+            let sparse = Self {
+                plan,
+                steps,
+                values,
+                nulls,
+                bitmaps: Some(bitmaps),
+            };
+            return sparse.fold((), |(), field| visit(field));
+        }
+        let mut steps = steps.as_slice();
+        if nulls == 0
+            && steps.len() == plan.steps.len()
+            && let Some(bytes) = values.0.get(..plan.leading_size + 7)
+        {
+            for int in &plan.leading_ints {
+                visit(Field::Value(Value::Int(int.read(bytes))));
+            }
+            steps = &steps[plan.leading_ints.len()..];
+            values.take(plan.leading_size);
+        }
+        for step in steps {
+            if nulls & 1 == 1 {
+                visit(Field::Null);
+            } else {
+                Value::read(
+                    step,
+                    &mut values,
+                    #[inline(always)]
+                    |value| visit(Field::Value(value)),
+                );
+            }
+            nulls >>= 1;
+        }
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 mod changes;
 mod head;
 mod image;
+mod sparse;
 
 use std::fmt;
 use std::ops::Range;
@@ -108,7 +109,7 @@ impl RowsEvent {
     }
 
     /// Makes `slot` an event of this table, and touches a reference count only where it changes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn point_at<'a>(
         slot: &'a mut Option<Self>,
         table: &Arc<TableMap>,

@@ -1,6 +1,7 @@
 //! How to step through a row, worked out once per table map.
 
 use super::{Column, ColumnType};
+use crate::Int;
 use crate::cursor::Cursor;
 use crate::value::{decimal, temporal};
 
@@ -39,6 +40,9 @@ pub(crate) struct Step {
     pub precision: u8,
     /// The digits after the point, of a decimal or of a second.
     pub scale: u8,
+    /// The two commonest ops again. Tested apart, they spare the indirect jump of a `match`.
+    pub is_int: bool,
+    pub is_bytes: bool,
 }
 
 impl Step {
@@ -48,6 +52,8 @@ impl Step {
             op,
             size,
             precision: 0,
+            is_int: op == Op::Int,
+            is_bytes: op == Op::Bytes,
             scale,
         };
         let fractional = |op, whole: u8, digits: u8| step(op, whole + digits.div_ceil(2), digits);
@@ -106,12 +112,41 @@ impl Step {
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub steps: Box<[Step]>,
+    /// The integer columns that open the table, whose places are fixed, and the bytes they take.
+    pub leading_ints: Box<[PlacedInt]>,
+    pub leading_size: usize,
     /// A full row without NULLs is these runs, then `tail` bytes.
     runs: Box<[Run]>,
     tail: usize,
+    /// The size and the used bits of a bitmap of all columns, if there are at most 64.
+    pub null_bytes: usize,
+    pub null_mask: u64,
     pub json_columns: usize,
     /// Whether some width was not logged and is assumed.
     pub is_guess: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlacedInt {
+    offset: u32,
+    bytes: u8,
+    mask: u64,
+}
+
+impl PlacedInt {
+    /// `row` must go on for 7 bytes after the integers, which allows one wide load for each.
+    #[inline(always)]
+    pub fn read(&self, row: &[u8]) -> Int {
+        let offset = self.offset as usize;
+        let word = row[offset..offset + 8]
+            .first_chunk()
+            .copied()
+            .unwrap_or_default();
+        Int {
+            bits: u64::from_le_bytes(word) & self.mask,
+            bytes: self.bytes,
+        }
+    }
 }
 
 /// Fixed-width values, then one that follows its length.
@@ -137,22 +172,52 @@ impl Plan {
                 fixed += u32::from(step.size);
             }
         }
+        let mut leading_size = 0;
+        let place = |&Step { size: bytes, .. }| {
+            let (offset, mask) = (leading_size, Int::new(u64::MAX, bytes).unsigned());
+            leading_size += u32::from(bytes);
+            PlacedInt {
+                offset,
+                bytes,
+                mask,
+            }
+        };
+        let leading_ints = steps
+            .iter()
+            .take_while(|step| step.is_int)
+            .map(place)
+            .collect();
         Self {
+            leading_ints,
+            leading_size: leading_size as usize,
             runs: runs.into(),
             tail: fixed as usize,
+            null_bytes: steps.len().div_ceil(8),
+            null_mask: u64::MAX >> (64 - steps.len().clamp(1, 64)),
             json_columns: steps.iter().filter(|step| step.op == Op::Json).count(),
             is_guess: types.into_iter().any(ColumnType::lacks_digits),
             steps,
         }
     }
 
-    /// Passes over a row in which every column has a value.
+    /// What follows a row in which every column has a value.
     #[inline(always)]
-    pub fn skip_dense_row(&self, input: &mut Cursor<'_>) -> Option<()> {
+    pub fn skip_dense_row<'a>(&self, mut input: Cursor<'a>) -> Option<Cursor<'a>> {
         for run in &self.runs {
             input.take(run.fixed as usize)?;
             input.prefixed(run.length_bytes.into())?;
         }
-        input.take(self.tail).map(drop)
+        input.take(self.tail).map(|_| input)
+    }
+
+    /// What follows a full row with these NULLs.
+    pub fn skip_row<'a>(&self, mut input: Cursor<'a>, mut nulls: u64) -> Option<Cursor<'a>> {
+        for step in &self.steps {
+            if nulls & 1 == 0 {
+                step.take(&mut input)?;
+            }
+            nulls >>= 1;
+        }
+        Some(input)
     }
 }

@@ -6,7 +6,6 @@ use std::fmt;
 
 use super::text::{POWERS_OF_TEN, display_as_text, push_integer, push_padded};
 use crate::ParseError;
-use crate::cursor::Cursor;
 
 const GROUP: u8 = 9;
 /// The bytes that hold a group of so many digits.
@@ -101,15 +100,20 @@ impl<'a> Decimal<'a> {
     /// Calls `visit` with each group's value, its number of digits and whether it is a fraction's.
     #[inline(always)]
     fn for_each_group(self, mut visit: impl FnMut(u32, usize, bool)) {
-        let flip = if self.is_negative() { 0xff } else { 0 };
-        let (mut input, mut sign_bit) = (Cursor(self.bytes), 0x80);
+        let flip = if self.is_negative() { u32::MAX } else { 0 };
+        let (mut rest, mut sign_bit) = (self.bytes, 1 << 31);
         let mut group = |digits: u8, is_fraction| {
-            let mut value = 0;
-            let size = GROUP_SIZES[usize::from(digits)];
-            for byte in input.take(size.into()).unwrap_or_default() {
-                value = value << 8 | u32::from(byte ^ flip ^ std::mem::take(&mut sign_bit));
-            }
-            visit(value, digits.into(), is_fraction);
+            let size = usize::from(GROUP_SIZES[usize::from(digits)]);
+            let word = match *rest {
+                [a, b, c, d, ..] => [a, b, c, d],
+                [a, b, c] => [a, b, c, 0],
+                [a, b] => [a, b, 0, 0],
+                [a] => [a, 0, 0, 0],
+                [] => [0; 4],
+            };
+            let word = u32::from_be_bytes(word) ^ flip ^ std::mem::take(&mut sign_bit);
+            rest = rest.get(size..).unwrap_or_default();
+            visit(word >> (32 - 8 * size), digits.into(), is_fraction);
         };
         let whole = self.precision - self.scale;
         if !whole.is_multiple_of(GROUP) {

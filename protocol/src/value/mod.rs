@@ -53,8 +53,8 @@ pub enum Value<'a> {
 /// An integer whose signedness is the column's to say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Int {
-    bits: u64,
-    bytes: u8,
+    pub(crate) bits: u64,
+    pub(crate) bytes: u8,
 }
 
 impl Int {
@@ -106,40 +106,66 @@ impl<'a> Compressed<'a> {
 }
 
 impl<'a> Value<'a> {
+    /// Reads a value and hands it to `then`, which is compiled once for each type.
     #[inline(always)]
-    pub(crate) fn read(step: Step, input: &mut Cursor<'a>) -> Option<Self> {
+    pub(crate) fn read<T>(
+        step: &Step,
+        input: &mut Cursor<'a>,
+        then: impl FnOnce(Self) -> T,
+    ) -> Option<T> {
         let (size, digits) = (usize::from(step.size), step.scale);
+        let int = |bits, bytes| Self::Int(Int { bits, bytes });
+        let decimal = |bytes| Self::Decimal(Decimal::stored(bytes, step.precision, step.scale));
+        let year = |since_1900: u16| {
+            Self::Year(if since_1900 == 0 {
+                0
+            } else {
+                1900 + since_1900
+            })
+        };
+        if step.is_int {
+            return Some(match step.size {
+                4 => then(int(input.u32()?.into(), 4)),
+                8 => then(int(input.u64()?, 8)),
+                _ => then(int(input.little(size)?, step.size)),
+            });
+        }
+        if step.is_bytes {
+            return Some(then(Self::Bytes(input.prefixed(size)?)));
+        }
         Some(match step.op {
-            Op::Int => Self::Int(Int {
-                bits: input.little(size)?,
-                bytes: step.size,
-            }),
-            Op::Float => Self::Float(f32::from_bits(input.u32()?)),
-            Op::Double => Self::Double(f64::from_bits(input.u64()?)),
-            Op::Decimal => Self::Decimal(Decimal::stored(
+            Op::Int => then(int(input.little(size)?, step.size)),
+            Op::Float => then(Self::Float(f32::from_bits(input.u32()?))),
+            Op::Double => then(Self::Double(f64::from_bits(input.u64()?))),
+            Op::Decimal => then(decimal(input.take(size)?)),
+            Op::Bit => then(Self::Bit(input.big(size)?)),
+            Op::Year => then(year(input.u8()?.into())),
+            Op::Date => then(Self::Date(Date::from_stored(input.little(3)?))),
+            Op::Time => then(Self::Time(Time::from_stored(input.big(size)?, digits))),
+            Op::DateTime => then(Self::DateTime(DateTime::from_stored(
+                input.big(size)?,
+                digits,
+            ))),
+            Op::Timestamp => then(Self::Timestamp(Timestamp::from_stored(
+                input.big(size)?,
+                digits,
+            ))),
+            Op::OldTime => then(Self::Time(Time::from_old(input.take(size)?, digits)?)),
+            Op::OldDateTime => then(Self::DateTime(DateTime::from_old(
                 input.take(size)?,
-                step.precision,
-                step.scale,
-            )),
-            Op::Bit => Self::Bit(input.big(size)?),
-            Op::Year => Self::Year(match input.u8()? {
-                0 => 0,
-                since_1900 => 1900 + u16::from(since_1900),
-            }),
-            Op::Date => Self::Date(Date::from_stored(input.little(3)?)),
-            Op::Time => Self::Time(Time::from_stored(input.big(size)?, digits)),
-            Op::DateTime => Self::DateTime(DateTime::from_stored(input.big(size)?, digits)),
-            Op::Timestamp => Self::Timestamp(Timestamp::from_stored(input.big(size)?, digits)),
-            Op::OldTime => Self::Time(Time::from_old(input.take(size)?, digits)?),
-            Op::OldDateTime => Self::DateTime(DateTime::from_old(input.take(size)?, digits)?),
-            Op::OldTimestamp => Self::Timestamp(Timestamp::from_old(input.take(size)?, digits)?),
-            Op::Enum => Self::Enum(input.little(size)? as u16),
-            Op::Set => Self::Set(input.little(size)?),
-            Op::Bytes => Self::Bytes(input.prefixed(size)?),
-            Op::Json => Self::Json(Json::new(input.prefixed(size)?)),
-            Op::Geometry => Self::Geometry(input.prefixed(size)?),
-            Op::Vector => Self::Vector(input.prefixed(size)?),
-            Op::Compressed => Self::Compressed(Compressed(input.prefixed(size)?)),
+                digits,
+            )?)),
+            Op::OldTimestamp => then(Self::Timestamp(Timestamp::from_old(
+                input.take(size)?,
+                digits,
+            )?)),
+            Op::Enum => then(Self::Enum(input.little(size)? as u16)),
+            Op::Set => then(Self::Set(input.little(size)?)),
+            Op::Bytes => then(Self::Bytes(input.prefixed(size)?)),
+            Op::Json => then(Self::Json(Json::new(input.prefixed(size)?))),
+            Op::Geometry => then(Self::Geometry(input.prefixed(size)?)),
+            Op::Vector => then(Self::Vector(input.prefixed(size)?)),
+            Op::Compressed => then(Self::Compressed(Compressed(input.prefixed(size)?))),
         })
     }
 

@@ -143,7 +143,7 @@ proptest! {
 
     #[test]
     fn rows_read_back_as_they_were_written(
-        columns in vec((sample(), any::<[u8; 6]>()), 1..20),
+        columns in prop_oneof![12 => 1..20usize, 1 => 63..67usize].prop_flat_map(|count| vec((sample(), any::<[u8; 6]>()), count)),
         kind in prop::sample::select(&[RowsKind::Insert, RowsKind::Update, RowsKind::Delete]),
         (absent_below, null_below) in (prop_oneof![Just(0u8), Just(90)], prop_oneof![Just(0u8), Just(90)]),
         mariadb: bool,
@@ -174,6 +174,9 @@ proptest! {
         prop_assert_eq!(read.len(), images.len());
         for (image, written) in read.into_iter().zip(&images) {
             prop_assert_eq!(&image.into_iter().collect::<Vec<_>>(), written);
+            let mut visited = Vec::new();
+            image.into_iter().for_each(|field| visited.push(field));
+            prop_assert_eq!(&visited, written);
             prop_assert_eq!(image.get(written.len() - 1), written.last().copied());
             prop_assert_eq!(image.is_full(), !written.contains(&Field::Absent));
         }

@@ -52,8 +52,15 @@ impl Printer for Stats {
         let count = &mut self.counts(style).rows[rows.kind() as usize];
         for change in style.changes(rows) {
             let change = change?;
-            for image in [change.before, change.after].into_iter().flatten() {
-                decode(image).map_err(|fault| rows.error(fault))?;
+            let mut fault = None;
+            if let Some(image) = change.before {
+                decode(image, &mut fault);
+            }
+            if let Some(image) = change.after {
+                decode(image, &mut fault);
+            }
+            if let Some(fault) = fault {
+                return Err(rows.error(fault).into());
             }
             *count += 1;
         }
@@ -69,17 +76,23 @@ impl Printer for Stats {
 }
 
 #[inline(always)]
-fn decode(image: Image<'_>) -> Result<(), ErrorKind> {
-    for field in image {
-        match field {
+fn decode(image: Image<'_>, fault: &mut Option<ErrorKind>) {
+    image.into_iter().for_each(
+        #[inline(always)]
+        |field| match field {
             Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
             Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
-            Field::Value(Value::Json(json)) => _ = black_box(json.root()?),
-            Field::Value(Value::Compressed(stored)) => _ = black_box(stored.expand()?),
+            Field::Value(Value::Json(json)) => note(json.root(), fault),
+            Field::Value(Value::Compressed(stored)) => note(stored.expand(), fault),
             other => _ = black_box(other),
-        }
+        },
+    );
+}
+
+fn note<T>(result: Result<T, ErrorKind>, fault: &mut Option<ErrorKind>) {
+    if let Err(found) = black_box(result) {
+        *fault = Some(found);
     }
-    Ok(())
 }
 
 impl Stats {

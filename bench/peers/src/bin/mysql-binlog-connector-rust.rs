@@ -31,8 +31,14 @@ impl Seek for Buffered {
 }
 
 fn main() {
-    let (mut input, mut counts) = (Buffered(BufReader::with_capacity(128 * 1024, input())), Counts::default());
-    let mut parser = BinlogParser { checksum_length: 4, table_map_event_by_table_id: HashMap::new() };
+    let (mut input, mut counts) = (
+        Buffered(BufReader::with_capacity(128 * 1024, input())),
+        Counts::default(),
+    );
+    let mut parser = BinlogParser {
+        checksum_length: 4,
+        table_map_event_by_table_id: HashMap::new(),
+    };
     parser.check_magic(&mut input).unwrap();
     while !input.0.fill_buf().unwrap().is_empty() {
         match black_box(parser.next(&mut input).unwrap().1) {

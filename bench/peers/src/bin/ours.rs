@@ -17,8 +17,12 @@ fn main() -> Result<(), Error> {
         };
         for change in rows.changes() {
             let change = change?;
-            change.before.map(consume);
-            change.after.map(consume);
+            if let Some(image) = change.before {
+                consume(image);
+            }
+            if let Some(image) = change.after {
+                consume(image);
+            }
             *count += 1;
         }
     }
@@ -29,9 +33,12 @@ fn main() -> Result<(), Error> {
 /// Integers and decimals are still bits in a `Value`, so they are turned into numbers here.
 #[inline(always)]
 fn consume(image: Image<'_>) {
-    image.into_iter().for_each(|field| match field {
-        Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
-        Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
-        other => _ = black_box(other),
-    });
+    image.into_iter().for_each(
+        #[inline(always)]
+        |field| match field {
+            Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
+            Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
+            other => _ = black_box(other),
+        },
+    );
 }
