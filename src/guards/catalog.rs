@@ -210,3 +210,73 @@ fn triggers_query(table: &TableName) -> String {
 fn text(row: &TextRow, column: usize) -> String {
     row.text(column).unwrap_or_default().into_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use sandbox::{Server, Version};
+
+    use super::*;
+    use crate::connection::admin_endpoint;
+    use crate::guards::{Change, GuardRefusal};
+    use crate::settings::Role;
+
+    const TRIGGER: &str = "CREATE TRIGGER late BEFORE INSERT ON t FOR EACH ROW SET @x = 1";
+
+    async fn connect_and_load(server: &Server) -> (Sql, Table) {
+        let mut sql = Sql::connect(&admin_endpoint(server, Role::Replica))
+            .await
+            .unwrap();
+        let table = Table::load(&mut sql, &TableName::new("d", "t")).await;
+        (sql, table.unwrap().unwrap())
+    }
+
+    #[tokio::test]
+    async fn confirming_sees_what_came_after_the_inspection() {
+        for version in Version::selected_main() {
+            let server = Server::lease(version, &[]);
+            server.run("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)");
+            let (sql, table) = &mut connect_and_load(&server).await;
+            let mut catalog = Catalog::default();
+            let hazards = catalog.inspect(sql, table).await.unwrap();
+            assert_eq!(hazards.permit(Change::Insert, false), Ok(()));
+
+            server.run(format!("INSERT INTO t VALUES (); {TRIGGER}"));
+            let hazards = catalog.confirm(sql, table).await.unwrap();
+            let verdict = hazards.permit(Change::Insert, false);
+            assert!(
+                matches!(verdict, Err(GuardRefusal::Trigger { .. })),
+                "{verdict:?}"
+            );
+
+            server.run("ALTER TABLE t MODIFY id BIGINT");
+            let verdict = catalog.confirm(sql, table).await;
+            assert!(matches!(
+                verdict,
+                Err(TableError::Refused(Refusal::DefinitionChanged(_)))
+            ));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_global_grant_made_after_the_login_proves_nothing() {
+        for version in Version::selected().into_iter().filter(|it| it.is_mysql()) {
+            let server = Server::lease(version, &[]);
+            server.run(format!(
+                "CREATE TABLE t (id INT PRIMARY KEY); {TRIGGER};
+                 CREATE USER limited; GRANT SELECT, PROCESS ON *.* TO limited"
+            ));
+            let (_, table) = connect_and_load(&server).await;
+            let mut endpoint = admin_endpoint(&server, Role::Replica);
+            (endpoint.user, endpoint.password) = ("limited".into(), None);
+            let sql = &mut Sql::connect(&endpoint).await.unwrap();
+
+            server.run("GRANT TRIGGER ON *.* TO limited");
+            let hazards = Catalog::default().inspect(sql, &table).await.unwrap();
+            let verdict = hazards.permit(Change::Insert, false);
+            assert!(
+                matches!(verdict, Err(GuardRefusal::Unseen { .. })),
+                "{verdict:?}"
+            );
+        }
+    }
+}
