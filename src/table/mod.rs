@@ -40,7 +40,6 @@ mod statement;
 #[cfg(test)]
 mod tests;
 
-pub use agreement::Disagreement;
 pub use charset::Charset;
 pub use column::{Column, DataType};
 pub use definition::{Action, ForeignKey, Table};

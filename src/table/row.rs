@@ -201,11 +201,6 @@ impl Key {
         Packer::of(cells).into_key()
     }
 
-    /// The inverse of [`Key::as_bytes`]; `None` for bytes that it cannot have given.
-    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        is_well_formed(bytes).then(|| Self::packed(bytes))
-    }
-
     fn packed(packed: &[u8]) -> Self {
         let mut bytes = [0; INLINE];
         Self(match bytes.get_mut(..packed.len()) {
@@ -291,17 +286,15 @@ mod tests {
             b"\xff\xff\xff\xff\xff\x01",
         ] {
             assert_eq!(Row::from_bytes(Bytes::from_static(bytes)), None);
-            assert_eq!(Key::from_bytes(bytes), None);
         }
     }
 
     #[test]
-    fn keys_of_any_length_come_back_from_their_bytes() {
+    fn keys_of_any_length_keep_their_cells() {
         for length in 0..40 {
             let value = vec![7; length];
             let key = Key::from_cells([Cell::Value(&value)]);
             assert_eq!(key.cells().collect::<Vec<_>>(), [Cell::Value(&value)]);
-            assert_eq!(Key::from_bytes(key.as_bytes()), Some(key));
         }
     }
 
