@@ -12,6 +12,7 @@ mod decode;
 mod discovery;
 mod error_log;
 mod harness;
+mod incident;
 mod lag;
 mod logins;
 mod monitoring;

@@ -35,7 +35,10 @@ pub async fn run(args: RepairArgs) -> Result<Exit> {
         return follow::run(&args, monitor, stop).await;
     }
     let Some(session) = stop.run_until_cancelled(open(&args, stop.clone())).await else {
-        bail!("interrupted before anything was done");
+        match args.policy.limits().reached() {
+            Some(limit) => bail!("{limit}"),
+            None => bail!("interrupted before anything was done"),
+        }
     };
     let mut session = session?;
 
