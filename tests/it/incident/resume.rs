@@ -169,7 +169,8 @@ fn a_refused_row_keeps_the_applier_stopped(version: Version) {
     assert_eq!((run.keys("refused"), starts(&run)), (vec!["t:1".into()], 0));
     assert_eq!(v_of(&pair.replica, 1), None);
 
-    let filtered = resume(&Home::new(), &pair).option("--error-filter", "1062");
+    let home = Home::new();
+    let filtered = resume(&home, &pair).option("--error-filter", "1062");
     assert_eq!(starts(filtered.run().exits(3).says("--error-filter")), 0);
     assert_stopped(&pair);
 }
