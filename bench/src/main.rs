@@ -1,11 +1,13 @@
 //! The benchmarks, one module and one subcommand each. `scripts/bench` builds and runs them.
 
+mod backlog;
 mod decoder;
 mod discard;
 mod measure;
 mod proxy;
 mod repair;
 mod repair_run;
+mod restart;
 mod scale;
 mod search;
 
@@ -50,6 +52,10 @@ enum Benchmark {
     Scale,
     /// A healthy replica's catch-up time and latency through the proxy
     Proxy(proxy::Args),
+    /// A replica stopped before 1,000 failing transactions, against pt-slave-restart
+    Restart(restart::Args),
+    /// Checking a backlog of 1,000,000 row changes, against applying it
+    Backlog(backlog::Args),
 }
 
 fn main() -> Result<()> {
@@ -64,5 +70,7 @@ fn main() -> Result<()> {
         Benchmark::Search => search::run(&programs),
         Benchmark::Wrap => search::past_4_gib(&programs),
         Benchmark::Scale => scale::run(&programs),
+        Benchmark::Restart(args) => restart::run(&programs, &args),
+        Benchmark::Backlog(args) => backlog::run(&programs, &args),
     }
 }
