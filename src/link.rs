@@ -56,7 +56,9 @@ impl Link {
     /// Forgets cached facts that have grown old.
     pub async fn refresh(&mut self) -> Result<()> {
         if self.replica_gauge.read_at.elapsed() > FACTS_LIFETIME {
-            self.replica_gauge = gauge(&mut self.pair).await?;
+            let fresh = gauge(&mut self.pair).await?;
+            let old = std::mem::replace(&mut self.replica_gauge, fresh);
+            self.replica_gauge.deductions = old.deductions;
             self.catalog.invalidate();
             (self.topology, self.clocks) = (None, None);
         }

@@ -525,23 +525,6 @@ pub(super) fn steps(
         event: entry.event.clone(),
     };
     let mut steps: Vec<Step> = entries.iter().map(step).collect();
-
-    // Workers never reorder the changes of one row. So of those in doubt, the ones before a failed
-    // transaction's are applied, and the rest are not.
-    let has_failed = |entry: &Entry| history.failed.contains(&entry.at.stamp.mark.start);
-    let is_change = |entry: &Entry| matches!(entry.event, rule::Event::Change(_));
-    let failed = entries
-        .iter()
-        .find(|entry| has_failed(entry) && is_change(entry));
-    if let Some(failed) = failed.filter(|_| applied.is_stopped_where(&history.base)) {
-        for (step, entry) in steps.iter_mut().zip(entries) {
-            if step.replica == Standing::InDoubt {
-                step.replica = match entry.at.stamp.mark.start < failed.at.stamp.mark.start {
-                    true => Standing::Applied,
-                    false => Standing::Pending,
-                };
-            }
-        }
-    }
+    super::gaps::resolve(history, entries, applied, &mut steps);
     steps
 }

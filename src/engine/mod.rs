@@ -10,6 +10,7 @@
 
 mod examine;
 mod exclusions;
+mod gaps;
 mod ledger;
 mod limits;
 mod mend;

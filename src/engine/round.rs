@@ -8,7 +8,7 @@ use protocol::Position;
 
 use super::ledger::{Finding, Gate, Ledger, QueuedRepair, UNVERIFIED};
 use super::survey::{self, Reach, Survey, Terms};
-use super::{Engine, Work};
+use super::{Engine, Work, gaps};
 use crate::history::{Hindrance, History, Obstacle, SchemaLog, Suspect, TableId};
 use crate::monitor::RowNote;
 use crate::record::Handled;
@@ -106,9 +106,14 @@ impl Round {
         let (link, filter) = (&mut engine.link, &engine.policy.filter);
         let (side, from, since, reach, until) = match work.clone() {
             Work::Errors(errors) => {
-                let survey =
-                    survey::errors(link, &errors, Extent::WholeTransaction, filter, schema);
-                return Ok(Self::of_errors(work, errors.clone(), survey.await?));
+                let extent = Extent::WholeTransaction;
+                let mut survey = survey::errors(link, &errors, extent, filter, schema).await?;
+                let deduced = gaps::deduce(&errors, &survey);
+                if link.replica_gauge.learn(&survey.history.base, deduced) {
+                    let schema = survey.history.effects.schema;
+                    survey = survey::errors(link, &errors, extent, filter, schema).await?;
+                }
+                return Ok(Self::of_errors(work, errors, survey));
             }
             Work::Backlog { from, until } => (Side::Pending, from, None, Reach::Replica, until),
             Work::Audit { from, since, until } => {

@@ -22,7 +22,7 @@ pub use images::{convert, keys_of};
 pub use reader::{History, Until};
 pub use route::{Hindrance, Obstacle, merged};
 pub use routes::TooManySuspects;
-pub use schema::{SchemaLog, leaves_rows_alone};
+pub use schema::{Ddl, SchemaLog, leaves_rows_alone};
 pub use selector::{Haul, Pick, Selector, Sighting};
 pub use tape::Tape;
 pub use window::{Entry, Suspect, TableId, Window};

@@ -84,6 +84,8 @@ pub struct Applied {
     /// The replica finds its place by GTID, so its positions may date from another source.
     pub by_gtid: bool,
     pub applier: Applier,
+    /// What is known by other means about transactions that stopped workers have left in doubt.
+    pub deduced: Vec<(Place, Standing)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,6 +212,9 @@ impl Applied {
             return standing;
         }
         let start = stamp.mark.start;
+        if let Some((_, standing)) = self.deduced.iter().find(|(place, _)| *place == start) {
+            return *standing;
+        }
         let in_reach = self.applier != Applier::AtRest
             && start < self.received
             && stamp
@@ -298,6 +303,7 @@ mod tests {
             gtids,
             by_gtid: true,
             applier: Applier::Working,
+            deduced: Vec::new(),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::applied::{Applied, AppliedGtids, Applier, Place, Readings, Visible};
+use super::applied::{Applied, AppliedGtids, Applier, Place, Readings, Standing, Visible};
 use super::{GtidProgress, ReplicaStatus};
 use crate::connection::{Sql, SqlError, TextRow, quote};
 
@@ -23,6 +23,14 @@ pub struct ReplicaGauge {
     /// Reads the applier's own tables, which commit with each transaction's rows.
     exact_query: Option<String>,
     pub read_at: Instant,
+    pub deductions: Deductions,
+}
+
+/// They hold for as long as the workers stay stopped at one checkpoint.
+#[derive(Default)]
+pub struct Deductions {
+    checkpoint: Place,
+    standings: Vec<(Place, Standing)>,
 }
 
 /// An open snapshot's contents, and the replica's status just after it was taken.
@@ -78,7 +86,20 @@ impl ReplicaGauge {
             checkpoint_group: number("_checkpoint_group").unwrap_or(0),
             exact_query,
             read_at: Instant::now(),
+            deductions: Deductions::default(),
         })
+    }
+
+    /// Adds to what `applied` shows of stopped workers. Returns whether anything was added.
+    pub fn learn(&mut self, applied: &Applied, deduced: Vec<(Place, Standing)>) -> bool {
+        let is_news = applied.applier == Applier::Ragged && !deduced.is_empty();
+        if is_news {
+            self.deductions = Deductions {
+                checkpoint: applied.position.before,
+                standings: [&applied.deduced[..], &deduced].concat(),
+            };
+        }
+        is_news
     }
 
     /// Makes every reading fail once the replica follows a server with any other id.
@@ -188,7 +209,13 @@ impl ReplicaGauge {
         let has_gtids =
             matches!(&gtids, AppliedGtids::MySql { executed, .. } if !executed.is_empty());
         let is_tight = has_gtids || self.reach() <= self.workers.max(1);
+        let deduced =
+            match applier == Applier::Ragged && position.after == self.deductions.checkpoint {
+                true => self.deductions.standings.clone(),
+                false => Vec::new(),
+            };
         let applied = Applied {
+            deduced,
             position,
             received,
             gtids,

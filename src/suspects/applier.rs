@@ -1,6 +1,7 @@
 //! The error that an applier has stopped on, which needs no error log.
 
 use super::error_log::{ErrorRecord, parse};
+use super::fixers;
 use crate::connection::{Sql, SqlError, quote};
 use crate::server::ReplicaStatus;
 
@@ -25,8 +26,7 @@ pub async fn stopping_errors(
     let query = format!(
         "SELECT LAST_ERROR_NUMBER, LAST_ERROR_MESSAGE \
          FROM performance_schema.replication_applier_status_by_worker \
-         WHERE LAST_ERROR_NUMBER = {} AND CHANNEL_NAME = {}",
-        error.code,
+         WHERE LAST_ERROR_NUMBER <> 0 AND CHANNEL_NAME = {}",
         quote::string(&status.channel)
     );
     let rows = match replica.rows(&query).await {
@@ -36,6 +36,8 @@ pub async fn stopping_errors(
     let from_workers: Vec<_> = rows
         .iter()
         .filter_map(|row| Some(parse(&row.text(1)?, row.parse(0)?, &status.channel)))
+        // Workers that only gave up because another had failed say nothing about rows.
+        .filter(|own| own.code == error.code || fixers::for_code(own.code).is_some())
         .collect();
     Ok(if from_workers.is_empty() {
         vec![from_status]

@@ -9,7 +9,8 @@ use crate::support::scenario::{Gate, seeded_with, v_of};
 test_on!(core: serial_by_gtid, parallel_by_gtid, serial_by_position, parallel_by_position);
 test_on!([mysql_5_7, mysql_8_0, mysql_8_4]: gaps_by_gtid, gaps_by_position);
 test_on!(mariadb: a_domain_that_ran_ahead);
-test_on!(main: a_named_channel);
+test_on!(main: a_named_channel, several_workers_fail_at_once);
+test_on!([mysql_5_7]: an_alter_just_before_the_failure);
 
 fn setup(version: Version) -> Setup {
     Setup::new(version).on_error(OnError::Stop)
@@ -69,6 +70,48 @@ fn incident(pair: &Pair) {
     assert!(run.exits(0).keys("repaired").contains(&"t:4".to_owned()));
     assert_through(pair);
     assert_eq!(pair.replica.gtids(), pair.source.gtids());
+}
+
+fn several_workers_fail_at_once(version: Version) {
+    let pair = seeded_with(setup(version).workers(4));
+    let rows: Vec<_> = (100..300).map(|id| format!("({id}, 0, '')")).collect();
+    pair.replicate(format!("INSERT INTO t VALUES {}", rows.join(",")));
+    pair.channel().stop_applier();
+    pair.replica.drift(
+        "INSERT INTO t SELECT id + 1000, 0, 'stray' FROM t WHERE id >= 100 AND id % 4 = 1; \
+         DELETE FROM t WHERE id >= 100 AND id % 4 = 0",
+    );
+    let change = |id| match id % 2 {
+        0 => format!("UPDATE t SET v = 1 WHERE id = {id};"),
+        _ => format!("INSERT INTO t VALUES ({id} + 1000, 1, 'new');"),
+    };
+    pair.source.run((100..300).map(change).collect::<String>());
+    pair.channel().wait_until_received(&pair.source);
+    pair.channel().start_applier();
+    pair.channel().wait_for_error();
+
+    let run = resume(&Home::new(), &pair).run().exits(0);
+    assert_eq!((run.count("repaired"), starts(&run)), (100, 1));
+    assert_through(&pair);
+}
+
+/// The workers' checkpoint lies before the `ALTER`, and nothing records that it is applied.
+fn an_alter_just_before_the_failure(version: Version) {
+    let pair = seeded_with(setup(version).file_position().workers(4));
+    pair.channel().stop_applier();
+    pair.replica
+        .run("SET GLOBAL slave_checkpoint_period = 3600000");
+    pair.replica.drift("DELETE FROM t WHERE id = 2");
+    pair.channel().start_applier();
+    stop_on(
+        &pair,
+        "ALTER TABLE t DROP COLUMN note; UPDATE t SET v = 21 WHERE id = 2",
+    );
+    pair.replica.run("SET GLOBAL slave_checkpoint_period = 300");
+
+    let run = resume(&Home::new(), &pair).run().exits(0);
+    assert_eq!(run.keys("repaired"), ["t:2"]);
+    assert_through(&pair);
 }
 
 fn gaps_by_gtid(version: Version) {

@@ -12,7 +12,7 @@ use super::triage::Triage;
 use crate::commands::session::Session;
 use crate::engine::{Postponed, Work};
 use crate::report::{Outcome, Report, Subject};
-use crate::server::{Action, GtidProgress, ReplicaStatus, explain_denial};
+use crate::server::{Action, GtidProgress, ReplicaStatus, Variables, explain_denial};
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::fixers;
@@ -225,7 +225,15 @@ impl Resumer {
             return Ok(Revival::Withheld);
         }
         // The repair may have taken a while, and an operator may have acted meanwhile.
-        let status = session.engine.link.status().await?;
+        let link = &mut session.engine.link;
+        let mut status = link.status().await?;
+        if link.pair.replica.dialect().is_mysql() {
+            // Its status shows the counter only once the applier has taken it over.
+            let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
+            let variables = Variables::read(&mut link.pair.replica, &names).await?;
+            let counters = names.iter().filter_map(|name| variables.parse(name));
+            status.skip_counter = counters.fold(status.skip_counter, u64::max);
+        }
         if status.applier_running {
             return Ok(Revival::Running);
         } else if let Some(objection) = objection(&status) {
@@ -268,7 +276,7 @@ fn objection(status: &ReplicaStatus) -> Option<&'static str> {
     } else if status.has_until_condition {
         Some(
             "the applier was last started with UNTIL, and a plain start would run past that point; \
-             add your UNTIL clause to the statement",
+             decide whether to repeat that clause",
         )
     } else if status.skip_counter > 0 {
         Some(
