@@ -3,19 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::evidence::{entries, entries_since_select, steps};
 use super::ledger::{Finding, Gate, UNVERIFIED};
 use super::round::Origin;
 use super::{Engine, Round};
 use crate::connection::Sql;
-use crate::history::{Entry, History, Suspect, TableId, Until, merged};
+use crate::history::{History, Suspect, TableId, Until};
 use crate::link::Link;
 use crate::report::{Contradiction, Outcome, Report};
-use crate::rule::{self, Expected, Held, Proof, Step, Verdict};
-use crate::server::{Action, Applied, Place, Progress, Shown, Standing, Visible};
-use crate::suspects::fixers::Lead;
-use crate::suspects::sweep::Side;
+use crate::rule::{self, Expected, Held, Proof, Verdict};
+use crate::server::{Action, Applied, Place, Progress, Shown, Standing};
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, Table, TableError, TableName};
+use crate::table::{Key, Row, Table};
 use crate::write::Fault;
 
 pub(super) const IN_DOUBT: &str =
@@ -167,7 +166,7 @@ impl Round {
     }
 
     /// Reads the suspects' rows in the session's open snapshot, and ends it.
-    async fn read_and_end(
+    pub(super) async fn read_and_end(
         &self,
         sql: &mut Sql,
         table: &Table,
@@ -224,107 +223,6 @@ impl Round {
         false
     }
 
-    /// The server decides which keys are equal. A row that it returns under another spelling is a
-    /// suspect of its own.
-    async fn admit_other_spellings(
-        &mut self,
-        link: &mut Link,
-        suspects: &[Suspect],
-        local: &HashMap<Key, Row>,
-    ) -> Result<(), Fault> {
-        let id = suspects[0].table;
-        let window = &self.history.window;
-        if local.keys().all(|key| window.find(id, key).is_some()) {
-            return Ok(());
-        }
-        let table = window.table(id).definition.clone();
-        let unanswered = suspects
-            .iter()
-            .filter(|&&suspect| !local.contains_key(window.key(suspect)));
-        let probes = unanswered
-            .map(|&suspect| (suspect, table.row_of_key(window.key(suspect))))
-            .collect();
-        self.admit_holders(link, &table, probes).await
-    }
-
-    /// Asks the fixers where else a failed or pending change may have met a wrong row.
-    async fn follow_leads(
-        &mut self,
-        link: &mut Link,
-        suspects: &[Suspect],
-        local: &HashMap<Key, Row>,
-        applied: &Applied,
-    ) -> Result<(), Fault> {
-        let Some(first) = suspects.first() else {
-            return Ok(());
-        };
-        let table = self.history.window.table(first.table).definition.clone();
-        let mut probes = Vec::new();
-        for &suspect in suspects {
-            if !self.has_fixers() || !self.ledger.needs_follow_up(suspect) {
-                continue;
-            }
-            let present = local.get(self.history.window.key(suspect));
-            self.history
-                .window
-                .for_each_change(suspect, |stamp, change| {
-                    let is_applied = applied.standing(stamp) == Standing::Applied;
-                    for fixer in self.fixers_at(stamp.mark.start, is_applied) {
-                        probes.extend(fixer.leads(&table, &change).into_iter().map(
-                            |Lead::HoldersOf(row)| {
-                                (
-                                    suspect,
-                                    present.map_or_else(
-                                        || row.clone(),
-                                        |present| row.completed_from(present),
-                                    ),
-                                )
-                            },
-                        ));
-                    }
-                })?;
-        }
-        self.admit_holders(link, &table, probes).await
-    }
-
-    fn has_fixers(&self) -> bool {
-        !matches!(
-            self.origin,
-            Origin::Sweep {
-                side: Side::Applied,
-                ..
-            }
-        )
-    }
-
-    async fn admit_holders(
-        &mut self,
-        link: &mut Link,
-        table: &Table,
-        probes: Vec<(Suspect, Row)>,
-    ) -> Result<(), Fault> {
-        if probes.is_empty() {
-            return Ok(());
-        }
-        let (causes, rows): (Vec<Suspect>, Vec<Row>) = probes.into_iter().unzip();
-        for collision in lookup::colliding(&mut link.pair.replica, table, &rows).await? {
-            let cause = causes[collision.with];
-            self.admit(cause, cause.table, collision.key);
-        }
-        Ok(())
-    }
-
-    /// Makes a key a suspect because of another. A new one is examined later in this step.
-    pub(super) fn admit(&mut self, cause: Suspect, table: TableId, key: Key) -> Suspect {
-        let known = self.history.window.len();
-        let suspect = self.history.window.admit(table, key);
-        if self.history.window.len() > known {
-            self.ledger.fresh.push(suspect);
-        }
-        self.ledger.imply(cause, suspect);
-        suspect
-    }
-
     /// Settles the rows that agree with their images, so that the source is asked only about the rest.
     async fn screen(
         &mut self,
@@ -366,96 +264,6 @@ impl Round {
         }
         Ok(())
     }
-
-    /// Reads the suspects on the source, and then the binlog up to a position taken after that.
-    async fn ask_source(
-        &mut self,
-        link: &mut Link,
-        suspects: &[Suspect],
-        applied: &Applied,
-    ) -> Result<(HashMap<Key, Row>, Arc<Shown>), Fault> {
-        let id = suspects[0].table;
-        let selected = async {
-            let table = self.source_table(link, id).await?;
-            let certain = link
-                .source_gauge
-                .open_snapshot(&mut link.pair.source, applied)
-                .await?;
-            Ok((
-                self.read_and_end(&mut link.pair.source, &table, suspects)
-                    .await?,
-                certain,
-            ))
-        };
-        let selected: Result<_, Fault> = selected.await;
-        if let Err(Fault::Fatal(error)) = selected {
-            return Err(Fault::Fatal(error));
-        }
-        let end = Place::from(&link.source_end().await?);
-        self.history.advance(link, Until::Place(end)).await?;
-
-        let name = &self.history.window.table(id).definition.name;
-        let has_moved_on = self.history.effects.schema.upcoming(name).next().is_some();
-        let (rows, certain) = match selected {
-            // The DDL is opaque, so the rule will not look at what the source has now.
-            Err(_) if has_moved_on || self.history.effects.has_misread() => {
-                (HashMap::new(), Visible::Before(end))
-            }
-            selected => selected?,
-        };
-        Ok((rows, Arc::new(Shown { certain, end })))
-    }
-
-    pub(super) async fn source_table(
-        &mut self,
-        link: &mut Link,
-        id: TableId,
-    ) -> Result<Arc<Table>, Fault> {
-        if let Some(table) = self.source_tables.get(&id) {
-            return Ok(table.clone());
-        }
-        let tracked = self.history.window.table(id);
-        let name = &tracked.name_on_source;
-        let loaded: Result<_, TableError> = Table::load(&mut link.pair.source, name).await;
-        let table = match loaded {
-            Ok(Some(table)) => Arc::new(table),
-            Ok(None) => {
-                return Err(Fault::refused(format!(
-                    "the source has no table {name}, and its binlog does not say why"
-                )));
-            }
-            Err(error) => {
-                return Err(Fault::explained(&mut link.pair.source, Action::ReadRows, error).await);
-            }
-        };
-        tracked
-            .definition
-            .agrees_with(&table)
-            .map_err(Fault::refused)?;
-        require_one_origin(link, &tracked.definition.name, name).await?;
-        self.source_tables.insert(id, table.clone());
-        Ok(table)
-    }
-}
-
-/// A row that one table of the source lacks may rightly have come from another.
-async fn require_one_origin(
-    link: &mut Link,
-    local: &TableName,
-    origin: &TableName,
-) -> Result<(), Fault> {
-    for schema in link.pair.filters.source_schemas(&local.schema) {
-        let other = TableName::new(schema, &*origin.name);
-        if other.folded() != origin.folded()
-            && matches!(
-                Table::load(&mut link.pair.source, &other).await,
-                Ok(Some(_))
-            )
-        {
-            return Err(Fault::refused(merged(origin, &other, local)));
-        }
-    }
-    Ok(())
 }
 
 /// `Busy` means that the definition is outdated. Unless `strictly`, DDL under way is no obstacle.
@@ -489,42 +297,4 @@ pub(super) fn require_definition(
         Some(reason) => Err(Fault::Refused(reason.clone())),
         None => Ok(()),
     }
-}
-
-pub(super) fn entries(
-    history: &History,
-    suspect: Suspect,
-    applied: &Applied,
-) -> std::io::Result<Vec<Entry>> {
-    let is_applied = |stamp: &_| applied.standing(&history.revised(stamp)) == Standing::Applied;
-    history.window.history(suspect, is_applied)
-}
-
-/// As [`entries`], but reaching back to what the source's SELECT saw, which the replica may have passed.
-pub(super) fn entries_since_select(
-    history: &History,
-    suspect: Suspect,
-    applied: &Applied,
-    shown: &Shown,
-) -> std::io::Result<Vec<Entry>> {
-    history.window.history(suspect, |stamp| {
-        applied.standing(&history.revised(stamp)) == Standing::Applied
-            && shown.standing(stamp) == Standing::Applied
-    })
-}
-
-pub(super) fn steps(
-    history: &History,
-    entries: &[Entry],
-    applied: &Applied,
-    shown: Option<&Shown>,
-) -> Vec<Step> {
-    let step = |entry: &Entry| Step {
-        replica: applied.standing(&history.revised(&entry.at.stamp)),
-        source: shown.map_or(Standing::InDoubt, |shown| shown.standing(&entry.at.stamp)),
-        event: entry.event.clone(),
-    };
-    let mut steps: Vec<Step> = entries.iter().map(step).collect();
-    super::gaps::resolve(history, entries, applied, &mut steps);
-    steps
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use tokio::time::Instant;
 
-use super::examine::{Case, entries};
+use super::evidence::entries;
+use super::examine::Case;
 use super::ledger::{Finding, Gate, QueuedRepair, Unverified};
 use super::recheck::Recheck;
 use super::round::Origin;

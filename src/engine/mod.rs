@@ -1,23 +1,28 @@
 //! The pipeline that every mode shares.
 //!
 //! ```text
-//! survey      examine                                  mend                  round
+//! open        examine                                  mend                  conclude
 //! suspects -> what should the row be? -> compare  ->   guards -> write  ->   record
 //! ```
 //!
 //! A mode hands the [`Engine`] some [`Work`]. That becomes a [`Round`], which is stepped until
 //! every suspect is settled or the mode stops waiting.
 
+mod conclude;
+mod confirm;
+mod evidence;
 mod examine;
 mod exclusions;
 mod gaps;
 mod ledger;
 mod limits;
 mod mend;
+mod open;
 mod parents;
 mod recheck;
 mod round;
 mod survey;
+mod widen;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,10 +39,11 @@ use crate::rule::OnContradiction;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableFilter;
 use crate::write::Writer;
+pub use conclude::{Conclusion, Postponed};
 pub use exclusions::Exclusions;
 pub use ledger::QueuedRepair;
 pub use limits::{Limit, Limits, Meter};
-pub use round::{Conclusion, Postponed, Round, Step, Swept};
+pub use round::{Round, Step, Swept};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

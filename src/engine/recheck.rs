@@ -5,7 +5,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::examine::{Case, IN_DOUBT, entries_since_select, require_definition, steps};
+use super::evidence::{entries_since_select, steps};
+use super::examine::{Case, IN_DOUBT, require_definition};
 use crate::history::History;
 use crate::link::Link;
 use crate::rule::{self, Change, Event, OnContradiction, Verdict};

@@ -4,6 +4,7 @@
 //! the transactions whose keys become suspects, and from then on every image of those keys is
 //! kept in the [`Window`], so that the replica's position can move without a second read.
 
+mod former_key;
 mod images;
 mod opaque;
 mod reader;

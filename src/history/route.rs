@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use protocol::TableMap;
 
-use super::schema::{Fate, PresentColumn, former_key};
+use super::former_key::{PresentColumn, former_key};
+use super::schema::Fate;
 use super::{TableId, Window};
 use crate::link::Link;
 use crate::server::{Action, explain_denial};
