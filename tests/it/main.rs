@@ -6,11 +6,13 @@
 #[macro_use]
 pub mod support;
 
+mod audit;
 mod check;
 mod compose;
 mod decode;
 mod discovery;
 mod error_log;
+mod follow;
 mod harness;
 mod incident;
 mod lag;

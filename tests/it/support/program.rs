@@ -97,8 +97,10 @@ impl Home {
     }
 
     /// The program with no arguments. Its default socket and port lead nowhere.
+    /// `ST_PROGRAM` names another build of it.
     pub fn program(&self) -> Invocation {
-        self.command(env!("CARGO_BIN_EXE_st-replication-patcher"))
+        let built = env!("CARGO_BIN_EXE_st-replication-patcher");
+        self.command(std::env::var_os("ST_PROGRAM").unwrap_or(built.into()))
     }
 
     /// Any program, in the same surroundings.

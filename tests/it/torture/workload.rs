@@ -89,6 +89,15 @@ impl<'a> Workload<'a> {
 
     /// Runs `body` while the writers write.
     pub fn with_writers<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.write_during(WRITER_PAUSE, body)
+    }
+
+    /// The same, with writers that never pause.
+    pub fn at_full_speed<T>(&self, body: impl FnOnce() -> T) -> T {
+        self.write_during(Duration::ZERO, body)
+    }
+
+    fn write_during<T>(&self, pause: Duration, body: impl FnOnce() -> T) -> T {
         let write = |rng: &mut Rng, session: &mut Option<Session>| {
             // Deadlocks, duplicates and a source that is down all just cost a transaction.
             let _ = self.transact(session, |session| {
@@ -99,7 +108,7 @@ impl<'a> Workload<'a> {
                 }
                 Ok(keys)
             });
-            sleep(WRITER_PAUSE);
+            sleep(pause);
         };
         self.repeat(0..WRITERS, write, body)
     }
