@@ -3,6 +3,7 @@
 mod backlog;
 mod decoder;
 mod discard;
+mod follow;
 mod measure;
 mod proxy;
 mod repair;
@@ -10,6 +11,7 @@ mod repair_run;
 mod restart;
 mod scale;
 mod search;
+mod sysbench;
 
 use std::path::PathBuf;
 
@@ -50,6 +52,12 @@ enum Benchmark {
     Wrap,
     /// A 5 GB error log, 1,000,000 errors, and a transaction of 1,000,000 rows
     Scale,
+    /// The time from an error to its repair, under --follow
+    Latency(follow::latency::Args),
+    /// Whether --follow --audit keeps up with sysbench, and in how much memory
+    Audit(follow::audit::Args),
+    /// What an idle --follow --audit costs
+    Idle(follow::idle::Args),
     /// A healthy replica's catch-up time and latency through the proxy
     Proxy(proxy::Args),
     /// A replica stopped before 1,000 failing transactions, against pt-slave-restart
@@ -69,6 +77,9 @@ fn main() -> Result<()> {
         Benchmark::Repair => repair::run(&programs),
         Benchmark::Search => search::run(&programs),
         Benchmark::Wrap => search::past_4_gib(&programs),
+        Benchmark::Latency(args) => follow::latency::run(&programs, &args),
+        Benchmark::Audit(args) => follow::audit::run(&programs, &args),
+        Benchmark::Idle(args) => follow::idle::run(&programs, &args),
         Benchmark::Scale => scale::run(&programs),
         Benchmark::Restart(args) => restart::run(&programs, &args),
         Benchmark::Backlog(args) => backlog::run(&programs, &args),

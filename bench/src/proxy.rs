@@ -1,6 +1,6 @@
 //! What the proxy costs a replica that has no drift, against a twin that reads from the source.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +12,7 @@ use serde_json::Value;
 use wait4::Wait4;
 
 use crate::Programs;
-use crate::measure::{median, print_table, run_silent};
+use crate::measure::{median, print_table};
 use crate::repair_run::megabytes;
 
 const TABLE_ROWS: u32 = 25_000;
@@ -133,23 +133,8 @@ fn terminate(mut proxy: Child) -> Result<u64> {
 }
 
 fn sysbench(source: &Server, transactions: u32, step: &str) -> Result<()> {
-    let mut command = Command::new("sysbench");
-    command
-        .args([
-            "oltp_write_only",
-            "--db-driver=mysql",
-            "--mysql-user=root",
-            "--mysql-db=d",
-            "--tables=4",
-            "--time=0",
-        ])
-        .arg(format!("--mysql-socket={}", source.socket().display()))
-        .args([
-            format!("--table-size={TABLE_ROWS}"),
-            format!("--events={transactions}"),
-        ])
-        .arg(step);
-    run_silent(&mut command).map(drop)
+    let events = format!("--events={transactions}");
+    crate::sysbench::run(source, TABLE_ROWS, &["--time=0", &events, step])
 }
 
 /// The statement that waits a while for all that the source has logged and so many transactions

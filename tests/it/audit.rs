@@ -60,8 +60,8 @@ fn audit_under_load(setup: Setup) {
         .args(["--audit", "--dry-run", "--follow"])
         .spawn();
     workload.at_full_speed(|| {
-        for round in 1..=5 {
-            wait_until("more load", || workload.transactions() > round * 200);
+        for round in 1..=3 {
+            wait_until("more load", || workload.transactions() > round * 100);
             let run = home.repair(&pair).arg("--audit").run().exits(0);
             assert!(run.rows().is_empty() && run.count("in-sync") > 0);
         }

@@ -1,12 +1,9 @@
 //! Has a real server write the binlogs.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use sandbox::Server;
-
-use crate::measure::run_silent;
 
 #[derive(Clone, Copy)]
 pub enum Workload {
@@ -54,23 +51,7 @@ impl Workload {
 }
 
 fn sysbench(server: &Server, step: &str) -> Result<()> {
-    let mut command = Command::new("sysbench");
-    command
-        .args([
-            "oltp_write_only",
-            "--db-driver=mysql",
-            "--mysql-user=root",
-            "--mysql-db=d",
-        ])
-        .arg(format!("--mysql-socket={}", server.socket().display()))
-        .args([
-            "--tables=4",
-            "--table-size=10000",
-            "--events=1000",
-            "--time=0",
-            step,
-        ]);
-    run_silent(&mut command).map(drop)
+    crate::sysbench::run(server, 10_000, &["--events=1000", "--time=0", step])
 }
 
 fn numbers(table: &str, count: u32) -> String {

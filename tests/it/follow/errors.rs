@@ -12,6 +12,7 @@ use crate::support::scenario::{
     Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
 };
 use crate::support::{Home, Running};
+use crate::torture::checks::assert_no_errant_gtid;
 
 test_on!(core: old_and_new_errors_are_repaired_and_sigterm_exits_0);
 test_on!(main:
@@ -44,7 +45,7 @@ fn old_and_new_errors_are_repaired_and_sigterm_exits_0(version: Version) {
     assert_eq!(run.count("repaired"), 2);
     assert_eq!(home.patch_log_lines().len(), 2);
     run.never_says("has been edited");
-    assert_eq!(pair.replica.gtids(), pair.source.gtids());
+    assert_no_errant_gtid(&pair);
 }
 
 fn new_errors_are_found_in_the_open_stream(version: Version) {
@@ -252,7 +253,7 @@ fn resume_brings_the_applier_back_each_time(version: Version) {
         });
     }
     pair.assert_same();
-    assert_eq!(pair.replica.gtids(), pair.source.gtids());
+    assert_no_errant_gtid(&pair);
 
     // One that an operator has stopped stays stopped.
     pair.channel().stop_applier();

@@ -128,10 +128,17 @@ pub fn wait_until_equal(pair: &Pair, mut meanwhile: impl FnMut()) {
     });
 }
 
+/// For a replica that has caught up.
 pub fn assert_no_errant_gtid(pair: &Pair) {
-    assert_eq!(
-        pair.replica.gtids(),
-        pair.source.gtids(),
-        "the replica's GTIDs"
+    let (own, sources) = (pair.replica.gtids(), pair.source.gtids());
+    if pair.version().is_mysql() {
+        return assert_eq!(own, sources, "the replica's GTIDs");
+    }
+    // MariaDB does not log a transaction that it has skipped whole, so its state can be behind.
+    let origin = format!("0-{}-", pair.source.server_id());
+    assert!(
+        own.split(',').all(|gtid| gtid.starts_with(&origin)),
+        "errant: {own}"
     );
+    assert_eq!(pair.replica.value("SELECT @@gtid_slave_pos"), sources);
 }

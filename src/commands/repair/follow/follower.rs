@@ -35,6 +35,8 @@ pub struct Follower<'a> {
     retention: Option<Retention>,
     /// When the servers are next asked how they are.
     next_look: Instant,
+    /// A round may be in hand that the agenda does not show. It stays set if a turn is cut off.
+    is_mid_turn: bool,
 }
 
 impl<'a> Follower<'a> {
@@ -55,6 +57,7 @@ impl<'a> Follower<'a> {
             agenda: Agenda::default(),
             applier: ApplierWatch::default(),
             next_look: Instant::now(),
+            is_mid_turn: false,
             args,
             report,
         })
@@ -84,8 +87,15 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    /// Does whatever is due. New errors come first.
     pub async fn turn(&mut self, session: &mut Session) -> Result<()> {
+        self.is_mid_turn = true;
+        let outcome = self.do_what_is_due(session).await;
+        self.is_mid_turn = false;
+        outcome
+    }
+
+    /// New errors come first.
+    async fn do_what_is_due(&mut self, session: &mut Session) -> Result<()> {
         self.heed_patch_log(session)?;
         if self.agenda.has_room_for_errors() {
             let errors = self
@@ -390,7 +400,10 @@ impl<'a> Follower<'a> {
             let remark = "a row that was deferred and then settled is counted under both outcomes";
             summary.remarks.push(remark.to_owned());
         }
-        if let Some(audit) = &mut self.audit {
+        if self.is_mid_turn {
+            let remark = "the work in hand did not end in time; the next run does it again";
+            summary.remarks.push(remark.to_owned());
+        } else if let Some(audit) = &mut self.audit {
             summary
                 .remarks
                 .extend(audit.finish(self.agenda.earliest_stretch()));
