@@ -59,7 +59,7 @@ pub fn seed() -> u64 {
 }
 
 pub fn duration() -> Duration {
-    Duration::from_secs(setting("ST_TORTURE_SECONDS").unwrap_or(12))
+    Duration::from_secs(setting("ST_TORTURE_SECONDS").unwrap_or(10))
 }
 
 fn setting(name: &str) -> Option<u64> {
@@ -134,6 +134,12 @@ fn trial(pair: &Pair, arguments: &[&str]) {
                     Mishap::SourceRestarted => pair.source.restart(),
                 }
                 mishaps += 1;
+            }
+            // However slow the machine, the program must catch up while the writers go on. The
+            // second repair shows that it has got beyond the work in which it made the first.
+            patcher.leave_in_peace();
+            for _ in 0..2 {
+                workload.probe(&mut rng, || patcher.assert_alive());
             }
         }
     });

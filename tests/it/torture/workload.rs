@@ -18,6 +18,8 @@ pub const TABLE: &str = "items";
 const KEYS: i64 = 300;
 const HOT_KEYS: i64 = 3;
 const UNIQUE_VALUES: i64 = 4 * KEYS;
+/// A row that only [`Workload::probe`] touches.
+const PROBE_KEY: i64 = 5000;
 const WRITERS: u64 = 3;
 const WRITER_PAUSE: Duration = Duration::from_millis(15);
 const DRIFT_PAUSE: Duration = Duration::from_millis(120);
@@ -72,6 +74,7 @@ impl<'a> Workload<'a> {
         let keys: Vec<i64> = [EXPOSED, SHELTERED]
             .iter()
             .flat_map(|zone| zone.0..zone.0 + KEYS)
+            .chain([PROBE_KEY])
             .collect();
         let present = keys.iter().filter(|key| *key % 4 != 3);
         let rows: Vec<String> = present
@@ -187,6 +190,17 @@ impl<'a> Workload<'a> {
                 Ok(vec![key])
             };
             self.transact(&mut session, touch).is_ok()
+        });
+    }
+
+    /// Has the replica lose a row, and waits until it is back. `meanwhile` may fail the wait early.
+    pub fn probe(&self, rng: &mut Rng, mut meanwhile: impl FnMut()) {
+        let row = format!("FROM {TABLE} WHERE id = {PROBE_KEY}");
+        self.replica.drift(format!("DELETE {row}"));
+        self.touch(PROBE_KEY, rng);
+        sandbox::wait_until("a repair under load", || {
+            meanwhile();
+            self.replica.number(format!("SELECT COUNT(*) {row}")) == 1
         });
     }
 
