@@ -5,7 +5,7 @@ use super::round::Origin;
 use crate::history::{Suspect, TableId};
 use crate::link::Link;
 use crate::server::{Applied, Standing};
-use crate::suspects::fixers::Lead;
+use crate::suspects::fixers::{FIXERS, Lead};
 use crate::suspects::sweep::Side;
 use crate::table::lookup::{self};
 use crate::table::{Key, Row, Table};
@@ -48,6 +48,9 @@ impl Round {
             return Ok(());
         };
         let table = self.history.window.table(first.table).definition.clone();
+        if !FIXERS.iter().any(|fixer| fixer.may_lead(&table)) {
+            return Ok(());
+        }
         let mut probes = Vec::new();
         for &suspect in suspects {
             if !self.has_fixers() || !self.ledger.needs_follow_up(suspect) {

@@ -8,6 +8,8 @@ use crate::server::{Place, Standing};
 
 /// A sweep ends at the first transaction boundary after this many suspects, to bound memory.
 const MAX_SUSPECTS: usize = 500_000;
+/// Each further part of a backlog has to read the earlier ones again, so its parts are larger.
+const MAX_BACKLOG_SUSPECTS: usize = 1_250_000;
 
 /// Which side of the replica's position is swept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,15 @@ impl Passed {
             logged: event.header().timestamp,
             digest: crc32fast::hash(&raw[..raw.len().saturating_sub(4)]),
         })
+    }
+}
+
+impl Side {
+    fn max_suspects(self) -> usize {
+        match self {
+            Self::Applied => MAX_SUSPECTS,
+            Self::Pending => MAX_BACKLOG_SUSPECTS,
+        }
     }
 }
 
@@ -78,7 +89,7 @@ impl Selector for Sweep {
         } else if Some(logged) < self.since {
             self.last = Some(sighting.first_event.clone());
             Pick::Pass
-        } else if sighting.suspects_so_far >= MAX_SUSPECTS {
+        } else if sighting.suspects_so_far >= self.side.max_suspects() {
             self.is_cut_short = true;
             Pick::Stop
         } else {

@@ -12,6 +12,10 @@ impl Fixer for MissingRow {
     }
 
     /// The missing row is one of the transaction's own.
+    fn may_lead(&self, _: &Table) -> bool {
+        false
+    }
+
     fn leads(&self, _: &Table, _: &Change) -> Vec<Lead> {
         Vec::new()
     }

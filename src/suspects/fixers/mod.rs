@@ -15,6 +15,11 @@ pub const FIXERS: &[&dyn Fixer] = &[&missing_row::MissingRow, &duplicate_key::Du
 pub trait Fixer: Sync {
     fn code(&self) -> u16;
 
+    /// False if no change of this table gives a lead, which saves reading its images.
+    fn may_lead(&self, _: &Table) -> bool {
+        true
+    }
+
     /// Where else to look, given one row change of the failed transaction.
     fn leads(&self, table: &Table, change: &Change) -> Vec<Lead>;
 }

@@ -14,7 +14,8 @@ test_on!(main:
     max_rows_caps_damage_that_shows_only_later,
     ctrl_c_ends_the_write_in_hand,
 );
-test_on!(mariadb: max_rows_reads_standard_input_twice, max_rate_and_run_time_hold_a_run_back);
+test_on!(mariadb: max_rows_reads_standard_input_twice, max_rows_is_a_running_cap_when_following,
+    max_rate_and_run_time_hold_a_run_back);
 
 fn max_rows_counts_the_whole_backlog_first(version: Version) {
     let (pair, home) = (strict(version), Home::new());
@@ -62,6 +63,19 @@ fn max_rows_reads_standard_input_twice(version: Version) {
     assert!(home.patch_log_lines().is_empty());
     assert_eq!(repair("2").exits(0).count("repaired"), 2);
     pair.assert_same();
+}
+
+fn max_rows_is_a_running_cap_when_following(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let mut running = home
+        .repair(&pair)
+        .args(["--follow", "--max-rows", "1"])
+        .spawn();
+    lose_row(&pair, 1);
+    running.wait_until("the first repair", |_| v_of(&pair.replica, 1).is_some());
+    lose_row(&pair, 2);
+    running.finish().exits(3).says("--max-rows 1");
+    assert_eq!([1, 2].map(|id| v_of(&pair.replica, id)), [Some(11), None]);
 }
 
 fn lose_all_rows(pair: &Pair) {

@@ -1,6 +1,7 @@
 //! A replica whose applier has stopped, and the options for that hour.
 
 mod appliers;
+mod grants;
 mod limits;
 mod read_only;
 mod resume;
