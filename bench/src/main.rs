@@ -1,5 +1,10 @@
 //! The benchmarks, one module and one subcommand each. `scripts/bench` builds and runs them.
 
+#![expect(
+    clippy::zombie_processes,
+    reason = "a failed benchmark ends the process, and its children are tied to that"
+)]
+
 mod backlog;
 mod decoder;
 mod discard;

@@ -15,7 +15,7 @@ use crate::table::{DataType, Layout, Table, TableError, TableName};
 
 pub enum Route {
     /// The events were logged under the table's present definition.
-    Whole(TableId, Layout),
+    Whole(TableId, Box<Layout>),
     /// They are older, and only their keys are of use. Each layout is one place where the key may
     /// have stood; a wrong one only adds suspects, which the rule then clears.
     KeysOnly(TableId, Vec<Layout>),
@@ -89,7 +89,7 @@ impl Route {
         let table = &window.table(id).definition;
         let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
             return Ok(match Layout::new(table, map) {
-                Ok(layout) => Self::Whole(id, layout),
+                Ok(layout) => Self::Whole(id, Box::new(layout)),
                 Err(mismatch) => Self::Misfit(id, mismatch.to_string().into()),
             });
         };

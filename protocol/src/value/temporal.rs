@@ -275,7 +275,7 @@ impl Timestamp {
         }
         // Years counted from March put the leap day last; 719,468 days lead from year 0 to 1970.
         let quarter_days = 4 * (seconds / 86_400 + 719_468) + 3;
-        let (century, in_century) = (quarter_days / 146_097, quarter_days % 146_097 | 3);
+        let (century, in_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
         let (year, day_of_year) = (100 * century + in_century / 1461, in_century % 1461 / 4);
         let month = (5 * day_of_year + 2) / 153;
         DateTime {

@@ -18,7 +18,7 @@ const MOST_MAPS: usize = 4096;
 pub enum Reading {
     /// The replica does not apply them, or the operator has left the table out.
     Ignored,
-    Readable(Arc<Table>, Layout),
+    Readable(Arc<Table>, Box<Layout>),
     Unreadable(TableName, Arc<str>),
 }
 
@@ -73,7 +73,7 @@ impl Tables {
             None => Reading::Ignored,
             Some(Err(reason)) => Reading::Unreadable(name, reason.clone()),
             Some(Ok(table)) => match Layout::new(table, map) {
-                Ok(layout) => Reading::Readable(table.clone(), layout),
+                Ok(layout) => Reading::Readable(table.clone(), Box::new(layout)),
                 Err(mismatch) => Reading::Unreadable(name, mismatch.to_string().into()),
             },
         };
