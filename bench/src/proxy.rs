@@ -9,7 +9,6 @@ use sandbox::{
     OnError, Port, Positioning, Server, Setup, Version, scratch_dir, spawn_tied, tied_command,
 };
 use serde_json::Value;
-use wait4::Wait4;
 
 use crate::Programs;
 use crate::measure::{median, print_table};
@@ -25,6 +24,10 @@ pub struct Args {
     #[arg(long, default_value_t = 50_000)]
     transactions: u32,
 
+    /// The size in the binlog of the one huge transaction that comes last
+    #[arg(long, default_value_t = 400)]
+    huge_megabytes: u32,
+
     /// How often each figure is taken
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -39,6 +42,7 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
         "Latency, direct",
         "Added",
         "Peak memory",
+        "With the huge transaction",
     ];
     let mut rows = vec![header.map(String::from).to_vec()];
     for version in Version::selected() {
@@ -70,6 +74,7 @@ fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<Str
             "--listen",
             &port.number.to_string(),
         ])
+        .args(["--max-hold", "1m"])
         .args(["--local", &proxied.dsn(), "--upstream", &source.dsn()])
         .stdout(std::fs::File::create(home.path().join("report"))?)
         .stderr(Stdio::null());
@@ -97,12 +102,18 @@ fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<Str
         }
     }
 
-    let checksums = "CHECKSUM TABLE sbtest1, sbtest2, sbtest3, sbtest4";
+    let healthy_peak = peak_bytes(&proxy)?;
+    proxied.channel("").start();
+    huge_transaction(source, args.huge_megabytes);
+    catch_up(source, &proxied);
+    let huge_peak = peak_bytes(&proxy)?;
+
+    let checksums = "CHECKSUM TABLE sbtest1, sbtest2, sbtest3, sbtest4, huge";
     ensure!(
         source.lines(checksums) == proxied.lines(checksums),
         "the replica differs"
     );
-    let peak_bytes = terminate(proxy)?;
+    terminate(proxy)?;
     let summary: Value =
         serde_json::from_str(report().lines().last().context("there is no summary")?)?;
     ensure!(
@@ -120,16 +131,37 @@ fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<Str
         format!("{:.2}", through / direct),
         format!("{:.2} ms", latency * 1e3),
         format!("{:.2} ms", (slower - latency) * 1e3),
-        megabytes(peak_bytes),
+        megabytes(healthy_peak),
+        megabytes(huge_peak),
     ])
 }
 
-/// Returns the peak memory.
-fn terminate(mut proxy: Child) -> Result<u64> {
+fn peak_bytes(proxy: &Child) -> Result<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", proxy.id()))?;
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    Ok(peak
+        .context("the kernel gives no peak memory")?
+        .trim()
+        .parse::<u64>()?
+        * 1024)
+}
+
+fn terminate(mut proxy: Child) -> Result<()> {
     kill_process(Pid::from_child(&proxy), Signal::TERM)?;
-    let ended = proxy.wait4()?;
-    ensure!(ended.status.success(), "the proxy failed: {}", ended.status);
-    Ok(ended.rusage.maxrss)
+    let status = proxy.wait()?;
+    ensure!(status.success(), "the proxy failed: {status}");
+    Ok(())
+}
+
+/// Each update logs two images of half a megabyte.
+fn huge_transaction(source: &Server, megabytes: u32) {
+    source.run(format!(
+        "CREATE TABLE huge (id INT PRIMARY KEY, n INT, b LONGBLOB); \
+         INSERT INTO huge VALUES (1, 0, REPEAT('x', 500000)); BEGIN; {} COMMIT",
+        "UPDATE huge SET n = n + 1;".repeat(megabytes as usize)
+    ));
 }
 
 fn sysbench(source: &Server, transactions: u32, step: &str) -> Result<()> {

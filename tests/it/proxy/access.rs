@@ -13,6 +13,7 @@ test_on!(core: a_wrong_password_is_refused);
 test_on!([mariadb_10_11, mariadb_11_8, mysql_8_0, mysql_8_4, mysql_9_6]: the_replica_may_use_tls);
 test_on!(main: the_replicas_account_gets_nothing_but_its_own_dump, unsafe_set_ups_are_refused);
 test_on!(main: semi_sync_is_refused, the_proxy_notices_that_it_would_be_its_own_source);
+test_on!([mariadb_11_8]: the_password_vouches_for_the_self_signed_certificate);
 test_on!(mariadb: strangers_cannot_keep_the_replica_out);
 
 impl Rig {
@@ -22,9 +23,7 @@ impl Rig {
         let channel = self.pair.channel();
         channel.stop();
         channel.change(options);
-        self.pair
-            .replica
-            .run(self.pair.version().spell("START REPLICA"));
+        channel.start_receiver();
         wait_until(text, || {
             channel.status().field("Last_IO_Error").contains(text)
         });
@@ -58,7 +57,8 @@ fn a_wrong_password_is_refused(version: Version) {
 }
 
 fn the_replica_may_use_tls(version: Version) {
-    let mut rig = Rig::start(version, &[]);
+    // MariaDB's default channel would keep its TLS settings for the next test.
+    let mut rig = Rig::of(strict(version).channel("tls")).serving(&[]);
     let reconnect = |rig: &Rig, options: &str| {
         rig.pair.channel().stop();
         rig.pair.channel().change(options);
@@ -89,6 +89,23 @@ fn the_replica_may_use_tls(version: Version) {
         ),
     );
     rig.assert_healthy();
+}
+
+fn the_password_vouches_for_the_self_signed_certificate(version: Version) {
+    let mut rig = Rig::of(strict(version).channel("tls"));
+    // At 127.0.0.1 the replica would not ask for proof.
+    let (host, port) = ("127.0.0.2", rig.port.number);
+    let command = rig
+        .home
+        .program()
+        .args(["proxy", "--listen", &format!("{host}:{port}")]);
+    rig.launch(command.dsns(&rig.pair.replica.dsn(), &rig.pair.source.dsn()));
+    let channel = rig.pair.channel();
+    channel.stop();
+    channel.change(&format!("SOURCE_HOST = '{host}', SOURCE_PORT = {port}, SOURCE_SSL = 1, SOURCE_SSL_VERIFY_SERVER_CERT = 1"));
+    channel.start();
+    rig.pair.replicate("UPDATE t SET v = 0");
+    rig.stop().says("passed on 1 transactions");
 }
 
 fn the_replicas_account_gets_nothing_but_its_own_dump(version: Version) {

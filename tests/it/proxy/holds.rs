@@ -10,7 +10,7 @@ use crate::support::scenario::Gate;
 
 test_on!(core: a_held_replica_gets_heartbeats);
 test_on!(main: a_hold_ends_at_its_limit, the_stream_outlives_the_proxys_sql_sessions);
-test_on!(mariadb: the_metrics_and_the_console_work);
+test_on!(mariadb: the_metrics_and_the_console_work, too_many_unapplied_rows_go_unchecked);
 
 fn a_held_replica_gets_heartbeats(version: Version) {
     let mut rig = Rig::of(strict(version));
@@ -80,6 +80,21 @@ fn a_hold_ends_at_its_limit(version: Version) {
         finished.says("yet to apply a change").keys("repaired"),
         ["t:2"]
     );
+}
+
+fn too_many_unapplied_rows_go_unchecked(version: Version) {
+    let mut rig = Rig::start(version, &["--max-hold", "10m"]);
+    rig.pair.replicate("CREATE TABLE many (id INT PRIMARY KEY)");
+    rig.pair.channel().stop_applier();
+    for first in (0..=750_000).step_by(50_000) {
+        rig.pair.source.run(format!(
+            "INSERT INTO many SELECT {first} + seq FROM seq_1_to_50000"
+        ));
+        rig.pair.channel().wait_until_received(&rig.pair.source);
+    }
+    rig.stop()
+        .says("yet to apply changes of 750000 rows")
+        .says("16 transactions, 1 of them unchecked");
 }
 
 fn the_stream_outlives_the_proxys_sql_sessions(version: Version) {

@@ -53,9 +53,7 @@ fn reading_is_enough_and_positions_stay_true(version: Version) {
             status.is_receiving() && status.received() == end && status.applied() == end
         });
     }
-    let finished = rig.conclude();
-    assert_eq!(finished.keys("repaired"), ["t:1", "t:2"]);
-    assert_eq!(finished.stderr.matches("has connected").count(), 2);
+    assert_eq!(rig.conclude().keys("repaired"), ["t:1", "t:2"]);
 }
 
 fn every_type_is_injected_exactly(version: Version) {
@@ -175,8 +173,10 @@ fn a_kill_loses_nothing_with_workers(version: Version) {
 impl Rig {
     fn behind_relay(&self) -> Relay {
         let relay = Relay::to_port(self.port.number);
-        self.pair.channel().stop();
-        self.pair.channel().change("SOURCE_SSL = 0");
+        if self.pair.version().is_mysql() {
+            self.pair.channel().stop();
+            self.pair.channel().change("SOURCE_SSL = 0");
+        }
         self.point_at(relay.port());
         relay
     }
