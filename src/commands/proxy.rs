@@ -15,7 +15,9 @@ use super::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
 use super::session::{Session, stop_on_signal};
 use crate::connection::PacketConnection;
 use crate::monitor::{ListenAddress, Monitor, MonitorArgs};
-use crate::proxy::{Account, Checker, Counters, Front, Method, ServerTls, Terms, setup, turn_away};
+use crate::proxy::{
+    Account, Checker, Counters, Front, Journal, Method, ServerTls, Terms, setup, turn_away,
+};
 use crate::record::{Checkpoint, SavedRows, Scope, Target};
 use crate::report::{Exit, Report};
 use crate::server::{Pair, SourceSettings};
@@ -121,7 +123,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
 
     let (arrivals, dumps) = mpsc::channel(1);
     let front = tokio::spawn(async move { front.serve(&listener, arrivals).await });
-    let outcome = Checker::new(&mut session, &mut report, terms, counters.clone())
+    Checker::new(&mut session, &mut report, terms, counters.clone())
         .run(dumps)
         .await;
     front.abort();
@@ -134,7 +136,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         format!("the replica receives nothing until the proxy is back, or until: {back}"),
     ]);
     // Like any service that was asked to stop, whatever it has reported along the way.
-    let exit = session.finish(report, outcome).await?;
+    let exit = session.finish(report, Ok(())).await?;
     Ok(if args.policy.dry_run {
         exit
     } else {
@@ -155,14 +157,16 @@ async fn open(
     let account = account(args, &mut pair).await?;
 
     let scope = Scope::new(pair.replica_identity(), pair.channel());
-    let is_mariadb = pair.replica.dialect().is_mariadb();
     let mut session =
         Session::on(pair, &args.connection, &args.policy, &args.records, stop).await?;
     let state = args.records.state_dir()?;
     let mut terms = Terms {
         method: Method::Local,
         max_hold: args.max_hold,
-        patch_mark: Checkpoint::new(&state, "patched-stream", &scope),
+        journal: Journal::open(
+            Checkpoint::new(&state, "proxy", &scope),
+            args.policy.dry_run,
+        )?,
     };
     if patches_stream {
         let dock = Dock::default();
@@ -173,9 +177,6 @@ async fn open(
             args.policy.allow_inbound_fks,
         ));
         terms.method = Method::Stream(dock);
-        if is_mariadb && !args.policy.dry_run {
-            terms.patch_mark.store(&true)?;
-        }
     }
     Ok((session, terms, account))
 }

@@ -10,6 +10,7 @@
 
 mod check;
 mod front;
+mod journal;
 mod relay;
 pub mod setup;
 mod splice;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::monitor::Monitor;
 pub use check::{Checker, Method, Terms};
 pub use front::{Account, Front, ServerTls, turn_away};
+pub use journal::Journal;
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);

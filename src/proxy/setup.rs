@@ -50,15 +50,6 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
     if Topology::read(pair).await?.has_replicas {
         return Err(Unfit(crate::write::HAS_REPLICAS).into());
     }
-    let format = Variables::read(&mut pair.source, &["binlog_format"]).await?;
-    if pair.source.dialect().is_mariadb() && format.text("binlog_format") != "ROW" {
-        return Err(Unfit(
-            "--repair-on stream needs binlog_format=ROW on a MariaDB source: recovering from a cut \
-             connection drops the replica's temporary tables, which other formats rely on; use \
-             --repair-on local",
-        )
-        .into());
-    }
     Ok(())
 }
 

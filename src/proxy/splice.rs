@@ -1,14 +1,13 @@
 //! Puts a patch into a transaction, and keeps the replica's positions true afterwards.
 
 use bytes::Bytes;
-use protocol::{Body, Encoder, ErrorKind, Event, Gtid, Header, Outcome, Position};
+use protocol::{Body, Encoder, ErrorKind, Event, Gtid, Outcome};
 
 use super::relay::{Extent, Transaction};
 
 /// In the flags of MariaDB's GTID event.
 const PREPARES_XA: u8 = 0x40;
 const GTID_FLAGS_OFFSET: usize = 12;
-const CHECKSUM_SIZE: usize = 4;
 
 /// An encoder for events that join this transaction, or why none may.
 pub fn encoder_for(transaction: &Transaction) -> Result<Encoder, &'static str> {
@@ -27,6 +26,11 @@ pub fn encoder_for(transaction: &Transaction) -> Result<Encoder, &'static str> {
         return Err(
             "its transaction has no GTID, is an XA transaction or does not commit, so it \
                     cannot carry a repair; use --repair-on local",
+        );
+    }
+    if transaction.is_partly_sent {
+        return Err(
+            "the replica already has a part of its transaction; stop and start both replication threads",
         );
     }
     let mut encoder = Encoder::new(transaction.format.clone(), transaction.origin());
@@ -116,26 +120,4 @@ impl Splice {
         }
         Ok(())
     }
-}
-
-/// A rotation to file number 0, to go before the one that opens a dump.
-///
-/// A MariaDB replica that was cut off inside a transaction asks for it again, and skips as many
-/// events as it already has. Unless both copies are patched alike, that loses rows. But if the file
-/// name has changed, it takes the source to have crashed and rolls back what it has.
-pub fn decoy_rotation(opening: &[u8]) -> Option<Bytes> {
-    let (covered, tail) = opening.split_last_chunk::<CHECKSUM_SIZE>()?;
-    let has_checksum = crc32fast::hash(covered).to_le_bytes() == *tail;
-    let mut decoy = if has_checksum { covered } else { opening }.to_vec();
-    let (offset, name) = decoy.get_mut(Header::SIZE..)?.split_first_chunk_mut()?;
-    *offset = Position::FIRST_EVENT.to_le_bytes();
-    let digits = name
-        .iter_mut()
-        .rev()
-        .take_while(|byte| byte.is_ascii_digit());
-    digits.for_each(|digit| *digit = b'0');
-    if has_checksum {
-        decoy.extend(crc32fast::hash(&decoy).to_le_bytes());
-    }
-    Some(decoy.into())
 }

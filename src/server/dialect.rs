@@ -167,6 +167,12 @@ impl Dialect {
         }
     }
 
+    /// Whether the applier computes a virtual column that an inserted image leaves out. MySQL 5.7
+    /// does not, and indexes a wrong value; 8.0.33 is the oldest that is known to.
+    pub fn computes_absent_virtual_columns(self) -> bool {
+        self.is_mariadb() || self.mysql_since(8, 0, 33)
+    }
+
     pub fn has_caching_sha2(self) -> bool {
         self.mysql_since(8, 0, 4)
     }

@@ -112,6 +112,23 @@ impl Writer for StreamWriter {
             .inspect(&mut link.pair.replica, &plan.table)
             .await?;
         transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
+        let columns = &plan.table.columns;
+        let has_virtual = columns.iter().any(|column| !column.is_compared())
+            || plan
+                .map
+                .as_ref()
+                .is_some_and(|map| map.columns().len() > columns.len());
+        if has_virtual
+            && !link
+                .pair
+                .replica
+                .dialect()
+                .computes_absent_virtual_columns()
+        {
+            return Err(Fault::refused(
+                "this server would not compute the table's virtual columns for an injected row; use --repair-on local",
+            ));
+        }
         encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }
 

@@ -53,12 +53,6 @@ impl Checker<'_> {
             self.session.engine.link.catalog.invalidate();
         }
         self.notes.confirm_patches(self.report, &pair.status);
-        if let Some(ticket) = self.clears_mark
-            && ticket < self.unapplied.oldest()
-        {
-            self.clears_mark = None;
-            self.terms.patch_mark.remove()?;
-        }
         Ok(())
     }
 

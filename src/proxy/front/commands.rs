@@ -7,11 +7,13 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Buf;
+use protocol::Position;
 use regex::Regex;
 use tokio_util::sync::CancellationToken;
 
 use super::{Dump, Front, packets};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
+use crate::proxy::journal::Request;
 use crate::proxy::setup::NO_SEMI_SYNC;
 use crate::server::{Identity, Variables};
 
@@ -23,8 +25,6 @@ const REGISTER: u8 = 0x15;
 const BINLOG_DUMP_GTID: u8 = 0x1e;
 
 const NOT_SUPPORTED: u16 = 1235;
-/// Makes a replica stop and show the message.
-const CANNOT_SEND_BINLOG: u16 = 1236;
 const ONLY_REPLICATION: &str = "this is the proxy of st-replication-patcher, which serves only a \
     replica's own commands; for anything else connect to the source itself";
 
@@ -78,6 +78,22 @@ fn heartbeat_period(query: &str) -> Option<Duration> {
     ))
 }
 
+fn connect_state(query: &str) -> Option<String> {
+    static SETTING: LazyLock<Regex> =
+        LazyLock::new(|| pattern("@slave_connect_state *= *'([^']*)'"));
+    Some(SETTING.captures(query)?[1].to_owned())
+}
+
+fn dump_position(command: &[u8]) -> Option<Position> {
+    let mut rest = command.strip_prefix(&[BINLOG_DUMP])?;
+    let offset = rest.try_get_u32_le().ok()?;
+    // The flags and the server id come before the name.
+    Some(Position::new(
+        String::from_utf8_lossy(rest.get(6..)?),
+        offset.into(),
+    ))
+}
+
 /// The replica's id in a command that registers it or asks for a dump.
 fn server_id(command: &[u8]) -> Option<u32> {
     let offset = match *command.first()? {
@@ -99,6 +115,7 @@ pub async fn serve(
     let source_identity =
         Identity::from_variables(&Variables::from_rows(&variables.map_err(lost)?));
     let mut heartbeat = None;
+    let mut received = None;
     let mut refusal = None;
     loop {
         replica.codec.reset_sequence();
@@ -113,6 +130,7 @@ pub async fn serve(
             [QUERY, ref query @ ..] => {
                 let query = String::from_utf8_lossy(query);
                 heartbeat = heartbeat_period(&query).or(heartbeat);
+                received = connect_state(&query).or(received);
                 match classify(&query) {
                     Question::Relayed([]) => relayed(source.query(&query).await, |_| ok()),
                     Question::Relayed(columns) => relayed(source.query(&query).await, |rows| {
@@ -141,9 +159,7 @@ pub async fn serve(
                     (REGISTER, None) => relayed(source.relay(&command).await, |()| ok()),
                     (_, Some(why)) => {
                         source.quit();
-                        replica
-                            .write(&packets::error(CANNOT_SEND_BINLOG, why))
-                            .await?;
+                        replica.write(&packets::refusal(why)).await?;
                         return Err(Failure::Unusable(why.clone()));
                     }
                     (_, None) => {
@@ -154,6 +170,9 @@ pub async fn serve(
                             replica,
                             source,
                             source_identity,
+                            request: received
+                                .zip(dump_position(&command))
+                                .map(|(received, at)| Request { received, at }),
                             heartbeat: heartbeat.filter(|period| !period.is_zero()),
                             ended: CancellationToken::new(),
                         }));

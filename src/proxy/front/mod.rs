@@ -19,10 +19,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Counters;
+use super::journal::Request;
 use crate::connection::{Failure, PacketConnection, Wire};
 use crate::server::Identity;
 use crate::settings::Endpoint;
 use lobby::{Lobby, Seat};
+pub use packets::refusal;
 pub use tls::ServerTls;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,6 +58,8 @@ pub struct Dump {
     pub source_identity: Identity,
     /// How often the replica wants to hear from its source.
     pub heartbeat: Option<Duration>,
+    /// Only from a MariaDB replica that goes by GTID.
+    pub request: Option<Request>,
     /// Cancelled when either side is gone, or the replica has connected anew.
     pub ended: CancellationToken,
 }

@@ -24,6 +24,12 @@ pub fn error(code: u16, message: &str) -> Vec<u8> {
     early_error(code, &format!("#HY000{message}"))
 }
 
+/// The answer to a dump command that makes a replica stop and show the message.
+pub fn refusal(message: &str) -> Vec<u8> {
+    const CANNOT_SEND_BINLOG: u16 = 1236;
+    error(CANNOT_SEND_BINLOG, message)
+}
+
 /// An error in place of the greeting, which has no SQL state.
 pub fn early_error(code: u16, message: &str) -> Vec<u8> {
     [&[0xff], &code.to_le_bytes()[..], message.as_bytes()].concat()

@@ -102,6 +102,7 @@ impl Assembler {
                 gtid: begun.gtid,
                 events: Vec::with_capacity(8),
                 extent: Extent::Whole,
+                is_partly_sent: false,
                 format: format.clone(),
             };
             self.state = State::Holding(transaction, 0);

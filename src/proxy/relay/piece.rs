@@ -26,6 +26,8 @@ pub struct Transaction {
     /// Those of a compressed transaction come twice: as the payload, and as its inner events.
     pub events: Vec<Event>,
     pub extent: Extent,
+    /// The replica has its first events from an earlier dump, and will skip as many.
+    pub is_partly_sent: bool,
     pub format: Arc<FormatDescription>,
 }
 

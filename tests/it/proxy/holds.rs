@@ -15,11 +15,7 @@ test_on!(mariadb: the_metrics_and_the_console_work, too_many_unapplied_rows_go_u
 fn a_held_replica_gets_heartbeats(version: Version) {
     let mut rig = Rig::of(strict(version));
     let source = Relay::to(&rig.pair.source);
-    rig.launch(
-        rig.bare_command()
-            .dsns(&rig.pair.replica.dsn(), &source.dsn())
-            .args(["--max-hold", "2m"]),
-    );
+    rig.launch(rig.command_through(&source).args(["--max-hold", "2m"]));
     rig.point_at(rig.port.number);
     rig.pair.channel().stop();
     rig.pair.channel().change("SOURCE_HEARTBEAT_PERIOD = 0.05");
@@ -49,11 +45,7 @@ fn a_held_replica_gets_heartbeats(version: Version) {
 fn a_hold_ends_at_its_limit(version: Version) {
     let mut rig = Rig::of(strict(version));
     let source = Relay::to(&rig.pair.source);
-    rig.launch(
-        rig.bare_command()
-            .dsns(&rig.pair.replica.dsn(), &source.dsn())
-            .args(["--max-hold", "3s"]),
-    );
+    rig.launch(rig.command_through(&source).args(["--max-hold", "3s"]));
     rig.point_at(rig.port.number);
 
     // A source that does not answer. The update overwrites this drift, so the replica goes on.
@@ -94,7 +86,7 @@ fn too_many_unapplied_rows_go_unchecked(version: Version) {
     }
     rig.stop()
         .says("yet to apply changes of 750000 rows")
-        .says("16 transactions, 1 of them unchecked");
+        .says("17 transactions, 1 of them unchecked");
 }
 
 fn the_stream_outlives_the_proxys_sql_sessions(version: Version) {

@@ -7,7 +7,7 @@ mod repairs;
 mod stream;
 mod torture;
 
-use sandbox::{OnError, Pair, Port, Positioning, Setup, Version};
+use sandbox::{OnError, Pair, Port, Positioning, Relay, Setup, Version};
 
 use crate::support::scenario::{error_records, seeded_with};
 use crate::support::{Finished, Home, Invocation, Running};
@@ -61,6 +61,14 @@ impl Rig {
     fn command(&self) -> Invocation {
         self.bare_command()
             .dsns(&self.pair.replica.dsn(), &self.pair.source.dsn())
+    }
+
+    /// Reaches the source through a relay, which offers no TLS whatever the replica's settings ask.
+    fn command_through(&self, source: &Relay) -> Invocation {
+        let options = self.home.write("plain.cnf", "[client]\nssl-mode=DISABLED");
+        let upstream = format!("{},F={}", source.dsn(), options.display());
+        self.bare_command()
+            .dsns(&self.pair.replica.dsn(), &upstream)
     }
 
     /// Kills the proxy that is running, if any, and starts this one.

@@ -30,10 +30,7 @@ pub fn compressing(source: &Server) -> &'static str {
 fn gets_the_sources_bytes(version: Version, setup: Setup) {
     let mut rig = Rig::of(setup);
     let upstream = Relay::to(&rig.pair.source);
-    rig.launch(
-        rig.bare_command()
-            .dsns(&rig.pair.replica.dsn(), &upstream.dsn()),
-    );
+    rig.launch(rig.command_through(&upstream));
     rig.point_at(rig.port.number);
     let (source, replica) = (&rig.pair.source, &rig.pair.replica);
     replica.run("SET GLOBAL relay_log_purge = OFF");

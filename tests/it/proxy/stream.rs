@@ -1,6 +1,6 @@
 //! What is peculiar to `--repair-on stream`.
 
-use sandbox::{Account, Relay, Setup, Version, When, wait_for, wait_until};
+use sandbox::{Account, Relay, Setup, Trap, Version, When, wait_for, wait_until};
 
 use super::relaying::compressing;
 use super::{Rig, STREAM, strict};
@@ -10,7 +10,8 @@ test_on!(core: reading_is_enough_and_positions_stay_true, every_type_is_injected
 test_on!(core: a_kill_inside_a_patched_transaction_loses_nothing);
 test_on!(main: a_kill_loses_nothing_with_workers, huge_transactions_carry_patches);
 test_on!(main: injected_rows_do_not_cascade, an_xa_transaction_carries_nothing);
-test_on!(mariadb: a_later_local_proxy_clears_a_half_sent_patch);
+test_on!(mariadb: a_half_sent_patch_is_completed_or_refused, a_second_cut_does_not_hide_the_first);
+test_on!([mysql_5_7]: virtual_columns_are_refused_where_they_would_stay_wrong);
 
 const READER: Account = Account {
     user: "reader",
@@ -105,6 +106,11 @@ fn every_type_is_injected_exactly(version: Version) {
         .map(|(n, (kind, _))| format!("c{n} {kind}"))
         .collect();
     let values: Vec<_> = columns.iter().map(|(_, value)| *value).collect();
+    let kind = if version == Version::MySql5_7 {
+        "STORED"
+    } else {
+        "VIRTUAL"
+    };
     let hidden_column = match version {
         Version::MySql5_7 => "",
         _ if version.is_mariadb() => ", UNIQUE (b)",
@@ -115,7 +121,7 @@ fn every_type_is_injected_exactly(version: Version) {
         "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO';
          CREATE TABLE types (id INT PRIMARY KEY, n INT, {}); INSERT INTO types VALUES (1, 0, {});
          CREATE TABLE auto (id INT AUTO_INCREMENT PRIMARY KEY, n INT); INSERT INTO auto VALUES (0, 0);
-         CREATE TABLE derived (id INT PRIMARY KEY, n INT, a INT, b TEXT, twice INT AS (a * 2) VIRTUAL, KEY (twice){hidden_column});
+         CREATE TABLE derived (id INT PRIMARY KEY, n INT, a INT, b TEXT, twice INT AS (a * 2) {kind}, KEY (twice){hidden_column});
          INSERT INTO derived (id, n, a, b) VALUES (1, 0, 21, 'b')",
         definitions.join(", "),
         values.join(", ")
@@ -163,7 +169,7 @@ fn every_type_is_injected_exactly(version: Version) {
 }
 
 fn a_kill_inside_a_patched_transaction_loses_nothing(version: Version) {
-    kill_at_each_event(strict(version));
+    kill_at_each_event(strict(version).channel("cut"));
 }
 
 fn a_kill_loses_nothing_with_workers(version: Version) {
@@ -173,10 +179,11 @@ fn a_kill_loses_nothing_with_workers(version: Version) {
 impl Rig {
     fn behind_relay(&self) -> Relay {
         let relay = Relay::to_port(self.port.number);
-        if self.pair.version().is_mysql() {
-            self.pair.channel().stop();
-            self.pair.channel().change("SOURCE_SSL = 0");
-        }
+        self.pair.channel().stop();
+        self.pair.channel().change(match self.pair.version() {
+            Version::MariaDb11_8 => "SOURCE_SSL = 0, SOURCE_SSL_VERIFY_SERVER_CERT = 0",
+            _ => "SOURCE_SSL = 0",
+        });
         self.point_at(relay.port());
         relay
     }
@@ -226,18 +233,78 @@ fn kill_at_each_event(setup: Setup) {
     rig.conclude();
 }
 
-fn a_later_local_proxy_clears_a_half_sent_patch(version: Version) {
+/// Leaves the replica with the patch of a transaction, and without its end.
+fn send_half(rig: &Rig, relay: &Relay, id: u32) -> Trap {
+    rig.pair
+        .replica
+        .drift(format!("DELETE FROM t WHERE id = {id}"));
+    let trap = relay.pause(When::receives("midway"));
+    let start = rig.pair.source.binlog_position();
+    rig.pair.source.run(format!(
+        "BEGIN; UPDATE t SET v = 0 WHERE id = {id}; INSERT INTO t VALUES ({id}0, 0, 'midway'); COMMIT"
+    ));
+    trap.wait();
+    wait_until("a part to arrive", || {
+        rig.pair.channel().status().received() > start
+    });
+    trap
+}
+
+fn a_half_sent_patch_is_completed_or_refused(version: Version) {
     let mut rig = Rig::start(version, &STREAM);
     let relay = rig.behind_relay();
-    rig.pair.replica.drift("DELETE FROM t WHERE id = 1");
-    let trap = relay.pause(When::receives("midway"));
-    rig.pair.source.run(
-        "BEGIN; UPDATE t SET v = 0 WHERE id = 1; INSERT INTO t VALUES (6, 6, 'midway'); COMMIT",
-    );
-    trap.wait();
+    let trap = send_half(&rig, &relay, 1);
     rig.launch(rig.command());
     trap.cut();
-    assert_eq!(rig.conclude().keys("repaired"), ["t:1"]);
+    rig.assert_healthy();
+    rig.stop().says("sent again");
+
+    rig.launch(rig.command().args(STREAM));
+    let trap = send_half(&rig, &relay, 2);
+    rig.launch(
+        rig.command()
+            .args(STREAM)
+            .args(["--state-dir", "elsewhere"]),
+    );
+    trap.cut();
+    wait_until("the refusal", || {
+        rig.pair
+            .channel()
+            .status()
+            .field("Last_IO_Error")
+            .contains("BOTH")
+    });
+    rig.pair.channel().stop();
+    rig.pair.channel().start();
+    assert_eq!(rig.conclude().keys("repaired"), ["t:2"]);
+}
+
+fn a_second_cut_does_not_hide_the_first(version: Version) {
+    let mut rig = Rig::start(version, &STREAM);
+    let relay = rig.behind_relay();
+    let first = send_half(&rig, &relay, 1);
+    // After the rotation that opens the dump, and before the transaction.
+    let second = relay.pause(When::DumpBytes(100));
+    first.cut();
+    second.wait();
+    // On its own, this proxy would send the transaction unpatched.
+    rig.launch(rig.command().args(STREAM).args(["--ignore-tables", "d.t"]));
+    second.cut();
+    rig.conclude().says("sent again");
+}
+
+fn virtual_columns_are_refused_where_they_would_stay_wrong(version: Version) {
+    let mut rig = Rig::start(version, &STREAM);
+    rig.pair
+        .replicate("ALTER TABLE t ADD twice INT AS (v * 2) VIRTUAL, ADD KEY (twice)");
+    rig.pair
+        .replica
+        .drift("UPDATE t SET note = 'wrong' WHERE id = 1");
+    rig.pair.source.run("UPDATE t SET v = 0 WHERE id = 1");
+    assert_eq!(
+        rig.conclude().says("virtual columns").keys("refused"),
+        ["t:1"]
+    );
 }
 
 fn huge_transactions_carry_patches(version: Version) {

@@ -1,0 +1,225 @@
+//! Passes transactions on once they are judged, with or without a patch.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use protocol::{Body, Outcome, Position};
+
+use super::Checker;
+use super::hold::Carried;
+use super::screen::Finding;
+use super::unapplied::{Fingerprint, Footprint};
+use crate::proxy::front::refusal;
+use crate::proxy::journal::Resumption;
+use crate::proxy::relay::{Extent, Outlet, Parcel, Piece, Transaction};
+use crate::proxy::splice::Splice;
+use crate::server::GtidProgress;
+
+const UNKNOWN_PART: &str = "the replica may hold a part of a patched transaction, which this proxy \
+    cannot complete; stop and start BOTH replication threads: STOP SLAVE; START SLAVE";
+
+/// The state of one dump.
+pub struct Flow {
+    pub outlet: Outlet,
+    /// Where the last transaction began.
+    place: Position,
+    /// The patched transaction whose events are still arriving.
+    splice: Option<Splice>,
+    /// The replica may have a part of the first transaction, which is yet to come.
+    pub may_resume: bool,
+    /// Its events can no longer be passed on as the replica needs them.
+    pub is_broken: bool,
+    events: Vec<Bytes>,
+}
+
+impl Flow {
+    pub fn new(outlet: Outlet, place: Position, may_resume: bool) -> Self {
+        Self {
+            outlet,
+            place,
+            splice: None,
+            may_resume,
+            is_broken: false,
+            events: Vec::new(),
+        }
+    }
+
+    /// Ends the dump with an error, on which the replica stops receiving and shows the message.
+    pub fn refuse(&mut self, why: &str) {
+        tracing::error!("{why}");
+        self.flush();
+        self.outlet.send(Parcel::End(refusal(why).into()));
+        self.is_broken = true;
+    }
+
+    pub fn flush(&mut self) {
+        if !self.events.is_empty() {
+            self.outlet
+                .send(Parcel::Events(std::mem::take(&mut self.events)));
+        }
+    }
+
+    /// Ends the dump, after which the replica asks for the transaction again.
+    fn abandon(&mut self, why: impl std::fmt::Display) {
+        tracing::warn!("cannot send the transaction at {}: {why}", self.place);
+        self.is_broken = true;
+    }
+}
+
+impl Checker<'_> {
+    /// Passes on the next transaction, and whatever stands before it.
+    pub(super) fn pass_transaction(
+        &mut self,
+        pieces: &mut VecDeque<Piece>,
+        finding: Finding,
+        patch: Option<Carried>,
+        unchecked: Option<&Arc<str>>,
+        flow: &mut Flow,
+    ) {
+        let transaction = loop {
+            match pieces.pop_front() {
+                Some(Piece::Transaction(transaction)) => break transaction,
+                Some(other) => self.pass(Some(other), flow),
+                None => return,
+            }
+        };
+        if flow.splice.take().is_some() {
+            flow.abandon("its end is missing");
+        }
+        if flow.is_broken {
+            return;
+        }
+        flow.place = transaction.start.clone();
+        self.counters.transactions.add(1);
+        if let Some(reason) = unchecked {
+            self.counters.unchecked.add(1);
+            self.notes
+                .unchecked(self.report, &transaction.start, reason);
+        }
+        for (table, reason) in finding.unreadable {
+            self.notes.unreadable(self.report, table, reason);
+        }
+        let filters = &self.session.engine.link.pair.filters;
+        let will_show = transaction.extent != Extent::Torn
+            && filters.replicates_origin(transaction.origin(), transaction.domain());
+        let name = will_show.then_some((transaction.gtid, &transaction.start));
+        Arc::make_mut(&mut self.unapplied).record(name, finding.footprint);
+        match patch {
+            Some(carried) => self.pass_patched(&transaction, carried, flow),
+            None => match self.terms.journal.note_no_patch(transaction.gtid) {
+                Ok(()) => flow.events.extend(transaction.originals()),
+                Err(error) => flow.abandon(format!("{error:#}")),
+            },
+        }
+    }
+
+    fn pass_patched(&mut self, transaction: &Transaction, carried: Carried, flow: &mut Flow) {
+        let Carried { patch, repairs } = carried;
+        let status = &self.session.engine.link.pair.status;
+        let mut spliced = || {
+            let injected = patch.deletes.iter().chain(&patch.inserts).cloned();
+            let (splice, events) = Splice::begin(transaction, injected.collect(), self.source_id)?;
+            if let GtidProgress::MariaDb { received, .. } = &status.gtids {
+                self.terms
+                    .journal
+                    .note_patch(transaction, &patch, &events, received)?;
+            }
+            anyhow::Ok((splice, events))
+        };
+        match spliced() {
+            Ok((splice, events)) => {
+                let keys = patch
+                    .keys
+                    .iter()
+                    .map(|(table, key)| Fingerprint::of(table, key));
+                Arc::make_mut(&mut self.unapplied).record_patch(keys);
+                if !repairs.is_empty() {
+                    self.notes.patch_sent(transaction, status, repairs);
+                }
+                flow.events.extend(events);
+                flow.splice = (transaction.extent == Extent::Head).then_some(splice);
+            }
+            // Later transactions of the run count on the patch, so none may go on without it.
+            Err(error) => flow.refuse(&format!(
+                "the proxy cannot patch the transaction at {}: {error:#}",
+                transaction.start
+            )),
+        }
+    }
+
+    /// Sees to a first transaction of which the replica may have a part. Returns true if that
+    /// leaves nothing to decide about it.
+    pub(super) fn resume(&mut self, pieces: &mut VecDeque<Piece>, flow: &mut Flow) -> bool {
+        let Some(Piece::Transaction(first)) = pieces.front_mut() else {
+            return false;
+        };
+        match self.terms.journal.resumption(first) {
+            Resumption::Free => return false,
+            Resumption::Unpatched => {
+                first.is_partly_sent = true;
+                return false;
+            }
+            Resumption::Unknown => flow.refuse(UNKNOWN_PART),
+            Resumption::Patched(patch) => {
+                self.report.notice(format!(
+                    "the replica was cut off inside the transaction at {}, so its patch of {} rows is sent again",
+                    first.start,
+                    patch.keys.len()
+                ));
+                let finding = Finding {
+                    footprint: Footprint::unknown(),
+                    ..Finding::default()
+                };
+                let carried = Carried {
+                    patch,
+                    repairs: Vec::new(),
+                };
+                self.pass_transaction(pieces, finding, Some(carried), None, flow);
+            }
+        }
+        true
+    }
+
+    /// Passes on what needs no check.
+    pub(super) fn pass(&mut self, piece: Option<Piece>, flow: &mut Flow) {
+        match (piece, &mut flow.splice) {
+            _ if flow.is_broken => {}
+            (Some(Piece::More { event, is_last }), Some(splice)) => {
+                match splice.more(&event) {
+                    Ok(events) => flow.events.extend(events),
+                    Err(error) => flow.abandon(error),
+                }
+                if is_last {
+                    flow.splice = None;
+                    if event.ends() != Some(&Outcome::Commit) {
+                        let why = "the transaction that carried its repair did not commit";
+                        self.notes.void_last_patch(self.report, why);
+                    }
+                }
+            }
+            (Some(Piece::End(payload)), _) => {
+                flow.flush();
+                flow.outlet.send(Parcel::End(payload));
+            }
+            (_, Some(_)) => flow.abandon("its end is missing, or cannot be read"),
+            (Some(Piece::More { event, .. }), None) => {
+                if matches!(event.body(), Body::Statement(_)) {
+                    Arc::make_mut(&mut self.unapplied).record(None, Footprint::unknown());
+                }
+                flow.events
+                    .extend((!event.is_inner()).then(|| event.raw_bytes()));
+            }
+            (Some(Piece::Loose(event)), None) => flow.events.push(event),
+            (Some(Piece::Unread(event, reason)), None) => {
+                self.notes.unread(self.report, &flow.place, &reason);
+                Arc::make_mut(&mut self.unapplied).record(None, Footprint::unknown());
+                flow.events.extend((!event.is_empty()).then_some(event));
+            }
+            (Some(Piece::Transaction(transaction)), None) => {
+                flow.events.extend(transaction.originals())
+            }
+            (None, None) => {}
+        }
+    }
+}
