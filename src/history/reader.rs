@@ -65,6 +65,7 @@ pub struct History {
     file_created: Option<u32>,
     /// Suspects whose earlier pending changes were passed before they were admitted.
     late: Vec<Suspect>,
+    needs_old_changes: bool,
 }
 
 impl History {
@@ -87,6 +88,7 @@ impl History {
             filter,
             file_created: None,
             late: Vec::new(),
+            needs_old_changes: true,
         })
     }
 
@@ -121,6 +123,7 @@ impl History {
         until: Place,
         selector: &mut dyn Selector,
     ) -> Result<()> {
+        self.needs_old_changes = selector.needs_old_changes();
         self.read_on(link, Until::Place(until), selector, None)
             .await?;
         self.window.set_back(std::mem::take(&mut self.late));
@@ -288,6 +291,10 @@ impl History {
 
             if let Some(outcome) = event.ends() {
                 self.end(pass, outcome, selector);
+                if !self.needs_old_changes && deadline.is_none() && self.window.is_bloated() {
+                    let is_applied = |stamp: &Stamp| self.base.standing(stamp) == Standing::Applied;
+                    self.window.compact(is_applied)?;
+                }
                 if let Until::Beyond(applied, _) = until {
                     let lane = at.stamp.mark.domain();
                     match applied.standing(&at.stamp) {

@@ -61,6 +61,11 @@ pub trait Selector: Send {
 
     fn collect(&mut self, haul: Haul);
 
+    /// False if no fixer will be asked about the suspects' changes, so that only the latest count.
+    fn needs_old_changes(&self) -> bool {
+        true
+    }
+
     /// True if every transaction that the replica has yet to apply is taken, so that a key's first
     /// appearance is also its first pending change.
     fn takes_all_pending(&self) -> bool {

@@ -37,6 +37,10 @@ impl Spool {
         Ok(extent)
     }
 
+    pub fn size(&self) -> u64 {
+        self.file_len + self.tail.len() as u64
+    }
+
     pub fn read(&self, extent: Extent) -> io::Result<Bytes> {
         let mut record = vec![0; extent.len as usize];
         match (extent.offset.checked_sub(self.file_len), &self.file) {

@@ -19,6 +19,8 @@ use crate::table::{Key, Row, Table, TableName};
 /// How much of a long history is loaded: this many changes, or bytes, at each of its two ends.
 const CHANGES_PER_END: usize = 512;
 const BYTES_PER_END: usize = 16 << 20;
+/// Images may take this much room before the superseded ones are worth throwing out.
+const BLOATED_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId(u32);
@@ -47,6 +49,15 @@ pub struct TrackedTable {
     keys: IndexMap<Key, Slot>,
 }
 
+impl TrackedTable {
+    /// Whether a key's history need not go back beyond this change, which is the `count`th latest
+    /// of those that the replica has applied.
+    fn supersedes_the_rest(&self, change: &Change, count: usize) -> bool {
+        let is_whole = |row: &Row| self.definition.is_complete(row);
+        change.after.as_ref().is_none_or(is_whole) || count > CHANGES_PER_END / 4
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Slot {
     /// The latest change, which links to the one before. Length 0 means none.
@@ -73,6 +84,8 @@ pub struct Window {
     tables: Vec<TrackedTable>,
     by_name: HashMap<TableName, TableId>,
     spool: Spool,
+    /// Its size after it was last compacted.
+    compacted: u64,
     codec: StampCodec,
     /// Keys that are not caught up.
     behind: Vec<Suspect>,
@@ -228,8 +241,7 @@ impl Window {
             let (at, change) = self.unpack(record)?;
             if is_behind_us(&at.stamp) {
                 behind_us += 1;
-                let is_whole = |row: &Row| tracked.definition.is_complete(row);
-                if change.after.as_ref().is_none_or(is_whole) || behind_us > CHANGES_PER_END / 4 {
+                if tracked.supersedes_the_rest(&change, behind_us) {
                     complete_since = Some(at.order());
                 }
             }
@@ -271,6 +283,52 @@ impl Window {
             .collect();
         entries.sort_by_key(|entry| entry.at.order());
         Ok(entries)
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        self.spool.size() > BLOATED_BYTES.max(4 * self.compacted)
+    }
+
+    /// Throws out the changes that [`Self::history`] no longer reaches. Without this, an audit of a
+    /// few busy rows would copy the whole binlog into the temporary folder.
+    pub fn compact(&mut self, is_behind_us: impl Fn(&Stamp) -> bool) -> io::Result<()> {
+        let mut spool = Spool::default();
+        for suspect in self.suspects().collect::<Vec<_>>() {
+            let Slot {
+                mut offset,
+                mut len,
+                ..
+            } = self.slot(suspect);
+            let (mut kept, mut behind_us) = (Vec::new(), 0);
+            while len > 0 {
+                kept.push(Extent { offset, len });
+                let mut record = self.spool.read(Extent { offset, len })?;
+                (offset, len) = (record.get_u64(), record.get_u32());
+                let (at, change) = self.unpack(record)?;
+                if is_behind_us(&at.stamp) {
+                    behind_us += 1;
+                    if self
+                        .table(suspect.table)
+                        .supersedes_the_rest(&change, behind_us)
+                    {
+                        break;
+                    }
+                }
+            }
+            let mut previous = Extent { offset: 0, len: 0 };
+            for extent in kept.into_iter().rev() {
+                let record = self.spool.read(extent)?;
+                previous = spool.append(|out| {
+                    out.put_u64(previous.offset);
+                    out.put_u32(previous.len);
+                    out.put_slice(&record[size_of::<u64>() + size_of::<u32>()..]);
+                })?;
+            }
+            let slot = self.slot_mut(suspect);
+            (slot.offset, slot.len) = (previous.offset, previous.len);
+        }
+        (self.compacted, self.spool) = (spool.size(), spool);
+        Ok(())
     }
 
     /// Visits every change of a key, latest first.
@@ -360,5 +418,65 @@ fn get_held(record: &mut Bytes) -> io::Result<Held> {
         len => Row::from_bytes(record.split_to(len))
             .map(Some)
             .ok_or_else(|| io::Error::other("the temporary file is damaged")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::{Mark, Place};
+    use crate::table::Cell;
+
+    #[test]
+    fn compacting_shrinks_the_spool_and_changes_no_history() {
+        let table = Table::example("`id` int NOT NULL, `v` int, PRIMARY KEY (`id`)");
+        let mut window = Window::default();
+        let name = table.name.clone();
+        let table = window.track_table(table.into(), name);
+        let suspects =
+            [b"1", b"2", b"3"].map(|id| window.admit(table, Key::from_cells([Cell::Value(id)])));
+        for offset in 0..100 {
+            let mark = Mark {
+                start: Place { file: 1, offset },
+                gtid: None,
+            };
+            let at = Moment {
+                stamp: Stamp {
+                    mark,
+                    gate: None,
+                    disordered: false,
+                },
+                event: 1,
+            };
+            let text = offset.to_string();
+            // The last applied images are partial, so the whole one before them must stay.
+            let value = if (86..90).contains(&offset) {
+                Cell::Unknown
+            } else {
+                Cell::Value(text.as_bytes())
+            };
+            let after = Some(Row::from_cells([Cell::Value(b"1"), value]));
+            let change = Change {
+                before: None,
+                after,
+                blind: false,
+            };
+            window
+                .record(suspects[offset as usize % 2], &at, &change)
+                .unwrap();
+        }
+        let is_applied = |stamp: &Stamp| stamp.mark.start.offset < 90;
+        let histories = |window: &Window| {
+            suspects.map(|suspect| {
+                let entries = window.history(suspect, is_applied).unwrap();
+                let text = |entry: &Entry| format!("{:?} {:?}", entry.at, entry.event);
+                entries.iter().map(text).collect::<Vec<_>>()
+            })
+        };
+        let (before, size) = (histories(&window), window.spool.size());
+        window.compact(is_applied).unwrap();
+        assert_eq!(histories(&window), before);
+        assert_eq!(before.map(|history| history.len()), [8, 8, 0]);
+        assert!(window.spool.size() < size / 5);
     }
 }

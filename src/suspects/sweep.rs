@@ -105,6 +105,10 @@ impl Selector for Sweep {
         self.obstacles.extend(haul.obstacles);
     }
 
+    fn needs_old_changes(&self) -> bool {
+        self.side == Side::Pending
+    }
+
     fn takes_all_pending(&self) -> bool {
         self.side == Side::Pending && self.from.is_none()
     }

@@ -15,7 +15,7 @@ test_on!(main:
     a_purged_start_is_named,
     it_reads_across_schema_changes,
 );
-test_on!(mariadb: a_start_beyond_the_binlog_is_an_error);
+test_on!(mariadb: a_long_history_of_few_rows_needs_little_temporary_space, a_start_beyond_the_binlog_is_an_error);
 
 fn it_finds_what_no_error_log_shows(version: Version) {
     let (pair, home) = (seeded_with(Setup::new(version).workers(4)), Home::new());
@@ -168,6 +168,24 @@ fn it_reads_across_schema_changes(version: Version) {
             .keys("repaired"),
         ["t:1", "t:2"]
     );
+    pair.assert_same();
+}
+
+fn a_long_history_of_few_rows_needs_little_temporary_space(version: Version) {
+    let (pair, home) = (Setup::new(version).start(), Home::new());
+    pair.replicate(
+        "CREATE TABLE big (id INT PRIMARY KEY, v INT, body LONGBLOB); INSERT INTO big VALUES (1, 0, REPEAT('x', 4000000))",
+    );
+    // Their images come to 400 MB, and no file may grow beyond 300 MB.
+    pair.replicate(["UPDATE big SET v = v + 1"; 50].join(";"));
+    pair.replica.drift("UPDATE big SET v = 0");
+    let limited = home.command("prlimit").arg("--fsize=300000000");
+    let program = limited.arg(env!("CARGO_BIN_EXE_st-replication-patcher"));
+    let audit = program
+        .dsns(&pair.replica.dsn(), &pair.source.dsn())
+        .json()
+        .arg("--audit");
+    assert_eq!(audit.run().exits(0).keys("repaired"), ["big:1"]);
     pair.assert_same();
 }
 
