@@ -221,14 +221,21 @@ impl Screen {
         replica: &mut Sql,
         is_settled: &(impl Fn(Fingerprint) -> bool + Sync),
     ) -> Result<(), TableError> {
-        for Questions {
-            table,
-            probes,
-            mut claims,
-        } in std::mem::take(&mut self.questions).into_values()
-        {
-            let keys: Vec<Key> = probes.iter().map(|probe| probe.key.clone()).collect();
-            let found = lookup::by_keys(replica, &table, &keys, Lock::None).await?;
+        let questions = std::mem::take(&mut self.questions);
+        let keys_of =
+            |asked: &Questions| asked.probes.iter().map(|probe| probe.key.clone()).collect();
+        let keys: Vec<Vec<Key>> = questions.values().map(keys_of).collect();
+        let wanted = questions.values().zip(&keys);
+        let wanted: Vec<_> = wanted
+            .map(|(asked, keys)| (&*asked.table, &keys[..]))
+            .collect();
+        let answers = lookup::by_keys_of_each(replica, &wanted, Lock::None).await?;
+        for (asked, found) in questions.into_values().zip(answers) {
+            let Questions {
+                table,
+                probes,
+                mut claims,
+            } = asked;
             let keyed = |row: Row| Some((table.key_of(&row)?, row));
             let mut found: HashMap<Key, Row> = found.into_iter().filter_map(keyed).collect();
             for claim in claims

@@ -4,7 +4,7 @@ mod related;
 mod rows;
 
 pub use related::{colliding, missing_parents, parent_keys};
-pub use rows::{Lock, by_keys};
+pub use rows::{Lock, by_keys, by_keys_of_each};
 
 use super::condition;
 use crate::connection::{Sql, SqlError, TextRow};

@@ -26,14 +26,41 @@ pub async fn by_keys(
     keys: &[Key],
     lock: Lock,
 ) -> Result<Vec<Row>, TableError> {
-    let reader = RowReader::new(sql, table, lock)?;
+    let mut found = by_keys_of_each(sql, &[(table, keys)], lock).await?;
+    Ok(found.pop().unwrap_or_default())
+}
+
+/// [`by_keys`] for several tables, in one round trip.
+pub async fn by_keys_of_each(
+    sql: &mut Sql,
+    wanted: &[(&Table, &[Key])],
+    lock: Lock,
+) -> Result<Vec<Vec<Row>>, TableError> {
+    let (mut readers, mut queries) = (Vec::new(), Vec::new());
+    for &(table, keys) in wanted {
+        let reader = RowReader::new(sql, table, lock)?;
+        let own = reader.queries(keys, &[])?;
+        readers.push((reader, own.len()));
+        queries.extend(own);
+    }
+    let mut results = run(sql, &queries).await?.into_iter();
+    let mut found = Vec::new();
+    for (reader, count) in readers {
+        let selected: Vec<TextRow> = results.by_ref().take(count).flatten().collect();
+        found.push(read_rows(sql, &reader, selected).await?);
+    }
+    Ok(found)
+}
+
+async fn read_rows(
+    sql: &mut Sql,
+    reader: &RowReader<'_>,
+    selected: Vec<TextRow>,
+) -> Result<Vec<Row>, TableError> {
+    let table = reader.table;
     let mut found = IndexMap::new();
     let mut unsettled = IndexMap::new();
-    for selected in run(sql, &reader.queries(keys, &[])?)
-        .await?
-        .into_iter()
-        .flatten()
-    {
+    for selected in selected {
         let key = reader.key_of(&selected)?;
         match select::read_row(table, &selected, &LeafTypes::new())? {
             Reading::Exact(row) => drop(found.insert(key, row)),
