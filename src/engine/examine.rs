@@ -201,6 +201,29 @@ impl Round {
         outdated
     }
 
+    /// A statement can fail because of DDL that the replica has applied and we have not read yet.
+    /// That is a reason to look again, and none to refuse.
+    pub(super) async fn unless_altered(
+        &mut self,
+        link: &mut Link,
+        table: TableId,
+        fault: Fault,
+    ) -> Fault {
+        if !matches!(fault, Fault::Refused(_)) {
+            return fault;
+        }
+        let check = async {
+            let applied = link.progress().await?.applied;
+            let end = Place::from(&link.source_end().await?).min(applied.received);
+            self.history.advance(link, Until::Place(end)).await?;
+            self.require_definition(table, &applied, true)
+        };
+        match check.await {
+            Ok(()) | Err(Fault::Refused(_)) => fault,
+            Err(cause) => cause,
+        }
+    }
+
     /// Whether the replica has applied what a suspect was waiting for.
     fn is_due(&mut self, suspect: Suspect, applied: &Applied) -> bool {
         let awaited = match self.ledger.gates.get(&suspect).map(|gate| &**gate) {

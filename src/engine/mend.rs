@@ -118,6 +118,7 @@ impl Round {
                     transactions.extend([second.to_vec(), first.to_vec()]);
                 }
                 Err(fault) => {
+                    let fault = self.unless_altered(&mut engine.link, id, fault).await;
                     whole
                         .cases
                         .iter()

@@ -248,7 +248,12 @@ impl Round {
         }
         let outcome = match self.damage.clone() {
             Some(damage) => Err(Fault::Refused(damage)),
-            None => self.mend(engine, report, open.clone()).await,
+            None => match self.mend(engine, report, open.clone()).await {
+                Err(fault) => Err(self
+                    .unless_altered(&mut engine.link, open[0].table, fault)
+                    .await),
+                mended => mended,
+            },
         };
         let fault = match outcome {
             Ok(()) => return Ok(()),

@@ -1,6 +1,6 @@
 //! `--audit`, once.
 
-use sandbox::{Relay, Setup, Version, wait_until};
+use sandbox::{Relay, Setup, Version, When, wait_until};
 
 use crate::support::Home;
 use crate::support::scenario::{Gate, collide_on_row, lose_row, seeded, seeded_with, v_of};
@@ -14,6 +14,7 @@ test_on!(main:
     it_ends_at_the_position_of_the_replica,
     a_purged_start_is_named,
     it_reads_across_schema_changes,
+    a_column_dropped_just_before_the_read_is_no_refusal,
 );
 test_on!(mariadb: a_long_history_of_few_rows_needs_little_temporary_space, a_start_beyond_the_binlog_is_an_error);
 
@@ -168,6 +169,21 @@ fn it_reads_across_schema_changes(version: Version) {
             .keys("repaired"),
         ["t:1", "t:2"]
     );
+    pair.assert_same();
+}
+
+fn a_column_dropped_just_before_the_read_is_no_refusal(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
+    let relay = Relay::to(&pair.replica);
+    let read = relay.pause(When::sends("`t` FORCE INDEX"));
+    let program = home.program().dsns(&relay.dsn(), &pair.source.dsn());
+    let mut running = program.json().arg("--audit").spawn();
+    running.reach(&read);
+    pair.replicate("ALTER TABLE t DROP note");
+    read.release();
+
+    assert_eq!(running.finish().exits(0).keys("repaired"), ["t:1"]);
     pair.assert_same();
 }
 
