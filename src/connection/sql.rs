@@ -221,7 +221,7 @@ mod tests {
             server.run("CREATE TABLE t (id INT PRIMARY KEY)");
             let mut sql = connect(&server).await;
             sql.run("BEGIN; INSERT INTO d.t VALUES (1)").await.unwrap();
-            assert!(futures_util::FutureExt::now_or_never(sql.run("DO 1")).is_none());
+            assert!(futures_util::FutureExt::now_or_never(sql.run("DO SLEEP(3)")).is_none());
             assert!(sql.run("COMMIT").await.unwrap_err().is_connection_lost());
             wait_until("the rollback", || {
                 server.number("SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT COUNT(*) FROM t") == 0
