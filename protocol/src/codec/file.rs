@@ -107,6 +107,15 @@ impl<R: Read> FileReader<R> {
         Ok(Some(self.decoder.event()))
     }
 
+    /// Goes on with the next file of a series, once this one has been read to its end.
+    /// A relay log can end in the middle of a transaction, whose start is then in the earlier file.
+    pub fn next_file(&mut self, file: impl Into<Arc<str>>, input: R) {
+        let file = file.into();
+        self.input = input;
+        self.codec.position = Position::new(file.clone(), 0);
+        self.decoder.next_file(file);
+    }
+
     pub fn decoder(&self) -> &Decoder {
         &self.decoder
     }

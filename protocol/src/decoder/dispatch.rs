@@ -211,6 +211,11 @@ impl Decoder {
         if self.format.as_ref().map(|old| old.is_mariadb()) != Some(format.is_mariadb()) {
             self.tables.clear();
         }
+        // A server that has just started never finishes what it was writing when it crashed.
+        if format.created != 0 {
+            (self.transactions, self.event.transaction) = (Transactions::Between, None);
+            self.tables.end_statement();
+        }
         self.event.has_checksum = has_checksum;
         self.checksums = format.checksums;
         let format = self.format.insert(Arc::new(format)).clone();

@@ -95,6 +95,11 @@ impl Decoder {
         self.limit = limit;
     }
 
+    /// Expects the first event of the next file, and keeps the open transaction and its table maps.
+    pub(crate) fn next_file(&mut self, file: Arc<str>) {
+        self.position = Position::new(file, Position::FIRST_EVENT);
+    }
+
     /// Queues events behind those not yet read.
     pub fn feed(&mut self, batch: Batch) {
         self.waiting.push_back(batch);

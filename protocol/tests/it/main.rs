@@ -3,6 +3,7 @@
 mod bad_input;
 mod framing;
 mod log;
+mod memory;
 mod positions;
 mod round_trip;
 mod transactions;

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use st_replication_protocol::{Body, Event, EventType, Outcome};
+use st_replication_protocol::{Body, ColumnType, Event, EventType, FileReader, Outcome};
 
-use crate::log::{Flavour, Log, deflated, inserted, rows_of, statement};
+use crate::log::{Flavour, Log, deflated, inserted, one_row, rows_of, statement, table};
 
 /// One sign per event, with `(` where a transaction begins and its outcome where it ends.
 fn outline(log: &Log) -> String {
@@ -99,6 +99,45 @@ fn a_transaction_that_was_cut_short_has_no_end() {
         .statement("BEGIN")
         .commit();
     assert_eq!(outline(&log), "(..R(.. Commit)");
+}
+
+#[test]
+fn a_transaction_goes_on_in_the_next_file_unless_the_server_restarted() {
+    let table = table("t", &[ColumnType::Int { bytes: 4 }]);
+    let first = Log::mysql()
+        .statement("BEGIN")
+        .table_map(&table)
+        .bytes
+        .clone();
+    let rotated = Log::mysql().rows(&one_row(&table, 1)).bytes.clone();
+    let mut restarted = Log::mysql();
+    let mut format = restarted.bytes.split_off(4)[19..].to_vec();
+    format.truncate(format.len() - 4);
+    format[52] = 1;
+    restarted
+        .event(EventType::FORMAT_DESCRIPTION, &format)
+        .statement("DROP TABLE t");
+
+    for (second, expected) in [
+        (&rotated, (false, None)),
+        (&restarted.bytes, (true, Some(&Outcome::Standalone))),
+    ] {
+        let mut reader = FileReader::new("log.1", &first[..]);
+        while reader.next_event().unwrap().is_some() {}
+        reader.next_file("log.2", second);
+        assert_eq!(
+            reader
+                .next_event()
+                .unwrap()
+                .unwrap()
+                .start_position()
+                .to_string(),
+            "log.2:4"
+        );
+        let event = reader.next_event().unwrap().unwrap();
+        assert!(event.transaction().is_some());
+        assert_eq!((event.begins().is_some(), event.ends()), expected);
+    }
 }
 
 #[test]

@@ -103,13 +103,19 @@ impl Input {
         }
     }
 
-    /// A source begins at `start`, and a file at its beginning.
-    pub async fn open(&self, start: Option<&Position>) -> Result<Events> {
+    /// A source begins at `start`. A file begins at its beginning, and continues the one before.
+    pub async fn open(&self, start: Option<&Position>, before: Option<Events>) -> Result<Events> {
         Ok(match self {
             Self::File { name, content } => {
                 let bytes =
                     unpacked(content.open()?).with_context(|| format!("cannot read {name}"))?;
-                Events::File(Box::new(FileReader::new(name.clone(), bytes)))
+                Events::File(match before {
+                    Some(Events::File(mut reader)) => {
+                        reader.next_file(name.clone(), bytes);
+                        reader
+                    }
+                    _ => Box::new(FileReader::new(name.clone(), bytes)),
+                })
             }
             Self::Live(source) => {
                 let start = start.cloned().map_or(Start::Oldest, Start::At);

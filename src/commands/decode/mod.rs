@@ -164,7 +164,7 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
         let Some((index, start)) = target.find(&inputs, args.from.as_ref()).await? else {
             bail!("{}", target.not_found());
         };
-        inputs = vec![inputs.swap_remove(index)];
+        inputs.drain(..index);
         range = Range::one_transaction(start);
     }
 
@@ -194,8 +194,10 @@ struct Pass<P> {
 
 impl<P: Printer> Pass<P> {
     async fn read(&mut self, inputs: &[Input], out: &mut Output) -> Result<()> {
+        let mut current = None;
         for input in inputs {
-            let mut events = input.open(self.range.start()).await?;
+            let opened = input.open(self.range.start(), current.take()).await?;
+            let events = current.insert(opened);
             loop {
                 let event = match events.next_buffered()? {
                     Some(event) => event,

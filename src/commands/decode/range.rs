@@ -139,6 +139,11 @@ fn has_reached(event: &Event, bound: &Position) -> bool {
     by_file.then(event.start().cmp(&bound.offset)).is_ge()
 }
 
+/// A file's name without its number.
+fn series(file: &str) -> &str {
+    file.trim_end_matches(|it: char| it.is_ascii_digit())
+}
+
 /// Standard input is taken for whichever file is named.
 fn is_in_file(event: &Event, file: &str) -> bool {
     [file, STDIN].contains(&&**event.file())
@@ -183,21 +188,26 @@ impl Target {
             Self::End(end) => Some(Position::new(end.file.clone(), Position::FIRST_EVENT)),
             Self::Gtid(_) => None,
         };
+        let (mut current, mut begun) = (None, None);
+        // In a relay log, the source's file that the events come from.
+        let mut relayed = None;
         for (index, input) in inputs.iter().enumerate() {
-            let mut events = input.open(from.or(file_start.as_ref())).await?;
-            // In a relay log, the source's file that the events come from.
-            let mut relayed = None;
+            let opened = input
+                .open(from.or(file_start.as_ref()), current.take())
+                .await?;
+            let events = current.insert(opened);
             while let Some(event) = events.next().await? {
-                if let Body::Rotate(to) = event.body() {
+                // The rotate that ends a relay log names the next relay log, in the same series.
+                if let Body::Rotate(to) = event.body()
+                    && series(&to.file) != series(event.file())
+                {
                     relayed = Some(to.file.clone());
                 }
-                if let Some(transaction) = event.transaction()
-                    && self.names(event, relayed.as_deref())
-                {
-                    return Ok(Some((
-                        index,
-                        Position::new(event.file().clone(), transaction.start),
-                    )));
+                if event.begins().is_some() {
+                    begun = Some((index, event.start_position()));
+                }
+                if event.transaction().is_some() && self.names(event, relayed.as_deref()) {
+                    return Ok(begun);
                 }
                 if let (Input::Live(_), Some(start)) = (input, &file_start)
                     && event.start_position().file_number() > start.file_number()

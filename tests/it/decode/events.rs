@@ -206,10 +206,17 @@ fn every_kind_of_statement_ends_its_transaction(version: Version) {
 
 fn a_relay_log_is_read_and_searched_by_the_sources_position(version: Version) {
     let (pair, home) = (Pair::start(version), Home::new());
-    pair.replica.run("SET GLOBAL relay_log_purge = OFF");
-    pair.replicate("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    pair.replica.run(match version.is_mariadb() {
+        true => "SET GLOBAL relay_log_purge = OFF; STOP SLAVE; SET GLOBAL max_relay_log_size = 4096; START SLAVE",
+        false => "SET GLOBAL relay_log_purge = OFF",
+    });
+    // MariaDB starts a new relay log between the events of this one statement.
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, v TEXT);
+         INSERT INTO t VALUES (0, REPEAT('a', 9000)), (1, REPEAT('b', 9000))",
+    );
     let end = pair.source.binlog_position();
-    pair.replicate("FLUSH LOGS; INSERT INTO t VALUES (2)");
+    pair.replicate("FLUSH LOGS; INSERT INTO t VALUES (2, '')");
     let entries = std::fs::read_dir(pair.replica.datadir()).unwrap();
     let mut relay_logs: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     relay_logs.retain(|path| {
@@ -226,7 +233,7 @@ fn a_relay_log_is_read_and_searched_by_the_sources_position(version: Version) {
     let target = format!("{}:{}", end.file, end.offset);
     assert_eq!(
         changes(&decode().option("--at", target).run().exits(0)),
-        expected[..1]
+        expected[..2]
     );
 }
 
