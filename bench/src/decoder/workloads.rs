@@ -69,13 +69,14 @@ const BULK_ROUND: &str = "
     UPDATE bulk SET b = b + 1 WHERE id >= @base + 5000;
     DELETE FROM bulk WHERE id >= @base + 1000";
 
+/// It has no VARBINARY, which `mysql_cdc` takes for UTF-8 and fails on.
 const WIDE_TABLE: &str = "
     CREATE TABLE wide (
         id BIGINT PRIMARY KEY, account INT NOT NULL, flag TINYINT, quantity SMALLINT,
         price DECIMAL(12, 2), rate DECIMAL(20, 8), weight FLOAT, score DOUBLE,
         day DATE, created DATETIME(6), updated TIMESTAMP(3) NULL, duration TIME,
         code CHAR(12), name VARCHAR(80), state ENUM('new', 'paid', 'sent'), note TEXT,
-        digest VARBINARY(32), attributes JSON)";
+        digest TINYBLOB, attributes JSON)";
 
 /// One row in five has a NULL.
 const WIDE_ROUND: &str = "
