@@ -42,7 +42,7 @@ fn rows_arrive_through_replication(version: Version) {
     pair.replicate("UPDATE t SET v = v + 1 WHERE id <= 3; UPDATE u SET code = 9 WHERE id = 1");
     collide_on_row(&pair, 6);
     pair.source
-        .run("SET GLOBAL binlog_format = STATEMENT, GLOBAL binlog_row_image = MINIMAL");
+        .run("SET GLOBAL binlog_format = MIXED, GLOBAL binlog_row_image = MINIMAL");
     if version.is_mysql() {
         pair.replica.run("SET GLOBAL super_read_only = ON");
     }

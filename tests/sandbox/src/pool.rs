@@ -88,7 +88,10 @@ impl Pooled {
         let server = &self.server;
         let version = server.version();
         let session = &mut server.try_session()?;
-        if server.was_restarted() || has_lasting_changes(session)? {
+        if server.was_restarted()
+            || has_lasting_changes(session)?
+            || keeps_tls_settings(version, session)?
+        {
             return Ok(false);
         }
         session.try_run(
@@ -199,4 +202,18 @@ fn drop_accounts(version: Version, session: &mut Session) -> Result<(), SqlError
         })?;
     }
     Ok(())
+}
+
+/// MariaDB's default channel keeps its TLS settings through `RESET REPLICA ALL`.
+fn keeps_tls_settings(version: Version, session: &mut Session) -> Result<bool, SqlError> {
+    let default = match version {
+        Version::MariaDb10_11 => "No",
+        Version::MariaDb11_8 => "Yes",
+        _ => return Ok(false),
+    };
+    Ok(session.try_rows("SHOW SLAVE STATUS")?.iter().any(|status| {
+        status.named("Master_SSL_Allowed") != default
+            || status.named("Master_SSL_Verify_Server_Cert") != default
+            || !status.named("Master_SSL_CA_File").is_empty()
+    }))
 }
