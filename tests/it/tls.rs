@@ -240,13 +240,13 @@ fn required_tls_is_never_dropped(version: Version) {
     check(
         &home,
         &pair,
-        &format!("{},F={}", relay.dsn(), required.display()),
+        &format!("{},F={}", ADMIN.dsn(relay.port()), required.display()),
     )
     .exits(1)
     .says("does not offer it");
     pair.channel().stop();
     pair.channel().change("SOURCE_SSL = 1");
-    check(&home, &pair, &relay.dsn())
+    check(&home, &pair, &ADMIN.dsn(relay.port()))
         .exits(1)
         .says("does not offer it");
     assert_eq!(relay.sent(), "");

@@ -14,12 +14,15 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use crate::server::{ADMIN, Server};
+use crate::version::Version;
 use crate::wait::wait_until;
 
 /// It takes the offer of TLS out of the server's greeting, so that it can read the traffic.
 pub struct Relay {
     port: u16,
     shared: Arc<Shared>,
+    /// This server's replicas require TLS by default, and so would the program.
+    must_waive_tls: bool,
 }
 
 /// The point at which a trap springs, on whichever connection gets there first.
@@ -110,7 +113,9 @@ impl When {
 
 impl Relay {
     pub fn to(server: &Server) -> Self {
-        Self::to_port(server.port())
+        let mut relay = Self::to_port(server.port());
+        relay.must_waive_tls = matches!(server.version(), Version::MariaDb11_8 | Version::MySql9_6);
+        relay
     }
 
     pub fn to_port(target: u16) -> Self {
@@ -127,7 +132,11 @@ impl Relay {
                 let _ = acceptor.connect(client, target);
             }
         });
-        Self { port, shared }
+        Self {
+            port,
+            shared,
+            must_waive_tls: false,
+        }
     }
 
     pub fn port(&self) -> u16 {
@@ -136,7 +145,8 @@ impl Relay {
 
     /// The DSN for [`ADMIN`] through the relay.
     pub fn dsn(&self) -> String {
-        ADMIN.dsn(self.port)
+        const NO_TLS: &str = concat!(",F=", env!("CARGO_MANIFEST_DIR"), "/no-tls.cnf");
+        ADMIN.dsn(self.port) + if self.must_waive_tls { NO_TLS } else { "" }
     }
 
     /// Holds up that connection, in that direction, until the trap is released.
