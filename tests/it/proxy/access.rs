@@ -25,7 +25,11 @@ impl Rig {
         channel.change(options);
         channel.start_receiver();
         wait_until(text, || {
-            channel.status().field("Last_IO_Error").contains(text)
+            let status = channel.status();
+            // MySQL 5.7 keeps only the code of a failed login.
+            let is_denied =
+                self.pair.version() == Version::MySql5_7 && status.field("Last_IO_Errno") == "1045";
+            is_denied || status.field("Last_IO_Error").contains(text)
         });
     }
 
