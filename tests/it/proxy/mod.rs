@@ -66,7 +66,11 @@ impl Rig {
     /// Reaches the source through a relay, which offers no TLS whatever the replica's settings ask.
     fn command_through(&self, source: &Relay) -> Invocation {
         let options = self.home.write("plain.cnf", "[client]\nssl-mode=DISABLED");
-        let upstream = format!("{},F={}", source.dsn(), options.display());
+        let upstream = format!(
+            "{},F={}",
+            sandbox::ADMIN.dsn(source.port()),
+            options.display()
+        );
         self.bare_command()
             .dsns(&self.pair.replica.dsn(), &upstream)
     }
