@@ -192,12 +192,12 @@ fn inspect(path: &Path) -> Result<Kind> {
     if is_stdin(path) {
         return Ok(Kind::Pipe);
     }
-    let metadata = path.metadata()?;
+    let metadata = path.metadata().map_err(with_way_out)?;
     ensure!(!metadata.is_dir(), "it is a directory");
     if !metadata.is_file() {
         return Ok(Kind::Pipe);
     }
-    let mut file = File::open(path)?;
+    let mut file = File::open(path).map_err(with_way_out)?;
     Ok(if first_bytes(&mut file)? == GZIP_MAGIC {
         Kind::Gzip
     } else {
@@ -223,6 +223,16 @@ pub fn name_of(path: &Path) -> Arc<str> {
     } else {
         path.to_string_lossy().into()
     }
+}
+
+fn with_way_out(error: std::io::Error) -> anyhow::Error {
+    let way_out = match error.kind() {
+        std::io::ErrorKind::PermissionDenied => {
+            "run as the server's user, or pipe the log in with `sudo cat` and --log-error -"
+        }
+        _ => "name the right file with --log-error PATH",
+    };
+    anyhow!("{error}; {way_out}")
 }
 
 pub fn cannot_read(path: &Path) -> String {
