@@ -8,7 +8,9 @@ use protocol::{Body, Decoder, Encoder, RowsBuilder, RowsEvent, TableMap};
 const ROWS_TYPES: [u8; 8] = [23, 24, 25, 30, 31, 32, 39, 166];
 const TABLE_ID_AND_FLAGS: [u8; 8] = [1, 0, 0, 0, 0, 0, 0, 0];
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = check(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    check(input);
+});
 
 fn check(mut input: &[u8]) -> Option<()> {
     let choice = *input.split_off_first()?;
