@@ -102,7 +102,7 @@ impl Decoder for PacketCodec {
                 return Ok(None);
             }
             // A server that hangs up numbers its last error as it pleases.
-            if found != expected && buffer.get(PACKET_HEADER) != Some(&ERR) {
+            if found != expected && buffer[..end].get(PACKET_HEADER) != Some(&ERR) {
                 return Err(PacketError::OutOfOrder { found, expected });
             }
             expected = found.wrapping_add(1);

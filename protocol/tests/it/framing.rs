@@ -129,3 +129,16 @@ fn kept_events_outlive_the_reads_after_them() {
     }
     assert_eq!(inserted(&kept), ["a:1", "b:2"]);
 }
+
+#[test]
+fn an_empty_packet_out_of_order_is_not_taken_for_the_error_that_follows_it() {
+    let mut wire = BytesMut::from(&[0, 0, 0, 0xff, 0xff, 0xff, 0xff][..]);
+    let outcome = PacketCodec::new(16).decode(&mut wire);
+    assert!(matches!(
+        outcome,
+        Err(PacketError::OutOfOrder {
+            found: 0xff,
+            expected: 0
+        })
+    ));
+}
