@@ -63,7 +63,13 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| hide_passwords(error).exit());
     start_logging(cli.verbose);
-    let outcome = tokio::runtime::Builder::new_multi_thread()
+    let mut builder = match cli.command {
+        // A transaction passes through five tasks, and waking a thread for each would cost the
+        // replica more time than the check does.
+        Some(Command::Proxy(_)) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let outcome = builder
         .worker_threads(2)
         .enable_all()
         .build()
