@@ -94,6 +94,12 @@ impl Journal {
         self.store()
     }
 
+    /// Whether a replica that has named this position may have to be turned away.
+    pub fn doubts(&self, at: &Position) -> bool {
+        let is_named = |(file, offset): &(String, u64)| **file == *at.file && *offset == at.offset;
+        self.state.positions.iter().any(is_named) && !self.state.overshoots.contains(&at.offset)
+    }
+
     pub fn resumption(&mut self, first: &Transaction) -> Resumption {
         let Position { file, offset } = &first.start;
         let positions = self.state.positions.iter();
@@ -121,6 +127,7 @@ impl Journal {
             }
         };
         // The operator is told to clear the replica's relay log, after which these say nothing.
+        // A replica that is merely started again names its position anew.
         if matches!(resumption, Resumption::Unknown) {
             self.state.positions.clear();
             if let Err(error) = self.store() {

@@ -16,7 +16,7 @@ pub const NO_SEMI_SYNC: &str = "the proxy does not serve a semi-synchronous repl
 #[error("{0}")]
 pub struct Unfit(pub &'static str);
 
-/// What rules the channel out. It is asked again each time that the replica connects.
+/// What rules the channel out. It is asked again while the replica is served.
 pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(), Unfit> {
     if !status.delay.is_zero() {
         return Err(Unfit(

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use protocol::{Body, Outcome, Position};
+use protocol::{Body, EventType, Header, Outcome, Position};
 
 use super::Checker;
 use super::hold::Carried;
@@ -28,6 +28,10 @@ pub struct Flow {
     splice: Option<Splice>,
     /// The replica may have a part of the first transaction, which is yet to come.
     pub may_resume: bool,
+    /// The position that the replica has named, while that may lie inside a transaction. Nothing is
+    /// sent meanwhile: the first event would reset it, and a replica that was then refused and
+    /// started again would no longer show that it has a part.
+    pub doubted: Option<Position>,
     /// Its events can no longer be passed on as the replica needs them.
     pub is_broken: bool,
     events: Vec<Bytes>,
@@ -40,6 +44,7 @@ impl Flow {
             place,
             splice: None,
             may_resume,
+            doubted: None,
             is_broken: false,
             events: Vec::new(),
         }
@@ -54,7 +59,7 @@ impl Flow {
     }
 
     pub fn flush(&mut self) {
-        if !self.events.is_empty() {
+        if !self.events.is_empty() && self.doubted.is_none() {
             self.outlet
                 .send(Parcel::Events(std::mem::take(&mut self.events)));
         }
@@ -64,6 +69,16 @@ impl Flow {
     fn abandon(&mut self, why: impl std::fmt::Display) {
         tracing::warn!("cannot send the transaction at {}: {why}", self.place);
         self.is_broken = true;
+    }
+}
+
+/// Whether this event between transactions shows that no transaction spans the position.
+fn has_reached(event: &Bytes, at: &Position) -> bool {
+    let header = Header::parse(event).unwrap_or_default();
+    match header.event_type {
+        EventType::HEARTBEAT => true,
+        EventType::ROTATE => memchr::memmem::find(event, at.file.as_bytes()).is_none(),
+        _ => u64::from(header.log_pos) >= at.offset,
     }
 }
 
@@ -154,7 +169,11 @@ impl Checker<'_> {
         let Some(Piece::Transaction(first)) = pieces.front_mut() else {
             return false;
         };
-        match self.terms.journal.resumption(first) {
+        let resumption = self.terms.journal.resumption(first);
+        if !matches!(resumption, Resumption::Unknown) {
+            flow.doubted = None;
+        }
+        match resumption {
             Resumption::Free => return false,
             Resumption::Unpatched => {
                 first.is_partly_sent = true;
@@ -210,9 +229,16 @@ impl Checker<'_> {
                 flow.events
                     .extend((!event.is_inner()).then(|| event.raw_bytes()));
             }
-            (Some(Piece::Loose(event)), None) => flow.events.push(event),
+            (Some(Piece::Loose(event)), None) => {
+                flow.doubted.take_if(|at| has_reached(&event, at));
+                flow.events.push(event);
+            }
             (Some(Piece::Unread(event, reason)), None) => {
-                self.notes.unread(self.report, &flow.place, &reason);
+                flow.doubted = None;
+                if self.notes.unread(self.report, &flow.place, &reason) {
+                    self.counters.transactions.add(1);
+                    self.counters.unchecked.add(1);
+                }
                 Arc::make_mut(&mut self.unapplied).record(None, Footprint::unknown());
                 flow.events.extend((!event.is_empty()).then_some(event));
             }

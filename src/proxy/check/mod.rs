@@ -139,20 +139,17 @@ impl<'a> Checker<'a> {
             .persist(deadline, async |this| this.observe().await)
             .await;
         let status = &self.session.engine.link.pair.status;
-        let patches_stream = matches!(self.terms.method, Method::Stream(_));
         let place = status
             .received
             .clone()
             .unwrap_or_else(|| Position::new("", 0));
         let mut flow = Flow::new(outlet, place, request.is_some());
-        if let Err(why) = setup::check_channel(status, patches_stream) {
-            flow.refuse(why.0);
-        }
-        let journal = &mut self.terms.journal;
-        if let Some(Err(error)) =
-            request.map(|request| journal.note_request(request, status.executed.as_ref()))
-        {
-            tracing::warn!("{error:#}");
+        if let Some(request) = request {
+            let (journal, at) = (&mut self.terms.journal, request.at.clone());
+            if let Err(error) = journal.note_request(request, status.executed.as_ref()) {
+                tracing::warn!("{error:#}");
+            }
+            flow.doubted = journal.doubts(&at).then_some(at);
         }
         (inlet, flow)
     }
@@ -163,6 +160,12 @@ impl<'a> Checker<'a> {
         inlet: &mut mpsc::UnboundedReceiver<Arrival>,
         flow: &mut Flow,
     ) {
+        // MySQL can be given a delay while it is connected.
+        let status = &self.session.engine.link.pair.status;
+        let patches_stream = matches!(self.terms.method, Method::Stream(_));
+        if let Err(why) = setup::check_channel(status, patches_stream) {
+            return flow.refuse(why.0);
+        }
         let Arrival {
             pieces,
             at,
@@ -184,11 +187,12 @@ impl<'a> Checker<'a> {
                 self.pass(pieces.pop_front(), flow);
                 continue;
             };
-            flow.flush();
-            flow.outlet.send(Parcel::holding(next, self.source_id));
+            let holding = Parcel::holding(next, self.source_id);
             if std::mem::take(&mut flow.may_resume) && self.resume(&mut pieces, flow) {
                 continue;
             }
+            flow.flush();
+            flow.outlet.send(holding);
             if self.notes.has_patches() {
                 transactions(&pieces).for_each(|again| self.notes.patch_lost(again.gtid));
             }

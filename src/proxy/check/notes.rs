@@ -67,12 +67,15 @@ impl Notes {
         gap.transactions += 1;
     }
 
-    /// Many events that cannot be read count as one transaction, the one after `last`.
-    pub fn unread(&mut self, report: &mut Report, last: &Position, reason: &Arc<str>) {
-        match self.gap.as_mut().filter(|gap| gap.reason == *reason) {
-            Some(gap) => gap.extended = Instant::now(),
-            None => self.unchecked(report, last, reason),
+    /// Many events that cannot be read count as one transaction, the one after `last`. Returns true
+    /// for the first of them.
+    pub fn unread(&mut self, report: &mut Report, last: &Position, reason: &Arc<str>) -> bool {
+        if let Some(gap) = self.gap.as_mut().filter(|gap| gap.reason == *reason) {
+            gap.extended = Instant::now();
+            return false;
         }
+        self.unchecked(report, last, reason);
+        true
     }
 
     fn close_gap(&mut self, report: &mut Report) {

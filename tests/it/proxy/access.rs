@@ -14,6 +14,7 @@ test_on!([mariadb_10_11, mariadb_11_8, mysql_8_0, mysql_8_4, mysql_9_6]: the_rep
 test_on!(main: the_replicas_account_gets_nothing_but_its_own_dump, unsafe_set_ups_are_refused);
 test_on!(main: semi_sync_is_refused, the_proxy_notices_that_it_would_be_its_own_source);
 test_on!([mariadb_11_8]: the_password_vouches_for_the_self_signed_certificate);
+test_on!([mysql_8_4]: a_delay_is_noticed_without_a_new_login);
 test_on!(mariadb: strangers_cannot_keep_the_replica_out);
 
 impl Rig {
@@ -186,6 +187,19 @@ fn unsafe_set_ups_are_refused(version: Version) {
         .run()
         .exits(3)
         .says("has of its own");
+}
+
+fn a_delay_is_noticed_without_a_new_login(version: Version) {
+    let rig = Rig::start(version, &[]);
+    rig.pair.replicate("UPDATE t SET v = 0");
+    let channel = rig.pair.channel();
+    channel.stop_applier();
+    channel.change("SOURCE_DELAY = 60");
+    wait_until("the refusal", || {
+        rig.pair.source.run("UPDATE t SET v = v + 1");
+        let status = channel.status();
+        status.field("Last_IO_Error").contains("delayed replica")
+    });
 }
 
 fn semi_sync_is_refused(version: Version) {

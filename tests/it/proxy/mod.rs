@@ -63,16 +63,9 @@ impl Rig {
             .dsns(&self.pair.replica.dsn(), &self.pair.source.dsn())
     }
 
-    /// Reaches the source through a relay, which offers no TLS whatever the replica's settings ask.
     fn command_through(&self, source: &Relay) -> Invocation {
-        let options = self.home.write("plain.cnf", "[client]\nssl-mode=DISABLED");
-        let upstream = format!(
-            "{},F={}",
-            sandbox::ADMIN.dsn(source.port()),
-            options.display()
-        );
         self.bare_command()
-            .dsns(&self.pair.replica.dsn(), &upstream)
+            .dsns(&self.pair.replica.dsn(), &source.dsn())
     }
 
     /// Kills the proxy that is running, if any, and starts this one.

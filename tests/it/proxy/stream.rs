@@ -190,13 +190,15 @@ impl Rig {
 }
 
 /// The step is shorter than any event, and a replica keeps only whole ones. `ST_CUT_STEP=1` tries
-/// every byte. Each proxy leaves out another table than the last, so no patch is sent twice alike.
+/// every byte, and `ST_CUT_FROM` lets several runs share them. Each proxy leaves out another table
+/// than the last, so no patch is sent twice alike.
 fn kill_at_each_event(setup: Setup) {
-    let step = std::env::var("ST_CUT_STEP").map_or(35, |step| step.parse().unwrap());
+    let setting = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
+    let (first, step) = (setting("ST_CUT_FROM", 300), setting("ST_CUT_STEP", 35));
     let mut rig = Rig::of(setup).serving(&STREAM);
     let relay = rig.behind_relay();
     let mut kills = 0;
-    for byte in (300..).step_by(step) {
+    for byte in (first as u64..).step_by(step) {
         rig.pair.channel().stop_receiver();
         rig.pair
             .replica
@@ -230,6 +232,7 @@ fn kill_at_each_event(setup: Setup) {
         });
     }
     assert!(kills * step > 500, "only {kills} kills");
+    eprintln!("{}: {kills} kills", rig.pair.version());
     rig.conclude();
 }
 
@@ -267,13 +270,17 @@ fn a_half_sent_patch_is_completed_or_refused(version: Version) {
             .args(["--state-dir", "elsewhere"]),
     );
     trap.cut();
-    wait_until("the refusal", || {
-        rig.pair
-            .channel()
-            .status()
-            .field("Last_IO_Error")
-            .contains("BOTH")
-    });
+    // Starting only the receiver keeps the part, so that must not get it any further.
+    for is_retry in [false, true] {
+        if is_retry {
+            rig.pair.replica.run("START SLAVE");
+        }
+        wait_until("the refusal", || {
+            let status = rig.pair.channel().status();
+            status.field("Replica_IO_Running") == "No"
+                && status.field("Last_IO_Error").contains("BOTH")
+        });
+    }
     rig.pair.channel().stop();
     rig.pair.channel().start();
     assert_eq!(rig.conclude().keys("repaired"), ["t:2"]);
