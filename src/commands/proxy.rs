@@ -9,11 +9,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
 use super::session::{Session, stop_on_signal};
 use crate::connection::PacketConnection;
+use crate::engine::Limit;
 use crate::monitor::{ListenAddress, Monitor, MonitorArgs};
 use crate::proxy::{
     Account, Checker, Counters, Front, Journal, Method, ServerTls, Terms, setup, turn_away,
@@ -119,6 +120,12 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
     report.notice(format!("to point the replica at the proxy: {there}"));
     report.notice(format!("to point it back at the source: {back}"));
     report.flush();
+    if address.ip().is_loopback() && !pair.replica_facts.on_this_host {
+        warn!(
+            "the replica seems to be on another host, from which {address} cannot be reached; \
+             give --listen HOST:PORT"
+        );
+    }
     info!("the proxy listens on {address}");
 
     let (arrivals, dumps) = mpsc::channel(1);
@@ -137,10 +144,10 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
     ]);
     // Like any service that was asked to stop, whatever it has reported along the way.
     let exit = session.finish(report, Ok(())).await?;
-    Ok(if args.policy.dry_run {
-        exit
-    } else {
-        Exit::Clean
+    Ok(match args.policy.limits().reached() {
+        Some(Limit::Rows { .. }) => Exit::Unsettled,
+        _ if args.policy.dry_run => exit,
+        _ => Exit::Clean,
     })
 }
 

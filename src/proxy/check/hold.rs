@@ -157,38 +157,55 @@ impl Checker<'_> {
         if is_stale {
             self.observe().await?;
         }
+        let mut is_current = is_stale;
         if self.unapplied.is_full() {
             return Ok(Err(format!(
                 "the replica has yet to apply changes of {MOST_KEYS} rows"
             )
             .into()));
         }
-        let mut screen = self.read(pieces).await?;
         if self.report.monitor.is_paused() {
+            self.load_tables(pieces).await?;
             return Ok(Err("repairs are paused".into()));
         }
-        // A row that seems to be taken care of may have been applied since, and have drifted.
-        if !is_stale && screen.relies_on_unapplied {
-            let before = self.unapplied.oldest();
-            self.observe().await?;
-            if self.unapplied.oldest() != before {
+        // A row that seems to be taken care of may have been applied since, and have drifted. The
+        // status is read only then, as it costs as much as the lookup.
+        let mut screen = self.read(pieces).await?;
+        if !is_current && screen.relies_on_unapplied {
+            is_current = true;
+            if self.has_advanced().await? {
                 screen = self.read(pieces).await?;
             }
         }
-        let (unapplied, notes) = (&self.unapplied, &self.notes);
-        let is_settled =
-            |key| unapplied.touches(key) || unapplied.repairs(key) || notes.was_refused(key);
-        match screen
-            .look_up(&mut self.session.engine.link.pair.replica, &is_settled)
-            .await
+        let mut outcome = self.look_up(&mut screen).await;
+        if !is_current
+            && outcome.is_ok()
+            && screen.relies_on_unapplied
+            && self.has_advanced().await?
         {
+            screen = self.read(pieces).await?;
+            outcome = self.look_up(&mut screen).await;
+        }
+        match outcome {
             Ok(()) => Ok(Ok(screen.findings)),
             Err(TableError::Refused(refusal)) => Ok(Err(refusal.to_string().into())),
             Err(TableError::Sql(error)) => Err(error.into()),
         }
     }
 
-    async fn read(&mut self, pieces: &VecDeque<Piece>) -> Result<Screen> {
+    /// Whether the replica has applied more than was known.
+    async fn has_advanced(&mut self) -> Result<bool> {
+        let before = self.unapplied.oldest();
+        self.observe().await?;
+        Ok(self.unapplied.oldest() != before)
+    }
+
+    async fn look_up(&mut self, screen: &mut Screen) -> Result<(), TableError> {
+        let replica = &mut self.session.engine.link.pair.replica;
+        screen.look_up(replica, &self.unapplied, &self.notes).await
+    }
+
+    async fn load_tables(&mut self, pieces: &VecDeque<Piece>) -> Result<()> {
         let link = &mut self.session.engine.link;
         for event in transactions(pieces).flat_map(|transaction| &transaction.events) {
             match event.body() {
@@ -198,9 +215,14 @@ impl Checker<'_> {
                 _ => {}
             }
         }
+        Ok(())
+    }
+
+    async fn read(&mut self, pieces: &VecDeque<Piece>) -> Result<Screen> {
+        self.load_tables(pieces).await?;
         Ok(Screen::read(
             transactions(pieces),
-            link,
+            &self.session.engine.link,
             &self.tables,
             &self.unapplied,
         ))
@@ -326,6 +348,8 @@ impl Checker<'_> {
                 last.start.offset + 1,
             )),
         };
+        // The survey goes by the replica's filters.
+        self.observe().await?;
         let session = &mut *self.session;
         if session.patch_log.reload()? {
             session

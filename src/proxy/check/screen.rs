@@ -9,6 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use protocol::{Body, Outcome, RowsEvent};
 
+use super::notes::Notes;
 use super::tables::{Reading, Tables};
 use super::unapplied::{Fingerprint, Footprint, Unapplied};
 use crate::connection::Sql;
@@ -26,6 +27,11 @@ use crate::table::{Key, Layout, Row, Table, TableError, TableName};
 const CHANGES_PER_RUN: usize = 10_000;
 /// A transaction with more is left to the engine, which keeps row images on disk.
 const MOST_CHANGES: usize = 100_000;
+/// A partial image does not tell how large its row is. So such rows are fetched in portions, which
+/// start small and grow until they take about so many bytes.
+const FIRST_PORTION: usize = 8;
+const LARGEST_PORTION: usize = 500;
+const PORTION_BYTES: usize = 4 << 20;
 
 /// What the screen makes of one transaction.
 #[derive(Default)]
@@ -57,7 +63,53 @@ struct Claim {
 struct Questions {
     table: Arc<Table>,
     probes: Vec<Probe>,
+    /// Those whose images are partial.
+    blind_probes: Vec<Probe>,
     claims: Vec<Claim>,
+    /// Those to be completed from the replica's row under that key.
+    partial_claims: HashMap<Key, Vec<Claim>>,
+}
+
+impl Questions {
+    fn about(table: &Arc<Table>) -> Self {
+        Self {
+            table: table.clone(),
+            probes: Vec::new(),
+            blind_probes: Vec::new(),
+            claims: Vec::new(),
+            partial_claims: HashMap::new(),
+        }
+    }
+
+    fn add_probe(&mut self, probe: Probe) {
+        match &probe.change.before {
+            Some(image) if !self.table.is_complete(image) => self.blind_probes.push(probe),
+            _ => self.probes.push(probe),
+        }
+    }
+
+    fn add_claim(&mut self, claim: Claim) {
+        let is_partial = !self.table.is_complete(&claim.row);
+        match is_partial.then(|| self.table.key_of(&claim.row)).flatten() {
+            Some(key) => self.partial_claims.entry(key).or_default().push(claim),
+            None => self.claims.push(claim),
+        }
+    }
+
+    /// The claims that no later portion can complete.
+    fn take_claims(&mut self, found: &HashMap<Key, Row>) -> Vec<Claim> {
+        let mut claims = std::mem::take(&mut self.claims);
+        for (key, present) in found {
+            for mut claim in self.partial_claims.remove(key).unwrap_or_default() {
+                claim.row = claim.row.completed_from(present);
+                claims.push(claim);
+            }
+        }
+        if self.blind_probes.is_empty() {
+            claims.extend(self.partial_claims.drain().flat_map(|(_, claims)| claims));
+        }
+        claims
+    }
 }
 
 #[derive(Default)]
@@ -114,8 +166,8 @@ impl Screen {
                     None => finding.footprint.is_opaque = true,
                     Some(Reading::Ignored) => {}
                     // The transaction has created the table itself.
-                    Some(Reading::Unreadable(name, _))
-                        if finding.footprint.redefines.contains(&name.folded()) => {}
+                    Some(Reading::Unreadable(name, _)) if finding.redefines(name) => {}
+                    Some(Reading::Readable(table, _)) if finding.redefines(&table.name) => {}
                     Some(Reading::Unreadable(name, reason)) => {
                         if unapplied.redefines(name) || unapplied.may_redefine_any() {
                             finding.await_ddl();
@@ -166,11 +218,7 @@ impl Screen {
         let questions = self
             .questions
             .entry(table.name.clone())
-            .or_insert_with(|| Questions {
-                table: table.clone(),
-                probes: Vec::new(),
-                claims: Vec::new(),
-            });
+            .or_insert_with(|| Questions::about(table));
         for logged in layout.changes(rows) {
             self.changes += 1;
             let logged = logged.ok().filter(|_| self.changes <= MOST_CHANGES)?;
@@ -181,8 +229,7 @@ impl Screen {
             }
             for lead in FIXERS.iter().flat_map(|fixer| fixer.leads(table, &change)) {
                 let Lead::HoldersOf(row) = lead;
-                questions.claims.push(Claim { transaction, row });
-                self.relies_on_unapplied |= !unapplied.is_empty();
+                questions.add_claim(Claim { transaction, row });
             }
             // To its new key, an update that moves a row is an insert.
             let arrival = new.filter(|new| old.as_ref() != Some(new));
@@ -200,10 +247,10 @@ impl Screen {
                 finding.footprint.keys.push(fingerprint);
                 let known = self.first_touches.len();
                 self.first_touches.entry(fingerprint).or_insert(transaction);
-                let is_covered = unapplied.touches(fingerprint) || unapplied.repairs(fingerprint);
+                let is_covered = unapplied.covers(fingerprint);
                 self.relies_on_unapplied |= is_covered;
                 if self.first_touches.len() > known && !is_covered {
-                    questions.probes.push(Probe {
+                    questions.add_probe(Probe {
                         transaction,
                         key,
                         change,
@@ -214,78 +261,96 @@ impl Screen {
         Some(())
     }
 
-    /// Marks the transactions that would meet a wrong row. A key for which `is_settled` holds is
-    /// not held against any.
+    /// Marks the transactions that would meet a wrong row, unless that was refused a moment ago.
     pub async fn look_up(
         &mut self,
         replica: &mut Sql,
-        is_settled: &(impl Fn(Fingerprint) -> bool + Sync),
+        unapplied: &Unapplied,
+        notes: &Notes,
     ) -> Result<(), TableError> {
-        let questions = std::mem::take(&mut self.questions);
-        let keys_of =
-            |asked: &Questions| asked.probes.iter().map(|probe| probe.key.clone()).collect();
-        let keys: Vec<Vec<Key>> = questions.values().map(keys_of).collect();
-        let wanted = questions.values().zip(&keys);
-        let wanted: Vec<_> = wanted
-            .map(|(asked, keys)| (&*asked.table, &keys[..]))
-            .collect();
-        let answers = lookup::by_keys_of_each(replica, &wanted, Lock::None).await?;
-        for (asked, found) in questions.into_values().zip(answers) {
-            let Questions {
-                table,
-                probes,
-                mut claims,
-            } = asked;
-            let keyed = |row: Row| Some((table.key_of(&row)?, row));
-            let mut found: HashMap<Key, Row> = found.into_iter().filter_map(keyed).collect();
-            for claim in claims
-                .iter_mut()
-                .filter(|claim| !table.is_complete(&claim.row))
-            {
-                if let Some(present) = table.key_of(&claim.row).and_then(|key| found.get(&key)) {
-                    claim.row = claim.row.completed_from(present);
-                }
+        let mut open: Vec<Questions> = std::mem::take(&mut self.questions).into_values().collect();
+        let mut portion = FIRST_PORTION;
+        while !open.is_empty() {
+            let (mut room, mut keys) = (portion, Vec::<Vec<Key>>::new());
+            for asked in &mut open {
+                let kept = asked.blind_probes.len().saturating_sub(room);
+                room -= asked.blind_probes.len() - kept;
+                asked.probes.extend(asked.blind_probes.drain(kept..));
+                keys.push(asked.probes.iter().map(|probe| probe.key.clone()).collect());
             }
+            let wanted = open.iter().zip(&keys);
+            let wanted: Vec<_> = wanted
+                .map(|(asked, keys)| (&*asked.table, &keys[..]))
+                .collect();
+            let answers = lookup::by_keys_of_each(replica, &wanted, Lock::None).await?;
+            let rows = answers.iter().flatten();
+            let bytes: usize = rows.map(|row| row.as_bytes().len()).sum();
+            portion =
+                (portion * PORTION_BYTES / bytes.max(1)).clamp(1, LARGEST_PORTION.min(4 * portion));
 
-            let mut unanswered = Vec::new();
-            for Probe {
+            for (asked, found) in open.iter_mut().zip(answers) {
+                let claims = self.compare(asked, found, notes);
+                self.find_holders(replica, &asked.table, claims, unapplied, notes)
+                    .await?;
+            }
+            open.retain(|asked| !asked.blind_probes.is_empty());
+        }
+        Ok(())
+    }
+
+    /// Holds the rows found against the probes. Returns the claims to be looked into next.
+    fn compare(&mut self, asked: &mut Questions, found: Vec<Row>, notes: &Notes) -> Vec<Claim> {
+        let table = asked.table.clone();
+        let keyed = |row: Row| Some((table.key_of(&row)?, row));
+        let mut found: HashMap<Key, Row> = found.into_iter().filter_map(keyed).collect();
+        let mut claims = asked.take_claims(&found);
+        let mut unanswered = Vec::new();
+        for probe in asked.probes.drain(..) {
+            let local = found.remove(&probe.key);
+            let step = Step {
+                replica: Standing::Pending,
+                source: Standing::InDoubt,
+                event: rule::Event::Change(probe.change),
+            };
+            if !rule::looks_right(&*table, &[step], &local)
+                && !notes.was_refused(Fingerprint::of(&table.name, &probe.key))
+            {
+                self.findings[probe.transaction].suspect(&table);
+            }
+            unanswered.extend(local.is_none().then_some((probe.transaction, probe.key)));
+        }
+        // What is left was found under another spelling of some key.
+        if !found.is_empty() {
+            claims.extend(unanswered.into_iter().map(|(transaction, key)| Claim {
                 transaction,
-                key,
-                change,
-            } in probes
-            {
-                let local = found.remove(&key);
-                let step = Step {
-                    replica: Standing::Pending,
-                    source: Standing::InDoubt,
-                    event: rule::Event::Change(change),
-                };
-                if !rule::looks_right(&*table, &[step], &local)
-                    && !is_settled(Fingerprint::of(&table.name, &key))
-                {
-                    self.findings[transaction].suspect(&table);
-                }
-                unanswered.extend(local.is_none().then_some((transaction, key)));
-            }
-            // What is left was found under another spelling of some key.
-            if !found.is_empty() {
-                claims.extend(unanswered.into_iter().map(|(transaction, key)| Claim {
-                    transaction,
-                    row: table.row_of_key(&key),
-                }));
-            }
+                row: table.row_of_key(&key),
+            }));
+        }
+        claims
+    }
 
-            let rows: Vec<Row> = claims.iter().map(|claim| claim.row.clone()).collect();
-            for collision in lookup::colliding(replica, &table, &rows).await? {
-                let transaction = claims[collision.with].transaction;
-                let holder = Fingerprint::of(&table.name, &collision.key);
-                let makes_way = self
-                    .first_touches
-                    .get(&holder)
-                    .is_some_and(|first| *first <= transaction);
-                if !makes_way && !is_settled(holder) {
-                    self.findings[transaction].suspect(&table);
-                }
+    async fn find_holders(
+        &mut self,
+        replica: &mut Sql,
+        table: &Table,
+        claims: Vec<Claim>,
+        unapplied: &Unapplied,
+        notes: &Notes,
+    ) -> Result<(), TableError> {
+        let parts = claims
+            .into_iter()
+            .map(|claim| (claim.transaction, claim.row));
+        let (claimants, rows): (Vec<usize>, Vec<Row>) = parts.unzip();
+        for collision in lookup::colliding(replica, table, &rows).await? {
+            let transaction = claimants[collision.with];
+            let holder = Fingerprint::of(&table.name, &collision.key);
+            let first_touch = self.first_touches.get(&holder);
+            if first_touch.is_some_and(|first| *first <= transaction) || notes.was_refused(holder) {
+                continue;
+            }
+            match unapplied.covers(holder) {
+                true => self.relies_on_unapplied = true,
+                false => self.findings[transaction].suspect(table),
             }
         }
         Ok(())
@@ -296,6 +361,11 @@ impl Finding {
     fn suspect(&mut self, table: &Table) {
         self.is_suspect = true;
         self.may_be_cascade |= table.is_changed_by_cascades();
+    }
+
+    fn redefines(&self, table: &TableName) -> bool {
+        let redefined = &self.footprint.redefines;
+        !redefined.is_empty() && redefined.contains(&table.folded())
     }
 
     fn await_ddl(&mut self) {

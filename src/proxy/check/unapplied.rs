@@ -261,6 +261,11 @@ impl Unapplied {
         self.patched.contains_key(&key)
     }
 
+    /// Whether the row was seen to before some unapplied transaction was sent.
+    pub fn covers(&self, key: Fingerprint) -> bool {
+        self.touches(key) || self.repairs(key)
+    }
+
     /// Whether rows may be about to change whose keys are not known.
     pub fn is_opaque(&self) -> bool {
         self.awaits(self.last_opaque)

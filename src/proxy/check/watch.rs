@@ -10,7 +10,7 @@ use super::{Checker, TICK};
 use crate::commands::session::lock;
 use crate::history::TooManySuspects;
 use crate::link::Link;
-use crate::server::ReplicaStatus;
+use crate::server::{Filters, ReplicaStatus};
 
 /// The sessions are tried at least this often, so that the health check tells the truth.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
@@ -45,6 +45,12 @@ impl Checker<'_> {
         let pair = &mut self.session.engine.link.pair;
         pair.status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel).await?;
         self.health.observed = Some(Instant::now());
+        // They can be changed without ending any session.
+        let filters = Filters::new(&pair.status, &pair.replica_facts);
+        if filters != pair.filters {
+            pair.filters = filters;
+            self.tables.forget();
+        }
         if !std::mem::replace(&mut self.knows_inheritance, true) {
             Arc::make_mut(&mut self.unapplied).inherit(&pair.status, &pair.filters);
         }

@@ -8,6 +8,9 @@ use crate::support::scenario::{Gate, v_of};
 test_on!(core: each_kind_of_drift_is_healed);
 test_on!(main: a_lagging_replica_is_healed_and_its_lag_is_not_taken_for_drift, guards_and_dry_runs_only_report);
 test_on!(main: ddl_statements_and_cascades_raise_no_false_alarm, partial_images_are_completed);
+test_on!(main: a_table_that_is_filtered_out_later_is_left_alone, a_holder_that_has_drifted_since_is_found);
+test_on!(mariadb: partial_images_of_large_rows_take_little_memory, the_row_limit_is_no_clean_end);
+test_on!(mariadb: a_table_that_replaces_another_is_not_held);
 
 const DRIFT: &str = "
     DELETE FROM t WHERE id IN (1, 2); UPDATE t SET note = 'wrong' WHERE id = 3; INSERT INTO t VALUES (6, 0, 'stray');
@@ -151,4 +154,90 @@ fn partial_images_are_completed(version: Version) {
         rig.pair.replicate("SET binlog_row_image = MINIMAL; UPDATE t SET v = 0 WHERE id = 2; INSERT INTO t (id, v) VALUES (6, 6)");
         assert_eq!(rig.conclude().keys("repaired"), ["t:6"]);
     }
+}
+
+fn a_table_that_is_filtered_out_later_is_left_alone(version: Version) {
+    let mut rig = Rig::of(strict(version).channel("filtered")).serving(&[]);
+    rig.pair.replicate("UPDATE t SET v = 0 WHERE id = 2");
+    rig.pair.replica.run(match version.is_mariadb() {
+        true => {
+            "STOP ALL SLAVES; SET default_master_connection = 'filtered';
+             SET GLOBAL replicate_ignore_table = 'd.t'; START ALL SLAVES"
+        }
+        false => {
+            "STOP REPLICA SQL_THREAD;
+             CHANGE REPLICATION FILTER REPLICATE_IGNORE_TABLE = (d.t) FOR CHANNEL 'filtered';
+             START REPLICA SQL_THREAD"
+        }
+    });
+    rig.pair.replica.drift("UPDATE t SET v = -1 WHERE id = 1");
+    rig.pair.replicate("UPDATE t SET v = 0 WHERE id = 1");
+    assert_eq!(rig.stop().count("repaired"), 0);
+    assert_eq!(v_of(&rig.pair.replica, 1), Some(-1));
+}
+
+/// The proxy has yet to learn that the holder's last change is applied.
+fn a_holder_that_has_drifted_since_is_found(version: Version) {
+    let mut rig = with_unique_table(Rig::start(version, &[]));
+    for k in 1..=5 {
+        rig.pair
+            .replicate(format!("UPDATE u SET k = {k}0 WHERE name = 'a'"));
+        rig.pair
+            .replica
+            .drift(format!("UPDATE u SET k = {k}1 WHERE name = 'a'"));
+        rig.pair
+            .replicate(format!("INSERT INTO u VALUES ('{k}', {k}1)"));
+    }
+    rig.conclude();
+}
+
+fn partial_images_of_large_rows_take_little_memory(version: Version) {
+    const MEGABYTES: u64 = 100;
+    let mut rig = Rig::of(strict(version));
+    let large = format!(
+        "CREATE TABLE large (id INT PRIMARY KEY, a INT, k INT, b LONGBLOB, UNIQUE (a, k));
+         INSERT INTO large SELECT seq, 0, seq, REPEAT('x', 500000) FROM seq_1_to_{}",
+        2 * MEGABYTES
+    );
+    rig.pair.source.drift(&large);
+    rig.pair.replica.drift(&large);
+    rig = rig.serving(&["--max-hold", "2m"]);
+    rig.pair.replicate("UPDATE t SET v = 0");
+    let peak = |rig: &mut Rig| {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", rig.proxy().pid())).unwrap();
+        let mut words = status.split_whitespace();
+        words.find(|word| *word == "VmHWM:");
+        words.next().unwrap().parse::<u64>().unwrap() / 1024
+    };
+    let before = peak(&mut rig);
+    let update = "SET binlog_row_image = MINIMAL; UPDATE large SET k = k + 1000";
+    rig.pair.replicate(update);
+    let growth = peak(&mut rig) - before;
+    assert!(growth < MEGABYTES / 3, "{growth} MB");
+
+    // The row that it is in the way of comes in the last portion.
+    rig.pair
+        .replica
+        .drift("INSERT INTO large VALUES (0, 0, 2001, '')");
+    rig.pair.replicate(format!("{update} WHERE id < 20"));
+    assert_eq!(rig.stop().keys("repaired"), ["large:0"]);
+}
+
+fn the_row_limit_is_no_clean_end(version: Version) {
+    let mut rig = Rig::start(version, &["--max-rows", "1"]);
+    rig.pair.replica.drift("DELETE FROM t WHERE id < 3");
+    rig.pair.source.run("UPDATE t SET v = 0");
+    let proxy = rig.proxy.take().unwrap();
+    proxy.finish().exits(3).says("--max-rows");
+    assert_eq!(v_of(&rig.pair.replica, 3), Some(30));
+}
+
+fn a_table_that_replaces_another_is_not_held(version: Version) {
+    let mut rig = Rig::start(version, &[]);
+    rig.pair.replicate(
+        "CREATE TABLE o (id INT PRIMARY KEY) SELECT 1 AS id;
+         CREATE OR REPLACE TABLE o (id INT PRIMARY KEY) SELECT 1 AS id",
+    );
+    rig.conclude().never_says("yet to apply");
 }
