@@ -1,26 +1,25 @@
 //! Sets up a run that may write: the pair, its lock, its records and the engine.
 
-use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+mod lock;
+mod signal;
 
-use anyhow::{Result, bail};
-use tokio::signal::unix::{SignalKind, signal};
+use anyhow::Result;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, info};
 
 use super::options::{PolicyArgs, RecordArgs, RepairOn};
-use crate::connection::{Sql, quote};
 use crate::engine::{Conclusion, Engine, Limit};
 use crate::fake_replica::StreamOptions;
 use crate::link::Link;
 use crate::record::{self, PatchLog, SavedRows, Scope, Target};
-use crate::report::{Exit, Outcome, Report};
+use crate::report::{Exit, Outcome, Report, Summary};
 use crate::server::{Pair, Variables};
 use crate::settings::ConnectionArgs;
-use crate::suspects::error_log::{self, stable_hash};
+use crate::suspects::error_log;
 use crate::write::{
     Lift, LocalWriter, UpstreamWriter, Writer, blocked_by_super_read_only, is_super_read_only,
 };
+pub use lock::lock;
+pub use signal::stop_on_signal;
 
 pub struct Session {
     pub engine: Engine,
@@ -112,6 +111,22 @@ impl Session {
             (outcome, closed) => outcome.and(closed),
         };
         let summary = &mut report.summary;
+        self.complete(summary).await;
+        if outcome.is_err() {
+            if summary.tables.is_empty() {
+                return outcome.map(|()| Exit::Failed);
+            }
+            summary
+                .warnings
+                .push("the run failed before it was done".to_owned());
+        }
+        let exit = report.finish();
+        outcome?;
+        Ok(exit?)
+    }
+
+    /// Adds what the counts do not tell.
+    async fn complete(&mut self, summary: &mut Summary) {
         if let Some(limit @ Limit::Rows { .. }) = self.engine.policy.limits.reached() {
             summary.warnings.push(limit.to_string());
         }
@@ -155,75 +170,12 @@ impl Session {
                     .to_owned(),
             );
         }
-        if outcome.is_err() {
-            if summary.tables.is_empty() {
-                return outcome.map(|()| Exit::Failed);
-            }
-            summary
-                .warnings
-                .push("the run failed before it was done".to_owned());
+        if summary.tables.is_empty() && !self.engine.policy.filter.tables.is_empty() {
+            summary.remarks.push(
+                "no suspect row was in a table that --tables names; a pattern is db.table by the \
+                 replica's names, and letter case counts"
+                    .to_owned(),
+            );
         }
-        let exit = report.finish();
-        outcome?;
-        Ok(exit?)
     }
-}
-
-/// Keeps a second writing run off this channel for as long as the session lives.
-pub async fn lock(replica: &mut Sql, channel: &str) -> Result<()> {
-    // A lock's name has room for 64 characters, and so has a channel's.
-    let name = quote::text(&format!(
-        "st-replication-patcher:{:016x}",
-        stable_hash(&[channel])
-    ));
-    // A second lock marks the session as this process's. If it is taken, the server has not noticed
-    // that our earlier connection is dead, and would keep its locks for hours.
-    static PROCESS: LazyLock<u64> =
-        LazyLock::new(|| RandomState::new().hash_one(std::process::id()));
-    let ours = quote::text(&format!("st-replication-patcher:process-{:016x}", *PROCESS));
-    let earlier = replica
-        .row(&format!(
-            "SELECT NULLIF(IS_USED_LOCK({ours}), CONNECTION_ID())"
-        ))
-        .await?;
-    if let Some(id) = earlier.parse::<u64>(0)
-        && let Err(error) = replica.run(&format!("KILL {id}")).await
-    {
-        debug!("cannot end our earlier connection: {error}");
-    }
-    let row = replica
-        .row(&format!(
-            "SELECT GET_LOCK({name}, 1), IS_USED_LOCK({name}), GET_LOCK({ours}, 1)"
-        ))
-        .await?;
-    if row.parse(0) != Some(1) {
-        let holder = row.text(1).unwrap_or_default();
-        bail!(
-            "another run is already repairing this replica, and holds its lock on connection \
-             {holder}; wait for it to end, or use --dry-run, which takes no lock"
-        );
-    }
-    Ok(())
-}
-
-/// Cancelled by the first Ctrl-C or SIGTERM. The second ends the process at once.
-pub fn stop_on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let token = stop.clone();
-    tokio::spawn(async move {
-        for is_second in [false, true] {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-            if is_second {
-                std::process::exit(Exit::Failed as i32);
-            }
-            info!("stopping once the write in hand is done");
-            token.cancel();
-        }
-    });
-    Ok(stop)
 }
