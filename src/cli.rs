@@ -12,12 +12,21 @@ use crate::commands::{check, decode, packaging, proxy, repair, undo};
 use crate::proxy::setup::Unfit;
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
-use crate::settings::hide_passwords;
+use crate::usage;
 
 const EXAMPLES: &str = "\
 Examples:
-  st-replication-patcher --dry-run    on the replica's host: list what is broken
-  st-replication-patcher              repair it
+  # On the replica's host: list what is broken
+  st-replication-patcher --dry-run
+  # Repair it
+  st-replication-patcher
+  # Get a stopped applier through its backlog
+  st-replication-patcher --resume
+  # Check every row that changed in the last two days
+  st-replication-patcher --audit --since 2d
+  # Keep checking and repairing
+  st-replication-patcher --follow --audit
+  # From another host
   st-replication-patcher --local h=db2,u=dba --upstream u=dba --ask-pass --log-error db2.err
 
 Exit status:
@@ -26,6 +35,38 @@ Exit status:
   2  wrong usage
   3  something was refused, deferred or hidden
   4  --dry-run found rows to repair";
+
+const CHECK_EXAMPLES: &str = "\
+Examples:
+  # On the replica's host
+  st-replication-patcher check
+  # From another host
+  st-replication-patcher check --local h=db2,u=dba --upstream u=dba --ask-pass";
+
+const PROXY_EXAMPLES: &str = "\
+Examples:
+  # Repair over SQL, while the transaction is held
+  st-replication-patcher proxy --listen 3307 --upstream h=db1,u=dba --ask-pass
+  # Put the repairs into the stream
+  st-replication-patcher proxy --listen 3307 --upstream F=source.cnf --repair-on stream";
+
+const UNDO_EXAMPLES: &str = "\
+Examples:
+  # List the runs
+  st-replication-patcher undo
+  # List what the latest one overwrote
+  st-replication-patcher undo last --dry-run
+  # Put it back
+  st-replication-patcher undo last";
+
+const DECODE_EXAMPLES: &str = "\
+Examples:
+  # One table's changes
+  st-replication-patcher decode binlog.000042 --tables shop.orders
+  # Rows per table
+  st-replication-patcher decode binlog.000042 --stats
+  # The transaction that an error names
+  st-replication-patcher decode --upstream h=db1,u=dba --ask-pass --at binlog.000042:1570";
 
 /// Repairs the rows that a MySQL or MariaDB replica's errors point at, from its source's binlog
 #[derive(Parser)]
@@ -45,15 +86,22 @@ struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Is this pair ready, and what would be missed? Changes nothing
+    #[command(after_help = CHECK_EXAMPLES)]
     Check(check::CheckArgs),
     /// Stand between source and replica, and heal rows before the replica can fail on them
+    #[command(after_help = PROXY_EXAMPLES)]
     Proxy(Box<proxy::ProxyArgs>),
     /// List past runs, or put back the rows that one of them overwrote
+    #[command(after_help = UNDO_EXAMPLES)]
     Undo(undo::UndoArgs),
     /// Print the row changes in a binlog, from files or from a source
+    #[command(after_help = DECODE_EXAMPLES)]
     Decode(decode::DecodeArgs),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
     /// Write the man pages into a folder
     #[command(hide = true)]
     ManPages { folder: PathBuf },
@@ -61,7 +109,10 @@ enum Command {
 
 /// Runs the program with the process's arguments.
 pub fn run() -> ExitCode {
-    let cli = Cli::try_parse().unwrap_or_else(|error| hide_passwords(error).exit());
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let arguments = std::env::args_os().map(|it| it.to_string_lossy().into_owned());
+        usage::explain(error, &Cli::command(), &arguments.collect::<Vec<_>>()).exit()
+    });
     start_logging(cli.verbose);
     let mut builder = match cli.command {
         // A transaction passes through five tasks, and waking a thread for each would cost the

@@ -21,6 +21,7 @@ mod settings;
 mod statement;
 mod suspects;
 mod table;
+mod usage;
 mod write;
 
 pub use cli::run;

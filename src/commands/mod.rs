@@ -8,3 +8,15 @@ pub mod proxy;
 pub mod repair;
 pub mod session;
 pub mod undo;
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+
+/// Writes to standard output. A closed pipe is no failure: its reader has seen enough.
+fn print(bytes: &[u8]) -> Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the output"),
+    }
+}

@@ -52,7 +52,7 @@ pub struct PolicyArgs {
     pub max_rows: Option<u64>,
 
     /// Write at most this many rows a second
-    #[arg(long, value_name = "ROWS", help_heading = LIMITS)]
+    #[arg(long, value_name = "ROWS", value_parser = parse_rate, help_heading = LIMITS)]
     max_rate: Option<NonZeroU32>,
 
     /// End the run after this long, as Ctrl-C would
@@ -134,6 +134,11 @@ fn in_home(given: &Option<PathBuf>, name: &str, option: &str) -> Result<PathBuf>
         .clone()
         .or_else(|| Some(std::env::home_dir()?.join(name)))
         .with_context(|| format!("this user has no home folder; give {option}"))
+}
+
+fn parse_rate(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse()
+        .map_err(|_| "expected a whole number from 1 up; leave the option out for no limit")
 }
 
 /// A number of seconds, or a form such as `90s`, `1h30m` or `2d`.

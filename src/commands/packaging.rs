@@ -1,6 +1,6 @@
 //! Shell completions and man pages, made from the definition of the command line.
 
-use std::io::{self, Write};
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -13,14 +13,24 @@ pub fn completions(mut command: clap::Command, shell: Shell) -> Result<Exit> {
     let mut script = Vec::new();
     let name = command.get_name().to_owned();
     clap_complete::generate(shell, &mut command, name, &mut script);
-    match io::stdout().write_all(&script) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(Exit::Clean),
-    }
+    super::print(&script)?;
+    Ok(Exit::Clean)
 }
 
 pub fn man_pages(command: clap::Command, folder: &Path) -> Result<Exit> {
-    clap_mangen::generate_to(command, folder)
-        .with_context(|| format!("cannot write man pages to {}", folder.display()))?;
+    let mut command = command.disable_help_subcommand(true);
+    command.build();
+    let shown = command.get_subcommands().filter(|it| !it.is_hide_set());
+    for command in shown.chain([&command]) {
+        let page = clap_mangen::Man::new(command.clone());
+        let mut roff = Vec::new();
+        page.render(&mut roff)?;
+        // The generator files the end of the help under EXTRA, and lets `man` reflow it.
+        let roff = String::from_utf8(roff)?
+            .replace(".SH EXTRA\nExamples:\n", ".SH EXAMPLES\n.nf\n")
+            .replace("\n\nExit status:\n", "\n.SH \"EXIT STATUS\"\n.nf\n");
+        let path = folder.join(page.get_filename());
+        fs::write(&path, roff).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     Ok(Exit::Clean)
 }

@@ -60,5 +60,6 @@ fn the_replica_drifts_and_is_repaired(version: Version) {
     patcher.wait_until("the repair", |_| {
         replica.lines(orders) == source.lines(orders)
     });
-    patcher.terminate().exits(0).says("repaired");
+    let run = patcher.terminate().exits(0);
+    run.says("repaired     shop.orders (id=1)");
 }

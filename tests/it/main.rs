@@ -18,6 +18,7 @@ mod incident;
 mod lag;
 mod logins;
 mod monitoring;
+mod packaging;
 mod patch_log;
 mod proxy;
 mod races;
