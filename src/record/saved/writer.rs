@@ -138,3 +138,34 @@ impl SavedRows {
         written
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::RunFile;
+
+    #[test]
+    fn a_run_of_over_a_day_goes_on_in_a_new_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let state = StateDir::new(directory.path());
+        let mut saved = SavedRows::new(&state, &Scope::new("replica", ""), Target::Local);
+        let write = SavedWrite {
+            time: Timestamp::now(),
+            errors: Vec::new(),
+            tables: Vec::new(),
+        };
+        for hours_since_last in [0, 23, 2, 1] {
+            saved.header.started -= SignedDuration::from_hours(hours_since_last);
+            saved.save(&write).unwrap();
+            saved.committed();
+        }
+        let paths = RunFile::list(&state).unwrap();
+        assert_eq!(paths.last().map(PathBuf::as_path), saved.path());
+        let writes = paths.iter().map(|path| {
+            let run = RunFile::open(path).unwrap().unwrap();
+            assert!(path.ends_with(format!("{}.{EXTENSION}", run.header.run)));
+            run.newest_first().unwrap().map(Result::unwrap).count()
+        });
+        assert_eq!(writes.collect::<Vec<_>>(), [2, 2]);
+    }
+}
