@@ -1,5 +1,6 @@
 //! Results, for people or as JSON lines, and the exit status that they add up to.
 
+mod finding;
 mod json;
 mod repeats;
 mod summary;
@@ -13,13 +14,15 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 
 use crate::monitor::{Monitor, RowNote};
-use crate::rule::Held;
-use crate::suspects::error_log::ErrorRecord;
-use crate::table::{Key, Table, TableName};
+use crate::table::{Key, TableName};
+pub use finding::{Action, Contradiction, Damage, Outcome, RowReport, Subject};
 use repeats::{Novelty, Repeats, gist};
 pub use summary::{Exit, Summary};
 pub use text::printable;
 use told::{News, Told};
+
+/// How many healthy tables the summary of a process that keeps running lists, and how many others.
+const MOST_TABLES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -27,100 +30,6 @@ pub enum Format {
     Text,
     /// One object a line
     Json,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Outcome {
-    InSync,
-    Repaired,
-    WouldRepair,
-    Refused,
-    Deferred,
-}
-
-impl Outcome {
-    pub const ALL: [Self; 5] = [
-        Self::InSync,
-        Self::Repaired,
-        Self::WouldRepair,
-        Self::Refused,
-        Self::Deferred,
-    ];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::InSync => "in-sync",
-            Self::Repaired => "repaired",
-            Self::WouldRepair => "would-repair",
-            Self::Refused => "refused",
-            Self::Deferred => "deferred",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
-    Insert,
-    Replace,
-    Delete,
-}
-
-impl Action {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Insert => "insert",
-            Self::Replace => "replace",
-            Self::Delete => "delete",
-        }
-    }
-}
-
-/// How a row is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Damage {
-    pub action: Action,
-    pub columns: Vec<usize>,
-}
-
-impl Damage {
-    pub fn between(table: &Table, old: &Held, new: &Held) -> Self {
-        let (action, columns) = match (old, new) {
-            (Some(old), Some(new)) => (Action::Replace, table.differing(old, new)),
-            (None, _) => (Action::Insert, Vec::new()),
-            (_, None) => (Action::Delete, Vec::new()),
-        };
-        Self { action, columns }
-    }
-}
-
-/// The two things that the source says about one row.
-pub struct Contradiction {
-    pub image: Held,
-    pub select: Held,
-}
-
-pub struct RowReport<'a> {
-    pub table: &'a Table,
-    pub key: &'a Key,
-    pub outcome: Outcome,
-    pub damage: Option<&'a Damage>,
-    pub reason: Option<&'a str>,
-    pub contradiction: Option<&'a Contradiction>,
-}
-
-impl RowReport<'_> {
-    fn column_names(&self) -> Vec<&str> {
-        let columns = self.damage.into_iter().flat_map(|damage| &damage.columns);
-        columns.map(|&at| &*self.table.columns[at].name).collect()
-    }
-}
-
-/// Something that concerns rows which could not be told apart.
-pub enum Subject<'a> {
-    Error(&'a ErrorRecord),
-    Table(&'a TableName),
-    /// A place in an error log, or a stretch of the binlog.
-    Other(&'a str),
 }
 
 pub struct Report {
@@ -260,7 +169,11 @@ impl Report {
 
     /// For rows that need no line of their own.
     pub fn count(&mut self, table: &TableName, outcome: Outcome, rows: u64) {
-        self.summary.count(Some(table), outcome, rows);
+        let tables = &self.summary.tables;
+        let room = MOST_TABLES * if outcome == Outcome::InSync { 1 } else { 2 };
+        let is_listed = self.repeats.is_none() || tables.len() < room || tables.contains_key(table);
+        self.summary
+            .count(is_listed.then_some(table), outcome, rows);
         self.monitor.count_rows(table, outcome.name(), rows);
     }
 
@@ -349,6 +262,10 @@ impl Report {
         let failure = outcome
             .err()
             .filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        if let (None, Some(error), Some(_)) = (&self.failure, &failure, &self.repeats) {
+            // The exit status may be months away.
+            tracing::warn!("cannot write to standard output: {error}; repairs go on unreported");
+        }
         self.failure = self.failure.take().or(failure);
     }
 }
@@ -356,5 +273,24 @@ impl Report {
 impl Drop for Report {
     fn drop(&mut self) {
         self.spinner.finish_and_clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_that_come_and_go_do_not_pile_up() {
+        let mut report = Report::new(Format::Text, Monitor::default()).without_repeats();
+        let table = |number: usize| TableName::new("d", number.to_string());
+        for number in 0..MOST_TABLES + 5 {
+            report.count(&table(number), Outcome::InSync, 1);
+        }
+        report.count(&table(usize::MAX), Outcome::Refused, 1);
+        let Summary { total, tables, .. } = &report.summary;
+        assert_eq!(total.of(Outcome::InSync), MOST_TABLES as u64 + 5);
+        assert_eq!(tables.len(), MOST_TABLES + 1);
+        assert!(tables[&table(usize::MAX)].has_damage());
     }
 }
