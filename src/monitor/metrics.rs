@@ -58,7 +58,7 @@ impl Collector for Monitor {
             let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             ConstGauge::new(value).encode(metric)
         };
-        if let Some(lag) = state.lag {
+        if let Some(lag) = state.lag(Instant::now()) {
             gauge(
                 "lag_seconds",
                 "How far our work is behind.",

@@ -21,6 +21,7 @@ pub use args::MonitorArgs;
 pub use listener::ListenAddress;
 
 /// Tables beyond this many are counted together, so that sharded schemas cannot flood Prometheus.
+/// Healthy ones would soon use that up, so as many again are for tables with damage.
 const MOST_TABLES: usize = 500;
 const MOST_NOTES: usize = 1000;
 const LONGEST_NOTE: usize = 1000;
@@ -43,6 +44,8 @@ struct State {
     rows: BTreeMap<Option<TableName>, BTreeMap<&'static str, u64>>,
     errors: BTreeMap<u16, u64>,
     lag: Option<Duration>,
+    /// Since when the main loop has been too busy to say how far behind it is.
+    busy_since: Option<Instant>,
     repairs: VecDeque<RowNote>,
     pending: Vec<RowNote>,
     pending_rows: u64,
@@ -101,7 +104,8 @@ impl Monitor {
     pub fn count_rows(&self, table: &TableName, outcome: &'static str, rows: u64) {
         let mut state = self.state();
         let mut table = Some(table.clone());
-        if state.rows.len() >= MOST_TABLES && !state.rows.contains_key(&table) {
+        let room = MOST_TABLES * if outcome == "in-sync" { 1 } else { 2 };
+        if state.rows.len() >= room && !state.rows.contains_key(&table) {
             table = None;
         }
         *state
@@ -131,7 +135,14 @@ impl Monitor {
 
     /// How far our work is behind the source; zero when there is none to do.
     pub fn set_lag(&self, lag: Duration) {
-        self.state().lag = Some(lag);
+        let mut state = self.state();
+        state.lag = Some(lag);
+        state.busy_since = state.busy_since.map(|_| Instant::now());
+    }
+
+    /// While set, the lag grows with the clock: one round can take an hour.
+    pub fn set_busy(&self, is_busy: bool) {
+        self.state().busy_since = is_busy.then(Instant::now);
     }
 
     pub fn note_repair(&self, repair: RowNote) {
@@ -186,6 +197,10 @@ impl Monitor {
 }
 
 impl State {
+    fn lag(&self, now: Instant) -> Option<Duration> {
+        Some(self.lag? + self.busy_since.map_or(Duration::ZERO, |since| now - since))
+    }
+
     fn health(&self, now: Instant) -> Result<(), String> {
         if let Some(trouble) = &self.trouble {
             return Err(trouble.clone());

@@ -151,7 +151,10 @@ async fn metrics_are_escaped_and_bounded() {
     let monitor = &served.monitor;
     monitor.count_rows(&TableName::new("d", "a\"\n"), "in-sync", 3);
     for shard in 0..MOST_TABLES + 9 {
-        monitor.count_rows(&TableName::new("d", shard.to_string()), "repaired", 1);
+        monitor.count_rows(&TableName::new("d", shard.to_string()), "in-sync", 1);
+    }
+    for shard in 0..MOST_TABLES + 9 {
+        monitor.count_rows(&TableName::new("e", shard.to_string()), "repaired", 1);
     }
     monitor.count_error(1032);
     monitor.set_lag(Duration::from_millis(1500));
@@ -159,6 +162,8 @@ async fn metrics_are_escaped_and_bounded() {
     let response = served.get("/metrics").await;
     for line in [
         r#"st_patcher_rows_total{schema="d",table="a\"\n",outcome="in-sync"} 3"#,
+        r#"st_patcher_rows_total{schema="",table="",outcome="in-sync"} 10"#,
+        r#"st_patcher_rows_total{schema="e",table="0",outcome="repaired"} 1"#,
         r#"st_patcher_rows_total{schema="",table="",outcome="repaired"} 10"#,
         r#"st_patcher_errors_total{code="1032"} 1"#,
         "st_patcher_lag_seconds 1.5",

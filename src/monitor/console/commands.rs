@@ -93,7 +93,7 @@ fn status(monitor: &Monitor) -> Vec<Vec<String>> {
             .unwrap_or("ok".to_owned()),
     );
     add("paused", &if monitor.is_paused() { "yes" } else { "no" });
-    if let Some(lag) = state.lag {
+    if let Some(lag) = state.lag(Instant::now()) {
         add("lag_seconds", &format!("{:.3}", lag.as_secs_f64()));
     }
     add("pending_rows", &state.pending_rows);
