@@ -3,7 +3,9 @@
 use sandbox::{Relay, Setup, Version, When, wait_until};
 
 use crate::support::Home;
-use crate::support::scenario::{Gate, collide_on_row, lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{
+    Gate, collide_on_row, damage_binlog, lose_row, seeded, seeded_with, v_of,
+};
 use crate::torture::workload::Workload;
 
 test_on!(core: it_finds_what_no_error_log_shows, a_healthy_pair_under_load_has_no_broken_row);
@@ -13,6 +15,7 @@ test_on!(main:
     it_starts_where_it_is_told,
     it_ends_at_the_position_of_the_replica,
     a_purged_start_is_named,
+    it_goes_on_behind_a_damaged_binlog,
     it_reads_across_schema_changes,
     a_column_dropped_just_before_the_read_is_no_refusal,
 );
@@ -151,6 +154,16 @@ fn a_purged_start_is_named(version: Version) {
         .run()
         .exits(3);
     run.says("from binlog.000001:4").says("unchecked");
+    pair.assert_same();
+}
+
+fn it_goes_on_behind_a_damaged_binlog(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    damage_binlog(&pair);
+    lose_row(&pair, 1);
+    let run = home.repair(&pair).arg("--audit").run().exits(3);
+    run.says("from binlog.000001:4 to binlog.000002:4 went unchecked");
+    assert_eq!(run.keys("repaired"), ["t:1"]);
     pair.assert_same();
 }
 

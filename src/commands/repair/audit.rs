@@ -6,9 +6,9 @@ use protocol::Position;
 
 use super::args::RepairArgs;
 use crate::commands::session::Session;
-use crate::engine::Work;
+use crate::engine::{Swept, Work};
 use crate::link::Link;
-use crate::report::Report;
+use crate::report::{Outcome, Report, Subject};
 
 /// `--from`, and `--since` as a time on the source's clock.
 pub async fn first_bounds(
@@ -35,35 +35,55 @@ pub async fn first_bounds(
     ))
 }
 
+/// Whether a round found no place to read from, as when the replica is in a purged file.
+pub fn could_not_begin(swept: &Swept) -> bool {
+    swept.resumption.as_ref() == Some(&swept.from)
+}
+
+/// Where to go on after a round that met an unreadable part of the binlog, which is reported.
+pub fn pass_over_damage(swept: &Swept, report: &mut Report) -> Option<Position> {
+    let (from, resumption) = (&swept.from, swept.resumption.clone()?);
+    let reason = format!("it cannot be read, so all from {from} to {resumption} went unchecked");
+    report.unsettled(Subject::Other("the binlog"), Outcome::Refused, &reason);
+    Some(resumption)
+}
+
+/// `since` still holds after a round that ended at damage before anything recent enough.
+pub fn since_after(swept: &Swept, since: Option<i64>) -> Option<i64> {
+    since.filter(|_| swept.resumption.is_some() && swept.transactions == 0)
+}
+
 pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) -> Result<()> {
     let engine = &mut session.engine;
     let goal = engine.link.source_end().await?;
     let (mut from, mut since) = first_bounds(&mut engine.link, args).await?;
-    let mut first = None;
+    let mut audited: Option<(Position, Position)> = None;
     let mut transactions = 0;
-    while let Some(swept) = engine
-        .run(
-            Work::Audit {
-                from: from.clone(),
-                since,
-                until: None,
-            },
-            report,
-        )
-        .await?
-        .swept
-    {
-        transactions += swept.transactions;
-        let first = first.get_or_insert(swept.from);
-        if !swept.has_more || swept.until >= goal || engine.stop.is_cancelled() {
-            let remark = format!(
-                "audited {transactions} transactions between {first} and {}",
-                swept.until
-            );
-            report.summary.remarks.push(remark);
+    loop {
+        let until = None;
+        let conclusion = engine
+            .run(Work::Audit { from, since, until }, report)
+            .await?;
+        let Some(swept) = conclusion.swept.filter(|swept| !could_not_begin(swept)) else {
+            break;
+        };
+        let first = audited.map_or(swept.from.clone(), |(first, _)| first);
+        audited = Some((first, swept.until.clone()));
+        since = since_after(&swept, since);
+        from = pass_over_damage(&swept, report);
+        if from.is_none() {
+            transactions += swept.transactions;
+            from = swept.has_more.then_some(swept.until);
+        }
+        if from.as_ref().is_none_or(|from| *from >= goal) || engine.stop.is_cancelled() {
             break;
         }
-        (from, since) = (Some(swept.until), None);
     }
+    report.summary.remarks.push(match audited {
+        Some((first, last)) => {
+            format!("audited {transactions} transactions between {first} and {last}")
+        }
+        None => "nothing was audited".to_owned(),
+    });
     Ok(())
 }

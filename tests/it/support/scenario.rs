@@ -48,6 +48,18 @@ pub fn collide_on_row(pair: &Pair, id: u32) {
     pair.replicate(format!("INSERT INTO t VALUES ({id}, {id} * 10, 'new')"));
 }
 
+/// Ends the source's first binlog with a replicated transaction, and then damages that on disk.
+pub fn damage_binlog(pair: &Pair) {
+    pair.replicate("UPDATE t SET note = 'to be damaged' WHERE id = 5");
+    pair.source.rotate_binlog();
+    pair.replicate(Gate::PASS);
+    let path = pair.source.binlogs().remove(0);
+    let mut bytes = std::fs::read(&path).unwrap();
+    let at = bytes.windows(7).rposition(|text| text == b"damaged");
+    bytes[at.unwrap()] = b'm';
+    std::fs::write(path, bytes).unwrap();
+}
+
 /// The `v` of a row of `t`, if the row exists.
 #[track_caller]
 pub fn v_of(server: &Server, id: u32) -> Option<i64> {
