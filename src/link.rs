@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use protocol::Position;
 
 use crate::connection::Sql;
@@ -31,7 +31,8 @@ pub struct Link {
     pub source_gauge: SourceGauge,
     /// For a process that would rather give a round up than let one transaction take its memory.
     pub most_suspects: Option<usize>,
-    may_ask_for_end: bool,
+    /// Without that right, each look at the binlog's end costs a dump.
+    pub may_ask_for_end: bool,
     topology: Option<Topology>,
     clocks: Option<Clocks>,
 }
@@ -98,6 +99,16 @@ impl Link {
 
     /// Where the source's binlog ends now.
     pub async fn source_end(&mut self) -> Result<Position> {
+        let end = self.find_source_end().await?;
+        // A dump can outlive a reset, and the tape would then give old events for new positions.
+        ensure!(
+            !self.tape.is_open() || self.tape.reached() <= (&end).into(),
+            "the source's binlog has been reset: it ends at {end}, before what was read of it"
+        );
+        Ok(end)
+    }
+
+    async fn find_source_end(&mut self) -> Result<Position> {
         if self.may_ask_for_end {
             match binlog_end(&mut self.pair.source).await {
                 Err(error) if error.is_denied() => self.may_ask_for_end = false,
@@ -120,11 +131,6 @@ impl Link {
 async fn gauge(pair: &mut Pair) -> Result<ReplicaGauge> {
     let channels = pair.other_channels.len() + 1;
     let mut gauge = ReplicaGauge::new(&mut pair.replica, &pair.status.channel, channels).await?;
-    let shown = pair.status.source.server_id;
-    gauge.bind_to_source(
-        shown
-            .into_iter()
-            .chain([pair.source_facts.identity.server_id]),
-    );
+    gauge.bind_to(pair.source_facts.identity.server_id, &pair.status);
     Ok(gauge)
 }

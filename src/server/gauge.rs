@@ -6,7 +6,7 @@ use std::time::Instant;
 use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
 use super::applied::{Applied, AppliedGtids, Applier, Place, Readings, Standing, Visible};
-use super::{GtidProgress, ReplicaStatus};
+use super::{Filters, GtidProgress, ReplicaStatus};
 use crate::connection::{Sql, SqlError, TextRow, quote};
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -16,6 +16,8 @@ pub struct ReplicaGauge {
     channel: String,
     /// The source's server id, and the one that the replica still showed when the pair was found.
     source_ids: Vec<u32>,
+    /// The channel's filters when the pair was found.
+    filters: Option<Filters>,
     workers: usize,
     /// All channels' workers together.
     server_workers: usize,
@@ -77,6 +79,7 @@ impl ReplicaGauge {
         Ok(Self {
             channel: channel.to_owned(),
             source_ids: Vec::new(),
+            filters: None,
             workers,
             server_workers: if is_mariadb {
                 workers
@@ -102,22 +105,26 @@ impl ReplicaGauge {
         is_news
     }
 
-    /// Makes every reading fail once the replica follows a server with any other id.
-    pub fn bind_to_source(&mut self, ids: impl IntoIterator<Item = u32>) {
-        self.source_ids = ids.into_iter().collect();
+    /// Makes every reading fail once the replica follows another source, or has other filters.
+    pub fn bind_to(&mut self, source_id: u32, status: &ReplicaStatus) {
+        let shown = status.source.server_id;
+        self.source_ids = shown.into_iter().chain([source_id]).collect();
+        self.filters = Some(status.filters.clone());
     }
 
-    /// After a failover, the old source's binlog no longer says what the replica should hold.
-    pub fn require_same_source(&self, sql: &Sql, status: &ReplicaStatus) -> Result<(), SqlError> {
-        match status.source.server_id {
-            Some(id) if !self.source_ids.is_empty() && !self.source_ids.contains(&id) => {
-                Err(SqlError::unexpected(
-                    sql.endpoint(),
-                    format!("it now replicates from another source, with server_id {id}"),
-                ))
+    /// After a failover, the old source's binlog no longer says what the replica should hold. Nor
+    /// does it for a table that has been filtered out since.
+    pub fn require_same_channel(&self, sql: &Sql, status: &ReplicaStatus) -> Result<(), SqlError> {
+        let change = match (status.source.server_id, &self.filters) {
+            (Some(id), _) if !self.source_ids.is_empty() && !self.source_ids.contains(&id) => {
+                format!("it now replicates from another source, with server_id {id}")
             }
-            _ => Ok(()),
-        }
+            (_, Some(filters)) if *filters != status.filters => {
+                "its replication filters have been changed".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(SqlError::unexpected(sql.endpoint(), change))
     }
 
     /// How many transactions can be under way, or done, beyond the position that we can read.
@@ -149,7 +156,7 @@ impl ReplicaGauge {
         statements.extend(self.exact_query.as_deref());
         let mut results = sql.batch(&statements.join("; ")).await?;
         let after = ReplicaStatus::read(sql, &self.channel).await?;
-        self.require_same_source(sql, &after)?;
+        self.require_same_channel(sql, &after)?;
         let exact = self.exact_query.as_ref().and_then(|_| results.pop());
 
         let place = |position: &Option<Position>| position.as_ref().map(Place::from);

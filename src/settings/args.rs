@@ -1,6 +1,7 @@
 //! The command-line options that name the two servers.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -123,6 +124,13 @@ impl ConnectionArgs {
     }
 }
 
+static IS_ATTENDED: AtomicBool = AtomicBool::new(true);
+
+/// From now on a password that was not asked for is an error, as a prompt would block for ever.
+pub fn ask_no_more() {
+    IS_ATTENDED.store(false, Ordering::Relaxed);
+}
+
 /// Asks on the terminal itself, since standard input may carry an error log.
 pub fn ask_password(endpoint: &Endpoint) -> Result<SecretString> {
     // A process that reconnects days later has nobody to ask.
@@ -133,6 +141,10 @@ pub fn ask_password(endpoint: &Endpoint) -> Result<SecretString> {
     if let Some((_, password)) = answers.iter().find(|(known, _)| *known == account) {
         return Ok(password.clone());
     }
+    ensure!(
+        IS_ATTENDED.load(Ordering::Relaxed),
+        "there is no password for {endpoint}, and one is asked for only at the start"
+    );
     let password = rpassword::prompt_password(format!("Password for {endpoint}: ")).map(SecretString::from).with_context(|| {
         format!("cannot ask for a password without a terminal; put it in an option file and add {} F=FILE", endpoint.role.flag())
     })?;

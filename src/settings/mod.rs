@@ -9,7 +9,7 @@ mod option_file;
 #[cfg(test)]
 mod tests;
 
-pub use args::{ConnectionArgs, ask_password, hide_passwords};
+pub use args::{ConnectionArgs, ask_no_more, ask_password, hide_passwords};
 pub use client::ClientOptions;
 pub use dsn::{Dsn, DsnParser};
 pub use endpoint::{Address, Endpoint, Role, Tls, TlsMode};

@@ -8,7 +8,10 @@ use super::TableName;
 
 /// `db.table`, where `%` stands for any characters.
 #[derive(Clone, Debug)]
-pub struct TablePattern(Regex);
+pub struct TablePattern {
+    text: String,
+    regex: Regex,
+}
 
 impl FromStr for TablePattern {
     type Err = String;
@@ -21,7 +24,10 @@ impl FromStr for TablePattern {
         }
         let pieces: Vec<String> = text.split('%').map(regex::escape).collect();
         Regex::new(&format!("(?s)^{}$", pieces.join(".*")))
-            .map(Self)
+            .map(|regex| Self {
+                text: text.to_owned(),
+                regex,
+            })
             .map_err(|error| error.to_string())
     }
 }
@@ -38,6 +44,20 @@ pub struct TableFilter {
 }
 
 impl TableFilter {
+    /// As on the command line; `None` if it leaves nothing out.
+    pub fn as_options(&self) -> Option<String> {
+        let lists = [
+            ("--tables", &self.tables),
+            ("--ignore-tables", &self.ignore_tables),
+        ];
+        let given = lists.into_iter().filter(|(_, list)| !list.is_empty());
+        let options = given.map(|(option, list)| {
+            let patterns: Vec<_> = list.iter().map(|pattern| &*pattern.text).collect();
+            format!("{option} {}", patterns.join(","))
+        });
+        options.reduce(|first, second| format!("{first} {second}"))
+    }
+
     pub fn includes(&self, table: &TableName) -> bool {
         (self.tables.is_empty() && self.ignore_tables.is_empty())
             || self.includes_printed(&table.to_string())
@@ -45,7 +65,7 @@ impl TableFilter {
 
     /// For a name as the error log prints it: `db.table`, unquoted.
     pub fn includes_printed(&self, name: &str) -> bool {
-        let matches = |pattern: &TablePattern| pattern.0.is_match(name);
+        let matches = |pattern: &TablePattern| pattern.regex.is_match(name);
         (self.tables.is_empty() || self.tables.iter().any(matches))
             && !self.ignore_tables.iter().any(matches)
     }

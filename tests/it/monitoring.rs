@@ -3,13 +3,13 @@
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 
-use sandbox::{DEADLINE, Pair, Version};
+use sandbox::{DEADLINE, Pair, Relay, Version, When};
 
 use crate::support::scenario::{collide_on_row, lose_row, seeded, v_of};
 use crate::support::{Home, Running};
 
 test_on!(main: metrics_and_console_show_the_repairs, a_pause_holds_repairs_back);
-test_on!(mariadb: systemd_hears_of_readiness_and_life);
+test_on!(mariadb: systemd_hears_of_readiness_and_life, the_lag_grows_during_a_long_round);
 
 const PASSWORD: &str = "console-secret";
 
@@ -121,4 +121,22 @@ fn systemd_hears_of_readiness_and_life(version: Version) {
         messages.find(|message| message != "WATCHDOG=1").unwrap(),
         "STOPPING=1"
     );
+}
+
+fn the_lag_grows_during_a_long_round(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let relay = Relay::to(&pair.source);
+    let program = home.program().dsns(&pair.replica.dsn(), &relay.dsn());
+    let mut running = program
+        .args(["--follow", "--metrics-listen", "./metrics"])
+        .spawn();
+    running.wait_until("no lag", |_| metric(&home, "lag_seconds") == Some(0.0));
+    let read = relay.pause(When::sends("`t`"));
+    lose_row(&pair, 1);
+    running.wait_until("the lag to grow", |_| {
+        metric(&home, "lag_seconds") > Some(1.0)
+    });
+    read.release();
+    running.wait_until("the repair", |_| metric(&home, REPAIRED) == Some(1.0));
+    pair.assert_same();
 }

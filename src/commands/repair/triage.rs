@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 
 use super::args::{ErrorFilter, RepairArgs};
 use crate::commands::session::Session;
+use crate::link::Link;
 use crate::record::{PatchLog, Standing};
 use crate::report::{Outcome, Report, Subject};
 use crate::suspects::error_log::{ChannelFilter, Entry, ErrorRecord, EventKind, LogTime};
@@ -84,8 +85,11 @@ impl Triage {
                 .is_none_or(|table| self.tables.includes_printed(table))
     }
 
-    pub fn set_zone(&mut self, zone: TimeZone) {
-        self.zone = zone;
+    /// Reads again the server settings that say whose an error is, and when it was logged.
+    pub async fn refresh(&mut self, link: &mut Link) -> Result<()> {
+        self.channel = ChannelFilter::new(&mut link.pair).await?;
+        self.zone = link.clocks().await?.log_zone;
+        Ok(())
     }
 
     fn admit_new(error: ErrorRecord, report: &mut Report) -> Option<ErrorRecord> {

@@ -6,7 +6,7 @@ use sandbox::{Pair, Positioning, Server, Version};
 use serde_json::Value;
 
 use super::{audit_of, follow, wait_for_lines, wait_for_repair};
-use crate::support::scenario::{Gate, collide_on_row, lose_row, seeded, v_of};
+use crate::support::scenario::{Gate, collide_on_row, damage_binlog, lose_row, seeded, v_of};
 use crate::support::{Home, Running};
 
 test_on!(core: the_audit_goes_on_from_its_checkpoint);
@@ -15,8 +15,14 @@ test_on!(main:
     a_reset_binlog_is_not_taken_for_the_audited_one,
     the_checkpoint_waits_for_a_deferred_row,
     a_dry_run_is_a_drift_monitor,
+    an_archive_fills_the_gap_behind_the_checkpoint,
+    a_damaged_binlog_is_named_and_passed_over,
 );
-test_on!(mariadb: a_damaged_checkpoint_is_not_passed_over);
+test_on!(mariadb:
+    a_damaged_checkpoint_is_not_passed_over,
+    it_waits_for_a_replica_in_a_purged_binlog,
+    a_checkpoint_remembers_the_tables_left_out,
+);
 
 fn checkpoint_path(home: &Home) -> Option<std::path::PathBuf> {
     let mut files = home.files().into_iter();
@@ -167,4 +173,74 @@ fn a_damaged_checkpoint_is_not_passed_over(version: Version) {
         .run()
         .exits(1)
         .says("is damaged");
+}
+
+fn an_archive_fills_the_gap_behind_the_checkpoint(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let audited = audit_and_stop(&home, &pair);
+    lose_row(&pair, 1);
+    pair.source.rotate_binlog();
+    lose_row(&pair, 2);
+    let archive = sandbox::scratch_dir();
+    // A link sees the events that close the file.
+    for path in pair.source.binlogs() {
+        fs::hard_link(&path, archive.path().join(path.file_name().unwrap())).unwrap();
+    }
+    pair.source.purge_binlogs();
+    lose_row(&pair, 3);
+
+    let mistyped = audit_of(&home, &pair).args(["--follow", "--binlog-dir", "mistyped"]);
+    mistyped.run().exits(1).says("mistyped");
+    assert_eq!(checkpoint(&home), Some(audited));
+
+    let mut running = follow(audit_of(&home, &pair).option("--binlog-dir", archive.path()));
+    wait_for_repair(&mut running, &pair);
+    wait_until_audited(&mut running, &home, &pair.source);
+    let run = running.terminate().exits(0);
+    assert_eq!(run.keys("repaired"), ["t:1", "t:2", "t:3"]);
+    assert_eq!(run.count("refused"), 0);
+}
+
+fn a_damaged_binlog_is_named_and_passed_over(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let audited = audit_and_stop(&home, &pair);
+    damage_binlog(&pair);
+    lose_row(&pair, 1);
+
+    let mut running = follow(audit_of(&home, &pair));
+    wait_for_repair(&mut running, &pair);
+    wait_until_audited(&mut running, &home, &pair.source);
+    let gap = format!("from {audited} to binlog.000002:4 went unchecked");
+    running.terminate().exits(0).says(&gap);
+}
+
+fn it_waits_for_a_replica_in_a_purged_binlog(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let audited = audit_and_stop(&home, &pair);
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    let gate = Gate::hold_back(&pair);
+    pair.channel().wait_until_received(&pair.source);
+    pair.source.purge_binlogs();
+    pair.source.run("UPDATE t SET v = 11 WHERE id = 1");
+
+    let mut running = follow(audit_of(&home, &pair));
+    running.wait_for_output("keeps its place");
+    assert_eq!(checkpoint(&home), Some(audited));
+    gate.open();
+    wait_for_repair(&mut running, &pair);
+    running
+        .terminate()
+        .exits(0)
+        .says("to binlog.000002:4, which went unchecked");
+}
+
+fn a_checkpoint_remembers_the_tables_left_out(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    for _ in 0..2 {
+        let mut running = follow(audit_of(&home, &pair).option("--tables", "d.gate"));
+        wait_until_audited(&mut running, &home, &pair.source);
+        running.terminate().exits(0).never_says("left out");
+    }
+    let run = follow(audit_of(&home, &pair)).terminate().exits(0);
+    run.says("ran with --tables d.gate, and what that left out went unchecked");
 }

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use sandbox::{DEADLINE, OnError, Pair, Relay, Setup, Version};
+use sandbox::{DEADLINE, OnError, Pair, Setup, Version};
 
-use super::{follow, lines_with, wait_for_lines, wait_for_repair};
+use super::{follow, follow_through_relay, lines_with, wait_for_lines, wait_for_repair};
 use crate::support::scenario::{
     Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
 };
@@ -50,12 +50,7 @@ fn old_and_new_errors_are_repaired_and_sigterm_exits_0(version: Version) {
 
 fn new_errors_are_found_in_the_open_stream(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
-    let relay = Relay::to(&pair.source);
-    let mut running = follow(
-        home.program()
-            .dsns(&pair.replica.dsn(), &relay.dsn())
-            .json(),
-    );
+    let (relay, mut running) = follow_through_relay(&home, &pair);
     lose_row(&pair, 1);
     wait_for_repair(&mut running, &pair);
     let dumps = relay.dumps();

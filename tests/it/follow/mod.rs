@@ -1,11 +1,12 @@
 //! `--follow`, with and without the audit.
 
 mod audit;
+mod changes;
 mod errors;
 mod outages;
 mod saved_rows;
 
-use sandbox::{Pair, Server};
+use sandbox::{Pair, Relay, Server};
 
 use crate::support::{Home, Invocation, Running};
 
@@ -14,6 +15,13 @@ fn follow(invocation: Invocation) -> Running {
     let mut running = invocation.arg("--follow").spawn();
     running.wait_for_output("following");
     running
+}
+
+/// The same, with a relay between the program and the source.
+fn follow_through_relay(home: &Home, pair: &Pair) -> (Relay, Running) {
+    let relay = Relay::to(&pair.source);
+    let program = home.program().dsns(&pair.replica.dsn(), &relay.dsn());
+    (relay, follow(program.json()))
 }
 
 /// An audit that has no error log to go by.

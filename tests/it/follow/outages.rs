@@ -1,8 +1,10 @@
 //! Servers and connections that go away, and come back or are replaced.
 
+use std::time::{Duration, Instant};
+
 use sandbox::{ADMIN, Positioning, Relay, Setup, Version, When};
 
-use super::{follow, wait_for_repair, wait_until_same};
+use super::{follow, follow_through_relay, wait_for_repair, wait_until_same};
 use crate::support::Home;
 use crate::support::scenario::{lose_row, seeded, seeded_with, v_of};
 
@@ -12,7 +14,12 @@ test_on!(main:
     a_half_open_stream_is_noticed_by_its_heartbeats,
     half_open_sessions_do_not_keep_the_lock,
 );
-test_on!(mariadb: sigterm_during_an_outage_exits_0, a_server_that_is_down_at_the_start_fails_the_run);
+test_on!(mariadb:
+    sigterm_during_an_outage_exits_0,
+    sigterm_does_not_wait_for_a_silent_source,
+    a_server_that_is_down_at_the_start_fails_the_run,
+    typed_passwords_outlast_their_connections,
+);
 
 fn restarts_of_both_servers_are_ridden_out(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
@@ -72,13 +79,7 @@ fn a_failover_is_followed_by_errors_and_audit(version: Version) {
 
 fn a_half_open_stream_is_noticed_by_its_heartbeats(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
-    let relay = Relay::to(&pair.source);
-    let mut running = follow(
-        home.program()
-            .dsns(&pair.replica.dsn(), &relay.dsn())
-            .json(),
-    );
-    running.wait_until("the stream to be open", |_| relay.dumps() > 0);
+    let (relay, mut running) = follow_through_relay(&home, &pair);
     let silence = relay.go_silent(When::receives("the last word"));
     pair.replicate("UPDATE t SET note = 'the last word' WHERE id = 5");
     running.reach(&silence);
@@ -104,12 +105,7 @@ fn half_open_sessions_do_not_keep_the_lock(version: Version) {
 
 fn sigterm_during_an_outage_exits_0(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
-    let relay = Relay::to(&pair.source);
-    let mut running = follow(
-        home.program()
-            .dsns(&pair.replica.dsn(), &relay.dsn())
-            .json(),
-    );
+    let (relay, mut running) = follow_through_relay(&home, &pair);
     relay.refuse_connections(true);
     relay.cut_all();
     running.wait_for_output("no repairs are made");
@@ -125,4 +121,45 @@ fn a_server_that_is_down_at_the_start_fails_the_run(version: Version) {
     relay.refuse_connections(true);
     let program = home.program().dsns(&pair.replica.dsn(), &relay.dsn());
     program.arg("--follow").run().exits(1).says("--upstream");
+}
+
+fn sigterm_does_not_wait_for_a_silent_source(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let (relay, mut running) = follow_through_relay(&home, &pair);
+    lose_row(&pair, 1);
+    wait_for_repair(&mut running, &pair);
+    relay.silence_all();
+    let began = Instant::now();
+    assert_eq!(running.terminate().exits(0).count("repaired"), 1);
+    assert!(
+        began.elapsed() < Duration::from_secs(60),
+        "systemd would have killed it"
+    );
+}
+
+fn typed_passwords_outlast_their_connections(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let relay = Relay::to(&pair.source);
+    let dsn = |port| format!("127.0.0.1,P={port},u={}", ADMIN.user);
+    let command = format!(
+        "exec '{}' --follow --ask-pass --local {} --upstream {} 2>log",
+        env!("CARGO_BIN_EXE_st-replication-patcher"),
+        dsn(pair.replica.port()),
+        dsn(relay.port())
+    );
+    // The terminal echoes what is typed ahead of a prompt, so its screen is kept out of the output.
+    let script = "exec script --quiet --command \"$0\" /dev/null >/dev/null";
+    let terminal = home.command("sh").args(["-c", script, &command]);
+    let mut running = terminal
+        .stdin(format!("{0}\n{0}\n", ADMIN.password))
+        .spawn();
+    let log = || std::fs::read_to_string(home.path().join("log")).unwrap_or_default();
+    running.wait_until("the start", |_| log().contains("following"));
+
+    relay.cut_all();
+    running.wait_until("a new session", |_| log().contains("working again"));
+    lose_row(&pair, 1);
+    wait_for_repair(&mut running, &pair);
+    assert!(!log().contains(ADMIN.password));
+    running.terminate();
 }

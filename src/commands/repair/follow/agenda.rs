@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::audit::{Bookmark, Stretch};
+use super::audit::Stretch;
+use super::bookmark::Bookmark;
 use crate::engine::{Round, Work};
 use crate::monitor::RowNote;
 use crate::suspects::error_log::{ErrorRecord, Outcome};

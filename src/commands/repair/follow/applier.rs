@@ -40,6 +40,11 @@ impl ApplierWatch {
         {
             agenda.hasten();
         }
+        let has_caught_up = status.executed.is_some() && status.executed == status.received;
+        if status.applier_running && has_caught_up {
+            // The incident is over, and the next one deserves the same effort as the first.
+            self.resumer = Resumer::default();
+        }
         let error = status
             .applier_error
             .clone()

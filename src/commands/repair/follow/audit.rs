@@ -5,128 +5,24 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use protocol::Position;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::agenda::{Job, Task};
+use super::bookmark::Bookmark;
 use crate::commands::repair::RepairArgs;
-use crate::commands::repair::audit::first_bounds;
-use crate::commands::session::Session;
+use crate::commands::repair::audit::{first_bounds, pass_over_damage};
 use crate::engine::{Swept, Work};
-use crate::fake_replica::StreamError;
 use crate::link::Link;
 use crate::record::{Checkpoint, Scope};
-use crate::report::{Outcome, Report, Subject};
+use crate::report::Report;
 use crate::server::{Place, ReplicaStatus};
-use crate::suspects::sweep::Passed;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a binlog that cannot be read is left alone. Each try costs the source some dumps.
+const STALL_PAUSE: Duration = Duration::from_secs(3);
 /// Another server logs the same transactions in a slightly different order.
 const OVERLAP_SECONDS: i64 = 60;
-
-/// A place between two transactions. This is the checkpoint's stored form.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bookmark {
-    /// The identity of the server whose binlog this is.
-    source: String,
-    /// `None` is the beginning of its oldest file.
-    next: Option<Spot>,
-    /// Transactions logged before this time, in seconds since 1970, are still to be passed over.
-    since: Option<i64>,
-    /// The transaction before `next`, which shows whether the binlog is still the same.
-    last: Option<Anchor>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Spot {
-    file: String,
-    offset: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Anchor {
-    #[serde(flatten)]
-    start: Spot,
-    logged: u32,
-    digest: u32,
-}
-
-impl From<&Position> for Spot {
-    fn from(position: &Position) -> Self {
-        Self {
-            file: position.file.to_string(),
-            offset: position.offset,
-        }
-    }
-}
-
-impl Spot {
-    fn position(&self) -> Position {
-        Position::new(&*self.file, self.offset)
-    }
-}
-
-impl From<&Passed> for Anchor {
-    fn from(passed: &Passed) -> Self {
-        Self {
-            start: (&passed.start).into(),
-            logged: passed.logged,
-            digest: passed.digest,
-        }
-    }
-}
-
-impl Bookmark {
-    pub fn position(&self) -> Option<Position> {
-        self.next.as_ref().map(Spot::position)
-    }
-
-    fn after(&self, swept: &Swept) -> Self {
-        Self {
-            source: self.source.clone(),
-            next: Some((&swept.until).into()),
-            since: None,
-            last: swept
-                .last
-                .as_ref()
-                .map(Anchor::from)
-                .or_else(|| self.last.clone()),
-        }
-    }
-
-    /// Whether its position still means what it did. A purged one does, and a round reports it.
-    async fn holds(&self, link: &mut Link) -> Result<bool> {
-        if self.source != link.pair.source_facts.identity.to_string() {
-            return Ok(false);
-        }
-        let end = link.source_end().await?;
-        if self.position().is_some_and(|next| next > end) {
-            return Ok(false);
-        }
-        let Some(last) = &self.last else {
-            return Ok(true);
-        };
-        let read = async {
-            link.tape.seek(&last.start.position()).await?;
-            while link.tape.place() < (&end).into() {
-                if let Some(passed) = Passed::of(link.tape.next().await?) {
-                    return anyhow::Ok(Anchor::from(&passed) == *last);
-                }
-            }
-            Ok(false)
-        };
-        read.await.or_else(|error| match error.downcast_ref() {
-            Some(StreamError::Purged { .. }) => Ok(true),
-            Some(
-                StreamError::Rejected { .. }
-                | StreamError::NotABoundary(_)
-                | StreamError::Corrupt(_),
-            ) => Ok(false),
-            _ => Err(error),
-        })
-    }
-}
 
 /// A part of the binlog to audit. One without an end reaches to the replica's position.
 pub struct Stretch {
@@ -141,6 +37,10 @@ impl Stretch {
             since: self.start.since,
             until: self.until.clone(),
         }
+    }
+
+    pub fn is_retry(&self) -> bool {
+        self.until.is_some()
     }
 
     pub fn widen(&mut self, other: Self) {
@@ -167,41 +67,58 @@ pub struct Audit {
     /// The last round ended short of the replica.
     is_behind: bool,
     replica_lag: Duration,
+    stall: Option<Stall>,
+}
+
+/// A time in which no round could be begun.
+struct Stall {
+    since: Instant,
+    next_try: Instant,
 }
 
 impl Audit {
-    pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
-        let link = &mut session.engine.link;
-        let scope = Scope::new(link.pair.replica_identity(), link.pair.channel());
+    pub async fn new(
+        link: &mut Link,
+        scope: &Scope,
+        args: &RepairArgs,
+        report: &mut Report,
+    ) -> Result<Self> {
         let checkpoint = match args.policy.dry_run {
             true => None,
             false => Some(Checkpoint::<Bookmark>::new(
                 &args.records.state_dir()?,
                 "audit",
-                &scope,
+                scope,
             )),
         };
         let stored = match &checkpoint {
             Some(checkpoint) if args.from.is_none() => checkpoint.load()?,
             _ => None,
         };
-        if let Some(position) = stored.as_ref().and_then(Bookmark::position) {
-            info!("the audit goes on from its checkpoint at {position}");
-        }
         let (from, since) = first_bounds(link, args).await?;
+        let filter = args.policy.filter.as_options();
+        if let Some(stored) = &stored
+            && let Some(position) = stored.position()
+        {
+            info!("the audit goes on from its checkpoint at {position}");
+            if let Some(former) = stored.filter.as_ref().filter(|_| stored.filter != filter) {
+                report.notice(format!(
+                    "up to {position} the audit ran with {former}, and what that left out went unchecked; \
+                     --from audits it again"
+                ));
+            }
+        }
+        let mut cursor = stored.unwrap_or_else(|| Bookmark::new(link, from.as_ref(), since));
+        cursor.filter = filter;
         Ok(Self {
             checkpoint,
             saved: None,
-            cursor: stored.unwrap_or_else(|| Bookmark {
-                source: link.pair.source_facts.identity.to_string(),
-                next: from.as_ref().map(Spot::from),
-                since,
-                last: None,
-            }),
+            cursor,
             is_due: true,
             seen: None,
             is_behind: false,
             replica_lag: Duration::ZERO,
+            stall: None,
         })
     }
 
@@ -211,7 +128,7 @@ impl Audit {
         if self.cursor.holds(link).await? {
             return Ok(());
         }
-        let logged = self.cursor.last.as_ref().map(|last| i64::from(last.logged));
+        let logged = self.cursor.logged();
         let since = logged
             .map(|logged| logged - OVERLAP_SECONDS)
             .or(self.cursor.since);
@@ -225,19 +142,19 @@ impl Audit {
                  in the present one, from {start}, and what only the former held after {position} went unchecked"
             ));
         }
-        self.cursor = Bookmark {
-            source: link.pair.source_facts.identity.to_string(),
-            next: None,
-            since,
-            last: None,
-        };
+        let filter = self.cursor.filter.take();
+        self.cursor = Bookmark::new(link, None, since);
+        self.cursor.filter = filter;
         Ok(())
     }
 
     /// An idle pair costs no round.
     pub fn note(&mut self, status: &ReplicaStatus, streamed: Place) {
         let now = Some((status.executed.clone(), streamed));
-        self.is_due |= self.seen != now;
+        self.is_due |= match &self.stall {
+            Some(stall) => Instant::now() >= stall.next_try,
+            None => self.seen != now,
+        };
         self.seen = now;
         self.replica_lag = Duration::from_secs(status.seconds_behind.unwrap_or(0));
     }
@@ -267,19 +184,16 @@ impl Audit {
         report: &mut Report,
     ) -> Option<Stretch> {
         let mut next = stretch.start.after(swept);
-        let from = stretch
+        if stretch
             .start
             .position()
-            .unwrap_or_else(|| swept.from.clone());
-        if from < swept.from {
+            .is_some_and(|from| from < swept.from)
+        {
             // The round reports what was purged, and a retry has no need to.
-            stretch.start.next = Some((&swept.from).into());
+            stretch.start.move_to(&swept.from);
         }
-        if let Some(resumption) = &swept.resumption {
-            let reason =
-                format!("it cannot be read, so all from {from} to {resumption} went unchecked");
-            report.unsettled(Subject::Other("the binlog"), Outcome::Refused, &reason);
-            next.next = Some(resumption.into());
+        if let Some(resumption) = pass_over_damage(swept, report) {
+            next.move_to(&resumption);
         }
         let has_more = swept.has_more || swept.resumption.is_some();
         match stretch.until.replace(swept.until.clone()) {
@@ -290,9 +204,19 @@ impl Audit {
                 }),
             None => {
                 (self.cursor, self.is_behind, self.is_due) = (next, swept.has_more, has_more);
+                self.stall = None;
                 None
             }
         }
+    }
+
+    /// Keeps its place while the binlog is out of reach, and counts that time as lag.
+    pub fn stall(&mut self) {
+        let now = Instant::now();
+        self.stall = Some(Stall {
+            since: self.stall.as_ref().map_or(now, |stall| stall.since),
+            next_try: now + STALL_PAUSE,
+        });
     }
 
     pub fn go_back_to(&mut self, unsettled: Option<&Bookmark>) {
@@ -303,9 +227,15 @@ impl Audit {
 
     /// How far the audit is behind the replica.
     pub fn lag(&self) -> Option<Duration> {
-        let last = self.cursor.last.as_ref().filter(|_| self.is_behind)?;
-        let age = Timestamp::now().as_second() - i64::from(last.logged);
-        Some(Duration::from_secs(age.try_into().ok()?).saturating_sub(self.replica_lag))
+        let behind = self
+            .cursor
+            .logged()
+            .filter(|_| self.is_behind)
+            .map(|logged| {
+                let age = Timestamp::now().as_second() - logged;
+                Duration::from_secs(age.try_into().unwrap_or(0)).saturating_sub(self.replica_lag)
+            });
+        behind.max(self.stall.as_ref().map(|stall| stall.since.elapsed()))
     }
 
     pub fn save_now_and_then(&mut self, unsettled: Option<&Bookmark>) -> Result<()> {
@@ -336,18 +266,5 @@ impl Audit {
         }
         let position = unsettled.unwrap_or(&self.cursor).position()?;
         Some(format!("audited up to {position}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_stored_form_stays_readable() {
-        let stored = r#"{"source":"a","next":{"file":"binlog.000002","offset":900},"since":null,"last":{"file":"binlog.000002","offset":400,"logged":1798200000,"digest":7}}"#;
-        let bookmark: Bookmark = serde_json::from_str(stored).unwrap();
-        assert_eq!(bookmark.position(), "binlog.000002:900".parse().ok());
-        assert_eq!(serde_json::to_string(&bookmark).unwrap(), stored);
     }
 }

@@ -2,27 +2,28 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use anyhow::Result;
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
-use super::TICK;
 use super::agenda::{Agenda, Job, Open, Task};
 use super::applier::ApplierWatch;
 use super::audit::Audit;
+use super::checkup::{Checkup, notice_hidden_errors, notice_statement_format};
 use super::inbox::Inbox;
 use super::retention::Retention;
+use super::{TICK, open_stream, scope_of};
 use crate::commands::repair::RepairArgs;
+use crate::commands::repair::audit::could_not_begin;
 use crate::commands::repair::triage::Triage;
 use crate::commands::session::Session;
 use crate::engine::{Round, Step};
 use crate::record::Standing;
 use crate::report::{Outcome, Report};
-use crate::server::ReplicaStatus;
-use crate::suspects::error_log::{ErrorRecord, hidden_errors};
+use crate::suspects::error_log::{self, ErrorRecord};
 
-/// A server that takes longer over the simplest question is taken for gone.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// The time between looks at the replica while it is expected to show a stop that it has logged.
+const SHORT_TICK: Duration = Duration::from_millis(20);
 
 pub struct Follower<'a> {
     args: &'a RepairArgs,
@@ -33,8 +34,12 @@ pub struct Follower<'a> {
     audit: Option<Audit>,
     applier: ApplierWatch,
     retention: Option<Retention>,
+    checkup: Checkup,
     /// When the servers are next asked how they are.
     next_look: Instant,
+    /// Until when the status is expected to show a stop at any moment.
+    expects_stop_until: Instant,
+    is_paused: bool,
     /// A round may be in hand that the agenda does not show. It stays set if a turn is cut off.
     is_mid_turn: bool,
 }
@@ -46,17 +51,23 @@ impl<'a> Follower<'a> {
         mut report: Report,
     ) -> Result<Self> {
         report.summary.dry_run = args.policy.dry_run;
+        let scope = scope_of(session);
         Ok(Self {
             triage: Triage::new(session, args).await?,
             inbox: Inbox::open(&mut session.engine.link.pair, args).await?,
             audit: match args.audit {
-                true => Some(Audit::new(session, args).await?),
+                true => {
+                    Some(Audit::new(&mut session.engine.link, &scope, args, &mut report).await?)
+                }
                 false => None,
             },
-            retention: Retention::new(session, args)?,
+            retention: Retention::new(&scope, args)?,
             agenda: Agenda::default(),
             applier: ApplierWatch::default(),
+            checkup: Checkup::default(),
             next_look: Instant::now(),
+            expects_stop_until: Instant::now(),
+            is_paused: false,
             is_mid_turn: false,
             args,
             report,
@@ -66,30 +77,22 @@ impl<'a> Follower<'a> {
     /// Begins with a new session, whose servers may have been restarted, reset or replaced.
     pub async fn take_up(&mut self, session: &mut Session) -> Result<()> {
         let link = &mut session.engine.link;
-        self.triage.set_zone(link.clocks().await?.log_zone);
-        self.applier = ApplierWatch::default();
+        (self.applier, self.checkup) = Default::default();
         self.next_look = Instant::now();
+        self.triage.refresh(link).await?;
         self.inbox.compare(&session.patch_log);
-        let pair = &mut link.pair;
-        match &mut self.audit {
-            Some(audit) => audit.take_up(link, &mut self.report).await?,
-            None => {
-                for setting in hidden_errors(&mut pair.replica, &pair.status.channel)
-                    .await?
-                    .hiding
-                {
-                    self.report.notice(setting.to_string());
-                }
-            }
+        if let Some(audit) = &mut self.audit {
+            audit.take_up(link, &mut self.report).await?;
         }
-        info!("following {}", link.pair.source.endpoint());
         self.report.monitor.tick();
         Ok(())
     }
 
     pub async fn turn(&mut self, session: &mut Session) -> Result<()> {
         self.is_mid_turn = true;
+        self.report.monitor.set_busy(true);
         let outcome = self.do_what_is_due(session).await;
+        self.report.monitor.set_busy(false);
         self.is_mid_turn = false;
         outcome
     }
@@ -97,10 +100,16 @@ impl<'a> Follower<'a> {
     /// New errors come first.
     async fn do_what_is_due(&mut self, session: &mut Session) -> Result<()> {
         self.heed_patch_log(session)?;
+        self.heed_pause();
         if self.agenda.has_room_for_errors() {
             let errors = self
                 .inbox
                 .take(&self.triage, &session.patch_log, &mut self.report);
+            let is_stop = |error: &ErrorRecord| error.outcome == error_log::Outcome::Stopped;
+            if errors.iter().any(is_stop) {
+                self.next_look = Instant::now();
+                self.expects_stop_until = self.next_look + TICK;
+            }
             self.agenda.add_errors(errors);
         }
         if let Some(task) = self.agenda.next_new() {
@@ -114,7 +123,7 @@ impl<'a> Follower<'a> {
         if Instant::now() >= self.next_look {
             self.look(session).await?;
         }
-        if !self.report.monitor.is_paused()
+        if !self.is_paused
             && let Some(task) = self.agenda.next_retry()
         {
             self.open(session, task).await?;
@@ -124,10 +133,8 @@ impl<'a> Follower<'a> {
         {
             self.open(session, task).await?;
         }
-        let link = &mut session.engine.link;
-        if !link.tape.is_open() && !session.engine.stop.is_cancelled() {
-            let end = link.source_end().await?;
-            link.tape.seek(&end).await?;
+        if !session.engine.stop.is_cancelled() {
+            open_stream(&mut session.engine.link).await?;
         }
         if let Some(audit) = &mut self.audit {
             audit.save_now_and_then(self.agenda.earliest_stretch())?;
@@ -138,7 +145,8 @@ impl<'a> Follower<'a> {
 
     /// Waits until there is something to do, and meanwhile keeps the binlog stream flowing.
     pub async fn rest(&mut self, session: &mut Session) -> Result<()> {
-        let is_paused = self.report.monitor.is_paused();
+        self.heed_pause();
+        let is_paused = self.is_paused;
         let audit_is_behind =
             self.agenda.has_room() && self.audit.as_ref().is_some_and(Audit::is_due);
         let has_room = self.agenda.has_room_for_errors();
@@ -158,16 +166,13 @@ impl<'a> Follower<'a> {
         };
         let needed = self.audit.as_ref().and_then(Audit::place);
         tokio::select! {
-                   biased;
-                   () = session.engine.stop.cancelled() => {}
-                   () = self.inbox.receive(), if has_room => {}
-                   () = self.report.monitor.resumed(), if is_paused => {
-        self.agenda.hasten();
-        self.applier.try_again();
+            biased;
+            () = session.engine.stop.cancelled() => {}
+            () = self.inbox.receive(), if has_room => {}
+            () = self.report.monitor.resumed(), if is_paused => {}
+            () = alarm => {}
+            error = session.engine.link.tape.idle(needed) => return Err(error),
         }
-                   () = alarm => {}
-                   error = session.engine.link.tape.idle(needed) => return Err(error),
-               }
         Ok(())
     }
 
@@ -187,6 +192,14 @@ impl<'a> Follower<'a> {
         self.inbox.has_ended() && !self.agenda.has_work_in_hand()
     }
 
+    fn heed_pause(&mut self) {
+        let was_paused = std::mem::replace(&mut self.is_paused, self.report.monitor.is_paused());
+        if was_paused && !self.is_paused {
+            self.agenda.hasten();
+            self.applier.try_again();
+        }
+    }
+
     fn heed_patch_log(&mut self, session: &mut Session) -> Result<()> {
         if session.patch_log.reload()? {
             info!("the patch log has been edited");
@@ -204,31 +217,14 @@ impl<'a> Follower<'a> {
     /// Asks both servers for a sign of life, and the replica what it is doing.
     async fn look(&mut self, session: &mut Session) -> Result<()> {
         let link = &mut session.engine.link;
-        let pair = &mut link.pair;
-        let (status, alive) = tokio::join!(
-            timeout(
-                ANSWER_TIME,
-                ReplicaStatus::read(&mut pair.replica, &pair.status.channel)
-            ),
-            timeout(ANSWER_TIME, pair.source.run("DO 0")),
-        );
-        let silent = |server| format!("{server} has not answered for {} s", ANSWER_TIME.as_secs());
-        let status = status
-            .ok()
-            .with_context(|| silent(pair.replica.endpoint()))??;
-        alive
-            .ok()
-            .with_context(|| silent(pair.source.endpoint()))??;
-        let (was, is) = (&pair.status.source, &status.source);
-        ensure!(
-            (&was.host, was.port) == (&is.host, is.port),
-            "the replica has been pointed at {}:{}",
-            is.host,
-            is.port
-        );
-        link.replica_gauge
-            .require_same_source(&link.pair.replica, &status)?;
-
+        let status = self.checkup.status(link).await?;
+        if self.checkup.are_settings_due() {
+            self.triage.refresh(link).await?;
+            notice_statement_format(link, &mut self.report).await?;
+            if self.audit.is_none() {
+                notice_hidden_errors(link, self.inbox.has_log(), &mut self.report).await?;
+            }
+        }
         if let Some(audit) = &mut self.audit {
             audit.note(&status, link.tape.reached());
         }
@@ -247,7 +243,9 @@ impl<'a> Follower<'a> {
             retention.enforce_now_and_then(session.engine.writer.saved_rows());
         }
         self.show();
-        self.next_look = Instant::now() + TICK;
+        let now = Instant::now();
+        let expects_stop = status.applier_running && now < self.expects_stop_until;
+        self.next_look = now + if expects_stop { SHORT_TICK } else { TICK };
         Ok(())
     }
 
@@ -285,6 +283,10 @@ impl<'a> Follower<'a> {
             }
         };
         task.cost = began.elapsed();
+        if round.swept().is_some_and(could_not_begin) {
+            self.wait_for_binlog(task, round);
+            return Ok(());
+        }
         if let (Job::Stretch(stretch), Some(swept), Some(audit)) =
             (&mut task.job, round.swept(), &mut self.audit)
         {
@@ -292,6 +294,17 @@ impl<'a> Follower<'a> {
             self.agenda.add_stretch(rest);
         }
         self.step(session, Open::new(task, round)).await
+    }
+
+    /// The cause may pass, as when the replica gets beyond a purged file, so nothing is skipped.
+    fn wait_for_binlog(&mut self, task: Task, round: Round) {
+        round.conclude(&mut self.report);
+        self.report
+            .notice("the audit keeps its place until it can read the binlog again");
+        match (&task.job, &mut self.audit) {
+            (Job::Stretch(stretch), Some(audit)) if !stretch.is_retry() => audit.stall(),
+            _ => self.agenda.defer(task),
+        }
     }
 
     async fn step(&mut self, session: &mut Session, mut open: Open) -> Result<()> {
@@ -364,6 +377,7 @@ impl<'a> Follower<'a> {
         }
         if let Some(audit) = &mut self.audit {
             audit.go_back_to(self.agenda.earliest_stretch());
+            audit.stall();
             self.agenda.forget_stretches();
         }
         self.inbox.remember(&session.patch_log);
@@ -376,16 +390,18 @@ impl<'a> Follower<'a> {
 
     /// Reports the rows that are still waiting, and records the errors that are settled.
     pub fn wind_up(&mut self, session: &mut Session) -> Result<()> {
+        // Each round must get back on the agenda, or the checkpoint would pass it.
+        let mut outcome = Ok(());
         for open in self.agenda.take_open() {
             match open.task.job {
-                Job::Errors(_) => self.conclude(session, open)?,
+                Job::Errors(_) => outcome = outcome.and(self.conclude(session, open)),
                 Job::Stretch(_) => {
                     open.round.abandon(&mut self.report);
                     self.agenda.put_back(open.task);
                 }
             }
         }
-        Ok(())
+        outcome
     }
 
     pub fn finish(mut self) -> (Report, Result<()>) {

@@ -181,6 +181,10 @@ impl Inbox {
         }
     }
 
+    pub fn has_log(&self) -> bool {
+        self.tail.is_some() || self.is_needed
+    }
+
     pub fn has_entries(&self) -> bool {
         !self.entries.is_empty()
     }

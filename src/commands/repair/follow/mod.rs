@@ -6,6 +6,8 @@
 mod agenda;
 mod applier;
 mod audit;
+mod bookmark;
+mod checkup;
 mod follower;
 mod inbox;
 mod retention;
@@ -14,9 +16,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -24,19 +26,25 @@ use super::RepairArgs;
 use crate::commands::session::Session;
 use crate::engine::Limit;
 use crate::fake_replica::StreamCounters;
+use crate::link::Link;
 use crate::monitor::Monitor;
+use crate::record::Scope;
 use crate::report::{Exit, Report, printable};
+use crate::settings::{ConnectionArgs, ask_no_more};
 use follower::Follower;
 
 /// How much of the binlog stays in memory, so that a new error needs no new dump.
 const RECENT_BYTES: usize = 16 << 20;
 /// How long the work in hand may take after a signal. Cutting it off is as safe as a crash.
 const GRACE: Duration = Duration::from_secs(20);
+/// How long a server may keep the summary waiting.
+const FAREWELL: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(500);
 
 pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -> Result<Exit> {
     let mut supervisor = Supervisor {
         args,
+        connection: args.connection.clone(),
         counters: expose_counters(&monitor),
         monitor: monitor.clone(),
         stop,
@@ -44,27 +52,35 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
         trouble: None,
     };
 
+    let report = || Report::new(args.records.format, monitor.clone()).without_repeats();
+
     // What fails at the start is more likely a wrong option than an outage.
     let start = async {
         let mut session = supervisor.open().await?;
-        let report = Report::new(args.records.format, monitor).without_repeats();
-        let follower = Follower::new(&mut session, args, report).await?;
+        let follower = Follower::new(&mut session, args, report()).await?;
         anyhow::Ok((session, follower))
     };
     let Some(started) = supervisor.stop.run_until_cancelled(start).await else {
-        return Ok(Exit::Clean);
+        return Ok(report().finish()?);
     };
     let (session, mut follower) = started?;
-    let session = supervisor.supervise(session, &mut follower).await;
+    // The replica may get more channels.
+    supervisor.connection.channel = Some(session.engine.link.pair.channel().to_owned());
+    ask_no_more();
+    let ending = supervisor.supervise(session, &mut follower).await;
 
     let (report, outcome) = follower.finish();
-    match session {
-        Some(session) => session.finish(report, outcome).await?,
-        None => report
-            .finish()
-            .map_err(Into::into)
-            .and_then(|exit| outcome.map(|()| exit))?,
-    };
+    match ending {
+        Ok(Some(mut session)) => {
+            drop_silent_connections(&mut session.engine.link).await;
+            session.finish(report, outcome).await?;
+        }
+        ending => {
+            let printed = report.finish();
+            ending.and(outcome)?;
+            printed?;
+        }
+    }
     // What was refused along the way has been reported, and is no failure of a requested stop.
     Ok(match args.policy.limits().reached() {
         Some(Limit::Rows { .. }) => Exit::Unsettled,
@@ -72,8 +88,31 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
     })
 }
 
+fn scope_of(session: &Session) -> Scope {
+    let pair = &session.engine.link.pair;
+    Scope::new(pair.replica_identity(), pair.channel())
+}
+
+/// Has the tape read on from the binlog's end, unless it is reading already.
+async fn open_stream(link: &mut Link) -> Result<()> {
+    if !link.tape.is_open() {
+        let end = link.source_end().await?;
+        link.tape.seek(&end).await?;
+    }
+    Ok(())
+}
+
+/// A statement that is cut off takes its connection along, so the summary's questions fail at once.
+async fn drop_silent_connections(link: &mut Link) {
+    let _ = tokio::join!(
+        timeout(FAREWELL, link.pair.replica.run("DO 0")),
+        timeout(FAREWELL, link.pair.source.run("DO 0")),
+    );
+}
+
 struct Supervisor<'a> {
     args: &'a RepairArgs,
+    connection: ConnectionArgs,
     counters: Arc<StreamCounters>,
     monitor: Monitor,
     stop: CancellationToken,
@@ -84,10 +123,16 @@ struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     async fn open(&self) -> Result<Session> {
-        let mut session = super::open(self.args, self.stop.clone()).await?;
+        let RepairArgs {
+            policy, records, ..
+        } = self.args;
+        let mut session =
+            Session::open(&self.connection, policy, records, self.stop.clone()).await?;
         let tape = &mut session.engine.link.tape;
         tape.retain(RECENT_BYTES);
         tape.count_into(self.counters.clone());
+        // A round would take a stream that cannot be opened for a binlog that cannot be read.
+        open_stream(&mut session.engine.link).await?;
         Ok(session)
     }
 
@@ -96,28 +141,42 @@ impl Supervisor<'_> {
         &mut self,
         mut session: Session,
         follower: &mut Follower<'_>,
-    ) -> Option<Session> {
+    ) -> Result<Option<Session>> {
         let (stop, monitor, counters) = (
             self.stop.clone(),
             self.monitor.clone(),
             self.counters.clone(),
         );
+        let scope = scope_of(&session);
+        let mut source = None;
         loop {
+            let pair = &session.engine.link.pair;
+            let identity = pair.source_facts.identity.clone();
+            if source.replace(identity.clone()) != Some(identity) {
+                info!("following {}", pair.source.endpoint());
+            }
             let outcome = tokio::select! {
                 outcome = self.work(&mut session, follower) => outcome,
-                () = async { stop.cancelled().await; sleep(GRACE).await } => return Some(session),
-                () = tick_while_reading(&monitor, &counters) => return Some(session),
+                () = async { stop.cancelled().await; sleep(GRACE).await } => return Ok(Some(session)),
+                () = tick_while_reading(&monitor, &counters) => return Ok(Some(session)),
             };
             let Err(error) = outcome else {
-                return Some(session);
+                return Ok(Some(session));
             };
             // This gives up the lock, which the next session needs.
             follower.part_with(session).await;
             session = tokio::select! {
                 session = self.reopen(error) => session,
-                () = follower.bide() => return None,
-                () = stop.cancelled() => return None,
+                () = follower.bide() => return Ok(None),
+                () = stop.cancelled() => return Ok(None),
             };
+            if scope_of(&session) != scope {
+                // The checkpoint, the error log and the errors in hand are all the former's.
+                return Err(anyhow!(
+                    "another server now answers in place of {}; start the program again to follow it",
+                    session.engine.link.pair.replica.endpoint()
+                ));
+            }
             counters.reconnects.fetch_add(1, Ordering::Relaxed);
         }
     }

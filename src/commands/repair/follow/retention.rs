@@ -9,7 +9,6 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::commands::repair::RepairArgs;
-use crate::commands::session::Session;
 use crate::record::{RunFile, SavedRows, Scope, StateDir};
 
 const INTERVAL: Duration = Duration::from_secs(3600);
@@ -22,15 +21,14 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn new(session: &Session, args: &RepairArgs) -> Result<Option<Self>> {
+    pub fn new(scope: &Scope, args: &RepairArgs) -> Result<Option<Self>> {
         let Some(keep) = args.keep_saved else {
             return Ok(None);
         };
-        let pair = &session.engine.link.pair;
         Ok(Some(Self {
             keep,
             state: args.records.state_dir()?,
-            scope: Scope::new(pair.replica_identity(), pair.channel()),
+            scope: scope.clone(),
             due: Instant::now(),
         }))
     }

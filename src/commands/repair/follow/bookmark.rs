@@ -1,0 +1,148 @@
+//! The audit's place in the source's binlog, and whether that binlog is still the same.
+
+use anyhow::Result;
+use protocol::Position;
+use serde::{Deserialize, Serialize};
+
+use crate::commands::repair::audit::since_after;
+use crate::engine::Swept;
+use crate::fake_replica::StreamError;
+use crate::link::Link;
+use crate::suspects::sweep::Passed;
+
+/// A place between two transactions. This is the checkpoint's stored form.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bookmark {
+    /// The identity of the server whose binlog this is.
+    source: String,
+    /// `None` is the beginning of its oldest file.
+    next: Option<Spot>,
+    /// Transactions logged before this time, in seconds since 1970, are still to be passed over.
+    pub since: Option<i64>,
+    /// The transaction before `next`, which shows whether the binlog is still the same.
+    last: Option<Anchor>,
+    /// The options that have been keeping tables out of the audit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Spot {
+    file: String,
+    offset: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Anchor {
+    #[serde(flatten)]
+    start: Spot,
+    logged: u32,
+    digest: u32,
+}
+
+impl From<&Position> for Spot {
+    fn from(position: &Position) -> Self {
+        Self {
+            file: position.file.to_string(),
+            offset: position.offset,
+        }
+    }
+}
+
+impl Spot {
+    fn position(&self) -> Position {
+        Position::new(&*self.file, self.offset)
+    }
+}
+
+impl From<&Passed> for Anchor {
+    fn from(passed: &Passed) -> Self {
+        Self {
+            start: (&passed.start).into(),
+            logged: passed.logged,
+            digest: passed.digest,
+        }
+    }
+}
+
+impl Bookmark {
+    /// A place in the binlog of the present source.
+    pub fn new(link: &Link, next: Option<&Position>, since: Option<i64>) -> Self {
+        Self {
+            source: link.pair.source_facts.identity.to_string(),
+            next: next.map(Spot::from),
+            since,
+            last: None,
+            filter: None,
+        }
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        self.next.as_ref().map(Spot::position)
+    }
+
+    pub fn move_to(&mut self, position: &Position) {
+        self.next = Some(position.into());
+    }
+
+    /// When the transaction before it was logged, in seconds since 1970.
+    pub fn logged(&self) -> Option<i64> {
+        self.last.as_ref().map(|last| last.logged.into())
+    }
+
+    pub fn after(&self, swept: &Swept) -> Self {
+        let last = swept.last.as_ref().map(Anchor::from);
+        Self {
+            next: Some((&swept.until).into()),
+            since: since_after(swept, self.since),
+            last: last.or_else(|| self.last.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Whether its position still means what it did. One that is purged or badly archived does,
+    /// and a round reports it.
+    pub async fn holds(&self, link: &mut Link) -> Result<bool> {
+        if self.source != link.pair.source_facts.identity.to_string() {
+            return Ok(false);
+        }
+        let end = link.source_end().await?;
+        if self.position().is_some_and(|next| next > end) {
+            return Ok(false);
+        }
+        let Some(last) = &self.last else {
+            return Ok(true);
+        };
+        let read = async {
+            link.tape.seek(&last.start.position()).await?;
+            while link.tape.place() < (&end).into() {
+                if let Some(passed) = Passed::of(link.tape.next().await?) {
+                    return anyhow::Ok(Anchor::from(&passed) == *last);
+                }
+            }
+            Ok(false)
+        };
+        read.await.or_else(|error| match error.downcast_ref() {
+            Some(StreamError::Purged { .. } | StreamError::Archive { .. }) => Ok(true),
+            Some(
+                StreamError::Rejected { .. }
+                | StreamError::NotABoundary(_)
+                | StreamError::Corrupt(_),
+            ) => Ok(false),
+            _ => Err(error),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_stays_readable() {
+        let stored = r#"{"source":"a","next":{"file":"binlog.000002","offset":900},"since":null,"last":{"file":"binlog.000002","offset":400,"logged":1798200000,"digest":7}}"#;
+        let bookmark: Bookmark = serde_json::from_str(stored).unwrap();
+        assert_eq!(bookmark.position(), "binlog.000002:900".parse().ok());
+        assert_eq!(serde_json::to_string(&bookmark).unwrap(), stored);
+    }
+}

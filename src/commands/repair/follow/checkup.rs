@@ -1,0 +1,96 @@
+//! Notices when what a session found at its beginning has stopped being true.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use protocol::Position;
+use tokio::time::{Instant, timeout};
+
+use crate::connection::Sql;
+use crate::link::Link;
+use crate::report::Report;
+use crate::server::{ReplicaStatus, Variables};
+use crate::suspects::error_log::hidden_errors;
+
+/// A server that takes longer over the simplest question is taken for gone.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+const SETTINGS_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Checkup {
+    received: Option<Position>,
+    settings_read: Option<Instant>,
+}
+
+impl Checkup {
+    /// The replica's status. It fails if the session is of no more use.
+    pub async fn status(&mut self, link: &mut Link) -> Result<ReplicaStatus> {
+        let pair = &mut link.pair;
+        let status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel);
+        let (status, alive) = tokio::join!(
+            timeout(ANSWER_TIME, status),
+            timeout(ANSWER_TIME, pair.source.run("DO 0")),
+        );
+        let seconds = ANSWER_TIME.as_secs();
+        let silent = |sql: &Sql| format!("{} has not answered for {seconds} s", sql.endpoint());
+        let status = status.ok().with_context(|| silent(&pair.replica))??;
+        alive.ok().with_context(|| silent(&pair.source))??;
+
+        let (was, is) = (&pair.status.source, &status.source);
+        ensure!(
+            (&was.host, was.port) == (&is.host, is.port),
+            "the replica has been pointed at {}:{}",
+            is.host,
+            is.port
+        );
+        link.replica_gauge
+            .require_same_channel(&pair.replica, &status)?;
+
+        // Only a binlog that has become shorter gives a reset away, so we look before it regrows.
+        let received_before = std::mem::replace(&mut self.received, status.received.clone());
+        if link.may_ask_for_end || status.received < received_before {
+            link.source_end().await?;
+        }
+        Ok(status)
+    }
+
+    /// True now and then.
+    pub fn are_settings_due(&mut self) -> bool {
+        self.settings_read
+            .take_if(|time| time.elapsed() >= SETTINGS_INTERVAL);
+        let is_due = self.settings_read.is_none();
+        self.settings_read.get_or_insert_with(Instant::now);
+        is_due
+    }
+}
+
+pub async fn notice_statement_format(link: &mut Link, report: &mut Report) -> Result<()> {
+    let source = Variables::read(&mut link.pair.source, &["binlog_format"]).await?;
+    if source.text("binlog_format") == "STATEMENT" {
+        report.notice(
+            "the source logs statements, which name no rows, so no new drift can be found; run \
+             `SET GLOBAL binlog_format = ROW` there",
+        );
+    }
+    Ok(())
+}
+
+/// For a process that has only errors to go by.
+pub async fn notice_hidden_errors(
+    link: &mut Link,
+    has_log: bool,
+    report: &mut Report,
+) -> Result<()> {
+    let pair = &mut link.pair;
+    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    for setting in &visibility.hiding {
+        report.notice(setting.to_string());
+    }
+    if visibility.skips_errors() && !has_log {
+        report.notice(
+            "the replica has begun to skip errors, and its error log is not being read, so they go \
+             unrepaired; start again with --log-error or --audit",
+        );
+    }
+    Ok(())
+}
