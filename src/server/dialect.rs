@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::Action;
+
 /// Which of the two server families a server belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Flavour {
@@ -60,11 +62,11 @@ impl Dialect {
         self.flavour == Flavour::MySql
     }
 
-    pub(super) fn mariadb_since(self, major: u16, minor: u16, patch: u16) -> bool {
+    fn mariadb_since(self, major: u16, minor: u16, patch: u16) -> bool {
         self.is_mariadb() && self.version >= Version::new(major, minor, patch)
     }
 
-    pub(super) fn mysql_since(self, major: u16, minor: u16, patch: u16) -> bool {
+    fn mysql_since(self, major: u16, minor: u16, patch: u16) -> bool {
         self.is_mysql() && self.version >= Version::new(major, minor, patch)
     }
 
@@ -101,6 +103,13 @@ impl Dialect {
         }
     }
 
+    /// Gives the applied GTIDs where the status does not. MariaDB's `Gtid_Slave_Pos` column is
+    /// really `gtid_current_pos`, which a write on the replica moves too.
+    pub fn select_applied_gtids(self) -> Option<&'static str> {
+        self.is_mariadb()
+            .then_some("SELECT @@GLOBAL.gtid_slave_pos")
+    }
+
     /// Lists the replicas that have registered; the server id is the first column.
     pub fn show_replicas(self) -> &'static str {
         if self.mysql_since(8, 0, 22) {
@@ -117,6 +126,57 @@ impl Dialect {
         } else {
             "SHOW MASTER STATUS"
         }
+    }
+
+    /// Gives GTIDs that name every server whose transactions this one has taken in.
+    pub fn select_gtid_history(self) -> &'static str {
+        match self.flavour {
+            Flavour::MariaDb => "SELECT CONCAT(@@gtid_binlog_state, ',', @@gtid_slave_pos)",
+            Flavour::MySql => "SELECT @@GLOBAL.gtid_executed",
+        }
+    }
+
+    /// Whether `master.info` is the only place for a channel's password.
+    pub fn keeps_logins_in_files(self) -> bool {
+        self.is_mariadb()
+    }
+
+    /// Whether only a parallel worker's own status says what it failed on.
+    pub fn reports_errors_by_worker(self) -> bool {
+        self.is_mysql()
+    }
+
+    /// Whether each channel has a `slave_parallel_mode`.
+    pub fn has_parallel_modes(self) -> bool {
+        self.is_mariadb()
+    }
+
+    /// Whether each channel has workers of its own, which may stop beyond its recorded position.
+    pub fn has_channel_workers(self) -> bool {
+        self.is_mysql()
+    }
+
+    /// Whether the applier records its progress as GTIDs, and not as positions.
+    pub fn records_applied_gtids(self) -> bool {
+        self.is_mariadb()
+    }
+
+    /// Whether a snapshot knows its position in the binlog.
+    pub fn has_snapshot_position(self) -> bool {
+        self.is_mariadb()
+    }
+
+    pub fn has_gtid_owned(self) -> bool {
+        self.is_mysql()
+    }
+
+    pub fn has_triggers_on_sys_config(self) -> bool {
+        self.is_mysql()
+    }
+
+    /// Whether a `FLOAT` that is given as -0 is stored as 0.
+    pub fn drops_sign_of_zero(self) -> bool {
+        self.is_mariadb()
     }
 
     /// The usual name of the server's systemd unit.
@@ -249,6 +309,61 @@ impl Dialect {
     /// Whether SQL can convert from the `filename` character set.
     pub fn decodes_file_names(self) -> bool {
         self.is_mariadb()
+    }
+}
+
+impl Dialect {
+    /// Whether `SUPER` still stands in for the privileges of an action.
+    pub fn super_permits(self, action: Action) -> bool {
+        match action {
+            Action::WriteUnderReadOnly => !self.mariadb_since(10, 11, 0),
+            Action::ListBinlogs
+            | Action::ReadReplicaStatus
+            | Action::SkipBinlog
+            | Action::SetGlobal
+            | Action::ChooseBinlogFormat
+            | Action::StartApplier => !self.mariadb_since(11, 0, 0),
+            Action::ReadBinlog | Action::ReadRows | Action::WriteRows | Action::SeeCatalog => false,
+        }
+    }
+
+    /// The tables of the `mysql` schema in which the applier records its progress.
+    pub fn applier_tables(self) -> &'static [&'static str] {
+        if self.is_mariadb() {
+            &["gtid_slave_pos"]
+        } else {
+            &["slave_relay_log_info", "slave_worker_info"]
+        }
+    }
+
+    /// The global privileges that permit an action, as `GRANT` spells them.
+    pub fn privileges(self, action: Action) -> &'static [&'static str] {
+        let split_super = self.mariadb_since(10, 5, 9);
+        let dynamic = self.mysql_since(8, 0, 14);
+        match action {
+            Action::ReadBinlog => &["REPLICATION SLAVE"],
+            Action::ListBinlogs if split_super => &["BINLOG MONITOR"],
+            Action::ReadReplicaStatus if split_super => &["SLAVE MONITOR"],
+            Action::ListBinlogs | Action::ReadReplicaStatus => &["REPLICATION CLIENT"],
+            Action::ReadRows => &["SELECT"],
+            Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
+            Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],
+            Action::SeeCatalog => &["PROCESS", "TRIGGER"],
+            Action::SkipBinlog | Action::ChooseBinlogFormat if split_super => &["BINLOG ADMIN"],
+            Action::SkipBinlog | Action::ChooseBinlogFormat if dynamic => {
+                &["SESSION_VARIABLES_ADMIN"]
+            }
+            Action::SetGlobal if dynamic => &["SYSTEM_VARIABLES_ADMIN"],
+            Action::WriteUnderReadOnly if split_super => &["READ_ONLY ADMIN"],
+            Action::WriteUnderReadOnly if dynamic => &["CONNECTION_ADMIN"],
+            Action::StartApplier if split_super => &["REPLICATION SLAVE ADMIN"],
+            Action::StartApplier if dynamic => &["REPLICATION_SLAVE_ADMIN"],
+            Action::SkipBinlog
+            | Action::ChooseBinlogFormat
+            | Action::SetGlobal
+            | Action::WriteUnderReadOnly
+            | Action::StartApplier => &["SUPER"],
+        }
     }
 }
 

@@ -134,7 +134,9 @@ impl ServerFacts {
         ];
         let variables = Variables::read(sql, &[&Identity::VARIABLES[..], &more].concat()).await?;
         let identity = Identity::from_variables(&variables);
-        let cluster = if variables.is_on("wsrep_on") && variables.text("wsrep_provider") != "none" {
+        // Where `wsrep_on` belongs to the session alone, the provider decides.
+        let has_provider = !matches!(variables.text("wsrep_provider"), "" | "none");
+        let cluster = if has_provider && variables.text("wsrep_on") != "OFF" {
             Some(ClusterMember::Galera)
         } else {
             (!variables.text("group_replication_group_name").is_empty())

@@ -61,8 +61,8 @@ impl ReplicaGauge {
         let number = |suffix| variable(suffix).and_then(|text| text.parse().ok());
         let workers = number("_threads").or(number("_workers")).unwrap_or(0);
 
-        let is_mariadb = sql.dialect().is_mariadb();
-        let exact_query = if is_mariadb {
+        let dialect = sql.dialect();
+        let exact_query = if dialect.records_applied_gtids() {
             mariadb_position_query(sql).await?
         } else {
             let in_order = workers <= 1 || variable("_commit_order").as_deref() == Some("ON");
@@ -81,10 +81,9 @@ impl ReplicaGauge {
             source_ids: Vec::new(),
             filters: None,
             workers,
-            server_workers: if is_mariadb {
-                workers
-            } else {
-                workers * channels
+            server_workers: match dialect.has_channel_workers() {
+                true => workers * channels,
+                false => workers,
             },
             checkpoint_group: number("_checkpoint_group").unwrap_or(0),
             exact_query,
@@ -150,7 +149,7 @@ impl ReplicaGauge {
         // A GTID is owned until it is in the executed set, so this is read before that.
         statements.extend(
             sql.dialect()
-                .is_mysql()
+                .has_gtid_owned()
                 .then_some("SELECT @@GLOBAL.gtid_owned"),
         );
         statements.extend(self.exact_query.as_deref());
@@ -208,7 +207,7 @@ impl ReplicaGauge {
         let waiting = before.remaining_delay.is_some() && after.remaining_delay.is_some();
         let applier = if !(stopped || (waiting && self.workers_are_idle(sql).await?)) {
             Applier::Working
-        } else if self.workers > 0 && sql.dialect().is_mysql() {
+        } else if self.workers > 0 && sql.dialect().has_channel_workers() {
             Applier::Ragged
         } else {
             Applier::AtRest
@@ -332,7 +331,7 @@ impl SourceGauge {
         sql: &mut Sql,
         replica: &Applied,
     ) -> Result<Visible, SqlError> {
-        if sql.dialect().is_mariadb() {
+        if sql.dialect().has_snapshot_position() {
             let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
             let rows = sql.rows(&query).await?;
             let position = || {

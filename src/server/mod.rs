@@ -18,6 +18,7 @@ pub use gauge::{Progress, ReplicaGauge, SourceGauge, binlog_end};
 pub use pair::{Pair, advise_on_connecting};
 pub use privileges::{
     Action, Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,
+    grant_statement_on,
 };
 pub use status::{GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};
 pub use topology::Topology;

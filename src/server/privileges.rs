@@ -43,61 +43,6 @@ impl Action {
     }
 }
 
-impl Dialect {
-    /// Whether `SUPER` still stands in for the privileges of an action.
-    pub fn super_permits(self, action: Action) -> bool {
-        match action {
-            Action::WriteUnderReadOnly => !self.mariadb_since(10, 11, 0),
-            Action::ListBinlogs
-            | Action::ReadReplicaStatus
-            | Action::SkipBinlog
-            | Action::SetGlobal
-            | Action::ChooseBinlogFormat
-            | Action::StartApplier => !self.mariadb_since(11, 0, 0),
-            Action::ReadBinlog | Action::ReadRows | Action::WriteRows | Action::SeeCatalog => false,
-        }
-    }
-
-    /// The tables of the `mysql` schema in which the applier records its progress.
-    pub fn applier_tables(self) -> &'static [&'static str] {
-        if self.is_mariadb() {
-            &["gtid_slave_pos"]
-        } else {
-            &["slave_relay_log_info", "slave_worker_info"]
-        }
-    }
-
-    /// The global privileges that permit an action, as `GRANT` spells them.
-    pub fn privileges(self, action: Action) -> &'static [&'static str] {
-        let split_super = self.mariadb_since(10, 5, 9);
-        let dynamic = self.mysql_since(8, 0, 14);
-        match action {
-            Action::ReadBinlog => &["REPLICATION SLAVE"],
-            Action::ListBinlogs if split_super => &["BINLOG MONITOR"],
-            Action::ReadReplicaStatus if split_super => &["SLAVE MONITOR"],
-            Action::ListBinlogs | Action::ReadReplicaStatus => &["REPLICATION CLIENT"],
-            Action::ReadRows => &["SELECT"],
-            Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
-            Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],
-            Action::SeeCatalog => &["PROCESS", "TRIGGER"],
-            Action::SkipBinlog | Action::ChooseBinlogFormat if split_super => &["BINLOG ADMIN"],
-            Action::SkipBinlog | Action::ChooseBinlogFormat if dynamic => {
-                &["SESSION_VARIABLES_ADMIN"]
-            }
-            Action::SetGlobal if dynamic => &["SYSTEM_VARIABLES_ADMIN"],
-            Action::WriteUnderReadOnly if split_super => &["READ_ONLY ADMIN"],
-            Action::WriteUnderReadOnly if dynamic => &["CONNECTION_ADMIN"],
-            Action::StartApplier if split_super => &["REPLICATION SLAVE ADMIN"],
-            Action::StartApplier if dynamic => &["REPLICATION_SLAVE_ADMIN"],
-            Action::SkipBinlog
-            | Action::ChooseBinlogFormat
-            | Action::SetGlobal
-            | Action::WriteUnderReadOnly
-            | Action::StartApplier => &["SUPER"],
-        }
-    }
-}
-
 /// The session's own account as `GRANT` takes it: `'user'@'host'`.
 pub async fn current_account(sql: &mut Sql) -> Result<String, SqlError> {
     let row = sql.row("SELECT CURRENT_USER()").await?;
@@ -110,8 +55,15 @@ pub fn account_name(current_user: &str) -> String {
     format!("{}@{}", quote::string(user), quote::string(host))
 }
 
+/// It stays off the binlog. On a source, a logged grant to an account that a replica lacks stops
+/// that replica; on a replica, it leaves a GTID that the source lacks.
 pub fn grant_statement(privileges: &[&str], account: &str) -> String {
-    format!("GRANT {} ON *.* TO {account};", privileges.join(", "))
+    grant_statement_on("*.*", privileges, account)
+}
+
+pub fn grant_statement_on(object: &str, privileges: &[&str], account: &str) -> String {
+    let privileges = privileges.join(", ");
+    format!("SET sql_log_bin = 0; GRANT {privileges} ON {object} TO {account};")
 }
 
 /// An account's lack of a privilege. Its text is the way out.

@@ -100,10 +100,14 @@ impl ReplicaStatus {
     /// Every channel that has a source. None means that the server is no replica.
     pub async fn read_all(sql: &mut Sql) -> Result<Vec<Self>, SqlError> {
         let dialect = sql.dialect();
-        let rows = sql.rows(dialect.show_all_replica_status()).await?;
+        let mut statements = vec![dialect.show_all_replica_status()];
+        statements.extend(dialect.select_applied_gtids());
+        let mut results = sql.batch(&statements.join("; ")).await?.into_iter();
+        let rows = results.next().unwrap_or_default();
+        let applied = results.next().and_then(|mut rows| rows.pop());
         let mut channels = Vec::new();
         for row in &rows {
-            let status = Self::parse(&StatusRow(row), dialect.is_mariadb()).map_err(|column| {
+            let status = Self::parse(&StatusRow(row), applied.as_ref()).map_err(|column| {
                 SqlError::unexpected(
                     sql.endpoint(),
                     format!("cannot read {column} in its replication status"),
@@ -120,12 +124,12 @@ impl ReplicaStatus {
         self.channel.to_lowercase() == name.to_lowercase()
     }
 
-    /// Fails with the name of the column that cannot be read.
-    fn parse(row: &StatusRow<'_>, is_mariadb: bool) -> Result<Self, &'static str> {
-        let (channel, uses_gtid, gtids) = if is_mariadb {
+    /// `applied` is MariaDB's `gtid_slave_pos`. Fails with the name of what cannot be read.
+    fn parse(row: &StatusRow<'_>, applied: Option<&TextRow>) -> Result<Self, &'static str> {
+        let (channel, uses_gtid, gtids) = if let Some(applied) = applied {
             let gtids = GtidProgress::MariaDb {
                 received: row.required("Gtid_IO_Pos")?,
-                applied: row.required("Gtid_Slave_Pos")?,
+                applied: applied.parse(0).ok_or("gtid_slave_pos")?,
             };
             (
                 row.text("Connection_name"),

@@ -18,7 +18,7 @@ pub async fn stopping_errors(
         return Ok(Vec::new());
     };
     let from_status = parse(&error.message, error.code, &status.channel);
-    if replica.dialect().is_mariadb() || from_status.table.is_some() {
+    if !replica.dialect().reports_errors_by_worker() || from_status.table.is_some() {
         return Ok(vec![from_status]);
     }
 

@@ -177,7 +177,9 @@ impl<'a> Writer<'a> {
                 out.push(" AS UNSIGNED)");
             }
             // MariaDB drops the sign of a zero, but not of a number that becomes one.
-            DataType::Float if self.dialect.is_mariadb() && bytes == (-0_f32).to_le_bytes() => {
+            DataType::Float
+                if self.dialect.drops_sign_of_zero() && bytes == (-0_f32).to_le_bytes() =>
+            {
                 out.bind(Value::Double(-f64::MIN_POSITIVE));
             }
             DataType::Float | DataType::Double => {

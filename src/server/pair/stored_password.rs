@@ -29,7 +29,7 @@ pub async fn read(
     status: &ReplicaStatus,
 ) -> Result<SecretString> {
     const REPOSITORY: &str = "master_info_repository";
-    let in_file = facts.dialect.is_mariadb()
+    let in_file = facts.dialect.keeps_logins_in_files()
         || Variables::read(replica, &[REPOSITORY])
             .await?
             .text(REPOSITORY)

@@ -55,9 +55,9 @@ fn assert_untouched(pair: &Pair) {
 
 /// Runs the GRANT that the refusal gives.
 fn follow_advice(pair: &Pair, refusal: &Finished) {
-    let (_, grant) = refusal.stdout.split_once("run `GRANT").expect("advice");
+    let (_, grant) = refusal.stdout.split_once("run `").expect("advice");
     let grant = grant.lines().next().unwrap().rsplit_once('`').unwrap().0;
-    pair.replica.drift(format!("GRANT{grant}"));
+    pair.replica.run(grant);
 }
 
 fn hidden_columns_are_noticed(version: Version) {
