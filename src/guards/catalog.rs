@@ -7,7 +7,8 @@ use super::grants::Grants;
 use super::hazards::Sight;
 use super::{Reference, TableHazards, foreign_keys};
 use crate::connection::{Sql, SqlError, TextRow, quote};
-use crate::server::{current_account, grant_statement};
+use crate::server::{current_account, grant_statement, grant_statement_on};
+use crate::statement::Uses;
 use crate::table::{Refusal, Table, TableError, TableName};
 
 /// What one server has answered so far.
@@ -21,12 +22,13 @@ pub struct Catalog {
 /// The objects through which a statement can write tables that it does not name.
 #[derive(Debug, Default)]
 pub struct IndirectWriters {
-    pub tables_with_triggers: HashSet<TableName>,
-    pub views: HashSet<TableName>,
-    /// Without their schemas, in lower case.
-    pub functions: HashSet<String>,
+    /// All names are in lower case.
+    tables_with_triggers: HashSet<TableName>,
+    views: HashSet<TableName>,
+    /// Without their schemas.
+    functions: HashSet<String>,
     /// False if there may be more than the account can see.
-    pub is_complete: bool,
+    is_complete: bool,
 }
 
 impl Catalog {
@@ -74,7 +76,7 @@ impl Catalog {
             Sight::Whole(triggers)
         } else {
             let account = current_account(sql).await?;
-            Sight::Needs(format!("GRANT TRIGGER ON {} TO {account}", name.quoted()))
+            Sight::Needs(grant_statement_on(&name.quoted(), &["TRIGGER"], &account))
         };
         let inbound = match foreign_keys::inbound(sql, name, access.names_ignore_case).await {
             Ok(keys) => Sight::Whole(keys),
@@ -117,6 +119,24 @@ impl Catalog {
 }
 
 impl IndirectWriters {
+    /// Whether a statement that writes `tables` may write others through one of them.
+    pub fn are_reached(&self, tables: &[TableName], uses: &Uses) -> bool {
+        let passes_on = |table: TableName| {
+            self.tables_with_triggers.contains(&table) || self.views.contains(&table)
+        };
+        let is_stored =
+            |function: &TableName| self.functions.contains(&function.name.to_lowercase());
+        let may_call = !self.functions.is_empty() && !uses.reads.is_empty();
+        !self.is_complete
+            || tables.iter().map(TableName::folded).any(passes_on)
+            || uses.functions.iter().any(is_stored)
+            || (may_call
+                && self
+                    .views
+                    .iter()
+                    .any(|view| uses.reads.contains(&*view.name)))
+    }
+
     async fn read(sql: &mut Sql) -> Result<Self, SqlError> {
         let queries = [
             "SELECT EVENT_OBJECT_SCHEMA,EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS",
@@ -127,7 +147,7 @@ impl IndirectWriters {
         ];
         let (access, results) = Access::read_with(sql, &queries.map(str::to_owned)).await?;
         let rows = |query: usize| results.get(query).into_iter().flatten();
-        let table = |row| TableName::new(text(row, 0), text(row, 1));
+        let table = |row| TableName::new(text(row, 0), text(row, 1)).folded();
         Ok(Self {
             tables_with_triggers: rows(0).map(table).collect(),
             views: rows(1).map(table).collect(),
@@ -158,8 +178,8 @@ impl Access {
         } else {
             "0"
         };
-        // MySQL comes with triggers on this table. On MariaDB, the right to write shows triggers.
-        let sees_known_triggers = if dialect.is_mysql() {
+        // On MariaDB, which has none there, the right to write shows triggers.
+        let sees_known_triggers = if dialect.has_triggers_on_sys_config() {
             format!(
                 "EXISTS({})",
                 triggers_query(&TableName::new("sys", "sys_config"))

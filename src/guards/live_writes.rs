@@ -6,16 +6,23 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use protocol::{Body, Event, Position};
+use protocol::{Body, Event, Position, RowsEvent, RowsKind};
 
+use super::{IndirectWriters, Reference};
+use crate::connection::Sql;
 use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
 use crate::history::keys_of;
 use crate::link::Link;
-use crate::server::{Receiver, ReplicaStatus, Variables};
+use crate::server::{Receiver, ReplicaStatus, Topology, Variables};
 use crate::statement::{Change, Effect, classify_event};
 use crate::table::{Key, Layout, Table, TableName};
+
+/// How long what was read is kept. Files get purged, and their writes are then forgotten too.
+const MEMORY: Duration = Duration::from_secs(3600);
 
 /// Why the replica may hold writes that its source does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,21 +47,50 @@ impl fmt::Display for Exposure {
 impl Exposure {
     pub async fn of(link: &mut Link, status: &ReplicaStatus) -> Result<Option<Self>> {
         let topology = link.topology().await?;
+        Self::within(topology, &mut link.pair.replica, status).await
+    }
+
+    pub async fn within(
+        topology: Topology,
+        replica: &mut Sql,
+        status: &ReplicaStatus,
+    ) -> Result<Option<Self>> {
         if topology.has_second_source {
             return Ok(Some(Self::SecondSource));
         }
         if topology.may_be_ring {
             return Ok(Some(Self::Ring));
         }
-        let applier_stopped = !status.applier_running && status.applier_error.is_none();
-        let receiver_stopped = status.receiver == Receiver::Stopped
-            && status.receiver_error.is_none()
-            && status.applier_error.is_none();
-        if !applier_stopped && !receiver_stopped {
+        // An error of the receiver does not count: losing the source is what leads to a promotion.
+        let is_stopped = !status.applier_running || status.receiver == Receiver::Stopped;
+        if !is_stopped || status.applier_error.is_some() {
             return Ok(None);
         }
-        let variables = Variables::read(&mut link.pair.replica, &["read_only"]).await?;
+        let variables = Variables::read(replica, &["read_only"]).await?;
         Ok((!variables.is_on("read_only")).then_some(Self::MaybePromoted))
+    }
+
+    /// The setting that keeps others' writes out of the replica's binlog, if one does.
+    pub async fn blinding_setting(self, replica: &mut Sql) -> Result<Option<&'static str>> {
+        let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
+        let variables = Variables::read(replica, &names).await?;
+        let logs_updates = names[1..].iter().any(|name| variables.is_on(name));
+        Ok(if !variables.is_on("log_bin") {
+            Some("log_bin is off")
+        } else {
+            (self == Self::SecondSource && !logs_updates).then_some("log_slave_updates is off")
+        })
+    }
+
+    /// Says why no row can be repaired.
+    pub fn unproven(self, cause: &str) -> String {
+        let way_out = match self {
+            Self::MaybePromoted => "if it was not promoted, start replication or turn read_only on",
+            Self::SecondSource | Self::Ring => "until it can, see to the rows by hand",
+        };
+        format!(
+            "{self}, and its binlog cannot show that nobody else wrote a row: {cause}; {way_out}"
+        )
     }
 }
 
@@ -62,12 +98,23 @@ impl Exposure {
 #[derive(Default)]
 struct Written {
     next: Option<Position>,
-    /// When the oldest file was created, unless it is the first that the server ever wrote.
-    begins: Option<i64>,
+    first_read: Option<Instant>,
+    /// When the oldest file was created.
+    begins: i64,
+    is_purged: bool,
+    /// It holds a replicated transaction, so it reaches back to before any promotion.
+    shows_replication: bool,
     /// Hashes: a collision can only refuse one row too many.
     keys: HashSet<u64>,
     /// A write whose rows cannot be told.
     unknown_rows: Option<Position>,
+}
+
+/// A table, and the ways to write it without naming it.
+struct Target<'a> {
+    table: &'a Table,
+    cascades: HashSet<(TableName, RowsKind)>,
+    indirect: Arc<IndirectWriters>,
 }
 
 #[derive(Default)]
@@ -86,23 +133,26 @@ impl LiveWrites {
         table: &Table,
         since: Option<i64>,
     ) -> Result<Result<(), String>> {
-        let unproven = |cause: String| {
-            Ok(Err(format!(
-                "{exposure}, and its binlog cannot show that nobody else wrote this row: {cause}"
-            )))
+        let unproven = |cause: &str| Ok(Err(exposure.unproven(cause)));
+        if let Some(setting) = exposure.blinding_setting(&mut link.pair.replica).await? {
+            return unproven(setting);
+        }
+        (self.tables)
+            .retain(|_, written| written.first_read.is_some_and(|at| at.elapsed() < MEMORY));
+        let replica = &mut link.pair.replica;
+        let cascades = match link.catalog.cascades(replica).await {
+            // The other guards refuse every write for an account that cannot see the keys.
+            Err(error) if error.is_denied() => Arc::default(),
+            cascades => cascades?,
         };
-        let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
-        let variables = Variables::read(&mut link.pair.replica, &names).await?;
-        if !variables.is_on("log_bin") {
-            return unproven("log_bin is off".to_owned());
-        }
-        if exposure == Exposure::SecondSource
-            && !names[1..].iter().any(|name| variables.is_on(name))
-        {
-            return unproven("log_slave_updates is off".to_owned());
-        }
+        let target = Target {
+            table,
+            cascades: cascades_into(&table.name, &cascades),
+            indirect: link.catalog.indirect_writers(replica).await?,
+        };
 
         let written = self.tables.entry(table.name.clone()).or_default();
+        written.first_read.get_or_insert_with(Instant::now);
         let own_id = link.pair.replica_facts.identity.server_id;
         let source_id = link.pair.source_facts.identity.server_id;
         let is_foreign = |server_id| match exposure {
@@ -113,18 +163,26 @@ impl LiveWrites {
             replica_server_id: Some(source_id),
             ..StreamOptions::default()
         };
-        let start = written.next.clone().map_or(Start::Oldest, Start::At);
         let scan = async {
-            let mut stream =
-                BinlogStream::open(link.pair.replica.endpoint(), options, start).await?;
+            let open =
+                |start| BinlogStream::open(link.pair.replica.endpoint(), options.clone(), start);
+            let mut stream = match open(written.next.clone().map_or(Start::Oldest, Start::At)).await
+            {
+                Err(StreamError::Purged { .. }) if written.next.take().is_some() => {
+                    open(Start::Oldest).await?
+                }
+                stream => stream?,
+            };
             while let Some(event) = stream.next().await? {
                 if written.next.is_none() && matches!(event.body(), Body::FormatDescription(_)) {
-                    let is_first = event.start_position().file_number() == 1;
-                    written.begins = (!is_first).then_some(event.header().timestamp.into());
+                    written.is_purged = event.start_position().file_number() != 1;
+                    written.begins = event.header().timestamp.into();
                     written.next = Some(event.end_position());
                 }
                 if is_foreign(event.header().server_id) {
-                    written.note(event, table, &self.hasher);
+                    written.note(event, &target, &self.hasher);
+                } else if event.begins().is_some() {
+                    written.shows_replication = true;
                 }
                 if event.ends().is_some() {
                     written.next = Some(event.end_position());
@@ -134,28 +192,34 @@ impl LiveWrites {
         };
         match scan.await {
             Err(StreamError::Connection(error)) => return Err(error.into()),
-            Err(error) => return unproven(error.to_string()),
+            Err(error) => return unproven(&error.to_string()),
             Ok(()) => {}
         }
         if let Some(place) = &written.unknown_rows {
-            return unproven(format!(
+            return unproven(&format!(
                 "the event at {place} may have written any row of {}",
                 table.name
             ));
         }
         // Times are in seconds, so a file of the error's own second may be later than the error.
-        if since.is_some_and(|since| written.begins >= Some(since)) {
-            return unproven("it has been purged since the error".to_owned());
+        let is_too_young = |since| match written.is_purged {
+            true => written.begins >= since,
+            false => written.begins > since,
+        };
+        if since.is_some_and(is_too_young) {
+            return unproven("it has been purged or reset since the error");
         }
         // A ring carries old writes on to the source, and a promotion comes after the error. What a
         // second source wrote long ago may be nowhere but here.
-        if exposure == Exposure::SecondSource
-            && written.begins.is_some()
-            && !written.keys.is_empty()
-        {
-            return unproven(format!(
-                "others write to {}, and its older files are purged",
-                table.name
+        let needs_older_files = match exposure {
+            Exposure::Ring => false,
+            Exposure::MaybePromoted => since.is_none() && !written.shows_replication,
+            Exposure::SecondSource => !written.keys.is_empty(),
+        };
+        if written.is_purged && needs_older_files {
+            let name = &table.name;
+            return unproven(&format!(
+                "others may write to {name}, and its older files are purged"
             ));
         }
         Ok(Ok(()))
@@ -167,39 +231,83 @@ impl LiveWrites {
     }
 }
 
-impl Written {
-    fn note(&mut self, event: &Event, table: &Table, hasher: &RandomState) {
-        let is_ours = |name: &TableName| name.folded() == table.name.folded();
-        let is_told = match event.body() {
-            Body::Rows(rows)
-                if is_ours(&TableName::new(rows.table().schema(), rows.table().name())) =>
-            {
-                Layout::new(table, rows.table()).is_ok_and(|layout| {
-                    layout.changes(rows).all(|change| {
-                        let keys = change
-                            .into_iter()
-                            .flat_map(|change| keys_of(&layout, change));
-                        let hashes: Vec<u64> =
-                            keys.flatten().map(|key| hasher.hash_one(key)).collect();
-                        self.keys.extend(&hashes);
-                        !hashes.is_empty()
-                    })
-                })
+/// The changes of other tables that foreign keys carry on to this one, unlogged.
+fn cascades_into(table: &TableName, keys: &[Reference]) -> HashSet<(TableName, RowsKind)> {
+    let mut changes = HashSet::new();
+    let mut children = vec![table.folded()];
+    while let Some(child) = children.pop() {
+        for key in keys.iter().filter(|key| key.child.folded() == child) {
+            let actions = [
+                (key.on_delete, RowsKind::Delete),
+                (key.on_update, RowsKind::Update),
+            ];
+            for (action, kind) in actions {
+                if action.changes_children() && changes.insert((key.parent.folded(), kind)) {
+                    children.push(key.parent.folded());
+                }
             }
-            Body::Statement(statement) => match classify_event(&statement) {
-                Effect::Write { tables, .. } => !tables.iter().any(is_ours),
-                Effect::Ddl(changes) => !changes.iter().any(|change| match &change.change {
-                    Change::Rows | Change::Drop => is_ours(&change.table),
-                    Change::Rename { to } => is_ours(to),
-                    Change::Create { .. } | Change::Alter(_) => false,
-                }),
-                Effect::Unknown => false,
-                _ => true,
-            },
+        }
+    }
+    changes
+}
+
+impl Target<'_> {
+    fn is(&self, name: &TableName) -> bool {
+        name.folded() == self.table.name.folded()
+    }
+
+    fn may_be_written_by(&self, effect: &Effect) -> bool {
+        let is_ancestor =
+            |name: &TableName| self.cascades.iter().any(|(it, _)| *it == name.folded());
+        match effect {
+            Effect::Write { tables, uses } => {
+                tables.iter().any(|name| self.is(name) || is_ancestor(name))
+                    || self.indirect.are_reached(tables, uses)
+            }
+            Effect::Ddl(changes) => changes.iter().any(|change| match &change.change {
+                Change::Rows | Change::RowsLeft | Change::Drop => self.is(&change.table),
+                Change::Fill(uses) => {
+                    self.is(&change.table) || self.indirect.are_reached(&[], uses)
+                }
+                Change::Rename { to } => self.is(to),
+                Change::Create { .. } | Change::Alter(_) => false,
+            }),
+            Effect::DropSchema(schema) => {
+                self.is(&TableName::new(&**schema, &*self.table.name.name))
+            }
+            Effect::Unknown => true,
+            Effect::Harmless | Effect::Xa(..) | Effect::RollbackToSavepoint => false,
+        }
+    }
+}
+
+impl Written {
+    fn note(&mut self, event: &Event, target: &Target<'_>, hasher: &RandomState) {
+        let is_told = match event.body() {
+            Body::Rows(rows) => {
+                let name = TableName::new(rows.table().schema(), rows.table().name()).folded();
+                (!target.is(&name) || self.note_keys(rows, target.table, hasher))
+                    && !target.cascades.contains(&(name, rows.kind()))
+            }
+            Body::Statement(statement) => !target.may_be_written_by(&classify_event(&statement)),
             _ => true,
         };
         if !is_told {
             self.unknown_rows = Some(event.start_position());
         }
+    }
+
+    /// Returns whether every row's key could be read.
+    fn note_keys(&mut self, rows: &RowsEvent, table: &Table, hasher: &RandomState) -> bool {
+        Layout::new(table, rows.table()).is_ok_and(|layout| {
+            layout.changes(rows).all(|change| {
+                let keys = change
+                    .into_iter()
+                    .flat_map(|change| keys_of(&layout, change));
+                let hashes: Vec<u64> = keys.flatten().map(|key| hasher.hash_one(key)).collect();
+                self.keys.extend(&hashes);
+                !hashes.is_empty()
+            })
+        })
     }
 }

@@ -11,7 +11,7 @@ use crate::table::TableName;
 pub enum Ddl {
     Table(TableName, Change),
     DropSchema(Arc<str>),
-    /// Rows of this table were written by a statement.
+    /// A statement copied rows into this new table. The replica ran it on its own, drifted, rows.
     Filled(TableName),
     Unknown,
 }
@@ -84,18 +84,6 @@ impl SchemaLog {
         }
     }
 
-    /// Whether the latest thing known about a table is that it was created.
-    pub fn is_new(&self, name: &TableName) -> bool {
-        let mut latest_first = self.entries.iter().rev().take(64);
-        latest_first
-            .find_map(|entry| match &entry.ddl {
-                Ddl::Table(table, Change::Create { .. }) if table == name => Some(true),
-                Ddl::Filled(table) if table == name => Some(false),
-                _ => None,
-            })
-            .unwrap_or(false)
-    }
-
     /// The DDL on a table that the replica had not applied when the round began.
     pub fn upcoming<'a>(&'a self, name: &'a TableName) -> impl Iterator<Item = &'a DdlEntry> {
         self.entries
@@ -121,6 +109,11 @@ impl SchemaLog {
                 // The newcomer may have been copied from the drifted table, on the replica.
                 return Fate::Lost(entry.what.clone());
             }
+            if matches!(&entry.ddl, Ddl::Filled(table) if table == original)
+                && alive.as_ref() != Ok(original)
+            {
+                return Fate::Lost(entry.what.clone());
+            }
             let Ok(name) = &alive else { continue };
             if !entry.concerns(name) {
                 continue;
@@ -139,7 +132,11 @@ impl SchemaLog {
                 Ddl::Table(_, Change::Drop | Change::Create { .. }) | Ddl::DropSchema(_) => {
                     alive = Err(entry.what.clone());
                 }
-                Ddl::Unknown | Ddl::Filled(_) => return Fate::Lost(entry.what.clone()),
+                Ddl::Table(_, Change::RowsLeft | Change::Fill(_))
+                | Ddl::Unknown
+                | Ddl::Filled(_) => {
+                    return Fate::Lost(entry.what.clone());
+                }
             }
         }
         match alive {

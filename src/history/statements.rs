@@ -9,10 +9,9 @@ use protocol::{Event, Outcome, Position, RowsKind, Statement, XaId};
 use super::opaque::{Point, Scope};
 use super::schema::{Ddl, DdlEntry, SchemaLog, leaves_rows_alone};
 use super::{Moment, Window};
-use crate::guards::IndirectWriters;
 use crate::link::Link;
 use crate::server::{Applied, Place, Stamp, Standing};
-use crate::statement::{Change, Effect, classify_event};
+use crate::statement::{Change, Effect, Uses, classify_event, defines_program};
 use crate::table::TableName;
 
 /// Sorts after every event of a transaction.
@@ -33,6 +32,11 @@ pub struct SideEffects {
     watched: HashSet<TableName>,
     /// Some of those were read under a definition that later DDL has shown to be the wrong one.
     misread: bool,
+    /// Tables that were created in this stretch, and that no statement has copied rows into.
+    unfilled: HashSet<TableName>,
+    has_statement_writes: bool,
+    /// The source has a trigger, view or function that the replica's catalog may not show yet.
+    has_unseen_programs: bool,
     prepared: HashMap<XaId, Prepared>,
     /// For each prepared transaction that has ended, the one that ended it.
     resolved: HashMap<Place, Stamp>,
@@ -56,6 +60,9 @@ impl SideEffects {
             descendants: descendants(link).await?,
             watched: HashSet::new(),
             misread: false,
+            unfilled: HashSet::new(),
+            has_statement_writes: false,
+            has_unseen_programs: false,
             prepared: HashMap::new(),
             resolved: HashMap::new(),
         })
@@ -85,10 +92,19 @@ impl SideEffects {
         touched: &[TableName],
     ) -> Result<()> {
         let place = event.start_position();
+        let is_past = |base: &Applied| base.standing(&at.stamp) == Standing::Applied;
         let local = |link: &Link, name: &TableName| link.local_name(&name.schema, &name.name);
         let (what, scopes, ddl): (Arc<str>, Vec<Scope>, Vec<Ddl>) = match classify_event(statement)
         {
             Effect::Xa(..) => return Ok(()),
+            Effect::Harmless if defines_program(statement) => {
+                link.catalog.invalidate();
+                self.has_unseen_programs |= !is_past(&self.base);
+                // Earlier statements may have written through one that the catalog shows no more.
+                let scopes = self.has_statement_writes.then_some(Scope::Everything);
+                let what = format!("the change of a trigger, view or routine at {place}");
+                (what.into(), Vec::from_iter(scopes), Vec::new())
+            }
             Effect::Harmless => {
                 if event.ends() == Some(&Outcome::Standalone) {
                     link.catalog.invalidate();
@@ -99,25 +115,25 @@ impl SideEffects {
                 let what = format!("the partial rollback at {place}");
                 (what.into(), self.with_descendants(touched), Vec::new())
             }
-            Effect::Write { tables, functions } => {
+            Effect::Write { tables, uses } => {
                 let tables: Vec<_> = tables.iter().map(|name| local(link, name)).collect();
-                let indirect = link
-                    .catalog
-                    .indirect_writers(&mut link.pair.replica)
-                    .await?;
-                let scopes = match may_write_elsewhere(&indirect, &tables, &functions) {
-                    true => vec![Scope::Everything],
-                    false => self.with_descendants(&tables),
-                };
-                let new = tables.into_iter().filter(|table| self.schema.is_new(table));
+                let scopes = self.written_by(link, &tables, &uses).await?;
                 let what = format!("the statement-format write at {place}");
-                (what.into(), scopes, new.map(Ddl::Filled).collect())
+                (what.into(), scopes, self.filled(&tables, &uses))
             }
             Effect::Ddl(changes) => {
                 link.catalog.invalidate();
                 let (mut scopes, mut ddl) = (Vec::new(), Vec::new());
                 for mut change in changes {
+                    let table = local(link, &change.table);
                     match &mut change.change {
+                        Change::Create { .. } => _ = self.unfilled.insert(table.clone()),
+                        Change::Fill(uses) => {
+                            let tables = [table];
+                            scopes.extend(self.written_by(link, &tables, uses).await?);
+                            ddl.extend(self.filled(&tables, uses));
+                            continue;
+                        }
                         Change::Alter(operations) if leaves_rows_alone(operations) => continue,
                         Change::Rename { to } => {
                             *to = local(link, to);
@@ -125,8 +141,7 @@ impl SideEffects {
                         }
                         _ => {}
                     }
-                    let table = local(link, &change.table);
-                    scopes.push(Scope::table(&table));
+                    scopes.extend(self.with_descendants(std::slice::from_ref(&table)));
                     ddl.push(Ddl::Table(table, change.change));
                 }
                 (format!("the DDL at {place}").into(), scopes, ddl)
@@ -148,7 +163,7 @@ impl SideEffects {
         };
 
         if !self.schema.has(at.order()) {
-            let past = self.base.standing(&at.stamp) == Standing::Applied;
+            let past = is_past(&self.base);
             for ddl in ddl {
                 let entry = DdlEntry {
                     at: *at,
@@ -162,6 +177,34 @@ impl SideEffects {
         }
         mark(&self.base, window, at, scopes, &what);
         Ok(())
+    }
+
+    /// All that a statement with these targets may have written.
+    async fn written_by(
+        &mut self,
+        link: &mut Link,
+        tables: &[TableName],
+        uses: &Uses,
+    ) -> Result<Vec<Scope>> {
+        self.has_statement_writes = true;
+        let replica = &mut link.pair.replica;
+        let indirect = link.catalog.indirect_writers(replica).await?;
+        let may_write_elsewhere = self.has_unseen_programs || indirect.are_reached(tables, uses);
+        Ok(match may_write_elsewhere {
+            true => vec![Scope::Everything],
+            false => self.with_descendants(tables),
+        })
+    }
+
+    fn filled(&mut self, tables: &[TableName], uses: &Uses) -> Vec<Ddl> {
+        let is_first_copy =
+            |table: &&TableName| !uses.reads.is_empty() && self.unfilled.remove(*table);
+        tables
+            .iter()
+            .filter(is_first_copy)
+            .cloned()
+            .map(Ddl::Filled)
+            .collect()
     }
 
     pub(super) fn incident(&self, window: &mut Window, at: &Moment, event: &Event, message: &str) {
@@ -244,18 +287,6 @@ impl SideEffects {
         }
         scopes
     }
-}
-
-fn may_write_elsewhere(
-    indirect: &IndirectWriters,
-    tables: &[TableName],
-    functions: &[TableName],
-) -> bool {
-    let passes_on =
-        |table| indirect.tables_with_triggers.contains(table) || indirect.views.contains(table);
-    let is_stored =
-        |function: &TableName| indirect.functions.contains(&function.name.to_lowercase());
-    !indirect.is_complete || tables.iter().any(passes_on) || functions.iter().any(is_stored)
 }
 
 fn mark(

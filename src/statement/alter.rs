@@ -109,8 +109,9 @@ pub fn recognise(mut cursor: Cursor<'_>) -> Option<Vec<TableChange>> {
 struct Alter {
     operations: Vec<Operation>,
     changes_rows: bool,
+    gives_rows_away: bool,
     renamed_to: Option<TableName>,
-    other_table: Option<TableChange>,
+    other_table: Vec<TableChange>,
 }
 
 impl Alter {
@@ -121,15 +122,20 @@ impl Alter {
         let altered = (!self.operations.is_empty()).then_some(Change::Alter(self.operations));
         let rows = self.changes_rows.then_some(Change::Rows);
         let renamed = self.renamed_to.filter(|to| to != table);
-        [altered, rows, renamed.map(|to| Change::Rename { to })]
-            .into_iter()
-            .flatten()
-            .map(|change| TableChange {
-                table: table.clone(),
-                change,
-            })
-            .chain(self.other_table)
-            .collect()
+        let left = self.gives_rows_away.then_some(Change::RowsLeft);
+        [
+            altered,
+            left.or(rows),
+            renamed.map(|to| Change::Rename { to }),
+        ]
+        .into_iter()
+        .flatten()
+        .map(|change| TableChange {
+            table: table.clone(),
+            change,
+        })
+        .chain(self.other_table)
+        .collect()
     }
 
     /// Takes an operation that must come last, and whose commas do not separate operations.
@@ -139,7 +145,7 @@ impl Alter {
             return Some(true);
         }
         if cursor.eat_all(&["CONVERT", "TABLE"]) {
-            self.moves_rows(cursor.table()?, Change::Drop);
+            self.moves_rows(&cursor.table()?, [Change::RowsLeft, Change::Drop]);
             return Some(true);
         }
         let verb = cursor.next()?;
@@ -150,13 +156,14 @@ impl Alter {
         if verb.is_any(&["EXCHANGE", "CONVERT"]) {
             cursor.skip_past("TABLE")?;
             let change = if verb.is("EXCHANGE") {
-                Change::Rows
+                Change::RowsLeft
             } else {
                 Change::Create {
                     if_not_exists: false,
                 }
             };
-            self.moves_rows(cursor.table()?, change);
+            self.gives_rows_away = true;
+            self.moves_rows(&cursor.table()?, [change]);
         } else if moves_tablespace || verb.is_any(&["DROP", "TRUNCATE", "REPAIR"]) {
             self.changes_rows = true;
         } else {
@@ -175,9 +182,13 @@ impl Alter {
         Some(true)
     }
 
-    fn moves_rows(&mut self, table: TableName, change: Change) {
+    fn moves_rows(&mut self, other: &TableName, changes: impl IntoIterator<Item = Change>) {
         self.changes_rows = true;
-        self.other_table = Some(TableChange { table, change });
+        self.other_table
+            .extend(changes.into_iter().map(|change| TableChange {
+                table: other.clone(),
+                change,
+            }));
     }
 
     fn operation(&mut self, mut item: Cursor<'_>) -> Option<()> {
@@ -185,6 +196,7 @@ impl Alter {
             (pair[0].is("SYSTEM") && pair[1].is("VERSIONING"))
                 || (pair[0].is("FOR") && pair[1].is("SYSTEM_TIME"))
         };
+        self.changes_rows |= may_change_cascades(item);
         if item.remaining().windows(2).any(versioning) {
             self.operations.push(Operation::Unclear);
         } else if item.eat("ADD") {
@@ -279,6 +291,19 @@ impl Alter {
         }
         Some(())
     }
+}
+
+/// Cascades are judged by the foreign keys of the present, which say nothing about the other side
+/// of an operation that adds or drops one.
+fn may_change_cascades(mut item: Cursor<'_>) -> bool {
+    if item.eat("DROP") {
+        return item.sees_any(&["FOREIGN", "CONSTRAINT"]);
+    }
+    item.remaining().windows(3).any(|words| {
+        words[0].is("ON")
+            && words[1].is_any(&["DELETE", "UPDATE"])
+            && words[2].is_any(&["CASCADE", "SET"])
+    })
 }
 
 /// The operation, if what follows `ADD` is a key or constraint and not a column.

@@ -2,7 +2,7 @@
 
 use super::alter::{self, Operation};
 use super::cursor::Cursor;
-use super::{Change, Effect, TableChange, write};
+use super::{Change, Effect, TableChange, Uses, write};
 use crate::table::TableName;
 
 const SCHEMA: &[&str] = &["DATABASE", "SCHEMA"];
@@ -57,30 +57,25 @@ fn create(mut cursor: Cursor<'_>) -> Option<Effect> {
     let if_not_exists = cursor.eat_condition();
     let table = cursor.table()?;
 
-    // The query that fills the table may call a stored function, which can write elsewhere.
     let tokens = cursor.remaining();
-    let query = tokens.iter().position(|token| token.is("SELECT"));
+    let query = (tokens.iter()).position(|token| token.is_any(&["SELECT", "TABLE"]));
     let query = &tokens[query.unwrap_or(tokens.len())..];
-    let functions = write::calls_in(Cursor::new(query, cursor.default_schema()))?;
-    match (temporary, functions.is_empty()) {
-        (true, true) => Some(Effect::Harmless),
-        (true, false) => Some(Effect::Write {
-            tables: Vec::new(),
-            functions,
-        }),
-        (false, true) => {
-            let dropped = replaces.then_some(Change::Drop);
-            let changes = dropped
-                .into_iter()
-                .chain([Change::Create { if_not_exists }]);
-            let changes = changes.map(|change| TableChange {
-                table: table.clone(),
-                change,
-            });
-            Some(Effect::Ddl(changes.collect()))
-        }
-        (false, false) => None,
+    let uses = write::uses_in(Cursor::new(query, cursor.default_schema()))?;
+    let uses = (uses != Uses::default()).then_some(uses);
+    if temporary {
+        let tables = Vec::new();
+        return Some(uses.map_or(Effect::Harmless, |uses| Effect::Write { tables, uses }));
     }
+    let changes = [
+        replaces.then_some(Change::Drop),
+        Some(Change::Create { if_not_exists }),
+        uses.map(Change::Fill),
+    ];
+    let changes = changes.into_iter().flatten().map(|change| TableChange {
+        table: table.clone(),
+        change,
+    });
+    Some(Effect::Ddl(changes.collect()))
 }
 
 fn create_index(mut cursor: Cursor<'_>, replaces: bool) -> Option<Effect> {

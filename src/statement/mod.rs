@@ -12,6 +12,7 @@ mod lexer;
 mod tests;
 mod write;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use protocol::{Statement, XaId};
@@ -34,14 +35,22 @@ pub enum Effect {
     Write {
         /// Every table or view that it may write directly.
         tables: Vec<TableName>,
-        /// Every name that it calls. Most are built in; a stored function can write any table.
-        functions: Vec<TableName>,
+        uses: Uses,
     },
     /// Changes in the order they take effect.
     Ddl(Vec<TableChange>),
     DropSchema(Arc<str>),
     /// Any table may have changed.
     Unknown,
+}
+
+/// What a statement calls and reads. A stored function can write any table, and a view can call one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Uses {
+    /// Every name that it calls. Most are built in.
+    pub functions: Vec<TableName>,
+    /// Names in lower case, among them every table and view that a query within it reads.
+    pub reads: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,15 +69,18 @@ pub struct TableChange {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// The new table is not necessarily empty. MySQL logs `IF NOT EXISTS` even when the table
-    /// was there, in which case nothing happened.
+    /// MySQL logs `IF NOT EXISTS` even when the table was there, in which case nothing happened.
     Create {
         if_not_exists: bool,
     },
+    /// The query of a `CREATE TABLE ... SELECT` in statement format.
+    Fill(Uses),
     Drop,
-    /// Rows came or went without row events: `TRUNCATE`, partition and tablespace operations,
-    /// `ALTER IGNORE`. The columns are as they were.
+    /// Rows may change without row events: `TRUNCATE`, partition and tablespace operations,
+    /// `ALTER IGNORE`, a cascading foreign key that comes or goes. The columns are as they were.
     Rows,
+    /// Some of its rows went to another table with their partition.
+    RowsLeft,
     Rename {
         to: TableName,
     },
@@ -84,6 +96,15 @@ pub fn classify_event(statement: &Statement<'_>) -> Effect {
         Some(text) => classify(&text, statement.schema, sql_mode),
         None => Effect::Unknown,
     }
+}
+
+/// Whether a statement creates, changes or drops a view or a stored program. That is harmless in
+/// itself, but changes what other statements write.
+pub fn defines_program(statement: &Statement<'_>) -> bool {
+    let mut lexer = Lexer::new(statement.text, statement.sql_mode);
+    skip_statement_settings(&mut lexer, statement.text);
+    let head: Vec<Token> = lexer.take(4).collect();
+    defined_object(Cursor::new(&head, "")).is_some_and(|object| object.sees_any(PROGRAMS))
 }
 
 /// Classifies a statement whose names are in UTF-8.
@@ -146,6 +167,27 @@ fn skip_statement_settings(lexer: &mut Lexer<'_>, text: &[u8]) -> Option<()> {
     }
 }
 
+/// The words that begin a view or a stored program, after the verb.
+const PROGRAMS: &[&str] = &[
+    "VIEW",
+    "TRIGGER",
+    "PROCEDURE",
+    "FUNCTION",
+    "AGGREGATE",
+    "PACKAGE",
+    "DEFINER",
+    "ALGORITHM",
+    "SQL",
+    "JSON",
+];
+
+/// What follows the verb of a statement that defines something.
+fn defined_object(mut cursor: Cursor<'_>) -> Option<Cursor<'_>> {
+    let defines = cursor.eat_any(&["CREATE", "ALTER", "DROP", "RENAME"]);
+    cursor.eat_all(&["OR", "REPLACE"]);
+    defines.then_some(cursor)
+}
+
 fn is_harmless(mut cursor: Cursor<'_>) -> bool {
     const VERBS: &[&str] = &[
         "COMMIT",
@@ -161,12 +203,6 @@ fn is_harmless(mut cursor: Cursor<'_>) -> bool {
     const OBJECTS: &[&str] = &[
         "USER",
         "ROLE",
-        "VIEW",
-        "TRIGGER",
-        "PROCEDURE",
-        "FUNCTION",
-        "AGGREGATE",
-        "PACKAGE",
         "EVENT",
         "SERVER",
         "TABLESPACE",
@@ -191,14 +227,12 @@ fn is_harmless(mut cursor: Cursor<'_>) -> bool {
     if cursor.eat("SET") {
         return cursor.eat_any(&["PASSWORD", "ROLE"]) || cursor.eat_all(&["DEFAULT", "ROLE"]);
     }
-    if !cursor.eat_any(&["CREATE", "ALTER", "DROP", "RENAME"]) {
+    let Some(mut object) = defined_object(cursor) else {
         return cursor.eat_all(&["START", "TRANSACTION"]) || cursor.eat_all(&["XA", "PREPARE"]);
-    }
-    cursor.eat_all(&["OR", "REPLACE"]);
-    // Only views and stored programs begin with the second group of words.
-    cursor.eat_any(OBJECTS)
-        || cursor.eat_any(&["DEFINER", "ALGORITHM", "SQL", "JSON"])
-        || cursor.eat_all(&["SPATIAL", "REFERENCE"])
+    };
+    object.sees_any(OBJECTS)
+        || object.sees_any(PROGRAMS)
+        || object.eat_all(&["SPATIAL", "REFERENCE"])
 }
 
 /// Both servers log an xid as `X'gtrid',X'bqual',format`, however the client spelled it.

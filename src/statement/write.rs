@@ -1,10 +1,12 @@
-//! Writes in statement format: their target tables and the functions that they call.
+//! Writes in statement format: their target tables and what they call and read.
+
+use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
-use super::Effect;
 use super::cursor::Cursor;
 use super::lexer::{Lexer, Token};
+use super::{Effect, Uses};
 use crate::table::TableName;
 
 const MODIFIERS: &[&str] = &[
@@ -44,12 +46,12 @@ pub fn insert(lexer: Lexer<'_>, schema: &str) -> Option<Effect> {
     while cursor.eat_any(MODIFIERS) {}
     cursor.eat("INTO");
     let tables = vec![cursor.table()?];
-    let functions = calls(lexer.skip(head.len() - cursor.remaining().len()), schema)?;
-    Some(Effect::Write { tables, functions })
+    let uses = uses(lexer.skip(head.len() - cursor.remaining().len()), schema)?;
+    Some(Effect::Write { tables, uses })
 }
 
 pub fn recognise(mut cursor: Cursor<'_>) -> Option<Effect> {
-    let functions = calls_in(cursor)?;
+    let uses = uses_in(cursor)?;
     if cursor.eat("WITH") {
         cursor.until(|at| at.sees_any(&["UPDATE", "DELETE"]));
     }
@@ -76,7 +78,7 @@ pub fn recognise(mut cursor: Cursor<'_>) -> Option<Effect> {
         return None;
     }
     let tables = tables.into_iter().collect();
-    Some(Effect::Write { tables, functions })
+    Some(Effect::Write { tables, uses })
 }
 
 /// Collects every table of a join: which of them are written is not worth telling apart.
@@ -110,12 +112,14 @@ fn table_references(
     }
 }
 
-pub fn calls_in(cursor: Cursor<'_>) -> Option<Vec<TableName>> {
-    calls(cursor.remaining().iter().copied(), cursor.default_schema())
+pub fn uses_in(cursor: Cursor<'_>) -> Option<Uses> {
+    uses(cursor.remaining().iter().copied(), cursor.default_schema())
 }
 
-/// Every name that is followed by a bracket.
-fn calls<'a>(tokens: impl Iterator<Item = Token<'a>>, schema: &str) -> Option<Vec<TableName>> {
+/// Takes every name before a bracket for a call, and every name after a query's `FROM` for a table.
+fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, schema: &str) -> Option<Uses> {
+    let mut reads = BTreeSet::new();
+    let (mut selects, mut is_reading) = (false, false);
     let mut found = IndexSet::new();
     let mut recent = [Token::Symbol(b' '); 3];
     let mut ended = false;
@@ -133,7 +137,13 @@ fn calls<'a>(tokens: impl Iterator<Item = Token<'a>>, schema: &str) -> Option<Ve
             }
             _ => {}
         }
+        if is_reading {
+            reads.extend(token.name().map(|name| name.to_lowercase()));
+        }
+        selects |= token.is("SELECT");
+        is_reading |= token.is("TABLE") || (selects && token.is("FROM"));
         recent = [recent[1], recent[2], token];
     }
-    Some(found.into_iter().collect())
+    let functions = found.into_iter().collect();
+    Some(Uses { functions, reads })
 }

@@ -8,7 +8,7 @@ use crate::support::scenario::{collide_on_row, seeded};
 use crate::support::{Finished, Home, Invocation};
 
 test_on!(core: the_documented_accounts_suffice, the_printed_grants_make_the_pair_ready);
-test_on!(main: a_ready_pair_is_left_unchanged, the_printed_settings_make_the_pair_ready, tables_that_would_be_refused_are_listed, a_replica_behind_the_oldest_binlog_is_a_problem);
+test_on!(main: a_ready_pair_is_left_unchanged, the_printed_settings_make_the_pair_ready, tables_that_would_be_refused_are_listed, a_replica_behind_the_oldest_binlog_is_a_problem, a_writable_stopped_replica_needs_its_own_binlog);
 
 const MANUAL: &str = include_str!("../../docs/privileges.md");
 
@@ -34,7 +34,7 @@ fn fixes(finding: &Value) -> impl Iterator<Item = &str> {
         .map(|statement| statement.as_str().unwrap())
 }
 
-fn as_patcher(command: Invocation, pair: &Pair) -> Invocation {
+pub fn as_patcher(command: Invocation, pair: &Pair) -> Invocation {
     let dsn = |server: &Server| {
         format!(
             "127.0.0.1,P={},u=patcher,p=choose-a-password",
@@ -54,8 +54,8 @@ fn documented(comment: &str) -> &'static str {
     block.unwrap_or_else(|| panic!("the manual has no block `{comment}`"))
 }
 
-fn the_documented_accounts_suffice(version: Version) {
-    let (pair, home) = (seeded(version), Home::new());
+pub fn create_documented_accounts(pair: &Pair) {
+    let version = pair.version();
     let (source, replica) = match version {
         Version::MySql5_7 => ("-- MySQL source", "-- MySQL 5.7 replica"),
         _ if version.is_mysql() => ("-- MySQL source", "-- MySQL 8.0 and later replica"),
@@ -63,6 +63,11 @@ fn the_documented_accounts_suffice(version: Version) {
     };
     pair.source.run(documented(source));
     pair.replica.run(documented(replica));
+}
+
+fn the_documented_accounts_suffice(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    create_documented_accounts(&pair);
     as_patcher(home.program().arg("check"), &pair)
         .run()
         .exits(0);
@@ -75,6 +80,8 @@ fn the_printed_grants_make_the_pair_ready(version: Version) {
     for server in [&pair.source, &pair.replica] {
         server.drift("CREATE USER patcher IDENTIFIED BY 'choose-a-password'");
     }
+    let gtids = || [&pair.source, &pair.replica].map(|server| server.gtids());
+    let before = gtids();
     // The first round gets no further than the replica's status.
     for _ in 0..2 {
         for finding in problems(
@@ -91,9 +98,10 @@ fn the_printed_grants_make_the_pair_ready(version: Version) {
             } else {
                 &pair.replica
             };
-            fixes(&finding).for_each(|grant| server.drift(grant));
+            fixes(&finding).for_each(|grant| server.run(grant));
         }
     }
+    assert_eq!(gtids(), before, "a pasted GRANT was logged");
     as_patcher(home.program().arg("check"), &pair)
         .run()
         .exits(0);
@@ -199,4 +207,23 @@ fn a_replica_behind_the_oldest_binlog_is_a_problem(version: Version) {
         .run()
         .exits(3)
         .says("which the source has purged");
+}
+
+fn a_writable_stopped_replica_needs_its_own_binlog(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    create_documented_accounts(&pair);
+    collide_on_row(&pair, 9);
+    pair.channel().stop();
+    pair.replica.run("SET GLOBAL read_only = 0");
+
+    let run = as_patcher(home.program().arg("check"), &pair)
+        .run()
+        .exits(3);
+    let [problem] = &problems(&run)[..] else {
+        panic!("not one problem")
+    };
+    fixes(problem).for_each(|grant| pair.replica.run(grant));
+    as_patcher(home.program(), &pair).run().exits(0);
+    pair.channel().start();
+    pair.assert_same();
 }

@@ -6,10 +6,9 @@ mod grants;
 mod replica;
 mod tables;
 
-use std::io;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use self::checklist::{Checklist, Status, Topic};
 use self::grants::Account;
@@ -43,18 +42,16 @@ pub struct CheckArgs {
 
 pub async fn run(args: CheckArgs) -> Result<Exit> {
     let list = examine(&args).await?;
-    let mut out = io::stdout().lock();
-    let printed = match args.format {
-        Format::Text => list.write_text(&mut out),
-        Format::Json => list.write_json(&mut out),
-    };
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot print the checklist")
-        }
-        _ if list.count(Status::Problem) > 0 => Ok(Exit::Unsettled),
-        _ => Ok(Exit::Clean),
+    let mut out = Vec::new();
+    match args.format {
+        Format::Text => list.write_text(&mut out)?,
+        Format::Json => list.write_json(&mut out)?,
     }
+    super::print(&out)?;
+    Ok(match list.count(Status::Problem) {
+        0 => Exit::Clean,
+        _ => Exit::Unsettled,
+    })
 }
 
 async fn examine(args: &CheckArgs) -> Result<Checklist> {
@@ -69,6 +66,7 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     let mut replica_account = Account::read(&mut pair.replica).await?;
     binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
     replica::check_state(&mut pair, &mut list).await?;
+    replica::check_writers(&mut pair, &mut replica_account, &mut list).await?;
     replica::check_errors(&mut pair, &args.log_error, &mut list).await?;
     let tables = TableCheck {
         pair: &mut pair,

@@ -1,13 +1,14 @@
 //! Whether the replica can be written to, and whether its errors can be seen.
 
-use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
-use crate::server::{Pair, Receiver, Variables};
-use crate::suspects::error_log::{HidingSetting, hidden_errors};
+use super::grants::Account;
+use crate::guards::Exposure;
+use crate::server::{Action, Pair, Receiver, Topology, Variables};
+use crate::suspects::error_log::{ErrorLog, HidingSetting, hidden_errors};
 
 pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
     if let Some(member) = pair.replica_facts.cluster {
@@ -38,15 +39,6 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
             "the replica is not connected to its source",
         ),
     };
-    if !pair.other_channels.is_empty() {
-        let message = "the replica has other sources: a row is repaired only if its own binlog shows that none of them wrote it";
-        let status = if pair.replica_facts.writes_binlog {
-            Status::Note
-        } else {
-            Status::Problem
-        };
-        list.add(Topic::Replica, status, message);
-    }
 
     let settings = Variables::read(&mut pair.replica, &["read_only", "super_read_only"]).await?;
     if settings.is_on("super_read_only") {
@@ -67,6 +59,34 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         )
         .fix("SET GLOBAL read_only = ON;");
     }
+    Ok(())
+}
+
+/// Where others may write to the replica, a repair has to read the replica's own binlog.
+pub async fn check_writers(
+    pair: &mut Pair,
+    account: &mut Account,
+    list: &mut Checklist,
+) -> Result<()> {
+    let topology = Topology::read(pair).await?;
+    if topology.has_replicas {
+        let message = "the replica has replicas of its own, which a local repair does not reach";
+        list.add(Topic::Replica, Status::Note, message);
+    }
+    let Some(exposure) = Exposure::within(topology, &mut pair.replica, &pair.status).await? else {
+        return Ok(());
+    };
+    account.require(&pair.replica, Action::ReadBinlog);
+    let (status, message) = match exposure.blinding_setting(&mut pair.replica).await? {
+        Some(setting) => (Status::Problem, exposure.unproven(setting)),
+        None => (
+            Status::Note,
+            format!(
+                "{exposure}: a row is repaired only if its own binlog shows that nobody else wrote it"
+            ),
+        ),
+    };
+    list.add(Topic::Replica, status, message);
     Ok(())
 }
 
@@ -107,17 +127,13 @@ pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checkli
         Err(error) => _ = list.add(Topic::Errors, unread, error),
         Ok(paths) => {
             for path in paths.iter().filter(|path| path.as_os_str() != "-") {
-                match File::open(path) {
-                    Ok(_) => list.add(
+                match ErrorLog::probe(path) {
+                    Ok(()) => list.add(
                         Topic::Errors,
                         Status::Ok,
                         format!("the error log {} is readable", path.display()),
                     ),
-                    Err(error) => list.add(
-                        Topic::Errors,
-                        unread,
-                        format!("cannot read the error log {}: {error}", path.display()),
-                    ),
+                    Err(error) => list.add(Topic::Errors, unread, format!("{error:#}")),
                 };
             }
         }

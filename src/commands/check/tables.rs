@@ -8,6 +8,7 @@ use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
 use crate::connection::{Sql, SqlError};
 use crate::guards::{Catalog, Change, GuardRefusal};
+use crate::history::merged;
 use crate::server::{Action, Pair};
 use crate::table::{Table, TableError, TableFilter, TableName};
 
@@ -89,8 +90,8 @@ impl TableCheck<'_> {
         Ok(())
     }
 
-    /// Each table by its name on the replica, with its name on the source.
-    async fn replicated_tables(&mut self) -> Result<BTreeMap<TableName, TableName>> {
+    /// Each table by its name on the replica, with the tables of the source that lead to it.
+    async fn replicated_tables(&mut self) -> Result<BTreeMap<TableName, Vec<TableName>>> {
         let Pair {
             source,
             replica,
@@ -105,21 +106,27 @@ impl TableCheck<'_> {
                     .source_schemas(&local.schema)
                     .first()
                     .map(|schema| TableName::new(*schema, local.name.clone()));
-                tables.extend(upstream.map(|upstream| (local, upstream)));
+                tables.extend(upstream.map(|upstream| (local, vec![upstream])));
             }
         }
+        let mut listed = BTreeMap::<_, Vec<_>>::new();
         for upstream in list_tables(source).await? {
             let local = TableName::new(
                 filters.stored_name(filters.rewrite(&upstream.schema)),
                 filters.stored_name(&upstream.name),
             );
-            tables.insert(local, upstream);
+            listed.entry(local).or_default().push(upstream);
         }
+        tables.extend(listed);
         tables.retain(|local, _| filters.replicates(&local.schema, &local.name));
         Ok(tables)
     }
 
-    async fn judge(&mut self, local: &TableName, upstream: &TableName) -> Result<Verdict> {
+    async fn judge(&mut self, local: &TableName, upstream: &[TableName]) -> Result<Verdict> {
+        let upstream = match upstream {
+            [one, other, ..] => return Ok(Verdict::Refused(merged(one, other, local))),
+            _ => upstream.first().unwrap_or(local),
+        };
         let theirs = load(&mut self.pair.source, self.source_account, upstream).await?;
         let ours = load(&mut self.pair.replica, self.replica_account, local).await?;
         let writes = self.pair.replica.dialect().privileges(Action::WriteRows);

@@ -98,6 +98,11 @@ pub struct ErrorLog {
 }
 
 impl ErrorLog {
+    /// Fails as reading this log would, without reading it.
+    pub fn probe(path: &Path) -> Result<()> {
+        inspect(path).map(drop).with_context(|| cannot_read(path))
+    }
+
     /// Reads each log to its end, in the order given.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         Self::read_kept(paths, &KeptPipes::default())
@@ -228,7 +233,8 @@ pub fn name_of(path: &Path) -> Arc<str> {
 fn with_way_out(error: std::io::Error) -> anyhow::Error {
     let way_out = match error.kind() {
         std::io::ErrorKind::PermissionDenied => {
-            "run as the server's user, or pipe the log in with `sudo cat` and --log-error -"
+            "run as the server's user, pipe the log in with `sudo cat` and --log-error -, or use \
+             --audit, which needs no log"
         }
         _ => "name the right file with --log-error PATH",
     };

@@ -6,3 +6,4 @@ mod clusters;
 mod filters;
 mod local_writes;
 mod shapes;
+mod unlogged;

@@ -207,3 +207,80 @@ CREATE TABLE new (id INT PRIMARY KEY, b INT, a INT);
 SET binlog_format = STATEMENT; INSERT INTO new SELECT id, b, a FROM t;
 RENAME TABLE t TO old, new TO t; DROP TABLE old;
 -- refused cannot be followed
+
+-- case swapped_for_a_copy
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+SET binlog_format = STATEMENT; CREATE TABLE new (PRIMARY KEY (id)) SELECT * FROM t;
+RENAME TABLE t TO old, new TO t; DROP TABLE old;
+-- refused cannot be followed
+
+-- case copied_back_under_its_name
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+RENAME TABLE t TO old; CREATE TABLE t LIKE old;
+SET binlog_format = STATEMENT; INSERT INTO t SELECT * FROM old; DROP TABLE old;
+-- refused cannot be followed
+
+-- case report_from_another_table
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+CREATE TABLE other (n INT); SET binlog_format = STATEMENT; CREATE TABLE report SELECT COUNT(*) FROM other;
+
+# The drift leaves with the partition.
+-- case exchanged_partition
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT) PARTITION BY HASH (id) PARTITIONS 2;
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+CREATE TABLE u (id INT PRIMARY KEY, a INT, b INT); ALTER TABLE t EXCHANGE PARTITION p1 WITH TABLE u;
+-- refused cannot be followed
+
+-- case converted_to_a_partition
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+CREATE TABLE u (id INT PRIMARY KEY, a INT, b INT) PARTITION BY LIST (id) (PARTITION p VALUES IN (9));
+ALTER TABLE u CONVERT TABLE t TO PARTITION q VALUES IN (1, 2);
+-- refused cannot be followed
+
+-- case written_by_a_function_in_a_view
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+CREATE FUNCTION bump() RETURNS INT DETERMINISTIC BEGIN UPDATE t SET b = 21 WHERE id = 1; RETURN 1; END;
+CREATE VIEW v AS SELECT bump() AS n; CREATE TABLE other (n INT);
+SET binlog_format = STATEMENT; INSERT INTO other SELECT n FROM v;
+
+-- case cascade_of_a_key_that_is_gone
+CREATE TABLE p (id INT PRIMARY KEY); INSERT INTO p VALUES (20), (40);
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT, CONSTRAINT up FOREIGN KEY (b) REFERENCES p (id) ON DELETE SET NULL);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+DELETE FROM p WHERE id = 20; ALTER TABLE t DROP FOREIGN KEY up;
