@@ -5,14 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use protocol::Position;
 
-use crate::connection::Sql;
 use crate::fake_replica::StreamOptions;
 use crate::guards::Catalog;
 use crate::history::Tape;
 use crate::server::{
     Pair, Progress, ReplicaGauge, ReplicaStatus, SourceGauge, Topology, binlog_end,
 };
-use crate::suspects::error_log::log_time_zone;
 use crate::suspects::locate::Clocks;
 use crate::table::TableName;
 
@@ -85,15 +83,7 @@ impl Link {
         if let Some(clocks) = &self.clocks {
             return Ok(clocks.clone());
         }
-        let now = async |sql: &mut Sql| {
-            let row = sql.row("SELECT UNIX_TIMESTAMP(NOW(6))").await?;
-            anyhow::Ok(row.parse::<f64>(0).unwrap_or_default())
-        };
-        let on_replica = now(&mut self.pair.replica).await?;
-        let clocks = Clocks {
-            source_ahead: (now(&mut self.pair.source).await? - on_replica).round() as i64,
-            log_zone: log_time_zone(&mut self.pair.replica).await?,
-        };
+        let clocks = Clocks::read(&mut self.pair).await?;
         Ok(self.clocks.insert(clocks).clone())
     }
 

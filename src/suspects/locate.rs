@@ -3,39 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::tz::TimeZone;
-use jiff::{SignedDuration, Timestamp};
 use protocol::{Event, Gtid, Position, RowsKind};
 
-use super::error_log::{ErrorRecord, EventKind, LogTime};
+pub use super::clocks::Clocks;
+use super::error_log::{ErrorRecord, EventKind};
 use crate::history::{Haul, Pick, Selector, Sighting, Tape};
 use crate::server::{Dialect, Standing};
 use crate::table::TableName;
 
 /// Looking each error up among the tape's recent events pays only when there are few.
 const FEW_ERRORS: usize = 256;
-
-/// Relates the times in the replica's log to those in the source's binlog.
-#[derive(Clone, Debug)]
-pub struct Clocks {
-    pub log_zone: TimeZone,
-    /// Seconds by which the source's clock is ahead of the replica's.
-    pub source_ahead: i64,
-}
-
-impl Clocks {
-    /// The latest time, on the source's clock, at which an error can have happened.
-    fn latest(&self, time: LogTime) -> i64 {
-        let instant = time.instant(&self.log_zone);
-        // Daylight saving time may have begun since an older record was written.
-        let is_old = Timestamp::now().duration_since(instant) > SignedDuration::from_mins(30);
-        let slack = match time {
-            LogTime::Local(_) if is_old => 3601,
-            _ => 1,
-        };
-        instant.as_second() + self.source_ahead + slack
-    }
-}
 
 /// A transaction that failed.
 pub struct Incident {

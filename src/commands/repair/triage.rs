@@ -9,7 +9,9 @@ use crate::commands::session::Session;
 use crate::link::Link;
 use crate::record::{PatchLog, Standing};
 use crate::report::{Outcome, Report, Subject};
-use crate::suspects::error_log::{ChannelFilter, Entry, ErrorRecord, EventKind, LogTime};
+use crate::suspects::error_log::{
+    self, ChannelFilter, Entry, ErrorRecord, EventKind, LogTime, Visibility, hidden_errors,
+};
 use crate::suspects::fixers;
 use crate::table::TableFilter;
 
@@ -19,6 +21,7 @@ pub struct Triage {
     tables: TableFilter,
     since: Option<Timestamp>,
     zone: TimeZone,
+    visibility: Visibility,
 }
 
 impl Triage {
@@ -33,6 +36,7 @@ impl Triage {
                 .map(|age| Timestamp::now().checked_sub(age))
                 .transpose()?,
             zone: link.clocks().await?.log_zone,
+            visibility: hidden_errors(&mut link.pair.replica, &link.pair.status.channel).await?,
         })
     }
 
@@ -78,6 +82,7 @@ impl Triage {
     /// Whether the error is within the filters.
     pub fn wants(&self, error: &ErrorRecord) -> bool {
         self.channel.includes(error)
+            && !self.was_retried(error)
             && self.is_wanted(Some(error.code), error.time)
             && error
                 .table
@@ -90,6 +95,16 @@ impl Triage {
         self.channel = ChannelFilter::new(&mut link.pair).await?;
         self.zone = link.clocks().await?.log_zone;
         Ok(())
+    }
+
+    /// A lock conflict that the replica does not skip is tried again, or stops the applier and so
+    /// shows in its status. MariaDB logs both alike, so there the rows are checked if they can be.
+    fn was_retried(&self, error: &ErrorRecord) -> bool {
+        let names_rows = error.locates_event() && error.table.is_some();
+        fixers::is_lock_conflict(error.code)
+            && !error.is_from_status()
+            && !self.visibility.is_on_skip_list(error.code)
+            && (error.outcome == error_log::Outcome::Skipped || !names_rows)
     }
 
     fn admit_new(error: ErrorRecord, report: &mut Report) -> Option<ErrorRecord> {

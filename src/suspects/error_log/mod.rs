@@ -21,4 +21,4 @@ pub use channel::ChannelFilter;
 pub use message::parse;
 pub use reader::{ErrorLog, KeptPipes};
 pub use record::{Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, stable_hash};
-pub use visibility::{HidingSetting, hidden_errors, log_time_zone};
+pub use visibility::{HidingSetting, Visibility, hidden_errors};

@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use jiff::tz::{Offset, TimeZone};
-
 use crate::connection::{Sql, SqlError, quote};
 use crate::server::Dialect;
 
@@ -22,6 +20,16 @@ pub struct Visibility {
 impl Visibility {
     pub fn skips_errors(&self) -> bool {
         self.skipped_codes.is_some() || self.idempotent
+    }
+
+    pub fn is_on_skip_list(&self, code: u16) -> bool {
+        let mut listed = self.skipped_codes.iter().flat_map(|codes| codes.split(','));
+        // The server cuts a long list short.
+        listed.any(|item| {
+            item.trim()
+                .parse()
+                .map_or(true, |listed: u16| listed == code)
+        })
     }
 }
 
@@ -55,7 +63,7 @@ pub async fn hidden_errors(replica: &mut Sql, channel: &str) -> Result<Visibilit
             variables.insert(name.replace("replica_", "slave_"), value.into_owned());
         }
     }
-    if replica.dialect().is_mariadb() && !channel.is_empty() {
+    if replica.dialect().has_parallel_modes() && !channel.is_empty() {
         let channel = quote::identifier(channel);
         let query = format!("SELECT @@GLOBAL.{channel}.slave_parallel_mode");
         if let Some(mode) = replica.row(&query).await?.text(0) {
@@ -115,17 +123,6 @@ fn judge(dialect: Dialect, channel: &str, variables: &HashMap<String, String>) -
         hides("slave_parallel_mode", fix);
     }
     visibility
-}
-
-/// The zone of the times in MariaDB's log: its host's, at today's offset.
-pub async fn log_time_zone(replica: &mut Sql) -> Result<TimeZone, SqlError> {
-    let query = "SELECT TIMESTAMPDIFF(SECOND, UTC_TIMESTAMP(), \
-                 CONVERT_TZ(UTC_TIMESTAMP(), '+00:00', 'SYSTEM'))";
-    let seconds = replica.row(query).await?.parse(0);
-    let offset = seconds.and_then(|seconds| Offset::from_seconds(seconds).ok());
-    offset
-        .map(TimeZone::fixed)
-        .ok_or_else(|| SqlError::unexpected(replica.endpoint(), "no time zone offset"))
 }
 
 #[cfg(test)]

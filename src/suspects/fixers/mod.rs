@@ -3,12 +3,19 @@
 //! To handle a new error code, add a file here and a line to [`FIXERS`].
 
 mod duplicate_key;
+mod lock_conflict;
 mod missing_row;
 
 use crate::rule::Change;
 use crate::table::{Row, Table};
+pub use lock_conflict::is_lock_conflict;
 
-pub const FIXERS: &[&dyn Fixer] = &[&missing_row::MissingRow, &duplicate_key::DuplicateKey];
+pub const FIXERS: &[&dyn Fixer] = &[
+    &missing_row::MissingRow,
+    &duplicate_key::DuplicateKey,
+    &lock_conflict::TIMEOUT,
+    &lock_conflict::DEADLOCK,
+];
 
 /// Every key of a failed transaction is a suspect already. A fixer only adds to them; what is
 /// written stays up to the rule.

@@ -4,13 +4,15 @@ use std::fs;
 use std::io::Write;
 
 use flate2::{Compression, write::GzEncoder};
-use sandbox::{Pair, Setup, Version};
+use sandbox::{OnError, Pair, Setup, Version};
 
 use crate::support::Home;
 use crate::support::scenario::{
     Gate, collide_on_row, error_records, lose_row, parallel, seeded, seeded_with, v_of,
 };
 
+test_on!(core: a_lock_wait_that_was_retried_is_no_damage);
+test_on!(main: a_lock_wait_that_was_skipped_is_repaired);
 test_on!(core:
     serial_by_gtid,
     serial_by_position,
@@ -227,5 +229,42 @@ fn records_without_a_position(version: Version) {
         home.repair(&pair).run().exits(0).keys("repaired"),
         ["t:2", "t:3"]
     );
+    pair.assert_same();
+}
+
+/// The applier runs into a lock on row 1 until it has logged the timeout.
+fn time_out_on_a_lock(pair: &Pair) {
+    pair.channel().stop();
+    pair.replica.run("SET GLOBAL innodb_lock_wait_timeout = 1");
+    pair.channel().start();
+    let mut holder = pair.replica.session();
+    holder.run("BEGIN; SELECT * FROM t WHERE id = 1 FOR UPDATE");
+    pair.source.run("UPDATE t SET v = 11 WHERE id = 1");
+    sandbox::wait_until("the timeout to be logged", || {
+        pair.replica.error_log_text().contains("Error_code: 1205")
+    });
+    holder.run("ROLLBACK");
+    pair.sync();
+}
+
+fn a_lock_wait_that_was_retried_is_no_damage(version: Version) {
+    let pair = seeded(version);
+    time_out_on_a_lock(&pair);
+
+    let run = Home::new().repair(&pair).run().exits(0);
+    assert_eq!(run.count("repaired"), 0);
+    pair.assert_same();
+}
+
+fn a_lock_wait_that_was_skipped_is_repaired(version: Version) {
+    let pair = seeded_with(
+        Setup::new(version)
+            .on_error(OnError::Stop)
+            .replica_flag("--slave-skip-errors=1205"),
+    );
+    time_out_on_a_lock(&pair);
+
+    let run = Home::new().repair(&pair).run().exits(0);
+    assert_eq!(run.keys("repaired"), ["t:1"]);
     pair.assert_same();
 }

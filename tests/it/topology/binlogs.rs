@@ -12,6 +12,7 @@ use crate::support::scenario::{
 };
 
 test_on!(core: after_a_failover_the_gtid_finds_the_transaction, archived_binlogs_stand_in_for_purged_ones);
+test_on!(mariadb: a_reset_within_an_hour_of_an_old_error_is_told_apart);
 test_on!(main:
     after_a_failover_a_bare_position_is_not_trusted,
     after_a_reset_an_old_error_is_not_settled_by_a_new_event,
@@ -115,6 +116,24 @@ fn after_a_reset_a_handled_error_does_not_hide_a_new_one(version: Version) {
 
     assert_eq!(home.repair(&pair).run().exits(0).keys("repaired"), ["t:2"]);
     pair.assert_same();
+}
+
+/// MariaDB's log names no zone, but one without daylight saving time leaves no doubt.
+fn a_reset_within_an_hour_of_an_old_error_is_told_apart(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let zone_is_fixed = "SELECT @@system_time_zone = 'UTC'";
+    let age = match pair.replica.number(zone_is_fixed) {
+        1 => "40 MINUTE",
+        _ => "100 MINUTE",
+    };
+    lose_row(&pair, 1);
+    let earlier = pair.replica.value(format!("SELECT NOW() - INTERVAL {age}"));
+    let record = error_records(&pair.replica).remove(0);
+    let log = home.write("old.log", earlier.clone() + &record[earlier.len()..]);
+
+    let run = home.repair(&pair).option("--log-error", log).run();
+    run.exits(3).says("binlog reset");
+    assert_eq!(home.patch_log_lines(), [""; 0]);
 }
 
 /// Copies the server's binlogs into a folder, and then purges them.

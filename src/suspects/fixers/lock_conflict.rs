@@ -1,0 +1,31 @@
+//! Errors 1205 and 1213: the applier waited too long for a lock, or lost a deadlock.
+//!
+//! It tries the transaction again, and logs nothing when that succeeds. Only the rows can show
+//! whether it did, or was told to skip the transaction.
+
+use super::{Fixer, Lead};
+use crate::rule::Change;
+use crate::table::Table;
+
+pub struct LockConflict(u16);
+
+pub const TIMEOUT: LockConflict = LockConflict(1205);
+pub const DEADLOCK: LockConflict = LockConflict(1213);
+
+pub fn is_lock_conflict(code: u16) -> bool {
+    code == TIMEOUT.0 || code == DEADLOCK.0
+}
+
+impl Fixer for LockConflict {
+    fn code(&self) -> u16 {
+        self.0
+    }
+
+    fn may_lead(&self, _: &Table) -> bool {
+        false
+    }
+
+    fn leads(&self, _: &Table, _: &Change) -> Vec<Lead> {
+        Vec::new()
+    }
+}
