@@ -133,7 +133,23 @@ impl ClientOptions {
             "ssl-fp" | "ssl-fplist" => {
                 bail!("not supported; give the certificate itself as ssl-ca")
             }
+            "ssl-cipher" | "ssl-fips-mode" | "ssl-passphrase" => {}
+            _ if name.starts_with("ssl-session-data") => {}
+            // The clients stop here too. A misspelt option would verify less than was meant.
+            _ if name.to_ascii_lowercase().starts_with("ssl") => {
+                bail!("not a TLS option; correct its name, or remove the line")
+            }
             _ => {}
+        }
+        // As in the clients, asking for more overrides an earlier `skip-ssl`.
+        let asks_for_tls = match name {
+            "ssl-verify-server-cert" => tls.verify_identity == Some(true),
+            "ssl-ca" | "ssl-capath" => tls.files.names_authority(),
+            "ssl-cert" => tls.files.certificate.is_some(),
+            _ => false,
+        };
+        if asks_for_tls {
+            tls.enabled = Some(true);
         }
         Ok(())
     }
@@ -159,6 +175,15 @@ impl ClientOptions {
 
     fn means_socket(&self) -> bool {
         !self.force_tcp && self.host.as_deref().is_none_or(|host| host == "localhost")
+    }
+
+    /// Whether the settings say how the server is to be verified, or that it is not to be.
+    pub fn decides_verification(&self) -> bool {
+        let tls = &self.tls;
+        tls.mode.is_some()
+            || tls.enabled == Some(false)
+            || tls.verify_identity.is_some()
+            || tls.files.names_authority()
     }
 
     /// The TLS settings, if any were made.

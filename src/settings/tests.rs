@@ -174,6 +174,10 @@ fn a_faulty_file_is_named_with_its_line_and_not_quoted() {
             b"[client]\npassword=hunter2\xe4",
             "line 2: password: not UTF-8",
         ),
+        (
+            b"[client]\nssl-mod=hunter2",
+            "line 2: ssl-mod: not a TLS option",
+        ),
         (b"[client]\nssl-fp=hunter2", "line 2: ssl-fp: not supported"),
         (b"\0\0\0\0hunter2", "damaged login file"),
     ] {
@@ -294,6 +298,8 @@ fn both_clients_tls_options_lead_to_one_mode() {
             TlsMode::VerifyCa,
         ),
         ("ssl-ca=c\nskip-ssl", TlsMode::Disabled),
+        ("skip-ssl\nssl-ca=c", TlsMode::VerifyCa),
+        ("ssl=0\nssl-verify-server-cert", TlsMode::VerifyIdentity),
         ("ssl-mode=verify_identity\nssl=0", TlsMode::VerifyIdentity),
     ] {
         let machine = Machine::new();

@@ -227,6 +227,12 @@ fn client_certificates_go_on_every_connection(version: Version) {
         .run()
         .exits(1)
         .says("not signed by a trusted authority");
+    let own_certificate = certificates.options(&home, "ssl-cert=@client.pem\nssl-key=@key.pem");
+    local_only()
+        .option("--upstream", format!("F={own_certificate}"))
+        .run()
+        .exits(1)
+        .says("not signed by a trusted authority");
     store("ca.pem");
     pair.channel().start();
     assert_repairs(&pair, local_only());

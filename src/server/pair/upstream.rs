@@ -25,6 +25,21 @@ pub async fn connect(
     let user = given.user.clone().unwrap_or_else(|| stored.user.clone());
     let is_stored_user = user == stored.user;
     let tls = match (given.tls(), &address) {
+        // An account's own certificate is no reason to verify the source less than the replica does.
+        (Some(own), Address::Tcp { .. })
+            if !given.decides_verification() && stored.tls.mode > TlsMode::Required =>
+        {
+            let verification = Tls {
+                certificate: None,
+                key: None,
+                ..stored.tls.clone()
+            };
+            Tls {
+                certificate: own.certificate,
+                key: own.key,
+                ..stored_tls(&verification, facts)?
+            }
+        }
         (Some(tls), _) => tls,
         (None, Address::Socket(_)) => Tls::default(),
         // That the replication account goes without TLS says nothing about another account.
