@@ -1,14 +1,16 @@
-//! What a new user meets first: the systemd unit, the help, the manual and usage errors.
+//! What a new user meets first: the systemd unit, the help, the manual, usage errors and Ctrl-C.
 
 use std::fs;
 
+use rustix::io::ioctl_fionread;
+use rustix::process::Signal;
 use sandbox::{ADMIN, Server, Version};
 
 use crate::support::Home;
 use crate::support::scenario::{lose_row, seeded, v_of};
 
 test_on!(main: the_units_command_line_repairs_and_can_be_undone);
-test_on!(mariadb: a_pattern_that_matches_nothing_is_pointed_out);
+test_on!(mariadb: a_pattern_that_matches_nothing_is_pointed_out, a_second_signal_ends_a_stuck_run);
 
 const UNIT: &str = include_str!("../../packaging/st-replication-patcher@.service");
 const EXAMPLE: &str = include_str!("../../packaging/example.conf");
@@ -64,6 +66,30 @@ fn a_pattern_that_matches_nothing_is_pointed_out(version: Version) {
     assert_eq!(v_of(&pair.replica, 2), None);
     audit("d.t").never_says("that --tables names");
     pair.assert_same();
+}
+
+fn a_second_signal_ends_a_stuck_run(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate("INSERT INTO t SELECT seq, 0, NULL FROM seq_10_to_3000");
+    pair.replica.drift("DELETE FROM t");
+    home.command("mkfifo").arg("pager").run().exits(0);
+    let mut open = fs::File::options();
+    let pager = open.read(true).write(true).open(home.path().join("pager"));
+    let pager = pager.unwrap();
+
+    let program = env!("CARGO_BIN_EXE_st-replication-patcher");
+    let mut running = home
+        .command("sh")
+        .args(["-c", r#"exec "$0" "$@" >pager 2>&1"#, program])
+        .dsns(&pair.replica.dsn(), &pair.source.dsn())
+        .args(["--audit", "--dry-run"])
+        .json()
+        .spawn();
+    running.wait_until("the pipe to fill", |_| {
+        ioctl_fionread(&pager).unwrap() > 32_768
+    });
+    running.signal(Signal::INT);
+    running.terminate().exits(1);
 }
 
 #[test]
