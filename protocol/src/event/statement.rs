@@ -17,6 +17,9 @@ pub struct Statement<'a> {
     pub client_collation: Option<u16>,
     /// The error that the statement met on the source, or 0.
     pub error_code: u16,
+    /// It only announces an `ALTER`, or calls one off. With `binlog_alter_two_phase`, MariaDB logs
+    /// the same text at the start and again at the commit or rollback.
+    pub is_uncommitted_alter: bool,
 }
 
 /// A statement event cut into its parts, which is all that `BEGIN` needs.
@@ -62,6 +65,7 @@ impl<'a> Statement<'a> {
             sql_mode: 0,
             client_collation: None,
             error_code: parts.error_code,
+            is_uncommitted_alter: false,
         };
         statement.read_variables(Cursor(parts.variables))?;
         Some(statement)
@@ -81,10 +85,46 @@ impl<'a> Statement<'a> {
                 Some(CATALOG) => _ = input.prefixed(1)?,
                 Some(CHARSETS) => {
                     self.client_collation = Some(input.u16()?);
+                    self.is_uncommitted_alter = is_uncommitted_alter(input) == Some(true);
                     return Some(());
                 }
                 _ => return Some(()),
             }
         }
+    }
+}
+
+/// Looks for MariaDB's GTID flags in what follows the client's collation.
+fn is_uncommitted_alter(mut input: Cursor<'_>) -> Option<bool> {
+    const TIME_ZONE: u8 = 5;
+    const LOCALE: u8 = 7;
+    const SCHEMA_CHARSET: u8 = 8;
+    const UPDATED_TABLES: u8 = 9;
+    const INVOKER: u8 = 11;
+    const MICROSECONDS: u8 = 128;
+    const XID: u8 = 129;
+    const GTID_FLAGS: u8 = 130;
+    const DEFAULT_COLLATIONS: u8 = 131;
+    const STARTS_ALTER: u8 = 2;
+    const ROLLS_ALTER_BACK: u8 = 8;
+    // The connection's collation and the server's.
+    input.take(4)?;
+    loop {
+        match input.u8()? {
+            TIME_ZONE => input.prefixed(1)?,
+            LOCALE | SCHEMA_CHARSET => input.take(2)?,
+            UPDATED_TABLES | XID => input.take(8)?,
+            INVOKER => {
+                input.prefixed(1)?;
+                input.prefixed(1)?
+            }
+            MICROSECONDS => input.take(3)?,
+            DEFAULT_COLLATIONS => {
+                let pairs = input.u8()?;
+                input.take(4 * usize::from(pairs))?
+            }
+            GTID_FLAGS => return Some(input.u8()? & (STARTS_ALTER | ROLLS_ALTER_BACK) != 0),
+            _ => return None,
+        };
     }
 }
