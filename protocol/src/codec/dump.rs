@@ -88,14 +88,14 @@ impl Decoder for DumpCodec {
         let length = self.plain_events(buffer);
         if length > 0 {
             let (bytes, gap) = (buffer.split_to(length).freeze(), PACKET_HEADER + 1);
-            return Ok(Some(Dump::Events(Batch { bytes, gap })));
+            return Ok(Some(Dump::Events(Batch::framed(bytes, gap))));
         }
         let Some(bytes) = self.0.decode(buffer)? else {
             make_room(buffer);
             return Ok(None);
         };
         if holds_one_event(&bytes) {
-            Ok(Some(Dump::Events(Batch { bytes, gap: 1 })))
+            Ok(Some(Dump::Events(Batch::framed(bytes, 1))))
         } else if bytes.first() == Some(&EOF) {
             Ok(Some(Dump::End))
         } else if let Some(error) = ServerError::parse(&bytes) {

@@ -5,6 +5,7 @@ use bytes::{Buf, BytesMut};
 use tokio_util::codec::Decoder as _;
 
 use super::{Batch, READ_SIZE, make_room, whole_events};
+use crate::event::checksum;
 use crate::{Decoder, Error, ErrorKind, Event, Header, MAX_EVENT_SIZE, Position};
 
 const MAGIC: [u8; 4] = *b"\xfebin";
@@ -15,13 +16,19 @@ const ENCRYPTED_MAGIC: [u8; 4] = *b"\xfdbin";
 pub struct FileCodec {
     position: Position,
     limit: usize,
+    /// Where each event of the latest batch begins.
+    starts: Vec<usize>,
 }
 
 impl FileCodec {
     /// `file` is the name that errors give.
     pub fn new(file: impl Into<Arc<str>>) -> Self {
         let (position, limit) = (Position::new(file, 0), MAX_EVENT_SIZE);
-        Self { position, limit }
+        Self {
+            position,
+            limit,
+            starts: Vec::new(),
+        }
     }
 
     /// Lowers or raises the limit on one event from [`MAX_EVENT_SIZE`].
@@ -48,13 +55,30 @@ impl tokio_util::codec::Decoder for FileCodec {
             }
             self.position.offset = Position::FIRST_EVENT;
         }
-        let length = whole_events(buffer, self.limit).map_err(|kind| self.error(kind))?;
+        self.starts.clear();
+        let mut has_room = true;
+        let length = whole_events(buffer, self.limit, |start, size| {
+            self.starts.push(start);
+            has_room &= size >= Header::SIZE + checksum::SIZE;
+        });
+        let length = length.map_err(|kind| match buffer.starts_with(&MAGIC) {
+            true => self.error(ErrorKind::Malformed(
+                "file: another binlog begins here; read the files one by one",
+            )),
+            false => self.error(kind),
+        })?;
         if length == 0 {
             make_room(buffer);
             return Ok(None);
         }
         self.position.offset += length as u64;
-        Ok(Some(buffer.split_to(length).freeze().into()))
+        let mut events = buffer.split_to(length);
+        // Otherwise the decoder checks event by event, and so finds the one at fault.
+        let is_verified = has_room && checksum::all_hold(&mut events, &self.starts);
+        Ok(Some(Batch {
+            is_verified,
+            ..events.freeze().into()
+        }))
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
@@ -96,7 +120,7 @@ impl<R: Read> FileReader<R> {
     }
 
     /// The next event, or `None` at the end of the file.
-    #[inline]
+    #[inline(always)]
     pub fn next_event(&mut self) -> Result<Option<&Event>, Error> {
         while !self.decoder.advance()? {
             match self.next_batch()? {
@@ -120,6 +144,7 @@ impl<R: Read> FileReader<R> {
         &self.decoder
     }
 
+    #[inline(never)]
     fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
         loop {
             if let Some(batch) = self.codec.decode(&mut self.buffer)? {

@@ -15,29 +15,48 @@ use crate::{ErrorKind, Header};
 /// Large enough to make system calls rare, small enough to stay in the processor's cache.
 pub(crate) const READ_SIZE: usize = 128 * 1024;
 
-/// Consecutive whole events in one buffer, not yet checked. Feed it to a [`Decoder`](crate::Decoder).
+/// Consecutive whole events in one buffer. Feed it to a [`Decoder`](crate::Decoder).
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub(crate) bytes: Bytes,
     /// The bytes of framing before each event.
     pub(crate) gap: usize,
+    /// Every event is known to end in its checksum.
+    pub(crate) is_verified: bool,
+}
+
+impl Batch {
+    fn framed(bytes: Bytes, gap: usize) -> Self {
+        Self {
+            bytes,
+            gap,
+            is_verified: false,
+        }
+    }
 }
 
 /// Takes bytes that hold whole events back to back, without a file's magic number.
 impl From<Bytes> for Batch {
     fn from(bytes: Bytes) -> Self {
-        Self { bytes, gap: 0 }
+        Self::framed(bytes, 0)
     }
 }
 
 /// The length of the run of whole events at the front of `bytes`.
 ///
-/// An impossible length ends the run, and is an error only once it stands first.
-pub(crate) fn whole_events(bytes: &[u8], limit: usize) -> Result<usize, ErrorKind> {
+/// An impossible length ends the run, and is an error only once it stands first. `visit` gets
+/// each event's offset and size.
+#[inline]
+pub(crate) fn whole_events(
+    bytes: &[u8],
+    limit: usize,
+    mut visit: impl FnMut(usize, usize),
+) -> Result<usize, ErrorKind> {
     let mut rest = bytes;
     while let Some(header) = Header::parse(rest) {
         let size = header.size as usize;
         if (Header::SIZE..=limit.min(rest.len())).contains(&size) {
+            visit(bytes.len() - rest.len(), size);
             rest = &rest[size..];
         } else if rest.len() < bytes.len() || (Header::SIZE..=limit).contains(&size) {
             break;

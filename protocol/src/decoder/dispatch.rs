@@ -17,24 +17,36 @@ const BAD_GTID: ErrorKind = Malformed("GTID event");
 const BAD_STATEMENT: ErrorKind = Malformed("statement event");
 
 impl Decoder {
-    #[inline]
+    /// Tests the commonest types one by one, as the indirect jump of one large `match` costs more.
+    #[inline(always)]
     pub(super) fn dispatch(&mut self) -> Result<Kind, ErrorKind> {
         let event = &mut self.event;
-        let Some(format) = &self.format else {
+        if self.format.is_none() {
             return self.before_format();
-        };
+        }
+        if event.header.event_type == EventType::TABLE_MAP {
+            let table = self.tables.announce(event.data(), self.is_mariadb)?;
+            RowsEvent::point_at(&mut event.rows, table, &event.file);
+            return Ok(Kind::TableMap);
+        }
+        if let Some(shape) = Shape::of(event.header.event_type) {
+            return self.rows(shape);
+        }
         match event.header.event_type {
-            EventType::TABLE_MAP => {
-                let table = self.tables.announce(event.data(), format.is_mariadb())?;
-                RowsEvent::point_at(&mut event.rows, table, &event.file);
-                Ok(Kind::TableMap)
-            }
             EventType::XID => Ok(self.end(Outcome::Commit)),
-            EventType::QUERY | EventType::EXECUTE_LOAD_QUERY => self.statement(),
+            EventType::QUERY => self.statement(),
             EventType::GTID => {
                 let gtid = gtid::mysql(event.data()).ok_or(BAD_GTID)?;
                 Ok(self.begin(Some(Gtid::MySql(gtid)), Transactions::Undecided))
             }
+            _ => self.frequent_on_some_servers(),
+        }
+    }
+
+    #[inline(never)]
+    fn frequent_on_some_servers(&mut self) -> Result<Kind, ErrorKind> {
+        let event = &mut self.event;
+        match event.header.event_type {
             EventType::ANONYMOUS_GTID => Ok(self.begin(None, Transactions::Undecided)),
             EventType::MARIADB_GTID => {
                 let parsed = gtid::mariadb(event.header.server_id, event.data());
@@ -45,10 +57,7 @@ impl Decoder {
                 Ok(self.begin(Some(Gtid::MariaDb(gtid)), state))
             }
             EventType::ANNOTATE_ROWS | EventType::ROWS_QUERY => Ok(Kind::Annotation),
-            other => match Shape::of(other) {
-                Some(shape) => self.rows(shape),
-                None => self.infrequent(),
-            },
+            _ => self.infrequent(),
         }
     }
 
@@ -65,6 +74,7 @@ impl Decoder {
         }
     }
 
+    #[inline(never)]
     fn infrequent(&mut self) -> Result<Kind, ErrorKind> {
         let event = &mut self.event;
         match event.header.event_type {
@@ -76,6 +86,7 @@ impl Decoder {
                 let outcome = Outcome::from_xa_prepare(event.data());
                 Ok(self.end(outcome.ok_or(Malformed("XA prepare event"))?))
             }
+            EventType::EXECUTE_LOAD_QUERY => self.statement(),
             EventType::COMPRESSED_QUERY => self.compressed_statement(),
             EventType::INTVAR
             | EventType::RAND
@@ -133,21 +144,21 @@ impl Decoder {
         Kind::Rare
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, gtid: Option<Gtid>, state: Transactions) -> Kind {
         self.tables.end_statement();
         self.transactions.begin(&mut self.event, gtid, state);
         Kind::Boundary
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, outcome: Outcome) -> Kind {
         self.tables.end_statement();
         self.transactions.end(&mut self.event, outcome);
         Kind::Boundary
     }
 
-    #[inline]
+    #[inline(always)]
     fn rows(&mut self, shape: Shape) -> Result<Kind, ErrorKind> {
         let event = &mut self.event;
         let head = shape.parse(event.data()).ok_or(Malformed("rows event"))?;
@@ -181,7 +192,7 @@ impl Decoder {
         Ok(Kind::Rows)
     }
 
-    #[inline]
+    #[inline(always)]
     fn statement(&mut self) -> Result<Kind, ErrorKind> {
         let event = &mut self.event;
         let (event_type, data) = (event.header.event_type, event.data());
@@ -208,7 +219,8 @@ impl Decoder {
     fn format_description(&mut self) -> Result<Kind, ErrorKind> {
         let (format, has_checksum) = FormatDescription::parse(self.event.raw())?;
         // The two flavours read the same table map differently.
-        if self.format.as_ref().map(|old| old.is_mariadb()) != Some(format.is_mariadb()) {
+        if self.is_mariadb != format.is_mariadb() {
+            self.is_mariadb = format.is_mariadb();
             self.tables.clear();
         }
         // A server that has just started never finishes what it was writing when it crashed.

@@ -43,11 +43,13 @@ pub struct Decoder {
     /// Where the next event's framing begins in that buffer, and how long the framing is.
     cursor: usize,
     gap: usize,
+    is_verified: bool,
     waiting: VecDeque<Batch>,
     /// Where the next event stands in the log.
     position: Position,
     format: Option<Arc<FormatDescription>>,
     checksums: bool,
+    is_mariadb: bool,
     tables: Tables,
     transactions: Transactions,
     payload: Payload,
@@ -77,10 +79,12 @@ impl Decoder {
             event: Event::placeholder(position.file.clone()),
             cursor: 0,
             gap: 0,
+            is_verified: false,
             waiting: VecDeque::new(),
             position,
             format: None,
             checksums: false,
+            is_mariadb: false,
             tables: Tables::default(),
             transactions: Transactions::default(),
             payload: Payload::default(),
@@ -113,7 +117,7 @@ impl Decoder {
 
     /// [`next_event`](Self::next_event) without the loan, for loops that feed and return:
     /// `while !decoder.advance()? { decoder.feed(read()?) }`, then [`event`](Self::event).
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<bool, Error> {
         match self.step() {
             Ok(advanced) => Ok(advanced),
@@ -163,7 +167,10 @@ impl Decoder {
         let raw = raw.filter(|raw| raw.len() >= Header::SIZE);
         let raw = raw.ok_or(BAD_LENGTH)?;
         event.has_checksum = self.checksums && !event.is_inner;
-        if event.has_checksum && header.event_type != EventType::FORMAT_DESCRIPTION {
+        if event.has_checksum
+            && !self.is_verified
+            && header.event_type != EventType::FORMAT_DESCRIPTION
+        {
             checksum::verify(raw)?;
         }
         self.cursor = from + raw.len();
@@ -195,6 +202,7 @@ impl Decoder {
         while let Some(batch) = self.waiting.pop_front() {
             if !batch.bytes.is_empty() {
                 (self.event.buffer, self.gap) = (batch.bytes, batch.gap);
+                self.is_verified = batch.is_verified;
                 return Ok(true);
             }
         }
@@ -213,7 +221,11 @@ impl Decoder {
     fn set_batch_aside(&mut self) {
         let bytes = self.event.buffer.slice(self.cursor..);
         let gap = mem::take(&mut self.gap);
-        self.waiting.push_front(Batch { bytes, gap });
+        self.waiting.push_front(Batch {
+            bytes,
+            gap,
+            is_verified: self.is_verified,
+        });
         self.cursor = self.event.buffer.len();
     }
 

@@ -63,7 +63,7 @@ impl Payload {
     /// The next whole events inside, or `None` if no payload is open any more.
     pub fn next_events(&mut self, limit: usize) -> Result<Option<Bytes>, ErrorKind> {
         while let Some(due) = self.due {
-            let length = whole_events(&self.output, limit)?;
+            let length = whole_events(&self.output, limit, |_, _| {})?;
             if length > 0 {
                 return Ok(Some(self.output.split_to(length).freeze()));
             }

@@ -14,49 +14,66 @@ const STATEMENT_LIMIT: usize = 256 << 20;
 
 #[derive(Default)]
 pub(super) struct Tables {
-    by_id: HashMap<u64, Entry, BuildHasherDefault<IdHasher>>,
+    entries: Vec<Entry>,
+    /// Indexes into `entries`.
+    by_id: HashMap<u64, usize, BuildHasherDefault<IdHasher>>,
+    /// The entry that was announced last, which is nearly always the one that rows ask for.
+    latest: usize,
     /// Counts statements. A map is in force only during the one that announced it.
     statement: u64,
     footprint: usize,
 }
 
 struct Entry {
+    id: u64,
     map: Arc<TableMap>,
     statement: u64,
 }
 
 impl Tables {
     /// Puts a table map in force. Ids are reused, so only equal bytes make it a repeat.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&mut self, data: &[u8], mariadb: bool) -> Result<&Arc<TableMap>, ErrorKind> {
         let id = Cursor(data).little(6);
         let id = id.ok_or(ErrorKind::Malformed("table map"))?;
-        match self.by_id.get_mut(&id) {
-            Some(entry) if entry.map.data() == data => entry.statement = self.statement,
-            _ => self.insert(TableMap::parse(data, mariadb)?)?,
-        }
-        self.get(id)
+        self.latest = match self.by_id.get(&id) {
+            Some(&index) if are_equal(self.entries[index].map.data(), data) => index,
+            _ => self.insert(data, mariadb)?,
+        };
+        let entry = &mut self.entries[self.latest];
+        entry.statement = self.statement;
+        Ok(&entry.map)
     }
 
     #[cold]
-    fn insert(&mut self, map: TableMap) -> Result<(), ErrorKind> {
+    fn insert(&mut self, data: &[u8], mariadb: bool) -> Result<usize, ErrorKind> {
+        let map = Arc::new(TableMap::parse(data, mariadb)?);
         self.footprint += map.footprint();
-        let (map, statement) = (Arc::new(map), self.statement);
-        if let Some(old) = self.by_id.insert(map.id(), Entry { map, statement }) {
-            self.footprint -= old.map.footprint();
+        let (id, statement) = (map.id(), self.statement);
+        let entry = Entry { id, map, statement };
+        let index = *self.by_id.entry(id).or_insert(self.entries.len());
+        match self.entries.get_mut(index) {
+            Some(old) => self.footprint -= std::mem::replace(old, entry).map.footprint(),
+            None => self.entries.push(entry),
         }
         if self.footprint > STATEMENT_LIMIT {
             return Err(ErrorKind::Malformed("statement: too many table maps"));
         }
-        Ok(())
+        Ok(index)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, id: u64) -> Result<&Arc<TableMap>, ErrorKind> {
-        match self.by_id.get(&id) {
+        let latest = self.entries.get(self.latest).filter(|entry| entry.id == id);
+        match latest.or_else(|| self.earlier(id)) {
             Some(entry) if entry.statement == self.statement => Ok(&entry.map),
             _ => Err(ErrorKind::MissingTableMap(id)),
         }
+    }
+
+    #[inline(never)]
+    fn earlier(&self, id: u64) -> Option<&Entry> {
+        self.entries.get(*self.by_id.get(&id)?)
     }
 
     #[inline]
@@ -67,10 +84,22 @@ impl Tables {
         }
     }
 
+    #[cold]
     pub fn clear(&mut self) {
+        self.entries.clear();
         self.by_id.clear();
         self.footprint = 0;
     }
+}
+
+/// As `==`, but with no call for the few dozen bytes of a table map.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    let (Some(end), Some(other_end)) = (one.last_chunk::<16>(), other.last_chunk()) else {
+        return one == other;
+    };
+    let mut pairs = one.as_chunks::<16>().0.iter().zip(other.as_chunks().0);
+    one.len() == other.len() && end == other_end && pairs.all(|(one, other)| one == other)
 }
 
 /// One multiplication, where the standard hasher would cost more than the rest of the event.

@@ -58,7 +58,7 @@ impl Transactions {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn statement(&mut self, event: &mut Event, role: Role) -> Kind {
         match role {
             Role::OpensBlock => {
@@ -92,7 +92,7 @@ pub(super) enum Role {
 
 impl Role {
     /// The server writes these statements itself, always in this spelling.
-    #[inline]
+    #[inline(always)]
     pub fn of(text: &[u8]) -> Result<Self, ErrorKind> {
         Ok(match text {
             b"BEGIN" => Self::OpensBlock,
@@ -105,6 +105,7 @@ impl Role {
         })
     }
 
+    #[cold]
     fn of_xa(step: &[u8]) -> Option<Self> {
         let (verb, id) = step.split_at(step.iter().position(|&byte| byte == b' ')?);
         Some(match verb {

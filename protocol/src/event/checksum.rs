@@ -3,6 +3,8 @@
 use crate::{ErrorKind, EventType, Header};
 
 pub(crate) const SIZE: usize = 4;
+/// The CRC of any bytes followed by their own CRC.
+const RESIDUE: u32 = 0x2144_df1c;
 
 /// The checksum due after `event`.
 #[inline(always)]
@@ -21,6 +23,25 @@ fn as_if_closed(format_description: &[u8]) -> u32 {
     crc32fast::hash(&closed)
 }
 
+/// Whether each of the events that begin at `starts`, and fill `events`, ends in its checksum.
+///
+/// One long CRC is several times as fast as many short ones, and as unlikely to miss damage. A sound
+/// event leaves the CRC at [`RESIDUE`], so folding that into the next event's first bytes starts it
+/// afresh. The bytes are put back.
+pub(crate) fn all_hold(events: &mut [u8], starts: &[usize]) -> bool {
+    let toggle = |events: &mut [u8]| {
+        for &start in starts.iter().skip(1) {
+            if let Some(first) = events[start..].first_chunk_mut() {
+                *first = (u32::from_le_bytes(*first) ^ RESIDUE).to_le_bytes();
+            }
+        }
+    };
+    toggle(events);
+    let computed = crc32fast::hash(events);
+    toggle(events);
+    computed == RESIDUE
+}
+
 #[inline(always)]
 pub(crate) fn verify(event: &[u8]) -> Result<(), ErrorKind> {
     match event.split_last_chunk() {
@@ -32,5 +53,19 @@ pub(crate) fn verify(event: &[u8]) -> Result<(), ErrorKind> {
             Ok(())
         }
         _ => Err(ErrorKind::Malformed("event: no room for its checksum")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sound_events_pass_together_and_are_left_as_they_were() {
+        let sealed = |bytes: &[u8]| [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat();
+        let events = [sealed(&[1; 19]), sealed(&[2; 30]), sealed(&[3; 500])].concat();
+        let mut checked = events.clone();
+        assert!(all_hold(&mut checked, &[0, 23, 57]));
+        assert_eq!(checked, events);
     }
 }

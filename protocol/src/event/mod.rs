@@ -114,7 +114,7 @@ impl Event {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn body(&self) -> Body<'_> {
         match (self.kind, &self.rows) {
             (Kind::Rows, Some(rows)) => Body::Rows(rows),

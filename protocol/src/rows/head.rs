@@ -25,8 +25,20 @@ pub(crate) struct Head {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub fn of(event_type: EventType) -> Option<Self> {
+        static BY_TYPE: [Option<Shape>; 256] = {
+            let (mut shapes, mut code) = ([None; 256], 0);
+            while code < shapes.len() {
+                shapes[code] = Shape::work_out(EventType(code as u8));
+                code += 1;
+            }
+            shapes
+        };
+        BY_TYPE[usize::from(event_type.0)]
+    }
+
+    const fn work_out(event_type: EventType) -> Option<Self> {
         use RowsKind::{Delete, Insert, Update};
         let (kind, is_v2, is_compressed) = match event_type {
             EventType::WRITE_ROWS => (Insert, true, false),
@@ -43,7 +55,7 @@ impl Shape {
             EventType::COMPRESSED_DELETE_ROWS_V1 => (Delete, false, true),
             _ => return None,
         };
-        let has_json_diffs = event_type == EventType::PARTIAL_UPDATE_ROWS;
+        let has_json_diffs = matches!(event_type, EventType::PARTIAL_UPDATE_ROWS);
         Some(Self {
             kind,
             is_v2,
@@ -56,7 +68,7 @@ impl Shape {
     /// 6  table id      n  v2: extra data, after a length that counts its own 2 bytes
     /// 2  flags         n  column count, a bitmap of columns present per image, the images
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn parse(self, data: &[u8]) -> Option<Head> {
         let mut input = Cursor(data);
         let (table_id, flags) = (input.little(6)?, input.u16()?);

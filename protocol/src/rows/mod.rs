@@ -115,17 +115,10 @@ impl RowsEvent {
         table: &Arc<TableMap>,
         file: &Arc<str>,
     ) -> &'a mut Self {
-        let rows = slot.get_or_insert_with(|| Self {
-            table: table.clone(),
-            buffer: Bytes::new(),
-            range: 0..0,
-            kind: RowsKind::Insert,
-            has_json_diffs: false,
-            flags: 0,
-            columns: 0,
-            file: file.clone(),
-            span: 0..0,
-        });
+        let rows = match slot {
+            Some(rows) => rows,
+            None => Self::empty(slot, table, file),
+        };
         if !Arc::ptr_eq(&rows.table, table) {
             rows.table = table.clone();
         }
@@ -135,7 +128,26 @@ impl RowsEvent {
         rows
     }
 
-    #[inline]
+    #[cold]
+    fn empty<'a>(
+        slot: &'a mut Option<Self>,
+        table: &Arc<TableMap>,
+        file: &Arc<str>,
+    ) -> &'a mut Self {
+        slot.insert(Self {
+            table: table.clone(),
+            buffer: Bytes::new(),
+            range: 0..0,
+            kind: RowsKind::Insert,
+            has_json_diffs: false,
+            flags: 0,
+            columns: 0,
+            file: file.clone(),
+            span: 0..0,
+        })
+    }
+
+    #[inline(always)]
     pub(crate) fn load(
         &mut self,
         head: &Head,

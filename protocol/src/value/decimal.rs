@@ -133,11 +133,14 @@ impl<'a> Decimal<'a> {
             return None;
         }
         let mut sum = 0i128;
-        self.for_each_group(|value, digits, _| {
-            sum = sum
-                .wrapping_mul(POWERS_OF_TEN[digits].into())
-                .wrapping_add(value.into());
-        });
+        self.for_each_group(
+            #[inline(always)]
+            |value, digits, _| {
+                sum = sum
+                    .wrapping_mul(POWERS_OF_TEN[digits].into())
+                    .wrapping_add(value.into());
+            },
+        );
         Some(if self.is_negative() {
             sum.wrapping_neg()
         } else {

@@ -32,7 +32,12 @@ pub(super) fn two_digits(number: impl Into<u32>) -> [u8; 2] {
 #[inline]
 pub(super) fn push_padded(out: &mut Vec<u8>, number: u32, width: usize) {
     let pairs = [100_000_000, 1_000_000, 10_000, 100, 1].map(|unit| two_digits(number / unit));
-    out.extend_from_slice(&pairs.as_flattened()[10 - width..]);
+    // Copying a fixed length, and then taking some back, spares a call.
+    let mut digits = [0; 16];
+    digits[..10].copy_from_slice(pairs.as_flattened());
+    let end = out.len() + width;
+    out.extend_from_slice(&(u128::from_le_bytes(digits) >> (8 * (10 - width))).to_le_bytes());
+    out.truncate(end);
 }
 
 #[inline]

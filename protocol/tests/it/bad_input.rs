@@ -54,6 +54,21 @@ fn a_cut_anywhere_gives_the_events_before_it_and_its_place() {
     }
 }
 
+/// A file's events share one CRC, in which two faults must not cancel out.
+#[test]
+fn the_same_damage_in_two_events_is_found_in_the_first() {
+    let log = sample();
+    let (all, _) = read(&log.bytes);
+    for pair in all[1..].windows(2) {
+        let mut bytes = log.bytes.clone();
+        pair.iter()
+            .for_each(|event| bytes[event.end() as usize - 1] ^= 1);
+        let error = read(&bytes).1.unwrap();
+        assert_eq!(error.position(), Some(&pair[0].start_position()));
+        assert_refused!(error, ErrorKind::Checksum { .. });
+    }
+}
+
 #[test]
 fn every_flipped_bit_is_found_in_its_event() {
     let log = sample();

@@ -8,6 +8,7 @@
 //! Counts, sizes and offsets take 2 bytes in a small container and 4 in a large one.
 
 mod build;
+mod check;
 mod diff;
 mod text;
 
@@ -79,14 +80,14 @@ impl<'a> Json<'a> {
     }
 
     /// Checks the whole document, so that walking it cannot fail, and gives its top.
+    #[inline]
     pub fn root(self) -> Result<JsonValue<'a>, ErrorKind> {
         // A NOT NULL column that was given no value holds no bytes, and reads as null.
         let Some((&type_byte, bytes)) = self.0.split_first() else {
             return Ok(JsonValue::Null);
         };
-        let root = JsonValue::parse(type_byte, bytes).ok_or(MALFORMED)?;
-        root.check(0, &mut self.0.len())?;
-        Ok(root)
+        check::document(type_byte, bytes)?;
+        JsonValue::parse(type_byte, bytes).ok_or(MALFORMED)
     }
 
     /// Appends the text that the server prints.
@@ -138,33 +139,6 @@ impl<'a> JsonValue<'a> {
             _ => Self::Opaque { type_code, bytes },
         })
     }
-
-    /// Offsets could point many entries at the same bytes, and so make a small document
-    /// enormous. Every node therefore pays for its bytes out of the document's length.
-    fn check(self, depth: usize, budget: &mut usize) -> Result<(), ErrorKind> {
-        let mut pay = |bytes: usize| budget.checked_sub(bytes).map(|left| *budget = left);
-        let container = match self {
-            Self::Array(JsonArray(container)) | Self::Object(JsonObject(container)) => container,
-            Self::String(bytes) | Self::Opaque { bytes, .. } => {
-                return pay(bytes.len()).ok_or(MALFORMED);
-            }
-            _ => return Ok(()),
-        };
-        if depth == Json::MAX_DEPTH {
-            return Err(ErrorKind::JsonTooDeep(Json::MAX_DEPTH));
-        }
-        pay(container.count as usize * 3).ok_or(MALFORMED)?;
-        for index in 0..container.count as usize {
-            if container.has_keys {
-                Self::String(container.key(index).ok_or(MALFORMED)?).check(depth, budget)?;
-            }
-            container
-                .value(index)
-                .ok_or(MALFORMED)?
-                .check(depth + 1, budget)?;
-        }
-        Ok(())
-    }
 }
 
 /// Whether a value stands in its container's entry, in place of an offset.
@@ -176,7 +150,7 @@ fn is_inlined(type_byte: u8, width: usize) -> bool {
     )
 }
 
-#[inline]
+#[inline(always)]
 fn sized<'a>(input: &mut Cursor<'a>) -> Option<&'a [u8]> {
     let mut length = 0u64;
     for shift in [0, 7, 14, 21, 28] {
@@ -199,7 +173,7 @@ struct Container<'a> {
 }
 
 impl<'a> Container<'a> {
-    #[inline]
+    #[inline(always)]
     fn parse(bytes: &'a [u8], width: u8, has_keys: bool) -> Option<Self> {
         let mut input = Cursor(bytes);
         let (count, size) = (input.little(width.into())?, input.little(width.into())?);
