@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
 use protocol::{Event, FileReader, Position};
 
-use crate::fake_replica::{BinlogStream, Persistence, Start, StreamOptions};
+use crate::fake_replica::{BinlogStream, Persistence, Start, StreamError, StreamOptions};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 /// The file name that positions give for standard input.
@@ -120,9 +120,24 @@ impl Input {
             Self::Live(source) => {
                 let start = start.cloned().map_or(Start::Oldest, Start::At);
                 let stream = BinlogStream::open(&source.endpoint, source.options.clone(), start);
-                Events::Live(Box::new(stream.await?))
+                Events::Live(Box::new(stream.await.map_err(explain_rejection)?))
             }
         })
+    }
+}
+
+/// The source's own words for an offset inside an event blame `max_allowed_packet`.
+fn explain_rejection(error: StreamError) -> anyhow::Error {
+    match &error {
+        StreamError::Rejected {
+            wanted: Start::At(start),
+            ..
+        } if start.offset > Position::FIRST_EVENT => {
+            anyhow::anyhow!(
+                "{error}; --from takes the start of a transaction, and --at an error's end_log_pos"
+            )
+        }
+        _ => error.into(),
     }
 }
 
@@ -166,7 +181,7 @@ pub fn log_name(path: &str) -> &str {
 
 impl Events {
     /// The next event, unless that means waiting for a source. Then ask [`Self::next`].
-    #[inline]
+    #[inline(always)]
     pub fn next_buffered(&mut self) -> Result<Option<&Event>> {
         Ok(match self {
             Self::File(reader) => reader.next_event()?,
@@ -177,7 +192,7 @@ impl Events {
     pub async fn next(&mut self) -> Result<Option<&Event>> {
         Ok(match self {
             Self::File(reader) => reader.next_event()?,
-            Self::Live(stream) => stream.next().await?,
+            Self::Live(stream) => stream.next().await.map_err(explain_rejection)?,
         })
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use protocol::{ErrorKind, Event, Field, Image, RowsEvent, RowsKind, Timestamp};
 
 use super::escape::{Syntax, push_string};
+use super::short::push_number;
 use super::style::TableStyle;
 use super::values::FieldWriter;
 use super::{Output, Printer};
@@ -74,7 +75,7 @@ impl JsonLines {
             (b",\"end_log_pos\":", event.end()),
         ] {
             tail.extend_from_slice(key);
-            tail.extend_from_slice(itoa::Buffer::new().format(offset).as_bytes());
+            push_number(tail, offset);
         }
         tail.extend_from_slice(b",\"time\":\"");
         push_time(tail, event);
@@ -111,14 +112,20 @@ fn push_image(
         syntax: Syntax::Json,
     };
     writer.out.push(b'{');
-    for (field, column) in image.into_iter().zip(&style.columns) {
-        if !matches!(field, Field::Absent) {
-            writer.out.extend_from_slice(&column.json_key);
-            writer.field(field, column)?;
-            writer.out.push(b',');
-        }
-    }
+    let (mut columns, mut result) = (style.columns.iter(), Ok(()));
+    image.into_iter().for_each(
+        #[inline(always)]
+        |field| {
+            if let Some(column) = columns.next().filter(|_| !matches!(field, Field::Absent)) {
+                column.json_key.push_to(writer.out);
+                if let Err(fault) = writer.field(field, column) {
+                    result = Err(fault);
+                }
+                writer.out.push(b',');
+            }
+        },
+    );
     writer.out.pop_if(|last| *last == b',');
     writer.out.push(b'}');
-    Ok(())
+    result
 }

@@ -6,18 +6,21 @@ mod escape;
 mod input;
 mod json;
 mod notices;
+mod pass;
 mod range;
+mod short;
 mod stats;
 mod style;
 mod tables;
 mod text;
 mod values;
+mod wholeness;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use protocol::{Body, Event, Position, RowsEvent};
+use protocol::{Event, Position, RowsEvent};
 
 use crate::report::{Exit, Format};
 use crate::settings::ConnectionArgs;
@@ -25,7 +28,8 @@ use crate::table::TableFilter;
 use definitions::Definitions;
 use input::{Input, Source};
 use notices::Notices;
-use range::{Range, Target, Until, Verdict};
+use pass::Pass;
+use range::{Range, Target, Until};
 use style::TableStyle;
 use tables::Tables;
 
@@ -81,6 +85,9 @@ pub struct DecodeArgs {
 
 /// What becomes of the events.
 trait Printer: Send {
+    /// Sees each table's style before its first rows.
+    fn meet(&mut self, _: &mut TableStyle) {}
+
     /// Sees every event in the range, before [`Self::rows`] does.
     fn event(&mut self, _: &Event, _: &mut Output) -> Result<()> {
         Ok(())
@@ -160,9 +167,10 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
     };
     let mut inputs = Input::list(&args.files, source.as_ref(), args.at.is_some())?;
     let mut range = Range::new(args.from.clone(), args.until.clone(), &inputs)?;
+    wholeness::warn_of_gaps(inputs.iter().filter_map(Input::name));
     if let Some(target) = &args.at {
         let Some((index, start)) = target.find(&inputs, args.from.as_ref()).await? else {
-            bail!("{}", target.not_found());
+            bail!("{}", target.not_found(&inputs));
         };
         inputs.drain(..index);
         range = Range::one_transaction(start);
@@ -182,63 +190,4 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
     out.flush()?;
     pass.notices.finish(result.is_ok());
     result
-}
-
-/// One reading of the inputs.
-struct Pass<P> {
-    range: Range,
-    tables: Tables,
-    notices: Notices,
-    printer: P,
-}
-
-impl<P: Printer> Pass<P> {
-    async fn read(&mut self, inputs: &[Input], out: &mut Output) -> Result<()> {
-        let mut current = None;
-        for input in inputs {
-            let opened = input.open(self.range.start(), current.take()).await?;
-            let events = current.insert(opened);
-            loop {
-                let event = match events.next_buffered()? {
-                    Some(event) => event,
-                    None => {
-                        out.flush()?;
-                        match events.next().await? {
-                            Some(event) => event,
-                            None => break,
-                        }
-                    }
-                };
-                let verdict = self.range.judge(event);
-                match verdict {
-                    Verdict::Before => continue,
-                    Verdict::After => return Ok(()),
-                    Verdict::Within | Verdict::Last => {}
-                }
-                self.printer.event(event, out)?;
-                match event.body() {
-                    Body::Rows(rows) => {
-                        if !self.tables.turn_to(rows.table()) {
-                            Box::pin(self.tables.learn(event, rows.table())).await;
-                        }
-                        if let Some(style) = self.tables.current() {
-                            self.notices.rows_shown();
-                            self.printer.rows(event, rows, style, out)?;
-                        }
-                    }
-                    Body::Statement(statement) => {
-                        self.notices.statement(event, statement);
-                        self.tables.statement(event, statement);
-                    }
-                    Body::Incident(message) => self.notices.incident(event, message),
-                    _ => {}
-                }
-                self.notices.boundary(event);
-                if verdict == Verdict::Last {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
-    }
 }

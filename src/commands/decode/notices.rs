@@ -2,14 +2,18 @@
 
 use protocol::{Event, Outcome, Position, Statement};
 
-use crate::statement::{Effect, classify_event};
+use crate::statement::{Change, Effect, TableChange, classify_event};
 
 #[derive(Default)]
 pub struct Notices {
     is_on: bool,
     /// Whether rows of the present transaction have been shown.
     has_rows: bool,
+    /// Rows events in the range, and those of them that were shown.
+    rows_events: u64,
+    shown_events: u64,
     statement_writes: Tally,
+    wholesale: Tally,
     undone: Tally,
     prepared: Tally,
     unfinished: u64,
@@ -47,8 +51,10 @@ impl Notices {
     }
 
     #[inline]
-    pub fn rows_shown(&mut self) {
-        self.has_rows = true;
+    pub fn rows(&mut self, are_shown: bool) {
+        self.has_rows |= are_shown;
+        self.rows_events += 1;
+        self.shown_events += u64::from(are_shown);
     }
 
     pub fn statement(&mut self, event: &Event, statement: Statement<'_>) {
@@ -57,6 +63,8 @@ impl Notices {
         }
         match classify_event(&statement) {
             Effect::Write { .. } => self.statement_writes.add(event),
+            Effect::Ddl(changes) if changes.iter().any(removes_rows) => self.wholesale.add(event),
+            Effect::DropSchema(_) | Effect::Unknown => self.wholesale.add(event),
             Effect::RollbackToSavepoint if self.has_rows => self.undone.add(event),
             _ => {}
         }
@@ -69,7 +77,7 @@ impl Notices {
         );
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn boundary(&mut self, event: &Event) {
         if event.begins().is_some() {
             self.unfinished += u64::from(std::mem::take(&mut self.has_rows));
@@ -87,9 +95,16 @@ impl Notices {
 
     /// After a failure, the error itself explains why the last transaction has no end.
     pub fn finish(&self, has_succeeded: bool) {
+        match self.rows_events {
+            _ if self.shown_events > 0 || !has_succeeded => {}
+            0 => tracing::info!("there is no row change in the stretch that was asked for"),
+            count => tracing::info!("the choice of tables left out every rows event, of {count}"),
+        }
         if !self.is_on {
             return;
         }
+        self.wholesale
+            .warn("statements such as TRUNCATE and DROP, which may remove or add rows unlisted");
         self.statement_writes
             .warn("writes logged as statements, which have no rows");
         self.undone.warn("rollbacks of rows that are included here");
@@ -102,4 +117,8 @@ impl Notices {
             );
         }
     }
+}
+
+fn removes_rows(ddl: &TableChange) -> bool {
+    matches!(ddl.change, Change::Rows | Change::Drop)
 }

@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use protocol::{Body, Event, Gtid, Position};
 
 use super::input::{Input, STDIN, log_name};
+use super::wholeness::series;
 
 /// Reads `FILE[:POS]`, where the file may be given by its path.
 pub fn position(text: &str) -> Result<Position> {
@@ -64,9 +65,10 @@ impl Range {
             let is_input = inputs.iter().any(|input| input.name() == Some(&bound.file));
             ensure!(
                 is_input || bound.file_number() > 0,
-                "{:?} is not the name of a binlog; give a position as FILE[:POS], such as binlog.000042:1570",
+                "{:?} is not the name of a binlog; give a position as FILE[:POS], such as binlog.000042:1570, or a time as 2026-03-01T09:15:00",
                 bound.file
             );
+            require_comparable(bound, inputs)?;
         }
         Ok(Self {
             has_begun: from.is_none(),
@@ -89,7 +91,7 @@ impl Range {
         self.from.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn judge(&mut self, event: &Event) -> Verdict {
         let is_inside = event.transaction().is_some() && event.begins().is_none();
         if !is_inside && (!self.has_begun || self.until.is_some() || self.is_one_transaction) {
@@ -127,6 +129,19 @@ impl Range {
     }
 }
 
+/// Only its name tells where a file stands, so a renamed copy cannot be set against a position.
+fn require_comparable(position: &Position, inputs: &[Input]) -> Result<()> {
+    let mut names = inputs.iter().filter_map(Input::name);
+    match names.find(|name| *name != STDIN && series(name) != series(&position.file)) {
+        Some(other) => bail!(
+            "the file {other} is not of the same log as {position}, going by its name; \
+             give the file its name on the server, or the position as {other}:{}",
+            position.offset
+        ),
+        None => Ok(()),
+    }
+}
+
 fn has_reached(event: &Event, bound: &Position) -> bool {
     let by_file = if is_in_file(event, &bound.file) {
         Ordering::Equal
@@ -137,11 +152,6 @@ fn has_reached(event: &Event, bound: &Position) -> bool {
             .cmp(&bound.file_number())
     };
     by_file.then(event.start().cmp(&bound.offset)).is_ge()
-}
-
-/// A file's name without its number.
-fn series(file: &str) -> &str {
-    file.trim_end_matches(|it: char| it.is_ascii_digit())
 }
 
 /// Standard input is taken for whichever file is named.
@@ -238,7 +248,12 @@ impl Target {
         }
     }
 
-    pub fn not_found(&self) -> String {
+    pub fn not_found(&self, inputs: &[Input]) -> String {
+        if let Self::End(end) = self
+            && let Err(mismatch) = require_comparable(end, inputs)
+        {
+            return format!("no event that was read ends at {end}: {mismatch}");
+        }
         match self {
             Self::Gtid(gtid) => format!("no transaction that was read has the GTID {gtid}"),
             Self::End(end) => format!(

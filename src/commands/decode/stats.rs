@@ -21,7 +21,6 @@ pub struct Stats {
     transactions: u64,
     tables: Vec<Counts>,
     by_name: BTreeMap<Vec<u8>, usize>,
-    current: usize,
 }
 
 struct Counts {
@@ -32,6 +31,18 @@ struct Counts {
 }
 
 impl Printer for Stats {
+    fn meet(&mut self, style: &mut TableStyle) {
+        let known = self.by_name.entry(style.json_members.clone());
+        style.number = *known.or_insert(self.tables.len());
+        if style.number == self.tables.len() {
+            self.tables.push(Counts {
+                label: style.label.clone(),
+                json_members: String::from_utf8_lossy(&style.json_members).into(),
+                rows: [0; 3],
+            });
+        }
+    }
+
     #[inline]
     fn event(&mut self, event: &Event, _: &mut Output) -> Result<()> {
         self.events += 1;
@@ -42,6 +53,7 @@ impl Printer for Stats {
         Ok(())
     }
 
+    #[inline(always)]
     fn rows(
         &mut self,
         _: &Event,
@@ -49,7 +61,7 @@ impl Printer for Stats {
         style: &TableStyle,
         _: &mut Output,
     ) -> Result<()> {
-        let count = &mut self.counts(style).rows[rows.kind() as usize];
+        let count = &mut self.tables[style.number].rows[rows.kind() as usize];
         for change in style.changes(rows) {
             let change = change?;
             let mut fault = None;
@@ -105,34 +117,7 @@ impl Stats {
             transactions: 0,
             tables: Vec::new(),
             by_name: BTreeMap::new(),
-            current: 0,
         }
-    }
-
-    #[inline]
-    fn counts(&mut self, style: &TableStyle) -> &mut Counts {
-        let is_current = |counts: &Counts| counts.json_members.as_bytes() == style.json_members;
-        if !self.tables.get(self.current).is_some_and(is_current) {
-            self.turn_to(style);
-        }
-        &mut self.tables[self.current]
-    }
-
-    fn turn_to(&mut self, style: &TableStyle) {
-        self.current = match self.by_name.get(&style.json_members) {
-            Some(&index) => index,
-            None => {
-                self.by_name
-                    .insert(style.json_members.clone(), self.tables.len());
-                let json_members = String::from_utf8_lossy(&style.json_members).into();
-                self.tables.push(Counts {
-                    label: style.label.clone(),
-                    json_members,
-                    rows: [0; 3],
-                });
-                self.tables.len() - 1
-            }
-        };
     }
 
     fn report(&self) -> String {

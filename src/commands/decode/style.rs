@@ -6,6 +6,7 @@ use protocol::{Changes, ColumnType, RowsEvent, TableMap};
 
 use super::collation;
 use super::escape::{Syntax, push_bare, push_string};
+use super::short::Snippet;
 use crate::table::{Charset, Column, DataType, Table};
 
 pub struct TableStyle {
@@ -14,6 +15,8 @@ pub struct TableStyle {
     /// The `schema` and `table` members of a JSON line.
     pub json_members: Vec<u8>,
     pub columns: Vec<ColumnStyle>,
+    /// The printer's own number for the table, if it needs one.
+    pub number: usize,
     /// The map with the digits of MariaDB's old temporal types.
     completed_map: Option<TableMap>,
 }
@@ -22,7 +25,7 @@ pub struct ColumnStyle {
     /// `name=`
     pub text_key: Vec<u8>,
     /// `"name":`
-    pub json_key: Vec<u8>,
+    pub json_key: Snippet,
     pub unsigned: Option<bool>,
     pub strings: Strings,
     /// The members of an ENUM or SET.
@@ -60,6 +63,7 @@ impl TableStyle {
         Self {
             label: String::from_utf8_lossy(&label).into(),
             json_members,
+            number: 0,
             columns: columns
                 .map(|(index, logged)| ColumnStyle::new(index, logged, defined(index)))
                 .collect(),
@@ -120,7 +124,7 @@ impl ColumnStyle {
         };
         Self {
             text_key,
-            json_key,
+            json_key: json_key.into(),
             unsigned,
             strings,
             labels,

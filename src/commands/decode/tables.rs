@@ -1,9 +1,9 @@
 //! What has been worked out about each table map seen.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use protocol::{Event, Statement, TableMap};
+use rustc_hash::FxHashMap;
 
 use super::definitions::Definitions;
 use super::style::TableStyle;
@@ -19,7 +19,7 @@ pub struct Tables {
     known: Vec<Known>,
     columns: usize,
     /// Indexes `known` by the map's address, which stays unique as long as the map is held.
-    by_address: HashMap<usize, usize>,
+    by_address: FxHashMap<usize, usize>,
     current: usize,
 }
 
@@ -37,13 +37,13 @@ impl Tables {
             wants_names,
             known: Vec::new(),
             columns: 0,
-            by_address: HashMap::new(),
+            by_address: FxHashMap::default(),
             current: 0,
         }
     }
 
     /// Makes this map the current one, or returns false if it has to be learnt first.
-    #[inline]
+    #[inline(always)]
     pub fn turn_to(&mut self, map: &Arc<TableMap>) -> bool {
         if self
             .known
@@ -62,7 +62,8 @@ impl Tables {
         self.known.get(self.current)?.style.as_ref()
     }
 
-    pub async fn learn(&mut self, event: &Event, map: &Arc<TableMap>) {
+    /// Returns the new style, if the table is selected.
+    pub async fn learn(&mut self, event: &Event, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
         let mut style = None;
         if self
             .filter
@@ -87,6 +88,7 @@ impl Tables {
             map: map.clone(),
             style,
         });
+        self.known.last_mut()?.style.as_mut()
     }
 
     /// After DDL, the same table map can stand for other columns.

@@ -13,6 +13,18 @@ use super::{Output, Printer, collation};
 use crate::statement::{Effect, classify_event};
 use crate::table::{TableFilter, TableName};
 
+/// What a password follows. MariaDB logs account statements as they were typed, and the
+/// definition of a table that lives on another server holds its login.
+const ACCOUNT_SECRETS: [&str; 3] = ["IDENTIFIED", "PASSWORD", "MYSQL://"];
+const TABLE_SECRETS: [&str; 6] = [
+    "MYSQL://",
+    "MARIADB://",
+    "PASSWORD \"",
+    "PASSWORD '",
+    "PASSWORD=",
+    "PWD=",
+];
+
 pub struct Text {
     filter: TableFilter,
     /// Whether the present transaction's first line is out. It waits for something to show.
@@ -137,8 +149,9 @@ impl Text {
         out.bytes.extend_from_slice(b": ");
 
         let secret = match effect {
-            Effect::Write { .. } | Effect::Ddl(_) => None,
-            _ => start_of_secret(statement.text),
+            Effect::Write { .. } => None,
+            Effect::Ddl(_) => end_of_first(statement.text, &TABLE_SECRETS),
+            _ => end_of_first(statement.text, &ACCOUNT_SECRETS),
         };
         let text = &statement.text[..secret.unwrap_or(statement.text.len())];
         let charset = statement.client_collation.and_then(collation::charset);
@@ -177,15 +190,11 @@ impl Text {
     }
 }
 
-/// MariaDB logs the passwords of account statements as they were typed.
-fn start_of_secret(text: &[u8]) -> Option<usize> {
+fn end_of_first(text: &[u8], words: &[&str]) -> Option<usize> {
     let text = text.to_ascii_uppercase();
     let end_of =
-        |word: &str| memchr::memmem::find(&text, word.as_bytes()).map(|at| at + word.len());
-    ["IDENTIFIED", "PASSWORD"]
-        .into_iter()
-        .filter_map(end_of)
-        .min()
+        |word: &&str| memchr::memmem::find(&text, word.as_bytes()).map(|at| at + word.len());
+    words.iter().filter_map(end_of).min()
 }
 
 /// Each column once; one that an update changes shows as `old -> new`.

@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use protocol::{ErrorKind, Field, Int, Json, JsonDiffs, JsonOperation, ServerUuid, Value};
 
 use super::escape::{Syntax, is_plain, make_safe, push_hex, push_string};
+use super::short::push_number;
 use super::style::{ColumnStyle, Strings};
 
 pub struct FieldWriter<'a> {
@@ -79,7 +80,7 @@ impl FieldWriter<'_> {
     #[inline(always)]
     fn int(&mut self, int: Int, unsigned: Option<bool>) {
         match unsigned {
-            _ if int.signed() >= 0 => self.number(int.unsigned()),
+            _ if int.signed() >= 0 => push_number(self.out, int.unsigned()),
             Some(true) => self.number(int.unsigned()),
             Some(false) => self.number(int.signed()),
             None => {
@@ -148,7 +149,7 @@ impl FieldWriter<'_> {
     fn member(&mut self, index: u16, labels: Option<&[String]>) {
         match labels.and_then(|labels| labels.get(usize::from(index).checked_sub(1)?)) {
             Some(label) => push_string(self.out, label, self.syntax),
-            None => self.number(index),
+            None => push_number(self.out, index.into()),
         }
     }
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sandbox::{Lease, Server, Version};
+use sandbox::{Lease, Server, Version, wait_until};
 
 use super::{changes, files, source};
 use crate::support::Home;
@@ -13,9 +13,10 @@ test_on!(main:
     selections_take_whole_transactions,
     gzip_and_standard_input_are_read,
     damage_is_reported_after_the_rows_before_it,
+    what_is_missing_between_sound_events_is_told,
     no_control_character_reaches_the_output,
 );
-test_on!(mariadb: an_encrypted_binlog_is_read_only_through_its_server, a_closed_pipe_is_no_failure);
+test_on!(mariadb: a_remote_tables_password_is_hidden, an_encrypted_binlog_is_read_only_through_its_server, a_closed_pipe_is_no_failure);
 
 fn three_transactions(version: Version) -> Lease {
     let server = source(version);
@@ -175,6 +176,82 @@ fn damage_is_reported_after_the_rows_before_it(version: Version) {
         .run()
         .exits(0)
         .says("no end in the log");
+}
+
+fn what_is_missing_between_sound_events_is_told(version: Version) {
+    let (server, home) = (three_transactions(version), Home::new());
+    server.run("TRUNCATE b");
+    server.rotate_binlog();
+    let read = || std::fs::read(&server.binlogs()[0]).unwrap();
+    wait_until("the file is marked as closed", || read()[21] & 1 == 0);
+    let log = read();
+    let decode = |name: &str, bytes: &[u8]| {
+        let file = home.write(name, bytes);
+        home.program().arg("decode").arg(file).json()
+    };
+    let whole = decode("binlog.000001", &log).run().exits(0);
+    whole
+        .says("such as TRUNCATE")
+        .never_says("missing")
+        .never_says("cut short");
+    let rows = whole.records();
+    let [start, end] =
+        ["position", "end_log_pos"].map(|key| rows[3][key].as_u64().unwrap() as usize);
+
+    let cut = decode("binlog.000001", &log[..start]).run().exits(1);
+    assert_eq!(
+        cut.says(&format!("binlog.000001:{start}: truncated"))
+            .records(),
+        rows[..3]
+    );
+    decode("binlog.000001", &log[..4])
+        .run()
+        .exits(1)
+        .says("truncated");
+    let commit_size = 31;
+    decode("binlog.000001", &log[..end + commit_size])
+        .run()
+        .exits(0)
+        .says("cut short");
+    let holed = [&log[..start], &log[end..]].concat();
+    decode("binlog.000001", &holed)
+        .run()
+        .exits(0)
+        .says("events are missing");
+    decode("binlog.000001", &log.repeat(2))
+        .run()
+        .exits(1)
+        .says("another binlog begins here");
+
+    let third = home.write("binlog.000003", &log);
+    decode("binlog.000001", &log)
+        .arg(third)
+        .run()
+        .exits(0)
+        .says("does not follow");
+    decode("copy.bin", &log)
+        .option("--from", "binlog.000001:4")
+        .run()
+        .exits(1)
+        .says("copy.bin:4");
+    decode("binlog.000001", &log)
+        .option("--tables", "d.typo")
+        .run()
+        .exits(0)
+        .says("left out every");
+}
+
+fn a_remote_tables_password_is_hidden(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    server.run(
+        "CREATE TABLE a (password INT, shown INT) CONNECTION='mysql://u:hunter2@h/d/t';
+         CREATE TABLE b (id INT) COMMENT='user \"u\", password \"hunter2\"'",
+    );
+    files(&home, &server)
+        .run()
+        .exits(0)
+        .says("shown INT")
+        .never_says("hunter2");
 }
 
 #[test]
