@@ -114,14 +114,8 @@ pub fn run() -> ExitCode {
         usage::explain(error, &Cli::command(), &arguments.collect::<Vec<_>>()).exit()
     });
     start_logging(cli.verbose);
-    let mut builder = match cli.command {
-        // A transaction passes through five tasks, and waking a thread for each would cost the
-        // replica more time than the check does.
-        Some(Command::Proxy(_)) => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
-    };
-    let outcome = builder
-        .worker_threads(2)
+    // The work is a chain of round trips, and handing each to another thread would double its cost.
+    let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .map_err(Into::into)
