@@ -77,6 +77,9 @@ impl Round {
         if matches!(self.origin, Origin::Sweep { .. }) {
             self.screen(link, report, &mut suspects, &local, applied)
                 .await?;
+            if self.is_sifting {
+                self.ledger.fresh.append(&mut suspects);
+            }
         }
         if suspects.is_empty() {
             return Ok(Vec::new());

@@ -171,6 +171,7 @@ impl Round {
             work,
             origin,
             is_outdated: history.effects.has_misread(),
+            is_sifting: false,
             history,
             ledger,
             source_tables: HashMap::new(),

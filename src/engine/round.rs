@@ -73,6 +73,9 @@ pub struct Round {
     pub(super) status: ReplicaStatus,
     /// A definition that was loaded no longer holds, so the round must start again.
     pub(super) is_outdated: bool,
+    /// Rows of a sweep that look wrong are only set aside, so that a few among very many share
+    /// their queries and their writes.
+    pub(super) is_sifting: bool,
     /// Why nothing can be proven.
     pub(super) damage: Option<Arc<str>>,
 }
@@ -136,6 +139,7 @@ impl Round {
         if self.is_outdated || self.has_passed_ddl(engine).await? {
             self.reopen(engine).await?;
         }
+        self.is_sifting = self.ledger.fresh.len() > BATCH_ROWS;
         self.ledger.fresh.extend(self.ledger.waits.keys());
         while !self.ledger.fresh.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
             let mut queue = std::mem::take(&mut self.ledger.fresh);
@@ -155,6 +159,7 @@ impl Round {
                 self.settle_batch(engine, report, batch).await?;
             }
             self.ledger.fresh.extend(rest);
+            self.is_sifting = false;
         }
         report.flush();
 

@@ -23,7 +23,10 @@ impl Round {
     ) -> Result<(), Fault> {
         let id = suspects[0].table;
         let window = &self.history.window;
-        if local.keys().all(|key| window.find(id, key).is_some()) {
+        let is_answered = |suspect: &&Suspect| local.contains_key(window.key(**suspect));
+        if suspects.iter().filter(is_answered).count() == local.len()
+            || local.keys().all(|key| window.find(id, key).is_some())
+        {
             return Ok(());
         }
         let table = window.table(id).definition.clone();

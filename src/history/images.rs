@@ -72,7 +72,8 @@ fn whole(
             return Ok(Err(lacks_key(window, table, rows)));
         }
         let same_key = old_key == new_key;
-        let [old, new] = keys.map(|key| {
+        let [old_key, new_key] = keys;
+        let [old, new] = [old_key, new_key.filter(|_| !same_key)].map(|key| {
             let suspect = match &mut admitted {
                 Some(admitted) => {
                     let suspect = window.admit(table, key?);

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 
 const MEMORY_LIMIT: usize = 4 << 20;
+const READ_AHEAD: u64 = 128 << 10;
 
 /// Where one record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +23,40 @@ pub struct Spool {
     file: Option<File>,
     file_len: u64,
     tail: Vec<u8>,
+    ahead: Mutex<ReadAhead>,
+}
+
+/// Spares a system call for each record, while they are read in the order they were written.
+#[derive(Default)]
+struct ReadAhead {
+    offset: u64,
+    bytes: Vec<u8>,
+    /// Where the latest read ended.
+    next: u64,
+}
+
+impl ReadAhead {
+    fn read(
+        &mut self,
+        file: &File,
+        file_len: u64,
+        offset: u64,
+        record: &mut [u8],
+    ) -> io::Result<()> {
+        let end = offset + record.len() as u64;
+        let follows = std::mem::replace(&mut self.next, end) == offset;
+        if offset < self.offset || end > self.offset + self.bytes.len() as u64 {
+            if !follows || end - offset > READ_AHEAD {
+                return file.read_exact_at(record, offset);
+            }
+            let mut bytes = std::mem::take(&mut self.bytes);
+            bytes.resize(READ_AHEAD.min(file_len - offset) as usize, 0);
+            file.read_exact_at(&mut bytes, offset)?;
+            (self.offset, self.bytes) = (offset, bytes);
+        }
+        record.copy_from_slice(&self.bytes[(offset - self.offset) as usize..][..record.len()]);
+        Ok(())
+    }
 }
 
 impl Spool {
@@ -44,7 +80,10 @@ impl Spool {
     pub fn read(&self, extent: Extent) -> io::Result<Bytes> {
         let mut record = vec![0; extent.len as usize];
         match (extent.offset.checked_sub(self.file_len), &self.file) {
-            (None, Some(file)) => file.read_exact_at(&mut record, extent.offset)?,
+            (None, Some(file)) => {
+                let mut ahead = self.ahead.lock().unwrap_or_else(PoisonError::into_inner);
+                ahead.read(file, self.file_len, extent.offset, &mut record)?;
+            }
             (start, _) => {
                 let start = start.unwrap_or_default() as usize;
                 record.copy_from_slice(&self.tail[start..][..extent.len as usize]);
@@ -69,6 +108,19 @@ impl Spool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn small_records_read_back_in_any_order() {
+        let mut spool = Spool::default();
+        let record = |number: usize| number.to_le_bytes().repeat(1 + number % 90);
+        let extents: Vec<_> = (0..30_000)
+            .map(|number| spool.append(|out| out.extend(record(number))).unwrap())
+            .collect();
+        let all = 0..extents.len();
+        for number in all.clone().chain(all.clone().rev()).chain(all.step_by(7)) {
+            assert!(spool.read(extents[number]).unwrap() == record(number));
+        }
+    }
 
     #[test]
     fn records_read_back_from_memory_and_from_disk() {

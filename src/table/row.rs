@@ -51,8 +51,8 @@ pub(super) struct Packer(Vec<u8>);
 
 impl Default for Packer {
     fn default() -> Self {
-        // Keys and short rows then need one allocation.
-        Self(Vec::with_capacity(64))
+        // Most rows then need one allocation.
+        Self(Vec::with_capacity(512))
     }
 }
 
@@ -74,7 +74,11 @@ impl Packer {
     }
 
     pub fn into_row(self) -> Row {
-        Row(self.0.into_boxed_slice().into())
+        // Shrinking in place would leave splinters that slow the allocator down.
+        Row(match self.0.len() {
+            ..=512 => Bytes::copy_from_slice(&self.0),
+            _ => self.0.into_boxed_slice().into(),
+        })
     }
 
     pub fn into_key(self) -> Key {
