@@ -15,6 +15,7 @@ use crate::settings::Endpoint;
 
 /// A transaction up to this size can be wound back without asking the source.
 const TRANSACTION_BYTES: usize = 8 << 20;
+const RECEIVE_BUFFER_BYTES: usize = 128 << 10;
 const LANDMARK_SPACING: u64 = 1 << 20;
 const MAX_LANDMARKS: usize = 16_384;
 
@@ -264,6 +265,8 @@ impl Tape {
             .pop_back_if(|last| is_heartbeat(event) && is_heartbeat(&last.event))
         {
             self.kept_bytes -= earlier.weight;
+            // It took room in a receive buffer that other events keep alive.
+            self.left_out_bytes += (earlier.weight - size_of::<Kept>()).min(RECEIVE_BUFFER_BYTES);
         }
         let place = match event.transaction() {
             Some(transaction) => Place {
