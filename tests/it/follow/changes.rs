@@ -1,6 +1,6 @@
 //! What an operator does to the servers while the program keeps its connections.
 
-use sandbox::{OnError, Positioning, Relay, Setup, Version};
+use sandbox::{OnError, Positioning, Relay, Setup, Version, wait_until};
 
 use super::{audit_of, follow, follow_through_relay, wait_for_lines, wait_for_repair};
 use crate::support::Home;
@@ -11,6 +11,7 @@ test_on!(main:
     a_reset_binlog_is_noticed_at_once,
 );
 test_on!(mariadb:
+    a_ring_is_still_repaired_after_its_binlog_expires,
     settings_that_hide_drift_are_noticed,
     a_second_channel_does_not_keep_it_from_reconnecting,
     another_replica_at_the_same_address_ends_the_process,
@@ -102,4 +103,27 @@ fn another_replica_at_the_same_address_ends_the_process(version: Version) {
     let run = running.finish().exits(1);
     run.says("another server now answers");
     assert_eq!(run.count("repaired"), 1);
+}
+
+fn a_ring_is_still_repaired_after_its_binlog_expires(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replica.run("SET GLOBAL read_only = 0");
+    pair.source
+        .run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
+    pair.source
+        .channel("")
+        .follow(&pair.replica, Positioning::Gtid);
+    let mut running = follow(home.repair(&pair));
+    lose_row(&pair, 1);
+    wait_for_repair(&mut running, &pair);
+
+    pair.replica.purge_binlogs();
+    let now = || pair.replica.number("SELECT UNIX_TIMESTAMP()");
+    let purged = now();
+    wait_until("an error can be told to follow the purge", || {
+        now() > purged
+    });
+    lose_row(&pair, 2);
+    wait_for_repair(&mut running, &pair);
+    running.terminate().exits(0).never_says("cannot show");
 }
