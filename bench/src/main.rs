@@ -9,6 +9,7 @@ mod backlog;
 mod decoder;
 mod discard;
 mod follow;
+mod huge_log;
 mod measure;
 mod proxy;
 mod repair;
@@ -55,8 +56,10 @@ enum Benchmark {
     Search,
     /// An error beyond 4 GiB in one binlog file
     Wrap,
-    /// A 5 GB error log, 1,000,000 errors, and a transaction of 1,000,000 rows
-    Scale,
+    /// An error at the end of a 5 GB error log
+    Log,
+    /// 1,000,000 errors, and a transaction of 1,000,000 rows
+    Scale(scale::Args),
     /// The time from an error to its repair, under --follow
     Latency(follow::latency::Args),
     /// Whether --follow --audit keeps up with sysbench, and in how much memory
@@ -85,7 +88,8 @@ fn main() -> Result<()> {
         Benchmark::Latency(args) => follow::latency::run(&programs, &args),
         Benchmark::Audit(args) => follow::audit::run(&programs, &args),
         Benchmark::Idle(args) => follow::idle::run(&programs, &args),
-        Benchmark::Scale => scale::run(&programs),
+        Benchmark::Log => huge_log::run(&programs),
+        Benchmark::Scale(args) => scale::run(&programs, &args),
         Benchmark::Restart(args) => restart::run(&programs, &args),
         Benchmark::Backlog(args) => backlog::run(&programs, &args),
     }

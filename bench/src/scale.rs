@@ -1,26 +1,26 @@
-//! Huge error logs, a million errors, and a transaction of a million rows.
+//! A million errors and a transaction of a million rows, each against a tenth of that.
 
-use std::fs::File;
-use std::io::{Read, Write};
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::Instant;
-
-use anyhow::{Result, ensure};
-use sandbox::{Pair, Setup, Version};
+use anyhow::Result;
+use sandbox::{Setup, Version};
 
 use crate::Programs;
 use crate::measure::print_table;
 use crate::repair_run::{catch_up, megabytes, orders, repair, require_equal};
 
-const LOG_BYTES: u64 = 5_000_000_000;
-const SIZES: [u64; 2] = [100_000, 1_000_000];
+/// Single-row transactions that one statement runs.
+const STRIDE: u64 = 10_000;
 
-pub fn run(programs: &Programs) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many rows are missing in the larger runs
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(10..))]
+    rows: u64,
+}
+
+pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let pair = Setup::new(Version::MariaDb10_11)
         .flag("--innodb-buffer-pool-size=512M")
         .start();
-    huge_log(programs, &pair)?;
 
     let mut table = vec![
         ["Damage", "Rows", "Seconds", "CPU seconds", "Peak memory"]
@@ -28,7 +28,8 @@ pub fn run(programs: &Programs) -> Result<()> {
             .to_vec(),
     ];
     for (damage, is_one_transaction) in [("one transaction", true), ("one error a row", false)] {
-        for rows in SIZES {
+        for rows in [args.rows / 10, args.rows] {
+            eprintln!("{damage}, {rows} rows: preparing");
             pair.source.run("DROP TABLE IF EXISTS t; FLUSH BINARY LOGS");
             catch_up(&pair);
             std::fs::write(pair.replica.error_log(), "")?;
@@ -39,8 +40,8 @@ pub fn run(programs: &Programs) -> Result<()> {
                 pair.source.run("UPDATE t SET k = 0");
             } else {
                 let mut session = pair.source.session();
-                for first in (1..=rows).step_by(10_000) {
-                    let last = first + 9_999;
+                for first in (1..=rows).step_by(STRIDE as usize) {
+                    let last = rows.min(first + STRIDE - 1);
                     session.run(format!(
                         "FOR i IN {first}..{last} DO UPDATE t SET k = 0 WHERE id = i; END FOR"
                     ));
@@ -49,6 +50,7 @@ pub fn run(programs: &Programs) -> Result<()> {
             catch_up(&pair);
 
             let cost = repair(programs, &pair, &[], "repaired", rows)?;
+            eprintln!("{damage}, {rows} rows: {cost:.1?}");
             require_equal(&pair, "t")?;
             table.push(vec![
                 damage.to_owned(),
@@ -60,76 +62,5 @@ pub fn run(programs: &Programs) -> Result<()> {
         }
     }
     print_table(&table);
-    Ok(())
-}
-
-/// One error after 5 GB of the warnings that fill real logs, against reading the file.
-fn huge_log(programs: &Programs, pair: &Pair) -> Result<()> {
-    pair.replicate(orders("t", 1));
-    pair.replica.drift("DELETE FROM t");
-    pair.replicate("UPDATE t SET k = 0");
-
-    let folder = tempfile::tempdir()?;
-    let path = folder.path().join("huge.err");
-    let noise = "2026-01-01 00:00:00 81 [Warning] Aborted connection 81 to db: 'shop' user: 'app' \
-                 host: 'app.example' (Got an error reading communication packets)\n"
-        .repeat(10_000);
-    let mut file = File::create(&path)?;
-    for _ in 0..LOG_BYTES.div_ceil(noise.len() as u64) {
-        file.write_all(noise.as_bytes())?;
-    }
-    file.write_all(pair.replica.error_log_text().as_bytes())?;
-    file.sync_all()?;
-
-    let mut table = vec![
-        [
-            "5 GB error log",
-            "read(), MB/s",
-            "The whole run, MB/s",
-            "Peak memory",
-        ]
-        .map(String::from)
-        .to_vec(),
-    ];
-    for (name, is_cold) in [("from disk", true), ("from the page cache", false)] {
-        let prepare = || if is_cold { evict(&path) } else { Ok(()) };
-        prepare()?;
-        let (started, mut file, mut buffer) =
-            (Instant::now(), File::open(&path)?, vec![0; 1 << 20]);
-        while file.read(&mut buffer)? > 0 {}
-        let reading = started.elapsed().as_secs_f64();
-
-        prepare()?;
-        pair.replica.drift("DELETE FROM t");
-        let cost = repair(
-            programs,
-            pair,
-            &["--log-error", &path.to_string_lossy()],
-            "repaired",
-            1,
-        )?;
-        let rate = |seconds: f64| format!("{:.0}", LOG_BYTES as f64 / 1e6 / seconds);
-        table.push(vec![
-            name.to_owned(),
-            rate(reading),
-            rate(cost.wall_seconds),
-            megabytes(cost.peak_bytes),
-        ]);
-    }
-    print_table(&table);
-    Ok(())
-}
-
-fn evict(path: &Path) -> Result<()> {
-    let input = format!("if={}", path.display());
-    let mut dd = Command::new("dd");
-    let status = dd
-        .args([&input, "iflag=nocache", "count=0"])
-        .stderr(Stdio::null())
-        .status()?;
-    ensure!(
-        status.success(),
-        "dd could not drop the file from the page cache"
-    );
     Ok(())
 }
