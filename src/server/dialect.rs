@@ -233,6 +233,12 @@ impl Dialect {
         self.is_mariadb() || self.mysql_since(8, 0, 33)
     }
 
+    /// Whether its replicas may verify a self-signed certificate by the password. They can be newer
+    /// than it is, and those that cannot ignore the proof.
+    pub fn replicas_may_ask_for_password_proof(self) -> bool {
+        self.is_mariadb()
+    }
+
     pub fn has_caching_sha2(self) -> bool {
         self.mysql_since(8, 0, 4)
     }

@@ -113,7 +113,7 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
     match method {
         _ if password.is_empty() => {}
         Method::CachingSha2 => welcome.push(FAST_PATH_SUCCEEDED.to_vec()),
-        Method::Native if encrypted && dialect.is_mariadb() => {
+        Method::Native if encrypted && dialect.replicas_may_ask_for_password_proof() => {
             let sha1 = |bytes: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
             let hash = sha1(sha1(password).as_ref());
             message = front.tls.proof_of_certificate(hash.as_ref(), &nonce);
