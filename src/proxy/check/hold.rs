@@ -159,10 +159,11 @@ impl Checker<'_> {
         }
         let mut is_current = is_stale;
         if self.unapplied.is_full() {
-            return Ok(Err(format!(
-                "the replica has yet to apply changes of {MOST_KEYS} rows"
-            )
-            .into()));
+            let reason = format!(
+                "the replica has yet to apply changes of {} rows",
+                *MOST_KEYS
+            );
+            return Ok(Err(reason.into()));
         }
         if self.report.monitor.is_paused() {
             self.load_tables(pieces).await?;

@@ -231,7 +231,7 @@ fn kill_at_each_event(setup: Setup) {
             rig.pair.channel().status().received() == end
         });
     }
-    assert!(kills * step > 500, "only {kills} kills");
+    assert!(first + kills * step > 800, "only {kills} kills");
     eprintln!("{}: {kills} kills", rig.pair.version());
     rig.conclude();
 }
