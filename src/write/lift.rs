@@ -87,8 +87,11 @@ impl Lift {
                 self.note.remove()?;
                 return Err(explain_denial(&mut sql, Action::SetGlobal, error).await);
             }
-            // It may have taken effect, so the note stays.
-            Err(error) => return Err(error.into()),
+            // It may have taken effect, so it is restored at the end all the same.
+            Err(error) => {
+                self.holder = Some(sql);
+                return Err(error.into());
+            }
         }
         self.holder = Some(sql);
         Ok(())

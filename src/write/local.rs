@@ -15,10 +15,6 @@ use crate::table::lookup::Lock;
 
 const READ_ONLY: u16 = 1290;
 
-/// Should the connection go half-open, the server must not keep the applier waiting on our locks.
-const IMPATIENT: &str = "wait_timeout = 60";
-const PATIENT: &str = "wait_timeout = 31536000";
-
 pub struct LocalWriter {
     /// Opened at the first write, so that a dry run needs no right to write.
     session: Option<Sql>,
@@ -50,11 +46,7 @@ impl LocalWriter {
         referee: &mut dyn Referee,
     ) -> Result<(), Fault> {
         let table = plan.table.clone();
-        let checks = u8::from(!plan.has_orphans);
-        sql.run(&format!(
-            "SET SESSION foreign_key_checks = {checks}, {IMPATIENT}; START TRANSACTION"
-        ))
-        .await?;
+        transaction::begin(sql, !plan.has_orphans).await?;
 
         let mut locked =
             match transaction::read(sql, &table, &plan.repairs, Lock::ForUpdateNoWait).await {
@@ -122,14 +114,7 @@ impl Writer for LocalWriter {
             lift.lift(&mut sql).await?;
         }
         let outcome = self.attempt(&mut sql, link, plan, referee).await;
-        // A session that cannot roll back is dropped, which makes the server do it.
-        if sql
-            .run(&format!("ROLLBACK; SET SESSION {PATIENT}"))
-            .await
-            .is_ok()
-        {
-            self.session = Some(sql);
-        }
+        self.session = transaction::end(&mut sql).await.ok().map(|()| sql);
         outcome.map(|()| Landing::Committed)
     }
 
@@ -156,14 +141,7 @@ pub async fn prepare_session(sql: &mut Sql) -> Result<()> {
     if let Err(error) = sql.run("SET SESSION sql_log_bin = 0").await {
         return Err(explain_denial(sql, Action::SkipBinlog, error).await);
     }
-    // InnoDB would pick the applier as the victim of a deadlock, so we hardly wait, and lock no gaps.
-    let wait = sql.dialect().shortest_lock_wait();
-    sql.run(&format!(
-        "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait}; \
-         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-    ))
-    .await?;
-    Ok(())
+    Ok(transaction::prepare(sql).await?)
 }
 
 /// Adds the way out to a write that the server would not let us make.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Fault, Plan, Repair};
-use crate::connection::Sql;
+use crate::connection::{Sql, SqlError};
 use crate::guards::{Change, TableHazards};
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::rule::Comparer;
@@ -11,6 +11,32 @@ use crate::table::lookup::{self, Lock};
 use crate::table::{Key, Row, Table, TableError, change};
 
 const DUPLICATE_KEY: u16 = 1062;
+
+/// Makes a session fit for writing beside others. InnoDB would pick the applier as the victim of a
+/// deadlock, so it hardly waits, and locks no gaps.
+pub async fn prepare(sql: &mut Sql) -> Result<(), SqlError> {
+    let wait = sql.dialect().shortest_lock_wait();
+    sql.run(&format!(
+        "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait}; \
+         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
+    ))
+    .await
+}
+
+/// Should we hang, or the connection go half-open, the server drops our locks after a minute.
+pub async fn begin(sql: &mut Sql, checks_foreign_keys: bool) -> Result<(), SqlError> {
+    let checks = u8::from(checks_foreign_keys);
+    sql.run(&format!(
+        "SET SESSION foreign_key_checks = {checks}, wait_timeout = 60; START TRANSACTION"
+    ))
+    .await
+}
+
+/// Rolls back whatever is not committed. If that fails, dropping the session makes the server do it.
+pub async fn end(sql: &mut Sql) -> Result<(), SqlError> {
+    sql.run("ROLLBACK; SET SESSION wait_timeout = 31536000")
+        .await
+}
 
 /// Rows that may have children are changed in place. All others are deleted and inserted.
 pub fn permit(

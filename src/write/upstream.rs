@@ -113,7 +113,9 @@ impl UpstreamWriter {
         checked: &[Row],
         plan: &mut Plan,
     ) -> Result<(), Fault> {
-        sql.run("START TRANSACTION").await?;
+        // The rows come back as they were, so their parents need neither a check nor a lock. The
+        // setting travels with the events, and keeps a missing parent from stopping a replica.
+        transaction::begin(sql, false).await?;
         let mut locked =
             match transaction::read(sql, table, &plan.repairs, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
@@ -172,10 +174,7 @@ impl Writer for UpstreamWriter {
             Ok((table, rows)) => self.rewrite(&mut sql, &table, &rows, plan).await,
             Err(fault) => Err(fault),
         };
-        // A session that cannot roll back is dropped, which makes the server do it.
-        if outcome.is_ok() || sql.run("ROLLBACK").await.is_ok() {
-            self.session = Some(sql);
-        }
+        self.session = transaction::end(&mut sql).await.ok().map(|()| sql);
         outcome.map(|()| Landing::Replicating)
     }
 
@@ -216,13 +215,6 @@ async fn open_session(link: &Link) -> Result<Sql> {
             return Err(explain_denial(&mut sql, Action::ChooseBinlogFormat, error).await);
         }
     }
-    // The rows come back as they were, so their parents need neither a check nor a lock. The
-    // setting travels with the events, and keeps a missing parent from stopping a replica.
-    let wait = sql.dialect().shortest_lock_wait();
-    sql.run(&format!(
-        "SET SESSION foreign_key_checks = 0, innodb_lock_wait_timeout = {wait}, \
-         lock_wait_timeout = {wait}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-    ))
-    .await?;
+    transaction::prepare(&mut sql).await?;
     Ok(sql)
 }

@@ -100,8 +100,10 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
         patch_log.check_writable()?;
         let saved = SavedRows::new(&state, scope, Target::Undo);
         prepare_session(&mut replica).await?;
-        if args.lift_super_read_only {
-            lift.lift(&mut replica).await?;
+        if args.lift_super_read_only
+            && let Err(error) = lift.lift(&mut replica).await
+        {
+            return lift.restore().await.and(Err(error));
         }
         Restorer::writing(replica, args.allow_inbound_fks, saved, patch_log)
     };

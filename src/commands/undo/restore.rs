@@ -87,7 +87,7 @@ impl Restorer {
         let mut pauses = RETRIES.into_iter();
         let sorted = loop {
             let attempt = self.attempt(&table, &reversals, errors).await;
-            let rolled_back = self.sql.run("ROLLBACK").await;
+            let rolled_back = transaction::end(&mut self.sql).await;
             match (attempt, pauses.next()) {
                 (Ok(sorted), _) => break sorted,
                 (Err(Fault::Busy(_)), Some(pause)) => {
@@ -150,8 +150,7 @@ impl Restorer {
             Some(_) => Lock::ForUpdateNoWait,
             None => Lock::None,
         };
-        sql.run("SET SESSION foreign_key_checks = 1; START TRANSACTION")
-            .await?;
+        transaction::begin(sql, true).await?;
         let found = match transaction::read(sql, table, reversals, lock).await {
             Ok(found) => found,
             Err(error) => return Err(explain_write_failure(sql, error).await),

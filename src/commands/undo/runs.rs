@@ -1,11 +1,11 @@
 //! The runs in the state directory.
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use serde_json::json;
 
+use crate::commands::print;
 use crate::record::{RunFile, StateDir, Target};
 use crate::report::{Exit, Format, printable};
 
@@ -64,10 +64,8 @@ pub fn list(state: &StateDir, format: Format) -> Result<Exit> {
             columns(["RUN (UTC)", "WROTE", "ROWS", "REPLICA", "TABLES"]),
         ),
     }
-    match writeln!(io::stdout(), "{}", lines.join("\n")) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(exit),
-    }
+    print((lines.join("\n") + "\n").as_bytes())?;
+    Ok(exit)
 }
 
 fn describe(path: &Path, format: Format) -> Result<Option<String>> {

@@ -15,6 +15,7 @@ test_on!(main:
     no_lock_is_held_while_the_replica_is_awaited,
     a_rewrite_that_would_change_the_source_is_rolled_back,
 );
+test_on!(mysql: a_hung_run_cannot_keep_its_locks_on_the_source);
 
 fn run(home: &Home, pair: &Pair, more: &[&str]) -> Finished {
     let repair = home.repair(pair).option("--repair-on", "upstream");
@@ -148,6 +149,26 @@ fn no_lock_is_held_while_the_replica_is_awaited(version: Version) {
     assert!(!running.has_ended() && running.records().is_empty());
     gate.open();
     assert_eq!(running.finish().exits(0).keys("repaired"), ["t:1"]);
+    pair.assert_same();
+}
+
+fn a_hung_run_cannot_keep_its_locks_on_the_source(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    lose_row(&pair, 1);
+    let relay = Relay::to(&pair.source);
+    let locked = relay.pause(When::sends("DELETE `d`"));
+    let program = home.program().dsns(&pair.replica.dsn(), &relay.dsn());
+    let mut running = program
+        .args(["--repair-on", "upstream", "--wait", "60s"])
+        .spawn();
+    running.reach(&locked);
+    let idle_limit = pair.source.value(
+        "SELECT DISTINCT VARIABLE_VALUE FROM performance_schema.variables_by_thread
+         JOIN performance_schema.data_locks USING (THREAD_ID) WHERE VARIABLE_NAME = 'wait_timeout'",
+    );
+    assert_eq!(idle_limit, "60");
+    locked.release();
+    running.finish().exits(0);
     pair.assert_same();
 }
 
