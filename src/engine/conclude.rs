@@ -11,6 +11,8 @@ use crate::table::TableName;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+const MISSING_ROW: u16 = 1032;
+
 /// What a round leaves for its mode to record.
 #[derive(Default)]
 pub struct Conclusion {
@@ -20,6 +22,8 @@ pub struct Conclusion {
     pub deferred: Vec<ErrorRecord>,
     pub refused: Vec<ErrorId>,
     pub postponed: Postponed,
+    /// Some of the postponed rows look wrong.
+    pub leaves_damage: bool,
     /// For a sweep: the stretch that it covered, and whether it ended for want of room.
     pub swept: Option<Swept>,
     /// For a sweep: DDL or an interruption kept some rows from being judged.
@@ -56,9 +60,34 @@ impl Round {
         }
     }
 
+    /// Rows that wait for an applier which waits for them would be deferred for ever.
+    fn way_past_unprovable_rows(&self) -> Option<String> {
+        let failed = self.position_of(*self.history.failed.iter().min()?);
+        let error = self.status.applier_error.as_ref()?;
+        let is_stuck = self.ledger.waits.values().any(|wait| wait.on_applier);
+        let way_out = match error.code {
+            _ if !is_stuck || self.status.applier_running => return None,
+            MISSING_ROW => format!(
+                "run `SET GLOBAL slave_exec_mode = IDEMPOTENT`, which passes over the missing rows \
+                 alone, and start the applier. Once it has caught up, set STRICT again and repair \
+                 them with --audit --from {failed}"
+            ),
+            _ => {
+                "keep a copy of the row that is in its way, delete it with sql_log_bin=0, and use \
+                  --resume. Once it has caught up, compare that key on both servers"
+                    .to_owned()
+            }
+        };
+        Some(format!(
+            "the deferred rows cannot be proven until the applier is further. If it cannot get \
+             past them, {way_out}"
+        ))
+    }
+
     /// Reports whatever is still open as deferred.
     pub fn conclude(mut self, report: &mut Report) -> Conclusion {
         let mut is_partial = self.is_outdated || self.awaited_ddl().next().is_some();
+        let way_out = self.way_past_unprovable_rows();
         let window = &self.history.window;
         let mut waits: Vec<_> = std::mem::take(&mut self.ledger.waits).into_iter().collect();
         waits.sort_unstable_by_key(|(suspect, _)| *suspect);
@@ -70,6 +99,7 @@ impl Round {
                 Finding::because(Outcome::Deferred, &wait.reason),
             );
         }
+        way_out.into_iter().for_each(|it| report.notice(it));
         let unreached = window
             .suspects()
             .filter(|&suspect| self.ledger.outcome(suspect).is_none());

@@ -82,7 +82,7 @@ impl Round {
 }
 
 /// A row that one table of the source lacks may rightly have come from another.
-async fn require_one_origin(
+pub(super) async fn require_one_origin(
     link: &mut Link,
     local: &TableName,
     origin: &TableName,

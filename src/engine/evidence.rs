@@ -1,8 +1,57 @@
 //! Puts a suspect's history into the terms that the rule takes.
 
-use crate::history::{Entry, History, Suspect};
-use crate::rule::Step;
+use std::borrow::Cow;
+
+use crate::history::{Entry, History, Order, Suspect};
+use crate::rule::{Change, Event, Held, Step};
 use crate::server::{Applied, Shown, Standing};
+
+/// What a key held just before one of its pending events, learnt outside the round's history.
+#[derive(Clone)]
+pub(super) struct Witness {
+    pub before: Order,
+    /// The row may be partial.
+    pub held: Held,
+    /// It was seen beyond pending DDL, and not in an older binlog.
+    pub is_from_beyond: bool,
+}
+
+/// The steps of `entries`, with each witness as a change that changes nothing.
+pub(super) fn with_witnesses<'a>(
+    entries: &[Entry],
+    steps: &'a [Step],
+    witnesses: &[Witness],
+) -> Cow<'a, [Step]> {
+    if witnesses.is_empty() {
+        return Cow::Borrowed(steps);
+    }
+    let mut unheard: Vec<&Witness> = witnesses.iter().collect();
+    // Of two at one place, the one that the source has seen last is believed first.
+    unheard.sort_by_key(|witness| !witness.is_from_beyond);
+    let mut joined = Vec::new();
+    for (entry, step) in entries.iter().zip(steps) {
+        // What lies before an applied event may not have been loaded.
+        let is_due =
+            |it: &mut &Witness| it.before == entry.at.order() && step.replica == Standing::Pending;
+        let heard = unheard
+            .extract_if(.., is_due)
+            .map(|witness| witness.held.clone());
+        let held = heard.reduce(|first, second| match (first, second) {
+            (Some(first), Some(second)) => Some(first.completed_from(&second)),
+            (first, _) => first,
+        });
+        joined.extend(held.map(|held| Step {
+            event: Event::Change(Change {
+                before: held.clone(),
+                after: held,
+                blind: false,
+            }),
+            ..*step
+        }));
+        joined.push(step.clone());
+    }
+    Cow::Owned(joined)
+}
 
 pub(super) fn entries(
     history: &History,

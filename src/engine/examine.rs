@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::evidence::{entries, entries_since_select, steps};
+use super::evidence::{Witness, entries, entries_since_select, steps, with_witnesses};
 use super::ledger::{Finding, Gate, UNVERIFIED};
 use super::round::Origin;
 use super::{Engine, Round};
 use crate::connection::Sql;
-use crate::history::{History, Suspect, TableId, Until};
+use crate::history::{Entry, History, Suspect, TableId, Until};
 use crate::link::Link;
 use crate::report::{Contradiction, Outcome, Report};
-use crate::rule::{self, Expected, Held, Proof, Verdict};
+use crate::rule::{self, Doubt, Event, Expected, Held, Proof, Step, Verdict};
 use crate::server::{Action, Applied, Place, Progress, Shown, Standing};
 use crate::table::lookup::{self, Lock};
 use crate::table::{Key, Row, Table};
@@ -29,6 +29,7 @@ pub(super) struct Case {
     /// What the source's SELECT returned, and which transactions it saw.
     pub select: Held,
     pub shown: Arc<Shown>,
+    pub witnesses: Vec<Witness>,
 }
 
 impl Round {
@@ -74,7 +75,8 @@ impl Round {
         }
         suspects.retain(|&suspect| self.is_due(suspect, applied));
         self.follow_leads(link, &suspects, &local, applied).await?;
-        if matches!(self.origin, Origin::Sweep { .. }) {
+        let is_sweep = matches!(self.origin, Origin::Sweep { .. });
+        if is_sweep {
             self.screen(link, report, &mut suspects, &local, applied)
                 .await?;
             if self.is_sifting {
@@ -91,12 +93,11 @@ impl Round {
         for suspect in suspects {
             let key = self.history.window.key(suspect);
             let (local, select) = (local.remove(key), selected.remove(key));
-            let steps = steps(
-                &self.history,
-                &entries_since_select(&self.history, suspect, applied, &shown)?,
-                applied,
-                Some(&shown),
-            );
+            let entries = entries_since_select(&self.history, suspect, applied, &shown)?;
+            let logged = steps(&self.history, &entries, applied, Some(&shown));
+            let search = engine.search.as_ref();
+            let witnesses = search.map_or(Vec::new(), |it| it.witnesses(&table.name, key).to_vec());
+            let steps = with_witnesses(&entries, &logged, &witnesses);
             match rule::judge(&*table, &steps, &select, engine.policy.on_contradiction) {
                 Verdict::Proven(expected) => {
                     let case = Case {
@@ -105,11 +106,31 @@ impl Round {
                         expected,
                         select,
                         shown: shown.clone(),
+                        witnesses,
                     };
                     cases.extend(self.weigh(report, &table, &progress, case));
                 }
                 Verdict::Unproven(doubt) => {
-                    let on_applier = doubt != rule::Doubt::SourceBehind;
+                    let looks_fine = match doubt {
+                        Doubt::PartialImage => {
+                            rule::will_be_right(&*table, &steps, &select, &local)
+                        }
+                        _ => suits_next_change(&logged, &local),
+                    };
+                    // The columns that cannot be known are about to be overwritten.
+                    if doubt == Doubt::PartialImage && looks_fine && is_sweep {
+                        let finding = Finding::of(Outcome::InSync);
+                        self.ledger
+                            .settle(&self.history.window, report, suspect, finding);
+                        continue;
+                    }
+                    if let Some(search) = &mut engine.search
+                        && matches!(doubt, Doubt::PartialImage | Doubt::Opaque(_))
+                        && self.may_be_in_the_way(&entries, looks_fine)
+                    {
+                        search.wanted.push(suspect);
+                    }
+                    let on_applier = doubt != Doubt::SourceBehind;
                     self.ledger
                         .wait(suspect, doubt.to_string().into(), on_applier);
                 }
@@ -130,6 +151,20 @@ impl Round {
             }
         }
         Ok(cases)
+    }
+
+    /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
+    fn may_be_in_the_way(&self, entries: &[Entry], looks_fine: bool) -> bool {
+        let has_failed = |entry: &Entry| {
+            matches!(entry.event, Event::Change(_))
+                && self.history.failed.contains(&entry.at.stamp.mark.start)
+        };
+        // Any other row of such a round holds a unique value that is needed, or is a missing parent.
+        let is_implied =
+            matches!(self.origin, Origin::Errors { .. }) && !entries.iter().any(has_failed);
+        !self.status.applier_running
+            && self.status.applier_error.is_some()
+            && (is_implied || !looks_fine)
     }
 
     /// Returns the case if its row is to be written.
@@ -249,7 +284,7 @@ impl Round {
         false
     }
 
-    /// Settles the rows that agree with their images, so that the source is asked only about the rest.
+    /// Settles the rows that equal a whole image, so that the source is asked only about the rest.
     async fn screen(
         &mut self,
         link: &mut Link,
@@ -279,7 +314,7 @@ impl Round {
                     None,
                 );
                 let local = local.get(window.key(suspect)).cloned();
-                if rule::looks_right(&*window.table(id).definition, &steps, &local) {
+                if rule::is_right(&*window.table(id).definition, &steps, &local) {
                     self.ledger
                         .settle(window, report, suspect, Finding::of(Outcome::InSync));
                 } else {
@@ -290,6 +325,20 @@ impl Round {
         }
         Ok(())
     }
+}
+
+/// Whether the row is there if its next change needs one, and else is not.
+fn suits_next_change(steps: &[Step], local: &Held) -> bool {
+    let pending = steps
+        .iter()
+        .filter(|step| step.replica != Standing::Applied);
+    let mut changes = pending.filter_map(|step| match &step.event {
+        Event::Change(change) => Some(change),
+        Event::Opaque(_) => None,
+    });
+    changes
+        .next()
+        .is_some_and(|next| next.before.is_some() == local.is_some())
 }
 
 /// `Busy` means that the definition is outdated. Unless `strictly`, DDL under way is no obstacle.

@@ -396,7 +396,7 @@ impl Round {
                 self.settle_case(report, case, Outcome::Repaired, &damage);
                 continue;
             }
-            let remark = remark(&case.expected.proof);
+            let remark = remark(case);
             self.ledger.expect_again(
                 case.suspect,
                 Unverified { damage, remark },
@@ -412,7 +412,7 @@ impl Round {
                 table: plan.table.clone(),
                 key: repair.key.clone(),
                 damage: Damage::between(&plan.table, &repair.old, &repair.new),
-                remark: remark(&case.expected.proof),
+                remark: remark(case),
             };
             self.ledger.queue(case.suspect, repair);
         }
@@ -436,7 +436,7 @@ impl Round {
     }
 
     fn settle_case(&mut self, report: &mut Report, case: &Case, outcome: Outcome, damage: &Damage) {
-        let remark = remark(&case.expected.proof);
+        let remark = remark(case);
         let finding = Finding {
             damage: Some(damage),
             reason: remark.as_deref(),
@@ -448,10 +448,13 @@ impl Round {
 }
 
 /// What the operator should know about a proof that is not the usual one.
-fn remark(proof: &Proof) -> Option<Arc<str>> {
-    Some(match proof {
+fn remark(case: &Case) -> Option<Arc<str>> {
+    Some(match &case.expected.proof {
         Proof::Confirmed => return None,
         Proof::SelectAlone => "by the source's SELECT, as the binlog has no usable image".into(),
+        Proof::ImageAlone(what) if case.witnesses.iter().any(|it| it.is_from_beyond) => {
+            format!("by what the source shows beyond {what}").into()
+        }
         Proof::ImageAlone(what) => {
             format!("by the row image alone: the source cannot confirm it across {what}").into()
         }

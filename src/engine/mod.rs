@@ -21,6 +21,7 @@ mod open;
 mod parents;
 mod recheck;
 mod round;
+mod search;
 mod survey;
 mod widen;
 
@@ -44,6 +45,7 @@ pub use exclusions::Exclusions;
 pub use ledger::QueuedRepair;
 pub use limits::{Limit, Limits, Meter};
 pub use round::{Round, Step, Swept};
+use search::Search;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -87,6 +89,8 @@ pub struct Engine {
     /// Once cancelled, the write in hand is finished and no other is begun.
     pub stop: CancellationToken,
     live_writes: LiveWrites,
+    /// Present while the engine itself steps a round.
+    search: Option<Search>,
 }
 
 impl Engine {
@@ -104,19 +108,20 @@ impl Engine {
             exclusions: Exclusions::default(),
             stop,
             live_writes: LiveWrites::default(),
+            search: None,
         }
     }
 
     /// Does one round, and waits a bounded time for what cannot be settled at once.
     pub async fn run(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
         let round = self.open_and_settle(work, report).await?;
-        Ok(round.map_or_else(Conclusion::default, |round| round.conclude(report)))
+        Ok(round.map_or_else(Conclusion::default, |(round, _)| round.conclude(report)))
     }
 
     /// Like [`Self::run`], for a caller that is about to start the applier. What only the applier's
     /// progress can make provable is handed back, and not reported. A dry run reports it.
     pub async fn run_ahead(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
-        let Some(mut round) = self.open_and_settle(work, report).await? else {
+        let Some((mut round, search)) = self.open_and_settle(work, report).await? else {
             return Ok(Conclusion::default());
         };
         let postponed = match self.policy.dry_run {
@@ -125,26 +130,33 @@ impl Engine {
         };
         Ok(Conclusion {
             postponed,
+            leaves_damage: !search.wanted.is_empty(),
             ..round.conclude(report)
         })
     }
 
-    async fn open_and_settle(&mut self, work: Work, report: &mut Report) -> Result<Option<Round>> {
+    async fn open_and_settle(
+        &mut self,
+        work: Work,
+        report: &mut Report,
+    ) -> Result<Option<(Round, Search)>> {
         let stop = self.stop.clone();
         let opening = stop.run_until_cancelled(Round::open(self, work, report));
         let Some(mut round) = opening.await.transpose()? else {
             return Ok(None);
         };
-        self.settle(&mut round, report).await?;
-        Ok(Some(round))
+        self.search = Some(Search::default());
+        let settled = self.settle(&mut round, report).await;
+        let search = self.search.take().unwrap_or_default();
+        settled.map(|()| Some((round, search)))
     }
 
     /// Steps a round until it is done, or patience runs out.
-    pub async fn settle(&mut self, round: &mut Round, report: &mut Report) -> Result<()> {
+    async fn settle(&mut self, round: &mut Round, report: &mut Report) -> Result<()> {
         let mut deadline = None;
         let mut fewest = usize::MAX;
         let mut pause = FIRST_PAUSE;
-        while round.step(self, report).await? == Step::Waiting {
+        while self.step_and_search(round, report).await? == Step::Waiting {
             if round.waiting() < fewest {
                 (fewest, deadline, pause) = (round.waiting(), None, FIRST_PAUSE);
             }
@@ -159,5 +171,24 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// Steps again for as long as a search turns up more to go by.
+    async fn step_and_search(&mut self, round: &mut Round, report: &mut Report) -> Result<Step> {
+        loop {
+            self.search
+                .iter_mut()
+                .for_each(|search| search.wanted.clear());
+            let step = round.step(self, report).await?;
+            let Some(search) = self.search.as_mut().filter(|_| !round.is_outdated) else {
+                return Ok(step);
+            };
+            if !search
+                .go_on(round, &mut self.link, &self.policy, &self.stop, report)
+                .await?
+            {
+                return Ok(step);
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::evidence::{entries_since_select, steps};
+use super::evidence::{entries_since_select, steps, with_witnesses};
 use super::examine::{Case, IN_DOUBT, require_definition};
 use crate::history::History;
 use crate::link::Link;
@@ -52,8 +52,9 @@ impl Referee for Recheck<'_> {
             require_definition(self.history, case.suspect.table, applied, true)?;
             let entries = entries_since_select(self.history, case.suspect, applied, &case.shown)?;
             let steps = steps(self.history, &entries, applied, Some(&case.shown));
+            let evidence = with_witnesses(&entries, &steps, &case.witnesses);
             let expected =
-                match rule::judge(&*plan.table, &steps, &case.select, self.on_contradiction) {
+                match rule::judge(&*plan.table, &evidence, &case.select, self.on_contradiction) {
                     Verdict::Proven(expected) if !expected.admits(&*plan.table, &repair.old) => {
                         expected
                     }

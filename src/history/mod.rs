@@ -4,6 +4,8 @@
 //! the transactions whose keys become suspects, and from then on every image of those keys is
 //! kept in the [`Window`], so that the replica's position can move without a second read.
 
+mod beyond;
+mod cascades;
 mod former_key;
 mod images;
 mod opaque;
@@ -19,6 +21,7 @@ mod tape;
 mod window;
 
 use crate::server::{Place, Stamp};
+pub use beyond::Crossing;
 pub use images::{convert, keys_of};
 pub use reader::{History, Until};
 pub use route::{Hindrance, Obstacle, merged};

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Moment;
+use crate::rule::Opacity;
 use crate::table::TableName;
 
 /// Beyond this many points in one scope, the rest are kept as one opaque stretch.
@@ -41,7 +42,7 @@ impl Scope {
 #[derive(Clone, Debug)]
 pub struct Point {
     pub at: Moment,
-    pub what: Arc<str>,
+    pub what: Opacity,
 }
 
 #[derive(Default)]
@@ -69,6 +70,10 @@ impl OpaqueLog {
         if points.later.len() == POINTS_PER_SCOPE {
             points.later.pop();
             points.elided = true;
+            // It now stands for points of every kind.
+            if let Some(last) = points.later.last_mut() {
+                last.what.only_removes = false;
+            }
         }
         points.later.push(point);
     }

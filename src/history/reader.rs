@@ -432,7 +432,8 @@ impl History {
                 open.touched.push(known.name.clone());
             }
             self.effects
-                .cascade(&mut self.window, &at, &known.name, kind);
+                .cascade(link, &mut self.window, &at, &known.name, rows)
+                .await?;
         }
 
         let keys = match (first_time, &open.haul) {

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use protocol::{Event, Outcome, Position, RowsKind, Statement, XaId};
+use protocol::{Event, Outcome, Position, RowsEvent, RowsKind, Statement, XaId};
 
+use super::cascades::Cascades;
 use super::opaque::{Point, Scope};
-use super::schema::{Ddl, DdlEntry, SchemaLog, leaves_rows_alone};
+use super::schema::{Ddl, DdlEntry, Fate, SchemaLog, leaves_rows_alone};
 use super::{Moment, Window};
 use crate::link::Link;
+use crate::rule::Opacity;
 use crate::server::{Applied, Place, Stamp, Standing};
 use crate::statement::{Change, Effect, Uses, classify_event, defines_program};
 use crate::table::TableName;
@@ -17,17 +19,10 @@ use crate::table::TableName;
 /// Sorts after every event of a transaction.
 const AT_THE_END: u32 = u32::MAX;
 
-/// The tables that a change of a parent row can reach, directly or through others.
-struct Descendants {
-    on_update: Vec<Scope>,
-    on_delete: Vec<Scope>,
-    what: Arc<str>,
-}
-
 pub struct SideEffects {
     pub schema: SchemaLog,
     base: Applied,
-    descendants: HashMap<TableName, Descendants>,
+    cascades: Cascades,
     /// Tables whose events were read for suspects.
     watched: HashSet<TableName>,
     /// Some of those were read under a definition that later DDL has shown to be the wrong one.
@@ -57,7 +52,7 @@ impl SideEffects {
         Ok(Self {
             schema,
             base: base.clone(),
-            descendants: descendants(link).await?,
+            cascades: Cascades::read(link).await?,
             watched: HashSet::new(),
             misread: false,
             unfilled: HashSet::new(),
@@ -113,7 +108,11 @@ impl SideEffects {
             }
             Effect::RollbackToSavepoint => {
                 let what = format!("the partial rollback at {place}");
-                (what.into(), self.with_descendants(touched), Vec::new())
+                (
+                    what.into(),
+                    self.cascades.with_descendants(touched),
+                    Vec::new(),
+                )
             }
             Effect::Write { tables, uses } => {
                 let tables: Vec<_> = tables.iter().map(|name| local(link, name)).collect();
@@ -141,7 +140,7 @@ impl SideEffects {
                         }
                         _ => {}
                     }
-                    scopes.extend(self.with_descendants(std::slice::from_ref(&table)));
+                    scopes.extend(self.cascades.with_descendants(std::slice::from_ref(&table)));
                     ddl.push(Ddl::Table(table, change.change));
                 }
                 (format!("the DDL at {place}").into(), scopes, ddl)
@@ -175,7 +174,7 @@ impl SideEffects {
                 self.schema.add(entry);
             }
         }
-        mark(&self.base, window, at, scopes, &what);
+        mark(&self.base, window, at, scopes, &Opacity::from(&*what));
         Ok(())
     }
 
@@ -192,7 +191,7 @@ impl SideEffects {
         let may_write_elsewhere = self.has_unseen_programs || indirect.are_reached(tables, uses);
         Ok(match may_write_elsewhere {
             true => vec![Scope::Everything],
-            false => self.with_descendants(tables),
+            false => self.cascades.with_descendants(tables),
         })
     }
 
@@ -209,27 +208,38 @@ impl SideEffects {
 
     pub(super) fn incident(&self, window: &mut Window, at: &Moment, event: &Event, message: &str) {
         let what = format!("the incident at {} ({message})", event.start_position());
-        mark(&self.base, window, at, [Scope::Everything], &what.into());
+        mark(
+            &self.base,
+            window,
+            at,
+            [Scope::Everything],
+            &Opacity::from(&*what),
+        );
     }
 
     /// The log leaves out what a foreign key does to the children of a row.
-    pub(super) fn cascade(
-        &self,
+    pub(super) async fn cascade(
+        &mut self,
+        link: &mut Link,
         window: &mut Window,
         at: &Moment,
         parent: &TableName,
-        kind: RowsKind,
-    ) {
-        if kind == RowsKind::Insert || self.descendants.is_empty() {
-            return;
+        rows: &RowsEvent,
+    ) -> Result<()> {
+        let kind = rows.kind();
+        if self.cascades.of_rows(parent, kind).is_empty() {
+            return Ok(());
         }
-        if let Some(reach) = self.descendants.get(&parent.folded()) {
-            let scopes = match kind {
-                RowsKind::Delete => &reach.on_delete,
-                _ => &reach.on_update,
-            };
-            mark(&self.base, window, at, scopes.iter().cloned(), &reach.what);
+        if kind == RowsKind::Update && self.schema.fate(parent, at.order()) == Fate::Unchanged {
+            self.watch(parent);
+            if self.cascades.is_harmless(link, parent, rows).await? {
+                return Ok(());
+            }
         }
+        for (scope, opacity) in self.cascades.of_rows(parent, kind) {
+            mark(&self.base, window, at, [scope.clone()], opacity);
+        }
+        Ok(())
     }
 
     /// Row events count only once their transaction has committed.
@@ -249,19 +259,22 @@ impl SideEffects {
                     tables: touched.to_vec(),
                 };
                 self.prepared.insert(id.clone(), prepared);
-                ("XA transaction", self.with_descendants(touched))
+                ("XA transaction", self.cascades.with_descendants(touched))
             }
             Outcome::XaCommit(id) | Outcome::XaRollback(id) => {
                 let scopes = match self.prepared.remove(id) {
                     Some(prepared) => {
                         self.resolved.insert(prepared.stamp.mark.start, *stamp);
-                        self.with_descendants(&prepared.tables)
+                        self.cascades.with_descendants(&prepared.tables)
                     }
                     None => vec![Scope::Everything],
                 };
                 ("end of an XA transaction", scopes)
             }
-            _ => ("rolled-back transaction", self.with_descendants(touched)),
+            _ => (
+                "rolled-back transaction",
+                self.cascades.with_descendants(touched),
+            ),
         };
         let place = Position::new(first_event.file().clone(), stamp.mark.start.offset);
         let at = Moment {
@@ -273,19 +286,8 @@ impl SideEffects {
             window,
             &at,
             scopes,
-            &format!("the {verb} at {place}").into(),
+            &Opacity::from(&*format!("the {verb} at {place}")),
         );
-    }
-
-    fn with_descendants(&self, tables: &[TableName]) -> Vec<Scope> {
-        let mut scopes: Vec<Scope> = tables.iter().map(Scope::table).collect();
-        for reach in tables
-            .iter()
-            .filter_map(|table| self.descendants.get(&table.folded()))
-        {
-            scopes.extend(reach.on_delete.iter().chain(&reach.on_update).cloned());
-        }
-        scopes
     }
 }
 
@@ -294,7 +296,7 @@ fn mark(
     window: &mut Window,
     at: &Moment,
     scopes: impl IntoIterator<Item = Scope>,
-    what: &Arc<str>,
+    what: &Opacity,
 ) {
     let long_applied = base.standing(&at.stamp) == Standing::Applied;
     for scope in scopes {
@@ -304,46 +306,4 @@ fn mark(
         };
         window.opaque.add(scope, point, long_applied);
     }
-}
-
-async fn descendants(link: &mut Link) -> Result<HashMap<TableName, Descendants>> {
-    let edges = match link.catalog.cascades(&mut link.pair.replica).await {
-        // The guards refuse every write for an account that cannot see the keys.
-        Err(error) if error.is_denied() => return Ok(HashMap::new()),
-        edges => edges?,
-    };
-    let mut children: HashMap<TableName, Vec<_>> = HashMap::new();
-    for edge in edges.iter() {
-        children.entry(edge.parent.folded()).or_default().push(edge);
-    }
-    let reach = |parent: &TableName, deleted: bool| {
-        let direct = children[parent].iter().filter(|edge| {
-            if deleted {
-                edge.on_delete
-            } else {
-                edge.on_update
-            }
-            .changes_children()
-        });
-        let mut found: indexmap::IndexSet<TableName> =
-            direct.map(|edge| edge.child.folded()).collect();
-        let mut visited = 0;
-        while let Some(table) = found.get_index(visited) {
-            let further = children.get(table).into_iter().flatten();
-            found.extend(further.map(|edge| edge.child.folded()));
-            visited += 1;
-        }
-        found.into_iter().map(Scope::Table).collect()
-    };
-    Ok(children
-        .keys()
-        .map(|parent| {
-            let descendants = Descendants {
-                on_update: reach(parent, false),
-                on_delete: reach(parent, true),
-                what: format!("a change of {parent}, which may cascade").into(),
-            };
-            (parent.clone(), descendants)
-        })
-        .collect())
 }

@@ -3,13 +3,9 @@
 use super::{Change, Event, Held, Step};
 use crate::table::{Cell, Row};
 
-/// What the images say that a key held. The row may be partial.
-pub struct Image {
-    pub held: Held,
-}
-
-/// What the key held after `cut` steps, or `None` when no image reaches that point.
-pub fn image_at(steps: &[Step], cut: usize) -> Option<Image> {
+/// What the key held after `cut` steps, or `None` when no image reaches that point. The row may
+/// be partial.
+pub fn image_at(steps: &[Step], cut: usize) -> Option<Held> {
     let mut later = changes(steps[cut..].iter()).peekable();
     let mut earlier = changes(steps[..cut].iter().rev()).peekable();
     // A before image is the stronger witness: it also reflects writes made off the log.
@@ -18,7 +14,7 @@ pub fn image_at(steps: &[Step], cut: usize) -> Option<Image> {
         None => &earlier.peek()?.after,
     };
     let Some(mut row) = nearest.clone() else {
-        return Some(Image { held: None });
+        return Some(None);
     };
 
     let mut gap = Gap::default();
@@ -40,7 +36,7 @@ pub fn image_at(steps: &[Step], cut: usize) -> Option<Image> {
             break;
         }
     }
-    Some(Image { held: Some(row) })
+    Some(Some(row))
 }
 
 /// The changes up to the first opaque step.

@@ -4,6 +4,7 @@
 //! Everything here is pure. The input is one key's history in the source's binlog, and what a
 //! SELECT on the source returned for it.
 
+mod cascade;
 mod image;
 #[cfg(test)]
 mod tests;
@@ -11,8 +12,10 @@ mod tests;
 use std::sync::Arc;
 
 use crate::server::Standing;
-use crate::table::{Row, Table};
-use image::{Gap, image_at};
+use crate::table::{Action, ForeignKey, Row, Table};
+use cascade::without_misses;
+use image::Gap;
+pub use image::image_at;
 
 /// What a key holds: a row, or nothing.
 pub type Held = Option<Row>;
@@ -30,8 +33,25 @@ pub struct Step {
 #[derive(Clone, Debug)]
 pub enum Event {
     Change(Change),
-    /// Something that may have written the row without logging an image, in words for the operator.
-    Opaque(Arc<str>),
+    Opaque(Opacity),
+}
+
+/// Something that may have written the row without logging an image.
+#[derive(Clone, Debug)]
+pub struct Opacity {
+    /// In words for the operator.
+    pub what: Arc<str>,
+    /// It is a cascade that can only delete the row, or set a reference in it to NULL.
+    pub only_removes: bool,
+}
+
+impl From<&str> for Opacity {
+    fn from(what: &str) -> Self {
+        Self {
+            what: what.into(),
+            only_removes: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +68,8 @@ pub trait Comparer {
     fn agree(&self, left: &Row, right: &Row) -> bool;
     /// The row knows every compared column.
     fn is_whole(&self, row: &Row) -> bool;
+    /// The row shows a value in every column that a foreign key can set to NULL.
+    fn has_all_references(&self, row: &Row) -> bool;
 
     fn same(&self, left: &Held, right: &Held) -> bool {
         match (left, right) {
@@ -65,6 +87,17 @@ impl Comparer for Table {
 
     fn is_whole(&self, row: &Row) -> bool {
         self.is_complete(row)
+    }
+
+    fn has_all_references(&self, row: &Row) -> bool {
+        let sets_null =
+            |key: &&ForeignKey| [key.on_delete, key.on_update].contains(&Action::SetNull);
+        let mut columns = self
+            .foreign_keys
+            .iter()
+            .filter(sets_null)
+            .flat_map(|key| &key.columns);
+        columns.all(|&column| row.cell(column).value().is_some())
     }
 }
 
@@ -135,7 +168,32 @@ pub enum OnContradiction {
 /// Whether the replica's row agrees with the images, as far as they go. No source is asked.
 pub fn looks_right(comparer: &impl Comparer, steps: &[Step], local: &Held) -> bool {
     cuts(steps, |step| step.replica)
-        .any(|cut| image_at(steps, cut).is_some_and(|image| comparer.same(&image.held, local)))
+        .any(|cut| image_at(steps, cut).is_some_and(|image| comparer.same(&image, local)))
+}
+
+/// Like [`looks_right`], but the image must be whole, so that the source has nothing to add.
+pub fn is_right(comparer: &impl Comparer, steps: &[Step], local: &Held) -> bool {
+    let steps = &*without_misses(comparer, steps, None);
+    let is_whole = |held: &Held| held.as_ref().is_none_or(|row| comparer.is_whole(row));
+    let mut images = cuts(steps, |step| step.replica).filter_map(|cut| image_at(steps, cut));
+    images.any(|image| is_whole(&image) && comparer.same(&image, local))
+}
+
+/// Whether the replica's row is right in every column that the pending changes leave alone.
+pub fn will_be_right(
+    comparer: &impl Comparer,
+    steps: &[Step],
+    select: &Held,
+    local: &Held,
+) -> bool {
+    let steps = &*without_misses(comparer, steps, select.as_ref());
+    let seen = *cuts(steps, |step| step.source).end();
+    cuts(steps, |step| step.replica).any(|cut| {
+        let lasting = Gap::across(&steps[cut..seen.max(cut)]).zip(select.as_ref());
+        image_at(steps, cut).is_some_and(|image| comparer.same(&image, local))
+            && lasting
+                .is_none_or(|(gap, select)| comparer.same(&Some(gap.untouched(select)), local))
+    })
 }
 
 /// Works out what the replica should hold, from the images and the source's `select`.
@@ -145,6 +203,7 @@ pub fn judge(
     select: &Held,
     on_contradiction: OnContradiction,
 ) -> Verdict {
+    let steps = &*without_misses(comparer, steps, select.as_ref());
     let mut possible = cuts(steps, |step| step.replica);
     let cut = *possible.start();
     let overtaken = steps[*possible.end()..]
@@ -221,10 +280,10 @@ fn confirm(
     }
     let mut contradicted = None;
     for image in seen.filter_map(|cut| image_at(steps, cut)) {
-        if comparer.same(&image.held, select) {
+        if comparer.same(&image, select) {
             return Ok(Proof::Confirmed);
         }
-        contradicted = Some(image.held);
+        contradicted = Some(image);
     }
     contradicted.map_or(Ok(Proof::Confirmed), Err)
 }
@@ -237,7 +296,7 @@ fn whole_at(
     select: &Held,
 ) -> Result<Held, Doubt> {
     let image = image_at(steps, cut);
-    match image.as_ref().map(|image| &image.held) {
+    match &image {
         Some(None) => return Ok(None),
         Some(Some(row)) if comparer.is_whole(row) => return Ok(Some(row.clone())),
         _ => {}
@@ -254,7 +313,7 @@ fn whole_at(
     if let Some(opaque) = first_opaque(ahead) {
         return Err(Doubt::Opaque(opaque));
     }
-    let Some(Some(partial)) = image.map(|image| image.held) else {
+    let Some(Some(partial)) = image else {
         return Ok(select.clone());
     };
     let (Some(select), Some(gap)) = (select, Gap::across(ahead)) else {
@@ -270,7 +329,7 @@ fn whole_at(
 
 fn first_opaque(steps: &[Step]) -> Option<Arc<str>> {
     steps.iter().find_map(|step| match &step.event {
-        Event::Opaque(what) => Some(what.clone()),
+        Event::Opaque(opacity) => Some(opacity.what.clone()),
         Event::Change(_) => None,
     })
 }

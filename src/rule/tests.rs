@@ -16,6 +16,11 @@ impl Comparer for AllColumns {
     fn is_whole(&self, row: &Row) -> bool {
         row.cells().all(Cell::is_known)
     }
+
+    /// The second column is a reference, and `-` its NULL.
+    fn has_all_references(&self, row: &Row) -> bool {
+        row.cell(1).value().is_some_and(|value| value != b"-")
+    }
 }
 
 /// One character per column; `?` is a column left out and the empty string is no row.
@@ -46,6 +51,17 @@ fn opaque(replica: Standing) -> Step {
         replica,
         source: Applied,
         event: Event::Opaque("an ALTER".into()),
+    }
+}
+
+fn cascade(replica: Standing) -> Step {
+    let event = Event::Opaque(Opacity {
+        what: "a cascade".into(),
+        only_removes: true,
+    });
+    Step {
+        event,
+        ..opaque(replica)
     }
 }
 
@@ -163,6 +179,33 @@ fn a_partial_image_takes_from_the_select_only_what_nothing_pending_wrote() {
     let doubt = Verdict::Unproven(Doubt::PartialImage);
     assert_eq!(verdict(&hidden, "1by"), doubt);
     assert_eq!(verdict(&deleted, ""), doubt);
+}
+
+#[test]
+fn a_row_that_outlives_a_cascade_was_not_touched_by_it() {
+    let doubt = Verdict::Unproven(Doubt::Opaque("a cascade".into()));
+    let before = |row| [cascade(Pending), change(Pending, row, "1cy")];
+    assert_eq!(
+        verdict(&before("1ax"), "1cy"),
+        proven("1ax", Proof::Confirmed)
+    );
+    for touched in ["", "1-x", "1??"] {
+        assert_eq!(verdict(&before(touched), "1cy"), doubt);
+    }
+    let alone = [cascade(Pending)];
+    assert_eq!(verdict(&alone, "1ax"), proven("1ax", Proof::SelectAlone));
+    assert_eq!(verdict(&alone, ""), doubt);
+    assert_eq!(verdict(&[cascade(Pending), opaque(Pending)], "1ax"), doubt);
+    let unseen = [on_source(InDoubt, cascade(Pending))];
+    assert_eq!(verdict(&unseen, "1ax"), doubt);
+}
+
+#[test]
+fn a_partial_image_does_not_clear_the_columns_that_it_leaves_out() {
+    let steps = [change(Pending, "1??", "1c?")];
+    assert!(!is_right(&AllColumns, &steps, &held("1bx")));
+    let ends_well = |local| will_be_right(&AllColumns, &steps, &held("1cx"), &held(local));
+    assert_eq!(["1bx", "1bz", ""].map(ends_well), [true, false, false]);
 }
 
 #[test]

@@ -266,6 +266,15 @@ impl Dialect {
         }
     }
 
+    /// The status shows `sql_slave_skip_counter` only once an applier has taken it over.
+    pub fn hides_unused_skip_counter(self) -> bool {
+        self.is_mysql()
+    }
+
+    pub fn has_gtid_executed(self) -> bool {
+        self.is_mysql()
+    }
+
     pub fn has_super_read_only(self) -> bool {
         self.is_mysql()
     }

@@ -2,6 +2,7 @@
 
 mod appliers;
 mod grants;
+mod hidden;
 mod limits;
 mod read_only;
 mod resume;

@@ -12,6 +12,7 @@ test_on!(main:
     rows_behind_a_cascade_are_left_to_the_applier,
     an_operators_settings_are_respected,
     an_error_without_a_fixer_ends_the_run,
+    one_worker_without_a_fixer_ends_the_run,
     the_same_error_again_ends_the_run,
     a_refused_row_keeps_the_applier_stopped,
     an_applier_that_is_stopped_under_watch_stays_stopped,
@@ -79,14 +80,14 @@ fn rows_behind_a_cascade_are_left_to_the_applier(version: Version) {
     pair.replicate(
         "CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1), (2);
          CREATE TABLE child (id INT PRIMARY KEY, parent INT, v INT,
-           FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE);
+           FOREIGN KEY (parent) REFERENCES parent (id) ON UPDATE CASCADE);
          INSERT INTO child VALUES (1, 1, 0), (2, 2, 0), (3, 2, 0);
          CREATE TABLE keyless (v INT)",
     );
     pair.replica.drift("DELETE FROM t WHERE id = 1");
     stop_on(
         &pair,
-        "BEGIN; DELETE FROM parent WHERE id = 1; UPDATE child SET v = 1 WHERE id = 2;
+        "BEGIN; UPDATE parent SET id = 3 WHERE id = 1; UPDATE child SET v = 1 WHERE id = 2;
          UPDATE t SET v = 11 WHERE id = 1; COMMIT;
          UPDATE child SET v = 1 WHERE id = 3; INSERT INTO keyless VALUES (1)",
     );
@@ -146,6 +147,22 @@ fn an_error_without_a_fixer_ends_the_run(version: Version) {
     assert_eq!(starts(run.says("no fixer").says("doesn't exist")), 1);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     assert_eq!(pair.channel().wait_for_error(), 1146);
+}
+
+fn one_worker_without_a_fixer_ends_the_run(version: Version) {
+    let pair = seeded_with(Setup::new(version).on_error(OnError::Stop).workers(2));
+    pair.replicate("CREATE TABLE gone (id INT PRIMARY KEY)");
+    pair.channel().stop_applier();
+    pair.replica
+        .drift("DELETE FROM t WHERE id = 1; DROP TABLE gone");
+    pair.source
+        .run("UPDATE t SET v = 11 WHERE id = 1; INSERT INTO gone VALUES (1)");
+    pair.channel().wait_until_received(&pair.source);
+    pair.channel().start_applier();
+    pair.channel().wait_for_error();
+    let run = resume(&Home::new(), &pair).run().exits(3);
+    run.says("for which there is no fixer");
+    assert_stopped(&pair);
 }
 
 fn the_same_error_again_ends_the_run(version: Version) {

@@ -5,12 +5,14 @@ mod estimate;
 mod watch;
 
 use anyhow::Result;
+use protocol::Position;
 use tracing::info;
 
 use super::errors::{admit_stopping, repair};
 use super::triage::Triage;
 use crate::commands::session::Session;
 use crate::engine::{Postponed, Work};
+use crate::link::Link;
 use crate::report::{Outcome, Report, Subject};
 use crate::server::{Action, GtidProgress, ReplicaStatus, Variables, explain_denial};
 use crate::suspects::applier::stopping_errors;
@@ -36,6 +38,8 @@ pub struct Resumer {
     carried: Vec<ErrorRecord>,
     /// The same for the backlog, as of the latest sweep.
     postponed: Postponed,
+    /// Where the backlog began, if it has unproven rows that applying it may not put right.
+    damaged_since: Option<Position>,
     /// How far the applier had got at its latest stop, and the errors that it has had there.
     place: String,
     tried: Vec<ErrorId>,
@@ -59,7 +63,7 @@ pub async fn run(
         ..Resumer::default()
     };
     let ending = loop {
-        match resumer.revive(session, triage, report).await? {
+        match resumer.see_to_stop(session, triage, report).await? {
             Revival::Blocked(why) => break Some(Err(why)),
             Revival::Withheld => break None,
             Revival::Running if session.engine.policy.dry_run => break None,
@@ -83,12 +87,12 @@ pub async fn run(
             "the applier {times}, and has passed {}, where the source stood when this run began",
             watch.goal()
         ));
-        for (table, reason) in std::mem::take(&mut resumer.postponed) {
-            report.summary.remarks.push(format!(
-                "part of the backlog of {table} could not be checked beforehand, and was left to \
-                 the applier: {reason}"
-            ));
+        if let Some(from) = resumer.damaged_since.take() {
+            // A partial image corrects only the columns that it names.
+            resumer.postponed.clear();
+            audit(session, from, watch.goal(), report).await?;
         }
+        report.summary.remarks.extend(resumer.left_to_the_applier());
     }
     resumer.carried.retain(|error| !error.is_from_status());
     resumer.account_for_the_rest(session, report).await?;
@@ -96,9 +100,62 @@ pub async fn run(
     Ok(())
 }
 
+async fn logs_partial_images(link: &mut Link) -> Result<bool> {
+    let name = "binlog_row_image";
+    let variables = Variables::read(&mut link.pair.source, &[name]).await?;
+    Ok(variables.text(name) != "FULL")
+}
+
+async fn audit(
+    session: &mut Session,
+    mut from: Position,
+    until: &Position,
+    report: &mut Report,
+) -> Result<()> {
+    loop {
+        let work = Work::Audit {
+            from: Some(from),
+            since: None,
+            until: Some(until.clone()),
+        };
+        match session.engine.run(work, report).await?.swept {
+            Some(swept) if swept.has_more => from = swept.until,
+            _ => return Ok(()),
+        }
+    }
+}
+
 impl Resumer {
-    /// One cycle. It costs a look at the status unless the applier has newly stopped.
+    /// One cycle, for a caller that does not see the applier through its backlog.
     pub async fn revive(
+        &mut self,
+        session: &mut Session,
+        triage: &Triage,
+        report: &mut Report,
+    ) -> Result<Revival> {
+        let revival = self.see_to_stop(session, triage, report).await?;
+        self.left_to_the_applier()
+            .for_each(|remark| report.notice(remark));
+        if let Some(from) = self.damaged_since.take() {
+            report.notice(format!(
+                "some rows of the backlog cannot be proven yet; once the applier \
+                 has caught up, --audit --from {from} checks them"
+            ));
+        }
+        Ok(revival)
+    }
+
+    fn left_to_the_applier(&mut self) -> impl Iterator<Item = String> + use<> {
+        std::mem::take(&mut self.postponed).into_iter().map(|(table, reason)| {
+            format!(
+                "part of the backlog of {table} could not be checked beforehand, and was left to \
+                 the applier: {reason}"
+            )
+        })
+    }
+
+    /// Costs a look at the status unless the applier has newly stopped.
+    async fn see_to_stop(
         &mut self,
         session: &mut Session,
         triage: &Triage,
@@ -144,8 +201,11 @@ impl Resumer {
             // Only the error that the applier stands at can be found by the status.
             self.carried.retain(|error| !error.is_from_status());
         }
-        let (Some(failure), Some(first)) = (&status.applier_error, stopping.first().cloned())
-        else {
+        // Of several workers' errors, one without a fixer decides the matter.
+        let first = stopping
+            .iter()
+            .min_by_key(|error| fixers::for_code(error.code).is_some());
+        let (Some(failure), Some(first)) = (&status.applier_error, first.cloned()) else {
             return Ok(Revival::Blocked(STOPPED_BY_OPERATOR.to_owned()));
         };
         let blocked = |cause: &str| {
@@ -156,7 +216,7 @@ impl Resumer {
         if is_repeat {
             return blocked(&format!(
                 "the same error as before the repair. The replica says: {}. Any row that could not \
-                 be settled is listed above; if there is none, compare the table's definition and \
+                 be settled is listed above, with the way out; if there is none, compare the table's definition and \
                  unique keys on both servers. Remove the cause",
                 failure.message
             ));
@@ -209,10 +269,16 @@ impl Resumer {
             let work = Work::Backlog { from, until };
             let conclusion = engine.run_ahead(work, report).await?;
             self.postponed.extend(conclusion.postponed);
-            match conclusion.swept {
-                Some(swept) if swept.has_more => from = Some(swept.until),
-                _ => break,
+            let Some(swept) = conclusion.swept else { break };
+            if conclusion.leaves_damage
+                || (!self.postponed.is_empty() && logs_partial_images(&mut engine.link).await?)
+            {
+                self.damaged_since.get_or_insert(swept.from);
             }
+            if !swept.has_more {
+                break;
+            }
+            from = Some(swept.until);
         }
         if report.summary.total.of(Outcome::Repaired) > repaired {
             self.fruitless_stops = 0;
@@ -227,8 +293,7 @@ impl Resumer {
         // The repair may have taken a while, and an operator may have acted meanwhile.
         let link = &mut session.engine.link;
         let mut status = link.status().await?;
-        if link.pair.replica.dialect().is_mysql() {
-            // Its status shows the counter only once the applier has taken it over.
+        if link.pair.replica.dialect().hides_unused_skip_counter() {
             let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
             let variables = Variables::read(&mut link.pair.replica, &names).await?;
             let counters = names.iter().filter_map(|name| variables.parse(name));

@@ -41,7 +41,7 @@ impl Watch {
         let names = ["gtid_binlog_pos"];
         let source = &mut link.pair.source;
         let mariadb_gtids = Variables::read(source, &names).await?.parse(names[0]);
-        let mysql_gtids = match source.dialect().is_mysql() {
+        let mysql_gtids = match source.dialect().has_gtid_executed() {
             true => source.row("SELECT @@GLOBAL.gtid_executed").await?.parse(0),
             false => None,
         };

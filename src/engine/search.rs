@@ -1,0 +1,314 @@
+//! Looks further for proof of rows that a stopped applier may be unable to pass.
+//!
+//! Waiting proves a row once the applier has passed whatever hides it. An applier that needs that
+//! very row never will, so the proof is sought beyond pending `ALTER`s, and in older binlogs.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::Position;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::confirm::require_one_origin;
+use super::evidence::{Witness, entries, steps};
+use super::survey::unreadable_log;
+use super::{Policy, Round};
+use crate::fake_replica::{Start, StreamError};
+use crate::history::{Crossing, Entry, History, Suspect, TableId, Until};
+use crate::link::Link;
+use crate::report::Report;
+use crate::rule::{self, Event};
+use crate::server::{Place, Shown, Standing};
+use crate::table::{Key, Table, TableName};
+use crate::write::Fault;
+
+/// Each look back covers this many times as many files as the one before.
+const GROWTH: u32 = 4;
+
+#[derive(Default)]
+pub(super) struct Search {
+    /// The rows that the latest step could not prove, and that may be in the applier's way.
+    pub wanted: Vec<Suspect>,
+    /// By name, since a round that starts again numbers its suspects anew.
+    trails: HashMap<TableName, HashMap<Key, Trail>>,
+    spent: Duration,
+}
+
+#[derive(Default)]
+struct Trail {
+    next: Stage,
+    witnesses: Vec<Witness>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    #[default]
+    Beyond,
+    Back {
+        files: u32,
+    },
+    Exhausted,
+}
+
+impl Search {
+    pub fn witnesses(&self, table: &TableName, key: &Key) -> &[Witness] {
+        let trail = self.trails.get(table).and_then(|trails| trails.get(key));
+        trail.map_or(&[], |trail| &trail.witnesses)
+    }
+
+    fn trail(&mut self, round: &Round, suspect: Suspect) -> &mut Trail {
+        let window = &round.history.window;
+        let name = window.table(suspect.table).definition.name.clone();
+        let trails = self.trails.entry(name).or_default();
+        trails.entry(window.key(suspect).clone()).or_default()
+    }
+
+    /// Takes the wanted rows one stage further. Returns false if there is nowhere left to look.
+    pub async fn go_on(
+        &mut self,
+        round: &mut Round,
+        link: &mut Link,
+        policy: &Policy,
+        stop: &CancellationToken,
+        report: &mut Report,
+    ) -> Result<bool> {
+        let mut by_stage = BTreeMap::<Stage, Vec<Suspect>>::new();
+        self.wanted.sort_unstable();
+        self.wanted.dedup();
+        for suspect in self.wanted.clone() {
+            let stage = self.trail(round, suspect).next;
+            by_stage.entry(stage).or_default().push(suspect);
+        }
+        let Some((stage, suspects)) = by_stage.pop_first().filter(|_| !stop.is_cancelled()) else {
+            return Ok(false);
+        };
+        report.progress(|| format!("searching the binlog for {} rows", suspects.len()));
+        let began = Instant::now();
+        let (found, next) = match stage {
+            Stage::Exhausted => return Ok(false),
+            Stage::Beyond => {
+                let mut found = Vec::new();
+                for same_table in suspects.chunk_by(|a, b| a.table == b.table) {
+                    found.extend(or_nothing(round.look_beyond(link, same_table).await)?);
+                }
+                (found, Stage::Back { files: 1 })
+            }
+            Stage::Back { files } if files > 1 && self.spent >= policy.patience => {
+                report.notice(
+                    "the search of older binlogs ended at --wait; a longer one may prove more rows",
+                );
+                (Vec::new(), Stage::Exhausted)
+            }
+            Stage::Back { files } => {
+                let looking = round.look_back(link, policy, &suspects, files);
+                let Some(looked) = stop.run_until_cancelled(looking).await else {
+                    return Ok(false);
+                };
+                let (found, has_more) = or_nothing(looked)?;
+                match files.checked_mul(GROWTH).filter(|_| has_more) {
+                    Some(files) => (found, Stage::Back { files }),
+                    None => (found, Stage::Exhausted),
+                }
+            }
+        };
+        self.spent += began.elapsed();
+        for &suspect in &suspects {
+            self.trail(round, suspect).next = next;
+        }
+        for (suspect, witness) in found {
+            let witnesses = &mut self.trail(round, suspect).witnesses;
+            witnesses.retain(|known| known.is_from_beyond != witness.is_from_beyond);
+            witnesses.push(witness);
+        }
+        Ok(true)
+    }
+}
+
+/// A table or a binlog that cannot be read only leaves its rows as unproven as they were.
+fn or_nothing<T: Default>(found: Result<T, Fault>) -> Result<T> {
+    match found {
+        Ok(found) => Ok(found),
+        Err(Fault::Fatal(error)) => unreadable_log(error).map(|_| T::default()),
+        Err(_) => Ok(T::default()),
+    }
+}
+
+type Found = Vec<(Suspect, Witness)>;
+
+impl Round {
+    /// For suspects of one table: what each held just before the table's first pending `ALTER`.
+    async fn look_beyond(&mut self, link: &mut Link, suspects: &[Suspect]) -> Result<Found, Fault> {
+        let tracked = self.history.window.table(suspects[0].table);
+        let (table, on_source) = (tracked.definition.clone(), tracked.name_on_source.clone());
+        let count_ddl = |history: &History| history.effects.schema.upcoming(&table.name).count();
+        let ddl_before = count_ddl(&self.history);
+        if ddl_before == 0 {
+            return Ok(Vec::new());
+        }
+        let Some(altered) = Table::load(&mut link.pair.source, &on_source).await? else {
+            return Ok(Vec::new());
+        };
+        require_one_origin(link, &table.name, &on_source).await?;
+        let altered = Arc::new(altered);
+        let Some(crossing) = Crossing::new(&self.history.effects.schema, &table, altered.clone())
+        else {
+            return Ok(Vec::new());
+        };
+
+        let (source, base) = (&mut link.pair.source, &self.history.base);
+        let certain = link.source_gauge.open_snapshot(source, base).await?;
+        let mut selected = self.read_and_end(source, &altered, suspects).await?;
+        let end = Place::from(&link.source_end().await?);
+        self.history.advance(link, Until::Place(end)).await?;
+        let shown = Shown { certain, end };
+        let is_settled = count_ddl(&self.history) == ddl_before
+            && (crossing.moments()).all(|at| shown.standing(&at.stamp) == Standing::Applied);
+        let Some(&first) = crossing.moments().next().filter(|_| is_settled) else {
+            return Ok(Vec::new());
+        };
+
+        let window = &self.history.window;
+        let keys: HashSet<Key> = suspects.iter().map(|&it| window.key(it).clone()).collect();
+        let from = self.position_of(first.stamp.mark.start);
+        let Some(mut changes) = crossing.first_changes(link, &keys, &from, end).await? else {
+            return Ok(Vec::new());
+        };
+        let mut found = Vec::new();
+        for &suspect in suspects {
+            let key = window.key(suspect);
+            let (seen_at, held) = match changes.remove(key) {
+                Some(change) => (change.start, change.before),
+                None => (end, selected.remove(key)),
+            };
+            let hides_it = |entry: &Entry| {
+                entry.at.order() > first.order()
+                    && entry.at.stamp.mark.start <= seen_at
+                    && crossing.moments().all(|at| at.order() != entry.at.order())
+            };
+            let entries = entries(&self.history, suspect, &self.history.base)?;
+            let former = crossing.former(key, &held);
+            if let Some(held) = former.filter(|_| !entries.iter().any(hides_it)) {
+                let witness = Witness {
+                    before: first.order(),
+                    held,
+                    is_from_beyond: true,
+                };
+                found.push((suspect, witness));
+            }
+        }
+        Ok(found)
+    }
+
+    /// What so many binlog files, up to the replica's, say of each suspect just before its first
+    /// pending event. Also whether there are older files.
+    async fn look_back(
+        &self,
+        link: &mut Link,
+        policy: &Policy,
+        suspects: &[Suspect],
+        files: u32,
+    ) -> Result<(Found, bool), Fault> {
+        let base = &self.history.base;
+        let mut unapplied = Vec::new();
+        for &suspect in suspects {
+            let entries = entries(&self.history, suspect, base)?;
+            let steps = steps(&self.history, &entries, base, None);
+            let first = steps
+                .iter()
+                .position(|step| step.replica != Standing::Applied);
+            unapplied.extend(first.map(|first| entries[first].at.stamp.mark.start));
+        }
+        let (Some(earliest), Some(latest)) = (unapplied.iter().min(), unapplied.iter().max())
+        else {
+            return Ok(Default::default());
+        };
+        let start = self.position_of(Place {
+            file: earliest.file.saturating_sub(files - 1),
+            offset: Position::FIRST_EVENT,
+        });
+        let (start, has_more) = match link.tape.seek(&start).await {
+            Err(StreamError::Purged { .. } | StreamError::Rejected { .. }) => {
+                let restarted = link.tape.restart(Start::Oldest).await;
+                restarted.map_err(anyhow::Error::from)?;
+                (link.tape.position(), false)
+            }
+            sought => {
+                sought.map_err(anyhow::Error::from)?;
+                (start, earliest.file > files)
+            }
+        };
+
+        let offset = latest.offset + 1;
+        let until = Until::Place(Place { offset, ..*latest });
+        let mut schema = self.history.effects.schema.clone();
+        let (older, twins) = loop {
+            let filter = policy.filter.clone();
+            let mut older = History::new(link, start.clone(), base.clone(), schema, filter).await?;
+            let twins = self.admit_into(&mut older, link, suspects).await?;
+            older.advance(link, until).await?;
+            if !older.effects.has_misread() {
+                break (older, twins);
+            }
+            schema = older.effects.schema;
+        };
+
+        let mut found = Vec::new();
+        for (suspect, twin) in twins {
+            let entries = entries(&older, twin, base)?;
+            let steps = steps(&older, &entries, base, None);
+            let cut = steps
+                .iter()
+                .position(|step| step.replica != Standing::Applied);
+            let has_past = |cut: &usize| {
+                let last = steps[..*cut].last();
+                last.is_some_and(|step| matches!(step.event, Event::Change(_)))
+            };
+            if let Some(cut) = cut.filter(has_past)
+                && let Some(held) = rule::image_at(&steps, cut)
+                && older.why_unreadable(twin.table).is_none()
+            {
+                let witness = Witness {
+                    before: entries[cut].at.order(),
+                    held,
+                    is_from_beyond: false,
+                };
+                found.push((suspect, witness));
+            }
+        }
+        Ok((found, has_more))
+    }
+
+    /// Has another history follow the suspects, and pairs each with its twin there.
+    async fn admit_into(
+        &self,
+        other: &mut History,
+        link: &mut Link,
+        suspects: &[Suspect],
+    ) -> Result<Vec<(Suspect, Suspect)>> {
+        let window = &self.history.window;
+        let mut twins = Vec::new();
+        for same_table in suspects.chunk_by(|a, b| a.table == b.table) {
+            let tracked = window.table(same_table[0].table);
+            let (name, on_source) = (&tracked.definition.name, tracked.name_on_source.clone());
+            let id = other.track(link, name, on_source).await?.ok();
+            let is_alike = |&id: &TableId| other.window.table(id).definition == tracked.definition;
+            let Some(id) = id.filter(is_alike) else {
+                continue;
+            };
+            let twin = |&suspect| (suspect, other.window.admit(id, window.key(suspect).clone()));
+            twins.extend(same_table.iter().map(twin));
+        }
+        other.window.mark_caught_up();
+        Ok(twins)
+    }
+
+    /// Gives a place the name of its file.
+    pub(super) fn position_of(&self, place: Place) -> Position {
+        let known = &self.history.cursor().file;
+        let stem = known.trim_end_matches(|c: char| c.is_ascii_digit());
+        Position::new(format!("{stem}{:06}", place.file), place.offset)
+    }
+}
