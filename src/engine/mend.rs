@@ -18,6 +18,7 @@ use crate::report::{Damage, Outcome, Report};
 use crate::rule::Proof;
 use crate::server::Stamp;
 use crate::suspects::error_log::ErrorRecord;
+use crate::suspects::locate::Incident;
 use crate::table::{Row, lookup};
 use crate::write::{Fault, Landing, Plan, Repair};
 
@@ -350,15 +351,22 @@ impl Round {
         numbers.sort_unstable();
         numbers.dedup();
         // A huge transaction has thousands of errors, which all of its many writes would repeat.
-        let indexes = numbers.into_iter().flat_map(|number| {
-            incidents[number as usize]
-                .errors
-                .iter()
-                .take(TRANSACTION_ROWS)
-        });
-        indexes
-            .map(|&index| errors[index as usize].clone())
-            .collect()
+        let of_incident = |number| {
+            let Incident {
+                haul,
+                errors: indexes,
+            } = &incidents[number as usize];
+            // MariaDB 11 gives a stopped applier's error no position, so only this can find it again.
+            let gtid = haul.stamp.mark.gtid;
+            indexes.iter().take(TRANSACTION_ROWS).map(move |&index| {
+                let error = errors[index as usize].clone();
+                ErrorRecord {
+                    gtid: error.gtid.or(gtid),
+                    ..error
+                }
+            })
+        };
+        numbers.into_iter().flat_map(of_incident).collect()
     }
 
     async fn write(

@@ -2,12 +2,14 @@
 
 use std::fs;
 
-use sandbox::{Pair, Relay, Version, When, wait_until};
+use sandbox::{OnError, Pair, Relay, Setup, Version, When, wait_until};
 
-use crate::support::scenario::{collide_on_row, forbid_writes, lose_row, seeded, v_of};
+use crate::support::scenario::{
+    collide_on_row, forbid_writes, lose_row, seeded, seeded_with, v_of,
+};
 use crate::support::{Home, Invocation};
 
-test_on!(core: undo_puts_back_exactly_what_was_there);
+test_on!(core: undo_puts_back_exactly_what_was_there, the_errors_of_a_stopped_applier_are_excluded);
 test_on!(main:
     runs_are_listed_and_undone_by_name,
     a_row_that_changed_since_is_left_alone,
@@ -72,6 +74,26 @@ fn undo_puts_back_exactly_what_was_there(version: Version) {
         4
     );
     assert_eq!(pair.differences(), damage);
+}
+
+/// With no error log, so that the errors are as the replica's status gives them.
+fn the_errors_of_a_stopped_applier_are_excluded(version: Version) {
+    let pair = seeded_with(Setup::new(version).on_error(OnError::Stop));
+    let home = Home::new();
+    let empty_log = home.write("empty.log", "");
+    let repair = || home.repair(&pair).option("--log-error", &empty_log);
+    pair.replica.drift("DELETE FROM t WHERE id <= 2");
+    for id in [1, 2] {
+        pair.source.run(format!("DELETE FROM t WHERE id = {id}"));
+        pair.channel().wait_for_error();
+        repair().run().exits(0);
+        undo(&home, &pair).arg("last").run().exits(0);
+
+        let run = repair().arg("--resume").run().exits(3);
+        assert_eq!(run.keys("refused"), [format!("t:{id}")]);
+        assert_eq!(v_of(&pair.replica, id), None);
+        Home::new().repair(&pair).arg("--resume").run().exits(0);
+    }
 }
 
 fn runs_are_listed_and_undone_by_name(version: Version) {

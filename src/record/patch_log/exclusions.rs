@@ -1,6 +1,6 @@
 //! Which errors are about an event that the operator has excluded.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
@@ -14,7 +14,8 @@ const LONGEST_EVENT: SignedDuration = SignedDuration::from_mins(10);
 #[derive(Default)]
 pub struct Exclusions {
     records: Vec<ErrorRecord>,
-    ids: HashSet<ErrorId>,
+    /// MariaDB 11 words the stops in different transactions alike, so they share an id.
+    ids: HashMap<ErrorId, Vec<Option<Gtid>>>,
     by_place: HashMap<Place, Vec<usize>>,
 }
 
@@ -39,17 +40,23 @@ impl Exclusions {
     }
 
     pub fn insert(&mut self, error: ErrorRecord) {
-        if self.ids.insert(error.id) {
+        if !self.has(&error) {
+            self.ids.entry(error.id).or_default().push(error.gtid);
             let same_place = self.by_place.entry(Place::of(&error)).or_default();
             same_place.push(self.records.len());
             self.records.push(error);
         }
     }
 
+    fn has(&self, error: &ErrorRecord) -> bool {
+        let mut gtids = self.ids.get(&error.id).into_iter().flatten();
+        gtids.any(|gtid| agree(gtid, &error.gtid))
+    }
+
     pub fn covers(&self, error: &ErrorRecord) -> bool {
         let same_place = self.by_place.get(&Place::of(error));
         let mut candidates = same_place.into_iter().flatten();
-        self.ids.contains(&error.id)
+        self.has(error)
             || (error.locates_event() && candidates.any(|&at| same_event(&self.records[at], error)))
     }
 }

@@ -178,7 +178,7 @@ impl PatchLog {
         let mut lines = String::new();
         let mut added = HashSet::new();
         for error in errors {
-            if !self.exclusions.covers(error) && added.insert(error.id) {
+            if !self.exclusions.covers(error) && added.insert((error.id, error.gtid)) {
                 self.format.push(&mut lines, now, None, error);
             }
         }
