@@ -91,6 +91,9 @@ pub enum Change {
 
 /// Classifies the statement of an event, whose text is in its client's character set.
 pub fn classify_event(statement: &Statement<'_>) -> Effect {
+    if statement.is_uncommitted_alter {
+        return Effect::Harmless;
+    }
     let (collation, sql_mode) = (statement.client_collation, statement.sql_mode);
     match charset::with_utf8_names(statement.text, collation, sql_mode) {
         Some(text) => classify(&text, statement.schema, sql_mode),

@@ -79,8 +79,8 @@ impl Layout {
     /// For events from before an ALTER, when the key's columns stood at `positions`. Rows have no
     /// known cell but the key's.
     ///
-    /// There is no layout if the map does not fit, and more than one if an integer has changed its
-    /// width and the map does not tell its former sign.
+    /// There is no layout if the map does not fit, and more than one if an integer has been
+    /// widened and the map does not tell its former sign.
     pub fn keys_only(table: &Table, map: &TableMap, positions: &[usize]) -> Vec<Self> {
         if positions.len() != table.key_columns().len() {
             return Vec::new();
@@ -211,11 +211,15 @@ fn as_logged(present: &Column, logged: &protocol::Column) -> Vec<Column> {
     if fits(&present.data_type, logged) {
         return vec![present.clone()];
     }
-    let (DataType::Integer { .. }, ColumnType::Int { bytes }) =
+    let (&DataType::Integer { bytes: width, .. }, ColumnType::Int { bytes }) =
         (&present.data_type, logged.column_type)
     else {
         return Vec::new();
     };
+    // Outside strict mode, narrowing clips the values that do not fit.
+    if width < bytes {
+        return Vec::new();
+    }
     let signs = logged
         .unsigned
         .map_or(vec![false, true], |known| vec![known]);

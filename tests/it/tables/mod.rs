@@ -8,8 +8,8 @@ mod trial;
 
 use sandbox::{Pair, Setup, Version};
 
-test_on!(core: values, keys, random_values, guards);
-test_on!(main: foreign_keys, schema_changes, with_full_metadata, under_awkward_server_settings);
+test_on!(core: values, keys, random_values, guards, schema_changes);
+test_on!(main: foreign_keys, with_full_metadata, under_awkward_server_settings);
 
 fn run_file(pair: &Pair, file: &str) {
     trial::run(pair, case::read(file));

@@ -284,3 +284,35 @@ DELETE FROM t WHERE id = 1;
 -- change
 UPDATE t SET a = 11 WHERE id = 1;
 DELETE FROM p WHERE id = 20; ALTER TABLE t DROP FOREIGN KEY up;
+
+# The statement is logged when it starts, and again when it ends.
+-- case two_phase_alter
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+SET binlog_alter_two_phase = ON, lc_time_names = de_DE, auto_increment_increment = 2;
+ALTER TABLE t ADD c INT DEFAULT 2 FIRST, ADD d DATETIME(6) DEFAULT NOW(6);
+
+-- case failed_two_phase_alter
+-- on mariadb
+CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
+INSERT INTO t VALUES (1, 10, 20), (2, 30, 40), (3, 50, 60);
+-- drift
+DELETE FROM t WHERE id = 1;
+-- change
+UPDATE t SET a = 11 WHERE id = 1;
+SET binlog_alter_two_phase = ON;
+BEGIN NOT ATOMIC DECLARE CONTINUE HANDLER FOR 1062 DO 0; ALTER TABLE t ADD c INT NOT NULL UNIQUE FIRST; END;
+
+-- case narrowed_key
+CREATE TABLE t (id INT PRIMARY KEY, n INT);
+INSERT INTO t VALUES (1000, 0);
+-- drift
+DELETE FROM t;
+-- change
+UPDATE t SET n = 1; ALTER TABLE t MODIFY id TINYINT;
+-- refused changed the key
