@@ -91,18 +91,31 @@ impl<'a> Cursor<'a> {
     }
 
     /// The client protocol's length-encoded integer.
-    #[inline]
+    #[inline(always)]
     pub fn packed(&mut self) -> Option<u64> {
         match self.u8()? {
             small @ 0..=250 => Some(small.into()),
-            252 => self.little(2),
-            253 => self.little(3),
-            254 => self.u64(),
-            _ => None,
+            marker => {
+                // By value, so that the cursor can stay in registers.
+                let number;
+                (number, *self) = self.long_packed(marker)?;
+                Some(number)
+            }
         }
     }
 
-    #[inline]
+    #[cold]
+    fn long_packed(mut self, marker: u8) -> Option<(u64, Self)> {
+        let number = match marker {
+            252 => self.little(2)?,
+            253 => self.little(3)?,
+            254 => self.u64()?,
+            _ => return None,
+        };
+        Some((number, self))
+    }
+
+    #[inline(always)]
     pub fn packed_usize(&mut self) -> Option<usize> {
         self.packed()?.try_into().ok()
     }

@@ -186,7 +186,7 @@ impl Event {
     }
 
     /// The bytes between header and checksum.
-    #[inline]
+    #[inline(always)]
     pub fn data(&self) -> &[u8] {
         let raw = self.raw();
         let end = raw.len() - if self.has_checksum { checksum::SIZE } else { 0 };

@@ -101,9 +101,11 @@ fn decode(image: Image<'_>, fault: &mut Option<ErrorKind>) {
     );
 }
 
+#[inline(always)]
 fn note<T>(result: Result<T, ErrorKind>, fault: &mut Option<ErrorKind>) {
-    if let Err(found) = black_box(result) {
-        *fault = Some(found);
+    match result {
+        Ok(value) => _ = black_box(value),
+        Err(found) => *fault = Some(found),
     }
 }
 
