@@ -4,9 +4,8 @@ use super::Round;
 use crate::history::{Suspect, TableId, Until, merged};
 use crate::link::Link;
 use crate::server::{Action, Applied, Place, Shown, Visible};
-use crate::table::{Key, Row, Table, TableError, TableName};
+use crate::table::{RowsByKey, Table, TableError, TableName};
 use crate::write::Fault;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 impl Round {
@@ -16,7 +15,7 @@ impl Round {
         link: &mut Link,
         suspects: &[Suspect],
         applied: &Applied,
-    ) -> Result<(HashMap<Key, Row>, Arc<Shown>), Fault> {
+    ) -> Result<(RowsByKey, Arc<Shown>), Fault> {
         let id = suspects[0].table;
         let selected = async {
             let table = self.source_table(link, id).await?;
@@ -42,7 +41,7 @@ impl Round {
         let (rows, certain) = match selected {
             // The DDL is opaque, so the rule will not look at what the source has now.
             Err(_) if has_moved_on || self.history.effects.has_misread() => {
-                (HashMap::new(), Visible::Before(end))
+                (RowsByKey::default(), Visible::Before(end))
             }
             selected => selected?,
         };

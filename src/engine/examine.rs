@@ -1,6 +1,5 @@
 //! Compares suspects with what they should be, without locks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::evidence::{Witness, entries, entries_since_select, steps, with_witnesses};
@@ -14,7 +13,7 @@ use crate::report::{Contradiction, Outcome, Report};
 use crate::rule::{self, Doubt, Event, Expected, Held, Proof, Step, Verdict};
 use crate::server::{Action, Applied, Place, Progress, Shown, Standing};
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, Table};
+use crate::table::{Key, RowsByKey, Table};
 use crate::write::Fault;
 
 pub(super) const IN_DOUBT: &str =
@@ -209,7 +208,7 @@ impl Round {
         sql: &mut Sql,
         table: &Table,
         suspects: &[Suspect],
-    ) -> Result<HashMap<Key, Row>, Fault> {
+    ) -> Result<RowsByKey, Fault> {
         let keys: Vec<Key> = suspects
             .iter()
             .map(|&suspect| self.history.window.key(suspect).clone())
@@ -221,10 +220,7 @@ impl Round {
             Err(error) => return Err(Fault::explained(sql, Action::ReadRows, error).await),
         };
         ended?;
-        Ok(rows
-            .into_iter()
-            .filter_map(|row| Some((table.key_of(&row)?, row)))
-            .collect())
+        Ok(table.by_key(rows))
     }
 
     /// Fails unless the table's definition, as it was loaded, is the one at the replica's position.
@@ -290,7 +286,7 @@ impl Round {
         link: &mut Link,
         report: &mut Report,
         suspects: &mut Vec<Suspect>,
-        local: &HashMap<Key, Row>,
+        local: &RowsByKey,
         applied: &Applied,
     ) -> Result<(), Fault> {
         for is_second_look in [false, true] {

@@ -153,7 +153,7 @@ impl Round {
                 .filter_map(|case| Some((case.suspect, case.expected.held.clone()?)))
                 .unzip();
             broken.extend(cases.into_iter().map(|case| (case.suspect, case)));
-            if rows.is_empty() {
+            if rows.is_empty() || table.collides_only_by_exact_key() {
                 break;
             }
             for collision in lookup::colliding(&mut engine.link.pair.replica, &table, &rows).await?

@@ -307,8 +307,6 @@ impl Round {
 
     /// Gives a place the name of its file.
     pub(super) fn position_of(&self, place: Place) -> Position {
-        let known = &self.history.cursor().file;
-        let stem = known.trim_end_matches(|c: char| c.is_ascii_digit());
-        Position::new(format!("{stem}{:06}", place.file), place.offset)
+        place.beside(&self.history.cursor().file)
     }
 }

@@ -156,12 +156,12 @@ async fn run<S: Selector>(
 }
 
 fn next_file(position: &Position) -> Position {
-    let stem = position.file.trim_end_matches(|c: char| c.is_ascii_digit());
-    let (number, digits) = (
-        u64::from(position.file_number()) + 1,
-        position.file.len() - stem.len(),
-    );
-    Position::new(format!("{stem}{number:0digits$}"), Position::FIRST_EVENT)
+    let file = position.file_number().saturating_add(1);
+    Place {
+        file,
+        offset: Position::FIRST_EVENT,
+    }
+    .beside(&position.file)
 }
 
 /// The message of an error that is the binlog's fault, and so a refusal. Others are passed on.

@@ -8,9 +8,8 @@ use crate::server::{Applied, Standing};
 use crate::suspects::fixers::{FIXERS, Lead};
 use crate::suspects::sweep::Side;
 use crate::table::lookup::{self};
-use crate::table::{Key, Row, Table};
+use crate::table::{Key, Row, RowsByKey, Table};
 use crate::write::Fault;
-use std::collections::HashMap;
 
 impl Round {
     /// The server decides which keys are equal. A row that it returns under another spelling is a
@@ -19,7 +18,7 @@ impl Round {
         &mut self,
         link: &mut Link,
         suspects: &[Suspect],
-        local: &HashMap<Key, Row>,
+        local: &RowsByKey,
     ) -> Result<(), Fault> {
         let id = suspects[0].table;
         let window = &self.history.window;
@@ -44,7 +43,7 @@ impl Round {
         &mut self,
         link: &mut Link,
         suspects: &[Suspect],
-        local: &HashMap<Key, Row>,
+        local: &RowsByKey,
         applied: &Applied,
     ) -> Result<(), Fault> {
         let Some(first) = suspects.first() else {

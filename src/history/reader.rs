@@ -8,12 +8,12 @@ use protocol::{Body, Event, Outcome, Position, RowsEvent};
 use tokio::time::{Instant, timeout_at};
 
 use super::images::{Intent, Keys};
+use super::pass::{Open, Pass};
 use super::route::track;
 use super::routes::Routes;
 use super::selector::Nothing;
-use super::stamps::Stamper;
 use super::statements::SideEffects;
-use super::{Haul, Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
+use super::{Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
 use crate::link::Link;
 use crate::server::{Applied, Mark, Place, Stamp, Standing};
 use crate::table::{TableFilter, TableName};
@@ -24,30 +24,6 @@ pub enum Until<'a> {
     Place(Place),
     /// That place, or sooner if every lane of the stream is beyond what the replica has applied.
     Beyond(&'a Applied, Place),
-}
-
-/// One pass over the binlog.
-struct Pass {
-    next: Position,
-    stamper: Stamper,
-    open: Option<Open>,
-    /// The stretch was read before, so only keys that are behind have anything to gain.
-    again: bool,
-}
-
-/// The transaction being read.
-struct Open {
-    stamp: Stamp,
-    standing: Standing,
-    first_event: Event,
-    /// Events handled so far.
-    events: u32,
-    /// The replica applies transactions from its server and domain.
-    replicated: bool,
-    touched: Vec<TableName>,
-    haul: Option<Haul>,
-    /// It was taken at this event, and the ones before it are being read again.
-    taken_at: u32,
 }
 
 pub struct History {
@@ -462,42 +438,5 @@ impl History {
                 .await?;
         }
         Ok(false)
-    }
-}
-
-impl Pass {
-    fn new(link: &Link, start: Position, again: bool) -> Self {
-        Self {
-            next: start,
-            stamper: Stamper::new(link.replica_gauge.reach()),
-            open: None,
-            again,
-        }
-    }
-}
-
-impl Open {
-    fn moment(&self) -> Moment {
-        Moment {
-            stamp: self.stamp,
-            event: self.events,
-        }
-    }
-
-    fn start(&self) -> Position {
-        Position::new(
-            self.first_event.file().clone(),
-            self.stamp.mark.start.offset,
-        )
-    }
-
-    fn take(&mut self) {
-        self.haul = Some(Haul {
-            stamp: self.stamp,
-            suspects: Vec::new(),
-            obstacles: Vec::new(),
-            left_out: false,
-            prepared: None,
-        });
     }
 }

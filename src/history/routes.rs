@@ -34,7 +34,7 @@ pub struct Known {
 #[derive(Default)]
 pub struct Routes {
     /// By the address of the map, which the decoder keeps for as long as its bytes repeat.
-    known: HashMap<usize, Known>,
+    known: foldhash::HashMap<usize, Known>,
     /// Tables with an event that fits neither their definition nor any DDL that we saw.
     unreadable: HashMap<TableId, Arc<str>>,
 }

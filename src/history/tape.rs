@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use protocol::{Body, Event, Gtid, Position};
 
 use crate::fake_replica::{BinlogStream, Start, StreamCounters, StreamError, StreamOptions};
-use crate::server::Place;
+use crate::server::{Place, series};
 use crate::settings::Endpoint;
 
 /// A transaction up to this size can be wound back without asking the source.
@@ -189,7 +189,7 @@ impl Tape {
     /// Goes to a transaction boundary, if that takes no new dump.
     pub fn try_seek(&mut self, to: &Position) -> bool {
         let place = Place::from(to);
-        let same_log = stem(&to.file) == stem(&self.live.file);
+        let same_log = series(&to.file) == series(&self.live.file);
         if self.stream.is_none()
             || !same_log
             || !(self.kept_since..=self.live.place).contains(&place)
@@ -386,9 +386,4 @@ impl Tape {
         while stream.next().await?.is_some_and(&mut go_on) {}
         Ok(())
     }
-}
-
-/// A binlog file's name without its number.
-fn stem(file: &str) -> &str {
-    file.trim_end_matches(|c: char| c.is_ascii_digit())
 }

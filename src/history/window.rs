@@ -46,7 +46,7 @@ pub struct TrackedTable {
     /// A map from the binlog that fits the definition, once an event has had one.
     pub map: Option<Arc<TableMap>>,
     scopes: [Scope; 3],
-    keys: IndexMap<Key, Slot>,
+    keys: IndexMap<Key, Slot, foldhash::fast::RandomState>,
 }
 
 impl TrackedTable {
@@ -103,7 +103,7 @@ impl Window {
                 definition,
                 name_on_source,
                 map: None,
-                keys: IndexMap::new(),
+                keys: IndexMap::default(),
             });
         }
         id

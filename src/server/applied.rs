@@ -18,6 +18,18 @@ impl From<&Position> for Place {
     }
 }
 
+impl Place {
+    /// This place in the log that `sibling` is a file of.
+    pub fn beside(self, sibling: &str) -> Position {
+        Position::new(format!("{}{:06}", series(sibling), self.file), self.offset)
+    }
+}
+
+/// A binlog file's name without its number.
+pub fn series(file: &str) -> &str {
+    file.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
 /// Names one transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mark {

@@ -10,7 +10,9 @@ mod privileges;
 mod status;
 mod topology;
 
-pub use applied::{Applied, AppliedGtids, Mark, Place, Shown, Stamp, Standing, Visible, domain_of};
+pub use applied::{
+    Applied, AppliedGtids, Mark, Place, Shown, Stamp, Standing, Visible, domain_of, series,
+};
 pub use dialect::{Dialect, Flavour};
 pub use facts::{ClusterMember, Identity, ServerFacts, Variables};
 pub use filters::Filters;

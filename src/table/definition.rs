@@ -1,6 +1,8 @@
 //! What a table is made of.
 
-use super::{Cell, Column, Key, Refusal, Row, TableError, TableName, create_table};
+use super::{
+    Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, create_table,
+};
 use crate::connection::{Sql, quote};
 use crate::server::Flavour;
 
@@ -166,6 +168,22 @@ impl Table {
     pub fn collides_only_by_key(&self) -> bool {
         let is_whole = |part: &IndexPart| matches!(part, IndexPart::Column { prefix: None, .. });
         matches!(&self.unique_indexes[..], [only] if only.parts.iter().all(is_whole))
+    }
+
+    /// Whether a row can collide only with one that has the very same key.
+    pub fn collides_only_by_exact_key(&self) -> bool {
+        let is_integer =
+            |&at: &usize| matches!(self.columns[at].data_type, DataType::Integer { .. });
+        self.collides_only_by_key() && self.key_columns().iter().all(is_integer)
+    }
+
+    pub fn by_key(&self, rows: Vec<Row>) -> RowsByKey {
+        let mut keyed = RowsByKey::with_capacity_and_hasher(rows.len(), Default::default());
+        keyed.extend(
+            rows.into_iter()
+                .filter_map(|row| Some((self.key_of(&row)?, row))),
+        );
+        keyed
     }
 
     /// The stored columns that both rows know and disagree on.

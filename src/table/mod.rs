@@ -47,4 +47,4 @@ pub use error::{Refusal, TableError};
 pub use filter::TableFilter;
 pub use layout::{Layout, LayoutMismatch};
 pub use name::TableName;
-pub use row::{Cell, Key, Row};
+pub use row::{Cell, Key, Row, RowsByKey};

@@ -184,6 +184,9 @@ impl fmt::Debug for Row {
     }
 }
 
+/// Rows under the exact spelling of their keys.
+pub type RowsByKey = foldhash::HashMap<Key, Row>;
+
 /// The cells of a row's key columns, in the key's order.
 ///
 /// Keys are equal when their bytes are; the server may hold more spellings equal. The order is

@@ -1,14 +1,12 @@
 //! The steps of a write transaction, on whichever server it runs.
 
-use std::collections::HashMap;
-
 use super::{Fault, Plan, Repair};
 use crate::connection::{Sql, SqlError};
 use crate::guards::{Change, TableHazards};
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::rule::Comparer;
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, Table, TableError, change};
+use crate::table::{Key, Row, RowsByKey, Table, TableError, change};
 
 const DUPLICATE_KEY: u16 = 1062;
 
@@ -67,11 +65,10 @@ pub async fn read(
     table: &Table,
     repairs: &[Repair],
     lock: Lock,
-) -> Result<HashMap<Key, Row>, TableError> {
+) -> Result<RowsByKey, TableError> {
     let keys: Vec<Key> = repairs.iter().map(|repair| repair.key.clone()).collect();
     let rows = lookup::by_keys(sql, table, &keys, lock).await?;
-    let keyed = |row: Row| Some((table.key_of(&row)?, row));
-    Ok(rows.into_iter().filter_map(keyed).collect())
+    Ok(table.by_key(rows))
 }
 
 /// Turns each `old` into its `new`. Deletes come first, so rows may trade unique values.

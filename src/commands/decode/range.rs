@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use protocol::{Body, Event, Gtid, Position};
 
 use super::input::{Input, STDIN, log_name};
-use super::wholeness::series;
+use crate::server::series;
 
 /// Reads `FILE[:POS]`, where the file may be given by its path.
 pub fn position(text: &str) -> Result<Position> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use protocol::{Event, Statement, TableMap};
-use rustc_hash::FxHashMap;
 
 use super::definitions::Definitions;
 use super::style::TableStyle;
@@ -19,7 +19,7 @@ pub struct Tables {
     known: Vec<Known>,
     columns: usize,
     /// Indexes `known` by the map's address, which stays unique as long as the map is held.
-    by_address: FxHashMap<usize, usize>,
+    by_address: HashMap<usize, usize>,
     current: usize,
 }
 
@@ -37,7 +37,7 @@ impl Tables {
             wants_names,
             known: Vec::new(),
             columns: 0,
-            by_address: FxHashMap::default(),
+            by_address: HashMap::default(),
             current: 0,
         }
     }

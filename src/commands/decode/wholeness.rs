@@ -4,6 +4,8 @@ use anyhow::{Result, bail};
 use protocol::{Decoder, Event, EventType, Header, Position};
 use tracing::warn;
 
+use crate::server::series;
+
 /// Flags the format description of a relay log.
 const RELAY_LOG: u16 = 0x40;
 
@@ -85,9 +87,4 @@ pub fn warn_of_gaps<'a>(names: impl Iterator<Item = &'a str> + Clone) {
             warn!("{after} does not follow {before}: files are missing or out of order");
         }
     }
-}
-
-/// A file's name without its number.
-pub fn series(file: &str) -> &str {
-    file.trim_end_matches(|it: char| it.is_ascii_digit())
 }

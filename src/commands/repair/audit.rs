@@ -9,6 +9,7 @@ use crate::commands::session::Session;
 use crate::engine::{Swept, Work};
 use crate::link::Link;
 use crate::report::{Outcome, Report, Subject};
+use crate::server::series;
 
 /// `--from`, and `--since` as a time on the source's clock.
 pub async fn first_bounds(
@@ -17,14 +18,8 @@ pub async fn first_bounds(
 ) -> Result<(Option<Position>, Option<i64>)> {
     if let Some(from) = &args.from {
         let end = link.source_end().await?;
-        let stem = |position: &Position| {
-            position
-                .file
-                .trim_end_matches(|c: char| c.is_ascii_digit())
-                .to_owned()
-        };
         ensure!(
-            stem(from) == stem(&end) && *from <= end,
+            series(&from.file) == series(&end.file) && *from <= end,
             "--from {from} is no place in the source's binlog, which ends at {end}"
         );
     }

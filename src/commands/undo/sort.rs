@@ -8,7 +8,7 @@ use crate::connection::Sql;
 use crate::guards::TableHazards;
 use crate::report::Outcome;
 use crate::rule::{Comparer, Held};
-use crate::table::{Key, Row, Table, lookup};
+use crate::table::{Key, Row, RowsByKey, Table, lookup};
 use crate::write::{Fault, Repair, transaction};
 
 /// A row that is left as it is.
@@ -48,7 +48,7 @@ impl Sorted {
     pub fn by_content(
         table: &Table,
         reversals: &[Repair],
-        mut found: HashMap<Key, Row>,
+        mut found: RowsByKey,
         pretended: &Pretended,
     ) -> Self {
         let mut sorted = Sorted::default();

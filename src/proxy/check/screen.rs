@@ -21,7 +21,7 @@ use crate::server::Standing;
 use crate::statement::{self, Effect, classify_event};
 use crate::suspects::fixers::{FIXERS, Lead};
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Layout, Row, Table, TableError, TableName};
+use crate::table::{Key, Layout, Row, RowsByKey, Table, TableError, TableName};
 
 /// A run ends with the transaction that takes it beyond this many row changes.
 const CHANGES_PER_RUN: usize = 10_000;
@@ -97,7 +97,7 @@ impl Questions {
     }
 
     /// The claims that no later portion can complete.
-    fn take_claims(&mut self, found: &HashMap<Key, Row>) -> Vec<Claim> {
+    fn take_claims(&mut self, found: &RowsByKey) -> Vec<Claim> {
         let mut claims = std::mem::take(&mut self.claims);
         for (key, present) in found {
             for mut claim in self.partial_claims.remove(key).unwrap_or_default() {
@@ -301,8 +301,7 @@ impl Screen {
     /// Holds the rows found against the probes. Returns the claims to be looked into next.
     fn compare(&mut self, asked: &mut Questions, found: Vec<Row>, notes: &Notes) -> Vec<Claim> {
         let table = asked.table.clone();
-        let keyed = |row: Row| Some((table.key_of(&row)?, row));
-        let mut found: HashMap<Key, Row> = found.into_iter().filter_map(keyed).collect();
+        let mut found = table.by_key(found);
         let mut claims = asked.take_claims(&found);
         let mut unanswered = Vec::new();
         for probe in asked.probes.drain(..) {
