@@ -81,7 +81,12 @@ impl Route {
             true => map.schema(),
             false => &present.schema,
         };
-        let on_source = TableName::new(schema, &*present.name);
+        // The replica may keep its names in lower case, and the source not.
+        let table = match present.name == name.name {
+            true => map.name(),
+            false => &present.name,
+        };
+        let on_source = TableName::new(schema, table);
         let id = match track(link, window, &present, on_source).await? {
             Ok(id) => id,
             Err(reason) => return Ok(blocked(Hindrance::Unreadable, reason)),

@@ -9,7 +9,7 @@ use crate::support::scenario::{
 
 test_on!(core: a_named_channel, each_channel_has_its_own_errors, the_end_of_a_chain);
 test_on!(main: the_middle_of_a_chain, a_replica_without_a_binlog);
-test_on!([mariadb_10_11, mariadb_11_8]: several_gtid_domains);
+test_on!([mariadb_10_11, mariadb_11_8]: several_gtid_domains, names_in_lower_case);
 test_on!([mysql_8_4, mysql_9_6]: tagged_gtids);
 
 fn a_named_channel(version: Version) {
@@ -150,4 +150,21 @@ fn a_replica_without_a_binlog(version: Version) {
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     gate.open();
     pair.assert_same();
+}
+
+/// The source keeps the case of its names, and the replica lowers them.
+fn names_in_lower_case(version: Version) {
+    let setup = Setup::new(version).replica_flag("--lower-case-table-names=1");
+    let pair = setup.start();
+    pair.replicate(
+        "CREATE TABLE Orders (id INT PRIMARY KEY, v INT); INSERT INTO Orders VALUES (1, 1)",
+    );
+    pair.replica.drift("DELETE FROM orders");
+    pair.replicate("UPDATE Orders SET v = 2; ALTER TABLE Orders ADD w INT");
+
+    Home::new().repair(&pair).run().exits(0);
+    assert_eq!(
+        pair.replica.lines("SELECT * FROM orders"),
+        pair.source.lines("SELECT * FROM Orders")
+    );
 }
