@@ -9,6 +9,7 @@ mod connection;
 mod engine;
 mod fake_replica;
 mod guards;
+mod gzip;
 mod history;
 mod link;
 mod monitor;

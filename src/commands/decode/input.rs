@@ -1,20 +1,19 @@
 //! Files, standard input and live sources as one kind of thing.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use flate2::read::MultiGzDecoder;
 use protocol::{Event, FileReader, Position};
 
 use crate::fake_replica::{BinlogStream, Persistence, Start, StreamError, StreamOptions};
+use crate::gzip::{Reader, unpacked};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 /// The file name that positions give for standard input.
 pub const STDIN: &str = "stdin";
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Clone)]
 pub struct Source {
@@ -57,7 +56,7 @@ pub enum Content {
 }
 
 pub enum Events {
-    File(Box<FileReader<Box<dyn Read + Send>>>),
+    File(Box<FileReader<Reader>>),
     Live(Box<BinlogStream>),
 }
 
@@ -142,7 +141,7 @@ fn explain_rejection(error: StreamError) -> anyhow::Error {
 }
 
 impl Content {
-    fn open(&self) -> Result<Box<dyn Read + Send>> {
+    fn open(&self) -> Result<Reader> {
         Ok(match self {
             Self::Path(path) => Box::new(
                 File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
@@ -155,22 +154,6 @@ impl Content {
             }
         })
     }
-}
-
-/// Knows gzip by its content, since standard input has no name.
-fn unpacked(mut input: Box<dyn Read + Send>) -> io::Result<Box<dyn Read + Send>> {
-    let mut head = Vec::new();
-    input
-        .by_ref()
-        .take(GZIP_MAGIC.len() as u64)
-        .read_to_end(&mut head)?;
-    let is_gzip = head == GZIP_MAGIC;
-    let whole = io::Cursor::new(head).chain(input);
-    Ok(if is_gzip {
-        Box::new(MultiGzDecoder::new(whole))
-    } else {
-        Box::new(whole)
-    })
 }
 
 /// The name by which the server knows the file at a path.

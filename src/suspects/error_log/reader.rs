@@ -8,16 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use flate2::read::MultiGzDecoder;
 use tokio::sync::mpsc;
 
 use super::follow;
 use super::record::{Entry, Origin, Unreadable};
 use super::scan::Scanner;
+use crate::gzip;
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 4;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// The server writes a record at once, so a followed log that is silent for this long after a
 /// record's first lines will not complete it.
@@ -81,7 +80,7 @@ impl KeptPipes {
         Ok(kept)
     }
 
-    fn open(&self, path: &Path) -> io::Result<Box<dyn Read>> {
+    fn open(&self, path: &Path) -> io::Result<gzip::Reader> {
         Ok(match self.0.get(path).cloned() {
             Some(mut copy) => copy.rewind().map(|()| Box::new(copy))?,
             None if is_stdin(path) => Box::new(io::stdin()),
@@ -203,19 +202,11 @@ fn inspect(path: &Path) -> Result<Kind> {
         return Ok(Kind::Pipe);
     }
     let mut file = File::open(path).map_err(with_way_out)?;
-    Ok(if first_bytes(&mut file)? == GZIP_MAGIC {
+    Ok(if gzip::is_packed(&mut file)? {
         Kind::Gzip
     } else {
         Kind::Text(file)
     })
-}
-
-fn first_bytes(input: &mut impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    input
-        .take(GZIP_MAGIC.len() as u64)
-        .read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 fn is_stdin(path: &Path) -> bool {
@@ -259,14 +250,7 @@ fn read_in_background(paths: Vec<PathBuf>, lane: Lane, kept: KeptPipes) {
 }
 
 fn read_to_end(path: &Path, lane: &Lane, kept: &KeptPipes) -> io::Result<()> {
-    let mut input = kept.open(path)?;
-    let start = first_bytes(&mut input)?;
-    let is_gzip = start == GZIP_MAGIC;
-    input = Box::new(io::Cursor::new(start).chain(input));
-    if is_gzip {
-        input = Box::new(MultiGzDecoder::new(input));
-    }
-
+    let mut input = gzip::unpacked(kept.open(path)?)?;
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut listening = lane.send_blocking(Input::File(name_of(path)));
     while listening {
