@@ -59,6 +59,9 @@ impl Round {
             .await;
         self.require_definition(id, &progress.applied, false)?;
         let mut local = local?;
+        let bytes: usize = local.values().map(|row| row.as_bytes().len()).sum();
+        self.row_bytes
+            .extend(bytes.checked_div(local.len()).map(|mean| (id, mean)));
         self.admit_other_spellings(link, &suspects, &local).await?;
 
         let applied = &progress.applied;
@@ -293,6 +296,9 @@ impl Round {
             let Some(first) = suspects.first() else { break };
             let id = first.table;
             if is_second_look {
+                if self.is_sifting {
+                    break;
+                }
                 // The replica may have applied changes that lie beyond the stretch that was swept.
                 let end = Place::from(&link.source_end().await?).min(applied.received);
                 self.history

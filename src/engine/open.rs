@@ -172,6 +172,7 @@ impl Round {
             origin,
             is_outdated: history.effects.has_misread(),
             is_sifting: false,
+            row_bytes: HashMap::new(),
             history,
             ledger,
             source_tables: HashMap::new(),

@@ -21,6 +21,8 @@ use crate::table::{Key, Table, TableName};
 use crate::write::Fault;
 
 const BATCH_ROWS: usize = 1000;
+/// Each batch costs several looks at the replica's position, which adds up over a long sweep.
+const SIFTED_BATCH_ROWS: usize = 5000;
 const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +78,8 @@ pub struct Round {
     /// Rows of a sweep that look wrong are only set aside, so that a few among very many share
     /// their queries and their writes.
     pub(super) is_sifting: bool,
+    /// The mean size of the rows last read from each table, of which a partial image says nothing.
+    pub(super) row_bytes: HashMap<TableId, usize>,
     /// Why nothing can be proven.
     pub(super) damage: Option<Arc<str>>,
 }
@@ -139,7 +143,7 @@ impl Round {
         if self.is_outdated || self.has_passed_ddl(engine).await? {
             self.reopen(engine).await?;
         }
-        self.is_sifting = self.ledger.fresh.len() > BATCH_ROWS;
+        self.is_sifting = self.swept().is_some() && self.ledger.fresh.len() > BATCH_ROWS;
         self.ledger.fresh.extend(self.ledger.waits.keys());
         while !self.ledger.fresh.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
             let mut queue = std::mem::take(&mut self.ledger.fresh);
@@ -231,13 +235,22 @@ impl Round {
     }
 
     fn batch_length(&self, suspects: &[Suspect]) -> usize {
+        let row_bytes = self.row_bytes.get(&suspects[0].table).copied();
+        let most = match row_bytes {
+            Some(_) if self.is_sifting => SIFTED_BATCH_ROWS,
+            _ => BATCH_ROWS,
+        };
         let mut bytes = 0;
         let fits = |suspect: &&Suspect| {
             let had_room = bytes < BATCH_BYTES;
-            bytes += self.history.window.weight(**suspect);
+            bytes += self
+                .history
+                .window
+                .weight(**suspect)
+                .max(row_bytes.unwrap_or(0));
             had_room && suspect.table == suspects[0].table
         };
-        suspects.iter().take(BATCH_ROWS).take_while(fits).count()
+        suspects.iter().take(most).take_while(fits).count()
     }
 
     async fn settle_batch(

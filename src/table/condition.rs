@@ -14,6 +14,8 @@ use crate::server::Dialect;
 const KEYS_PER_LIST: usize = 500;
 /// Each row found is tested against the whole chain, so chains are shorter than lists.
 const KEYS_PER_CHAIN: usize = 100;
+/// From this many consecutive keys on, a server reads a range sooner than it looks each one up.
+const KEYS_PER_RANGE: usize = 16;
 /// A unique value longer than this is sought by its checksum.
 const MAX_LITERAL_BYTES: usize = 16 * 1024;
 
@@ -77,6 +79,11 @@ pub fn for_keys<'k>(
         });
         Ok(parts.collect::<Result<Vec<_>, Refusal>>()?.join(" AND "))
     };
+    let mut keys: Vec<&Key> = keys.into_iter().collect();
+    let ranges = match columns[..] {
+        [only] if !exact_locks => take_ranges(only, &mut keys),
+        _ => Vec::new(),
+    };
     let terms: Vec<_> = keys.into_iter().map(term).collect::<Result<_, Refusal>>()?;
     // Only a prefix key can be this long.
     if let Some(term) = terms.iter().find(|term| term.len() > max_bytes) {
@@ -90,7 +97,32 @@ pub fn for_keys<'k>(
         Some(column) => format!("{column} IN ({})", terms.join(",")),
         None => terms.join(" OR "),
     });
-    Ok(conditions.collect())
+    let ranges = groups(&ranges, KEYS_PER_CHAIN, max_bytes).map(|terms| terms.join(" OR "));
+    Ok(conditions.chain(ranges).collect())
+}
+
+/// Replaces each long run of consecutive integers in `keys` with a condition.
+fn take_ranges(column: &Column, keys: &mut Vec<&Key>) -> Vec<String> {
+    if !matches!(column.data_type, DataType::Integer { .. }) || keys.len() < KEYS_PER_RANGE {
+        return Vec::new();
+    }
+    // Within these bounds, signed and unsigned numbers compare alike.
+    let number = |key: &Key| {
+        let digits = decimal_text(key.cells().next()?.value()?)?;
+        digits.parse::<i64>().ok().filter(|number| *number >= 0)
+    };
+    let mut numbered: Vec<_> = keys.drain(..).map(|key| (number(key), key)).collect();
+    numbered.sort_unstable_by_key(|(number, _)| *number);
+    let mut ranges = Vec::new();
+    for run in numbered.chunk_by(|a, b| a.0.zip(b.0).is_some_and(|(a, b)| b - a <= 1)) {
+        match run {
+            [(Some(first), _), .., (Some(last), _)] if run.len() >= KEYS_PER_RANGE => {
+                ranges.push(format!("{} BETWEEN {first} AND {last}", column.quoted()));
+            }
+            _ => keys.extend(run.iter().map(|(_, key)| key)),
+        }
+    }
+    ranges
 }
 
 /// `IN` converts its list by other rules than `=` does, which matters for the remaining types.
@@ -258,6 +290,19 @@ mod tests {
             let refusal = for_keys(&table, [&key], 1000, false).unwrap_err();
             assert_eq!(refusal, table.malformed(&table.columns[0]));
         }
+    }
+
+    #[test]
+    fn only_unbroken_runs_of_keys_become_ranges_and_never_under_locks() {
+        let table = Table::example("`k` int NOT NULL, `v` int, PRIMARY KEY (`k`)");
+        let key = |number: i32| Key::from_cells([Cell::Value(number.to_string().as_bytes())]);
+        let keys: Vec<_> = (-2..20).rev().chain([21, 22]).map(key).collect();
+        let mut conditions = for_keys(&table, &keys, 1000, false).unwrap();
+        assert_eq!(conditions.pop().unwrap(), "`k` BETWEEN 0 AND 19");
+        let list = conditions.concat();
+        assert!(["`k` IN (-1,-2,21,22)", "`k` IN (-2,-1,21,22)"].contains(&&*list));
+        let locking = for_keys(&table, &keys, 1000, true).unwrap();
+        assert!(!locking.concat().contains("BETWEEN"));
     }
 
     #[test]

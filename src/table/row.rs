@@ -9,6 +9,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 
 const UNKNOWN: u8 = 0;
 const NULL: u8 = 1;
@@ -46,15 +47,9 @@ impl fmt::Debug for Cell<'_> {
     }
 }
 
-/// Packs cells one after another.
-pub(super) struct Packer(Vec<u8>);
-
-impl Default for Packer {
-    fn default() -> Self {
-        // Most rows then need one allocation.
-        Self(Vec::with_capacity(512))
-    }
-}
+/// Packs cells one after another. Keys and short rows stay on the stack meanwhile.
+#[derive(Default)]
+pub(super) struct Packer(SmallVec<[u8; 256]>);
 
 impl Packer {
     pub fn push(&mut self, cell: Cell<'_>) {
@@ -74,10 +69,9 @@ impl Packer {
     }
 
     pub fn into_row(self) -> Row {
-        // Shrinking in place would leave splinters that slow the allocator down.
-        Row(match self.0.len() {
-            ..=512 => Bytes::copy_from_slice(&self.0),
-            _ => self.0.into_boxed_slice().into(),
+        Row(match self.0.spilled() {
+            false => Bytes::copy_from_slice(&self.0),
+            true => self.0.into_boxed_slice().into(),
         })
     }
 

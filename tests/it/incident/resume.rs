@@ -6,7 +6,7 @@ use super::{assert_stopped, assert_through, resume, starts, stop_on, strict};
 use crate::support::Home;
 use crate::support::scenario::{Gate, seeded_with, v_of};
 
-test_on!(core: one_start_gets_through_the_whole_backlog);
+test_on!(core: one_start_gets_through_the_whole_backlog, a_few_broken_rows_are_found_among_thousands);
 test_on!(main:
     errors_beyond_an_alter_take_another_cycle,
     rows_behind_a_cascade_are_left_to_the_applier,
@@ -54,6 +54,38 @@ fn one_start_gets_through_the_whole_backlog(version: Version) {
 
     let run = resume(&home, &pair).run().exits(0);
     assert_eq!((run.count("repaired"), starts(&run)), (0, 0));
+}
+
+/// More rows than one batch holds, in runs of keys and between gaps.
+fn a_few_broken_rows_are_found_among_thousands(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    let ids = (-20..9000).filter(|id| *id < 8000 || id % 3 == 0);
+    let rows: Vec<String> = ids.map(|id| format!("({id},0)")).collect();
+    pair.replicate(format!(
+        "CREATE TABLE u (id INT PRIMARY KEY, v INT); INSERT INTO u VALUES {}",
+        rows.join(",")
+    ));
+    pair.replica.drift(
+        "DELETE FROM t WHERE id = 1; DELETE FROM u WHERE id IN (-1, 0, 979, 7999);
+         UPDATE u SET v = 9 WHERE id IN (980, 8997); INSERT INTO u VALUES (8002, 7)",
+    );
+    stop_on(
+        &pair,
+        "UPDATE t SET v = 0 WHERE id = 1; UPDATE u SET v = 1; INSERT INTO u VALUES (8002, 1)",
+    );
+
+    let run = resume(&home, &pair).run().exits(0);
+    let mut repaired = run.keys("repaired");
+    repaired.sort();
+    assert_eq!(
+        repaired,
+        [
+            "t:1", "u:-1", "u:0", "u:7999", "u:8002", "u:8997", "u:979", "u:980"
+        ]
+    );
+    assert_eq!(run.summary()["tables"][1]["in-sync"], rows.len() - 6);
+    assert_eq!(starts(&run), 1);
+    assert_through(&pair);
 }
 
 fn errors_beyond_an_alter_take_another_cycle(version: Version) {
