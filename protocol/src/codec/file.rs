@@ -6,7 +6,7 @@ use tokio_util::codec::Decoder as _;
 
 use super::{Batch, READ_SIZE, make_room, whole_events};
 use crate::event::checksum;
-use crate::{Decoder, Error, ErrorKind, Event, Header, MAX_EVENT_SIZE, Position};
+use crate::{Decoder, Error, ErrorKind, Event, EventType, Header, MAX_EVENT_SIZE, Position};
 
 const MAGIC: [u8; 4] = *b"\xfebin";
 const ENCRYPTED_MAGIC: [u8; 4] = *b"\xfdbin";
@@ -55,26 +55,32 @@ impl tokio_util::codec::Decoder for FileCodec {
             }
             self.position.offset = Position::FIRST_EVENT;
         }
+        if opens_a_file(buffer) {
+            return Err(self.error(ErrorKind::Malformed(
+                "file: another binlog begins here; read the files one by one",
+            )));
+        }
         self.starts.clear();
         let mut has_room = true;
         let length = whole_events(buffer, self.limit, |start, size| {
             self.starts.push(start);
             has_room &= size >= Header::SIZE + checksum::SIZE;
         });
-        let length = length.map_err(|kind| match buffer.starts_with(&MAGIC) {
-            true => self.error(ErrorKind::Malformed(
-                "file: another binlog begins here; read the files one by one",
-            )),
-            false => self.error(kind),
-        })?;
+        let mut length = length.map_err(|kind| self.error(kind))?;
         if length == 0 {
             make_room(buffer);
             return Ok(None);
         }
-        self.position.offset += length as u64;
-        let mut events = buffer.split_to(length);
         // Otherwise the decoder checks event by event, and so finds the one at fault.
-        let is_verified = has_room && checksum::all_hold(&mut events, &self.starts);
+        let is_verified = has_room && checksum::all_hold(&mut buffer[..length], &self.starts);
+        if !is_verified {
+            let mut starts = self.starts.iter().copied();
+            length = starts
+                .find(|&start| opens_a_file(&buffer[start..]))
+                .unwrap_or(length);
+        }
+        self.position.offset += length as u64;
+        let events = buffer.split_to(length);
         Ok(Some(Batch {
             is_verified,
             ..events.freeze().into()
@@ -91,6 +97,15 @@ impl tokio_util::codec::Decoder for FileCodec {
             batch => Ok(batch),
         }
     }
+}
+
+/// The magic number alone would not tell: as an event's time, it is a second in 2028.
+fn opens_a_file(bytes: &[u8]) -> bool {
+    let first = bytes.strip_prefix(&MAGIC).and_then(Header::parse);
+    first.is_some_and(|header| {
+        header.event_type == EventType::FORMAT_DESCRIPTION
+            && u64::from(header.log_pos) == Position::FIRST_EVENT + u64::from(header.size)
+    })
 }
 
 /// Reads the events of one binlog or relay log. The input needs no buffering.

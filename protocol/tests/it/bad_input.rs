@@ -35,6 +35,31 @@ fn other_files_are_named_for_what_they_are() {
     );
 }
 
+/// The second file's server id stands where an event's length would.
+#[test]
+fn files_that_were_joined_are_named_whatever_the_server_id() {
+    let log = sample();
+    for server_id in [1, 20, 50, 100_000, u32::MAX] {
+        let mut second = log.bytes.clone();
+        second[9..13].copy_from_slice(&server_id.to_le_bytes());
+        let end = 4 + Header::parse(&second[4..]).unwrap().size;
+        second[17..21].copy_from_slice(&end.to_le_bytes());
+        let error = read(&[&log.bytes[..], &second].concat()).1.unwrap();
+        assert!(error.to_string().contains("another binlog"), "{error}");
+        assert_eq!(error.position().unwrap().offset, log.bytes.len() as u64);
+    }
+}
+
+#[test]
+fn a_time_that_spells_the_magic_number_is_only_a_time() {
+    let mut bytes = sample().bytes;
+    let last = read(&bytes).0.pop().unwrap().start() as usize;
+    bytes.copy_within(..4, last);
+    let (event, checksum) = bytes[last..].split_last_chunk_mut().unwrap();
+    *checksum = crc32fast::hash(event).to_le_bytes();
+    assert!(read(&bytes).1.is_none());
+}
+
 #[test]
 fn a_cut_anywhere_gives_the_events_before_it_and_its_place() {
     let log = sample();
