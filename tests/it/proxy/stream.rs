@@ -4,7 +4,7 @@ use sandbox::{Account, Relay, Setup, Trap, Version, When, wait_for, wait_until};
 
 use super::relaying::compressing;
 use super::{Rig, STREAM, strict};
-use crate::support::scenario::Gate;
+use crate::support::scenario::{Gate, has_lock_wait};
 
 test_on!(core: reading_is_enough_and_positions_stay_true, every_type_is_injected_exactly);
 test_on!(core: a_kill_inside_a_patched_transaction_loses_nothing);
@@ -136,8 +136,7 @@ fn every_type_is_injected_exactly(version: Version) {
     rig.pair.source.run("BEGIN; UPDATE gate SET passed = 1 WHERE id = 1; UPDATE auto SET n = 1; UPDATE derived SET n = 1; UPDATE types SET n = 1; COMMIT");
     wait_until("the applier to reach the gate", || {
         assert_eq!(rig.pair.channel().status().field("Last_SQL_Error"), "");
-        let engine = rig.pair.replica.value("SHOW ENGINE INNODB STATUS");
-        engine.contains("\nLOCK WAIT ")
+        has_lock_wait(&rig.pair.replica)
     });
     rig.pair
         .replica

@@ -115,12 +115,17 @@ impl<'a> Gate<'a> {
 /// Waits until some transaction on the server waits for a row lock.
 #[track_caller]
 pub fn wait_for_lock_wait(server: &Server) {
+    wait_until("a transaction to wait for a lock", || has_lock_wait(server));
+}
+
+pub fn has_lock_wait(server: &Server) -> bool {
     // `INNODB_TRX` is a cache that frequent reading keeps from being refreshed.
-    wait_until("a transaction to wait for a lock", || {
-        server
-            .value("SHOW ENGINE INNODB STATUS")
-            .contains("\nLOCK WAIT ")
-    });
+    let status = server.value("SHOW ENGINE INNODB STATUS");
+    // An earlier section quotes the waits of the latest deadlock, which may be another test's.
+    let (_, present) = status
+        .split_once("\nTRANSACTIONS\n")
+        .expect("the section is there");
+    present.contains("\nLOCK WAIT ")
 }
 
 /// Share-locks rows until the session is dropped. A run that leaves them settled has not written them.
