@@ -22,22 +22,29 @@ pub struct Args {
     /// Rows in each transaction
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..))]
     transaction_rows: u64,
+
+    /// Update every Nth row of the table; beyond 1, keys cannot be read as ranges
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    spacing: u64,
 }
 
 pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let pair = Setup::new(Version::MariaDb10_11)
         .on_error(OnError::Stop)
-        .flag("--innodb-buffer-pool-size=512M")
+        .flag("--innodb-buffer-pool-size=1G")
         .start();
+    let spacing = args.spacing;
     for server in [&pair.source, &pair.replica] {
-        server.drift(orders("t", args.rows));
+        server.drift(orders("t", args.rows * spacing));
     }
-    pair.replica
-        .drift(format!("DELETE FROM t WHERE id % {DAMAGE_STEP} = 1"));
+    pair.replica.drift(format!(
+        "DELETE FROM t WHERE id % {} = {spacing}",
+        DAMAGE_STEP * spacing
+    ));
     pair.source.run(format!(
-        "BEGIN NOT ATOMIC FOR n IN 0..{last} DO \
-         UPDATE t SET k = k + 1 WHERE id > n * {size} AND id <= (n + 1) * {size}; END FOR; END",
-        size = args.transaction_rows,
+        "BEGIN NOT ATOMIC FOR n IN 0..{last} DO UPDATE t SET k = k + 1 \
+         WHERE id > n * {size} AND id <= (n + 1) * {size} AND id % {spacing} = 0; END FOR; END",
+        size = args.transaction_rows * spacing,
         last = args.rows.div_ceil(args.transaction_rows).saturating_sub(1),
     ));
     pair.channel().wait_until_received(&pair.source);
