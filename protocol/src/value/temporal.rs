@@ -116,7 +116,12 @@ impl Time {
     #[inline(always)]
     pub(crate) fn from_stored(stored: u64, digits: u8) -> Self {
         let signed = stored as i64 - (0x80_0000 << fraction_layout(digits).0);
-        Self::from_signed(signed, digits)
+        let (clock, _) = split_fraction(signed.unsigned_abs(), digits);
+        Self {
+            // Even the bit that no server sets, so that damage does not pass for another time.
+            hours: (clock >> 12) as u16,
+            ..Self::from_signed(signed, digits)
+        }
     }
 
     #[inline(always)]

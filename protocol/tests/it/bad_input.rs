@@ -300,3 +300,21 @@ fn old_temporals_with_a_fraction_are_refused_until_their_digits_are_given() {
         .unwrap();
     assert!(after.into_iter().eq(fields));
 }
+
+#[test]
+fn a_time_beyond_the_range_does_not_read_as_one_within_it() {
+    let table = table("t", &[ColumnType::Time { digits: 0 }]);
+    for (stored, text) in [
+        ([0x40, 0, 0], "-1024:00:00"),
+        ([0xc0, 0x10, 0], "1025:00:00"),
+    ] {
+        let id_flags_and_bitmaps = [1, 0, 0, 0, 0, 0, 1, 0, 1, 1, 0];
+        let mut log = Log::mysql();
+        let data = [&id_flags_and_bitmaps[..], &stored].concat();
+        log.table_map(&table).event(EventType::WRITE_ROWS_V1, &data);
+        let events = log.events();
+        let mut changes = events.iter().find_map(rows_of).unwrap().changes();
+        let field = changes.next().unwrap().unwrap().after.unwrap().get(0);
+        assert!(matches!(field, Some(Field::Value(Value::Time(time))) if time.to_string() == text));
+    }
+}
