@@ -4,7 +4,7 @@ use sandbox::{OnError, Positioning, Relay, Setup, Version, wait_until};
 
 use super::{audit_of, follow, follow_through_relay, wait_for_lines, wait_for_repair};
 use crate::support::Home;
-use crate::support::scenario::{Gate, lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{Gate, close_ring, lose_row, seeded, seeded_with, v_of};
 
 test_on!(main:
     a_table_that_is_filtered_out_later_is_left_alone,
@@ -108,11 +108,7 @@ fn another_replica_at_the_same_address_ends_the_process(version: Version) {
 fn a_ring_is_still_repaired_after_its_binlog_expires(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     pair.replica.run("SET GLOBAL read_only = 0");
-    pair.source
-        .run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
-    pair.source
-        .channel("")
-        .follow(&pair.replica, Positioning::Gtid);
+    close_ring(&pair);
     let mut running = follow(home.repair(&pair));
     lose_row(&pair, 1);
     wait_for_repair(&mut running, &pair);

@@ -1,6 +1,6 @@
 //! The table that most tests use, and the usual ways to damage it and to hold a replica behind.
 
-use sandbox::{Pair, Server, Session, Setup, Version, wait_until};
+use sandbox::{Channel, Pair, Positioning, Server, Session, Setup, Version, wait_until};
 
 /// Rows 1 to 5 of `t` have `v = 10 * id`. The table `gate` serves [`Gate`].
 pub const SEED: &str = "
@@ -135,4 +135,15 @@ pub fn forbid_writes(server: &Server, rows: &str) -> Session {
         "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN; SELECT * FROM {rows} LOCK IN SHARE MODE"
     ));
     session
+}
+
+/// Has the source follow its replica, and gives that channel.
+pub fn close_ring(pair: &Pair) -> Channel<'_> {
+    if pair.version().is_mariadb() {
+        pair.source
+            .run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
+    }
+    let way_back = pair.source.channel("");
+    way_back.follow(&pair.replica, Positioning::Gtid);
+    way_back
 }

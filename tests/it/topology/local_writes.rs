@@ -4,7 +4,7 @@ use sandbox::{Lease, Pair, Positioning, Server, Setup, Version, wait_until};
 
 use crate::check::{as_patcher, create_documented_accounts};
 use crate::support::Home;
-use crate::support::scenario::{collide_on_row, lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{close_ring, collide_on_row, lose_row, seeded, seeded_with, v_of};
 
 test_on!(core: a_promoted_replicas_write_is_kept);
 test_on!([mariadb_10_11, mariadb_11_8]: a_local_write_is_no_progress);
@@ -77,12 +77,7 @@ fn a_rings_write_is_kept(version: Version) {
     pair.replica.run("SET GLOBAL read_only = 0");
     lose_row(&pair, 1);
     collide_on_row(&pair, 6);
-    if version.is_mariadb() {
-        pair.source
-            .run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
-    }
-    let way_back = pair.source.channel("");
-    way_back.follow(&pair.replica, Positioning::Gtid);
+    let way_back = close_ring(&pair);
     way_back.stop_applier();
     pair.replica.run(LIVE_WRITE);
 
@@ -241,12 +236,7 @@ fn a_broken_rings_write_is_kept(version: Version) {
     give_own_domain(&pair.replica);
     pair.replica.run("SET GLOBAL read_only = 0");
     collide_on_row(&pair, 6);
-    if version.is_mariadb() {
-        pair.source
-            .run("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos");
-    }
-    let way_back = pair.source.channel("");
-    way_back.follow(&pair.replica, Positioning::Gtid);
+    let way_back = close_ring(&pair);
     pair.replica.run("UPDATE t SET v = 0 WHERE id = 2");
     way_back.sync_with(&pair.replica);
     way_back.stop();
