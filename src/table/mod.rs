@@ -22,6 +22,7 @@
 mod agreement;
 pub mod change;
 mod charset;
+mod collation;
 mod column;
 mod condition;
 mod create_table;

@@ -1,6 +1,5 @@
 //! `decode`: prints or counts the row changes in a binlog.
 
-mod collation;
 mod definitions;
 mod escape;
 mod input;

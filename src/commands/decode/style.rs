@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use protocol::{Changes, ColumnType, RowsEvent, TableMap};
 
-use super::collation;
 use super::escape::{Syntax, push_bare, push_string};
 use super::short::Snippet;
 use crate::table::{Charset, Column, DataType, Table};
@@ -96,7 +95,7 @@ impl ColumnStyle {
         let data_type = defined.map(|column| &column.data_type);
         let charset = match data_type {
             Some(DataType::String { charset, .. }) => Some(charset.clone()),
-            _ => logged.collation.and_then(collation::charset),
+            _ => logged.collation.and_then(Charset::of_collation),
         };
         let labels = match data_type {
             Some(DataType::Enum { labels } | DataType::Set { labels })

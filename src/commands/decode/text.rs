@@ -9,9 +9,9 @@ use super::escape::{Syntax, push_bare};
 use super::json::push_time;
 use super::style::TableStyle;
 use super::values::FieldWriter;
-use super::{Output, Printer, collation};
+use super::{Output, Printer};
 use crate::statement::{Effect, classify_event};
-use crate::table::{TableFilter, TableName};
+use crate::table::{Charset, TableFilter, TableName};
 
 /// What a password follows. MariaDB logs account statements as they were typed, and the
 /// definition of a table that lives on another server holds its login.
@@ -154,7 +154,7 @@ impl Text {
             _ => end_of_first(statement.text, &ACCOUNT_SECRETS),
         };
         let text = &statement.text[..secret.unwrap_or(statement.text.len())];
-        let charset = statement.client_collation.and_then(collation::charset);
+        let charset = statement.client_collation.and_then(Charset::of_collation);
         match charset
             .as_ref()
             .and_then(|charset| charset.decode_exactly(text))
