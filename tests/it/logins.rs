@@ -22,7 +22,9 @@ fn methods(pair: &Pair) -> Vec<String> {
         "VIA ed25519 USING PASSWORD('other') OR mysql_native_password USING PASSWORD('{PASSWORD}')"
     );
     match pair.version() {
-        Version::MariaDb10_11 => vec![via("mysql_native_password"), via("ed25519"), second_choice],
+        Version::MariaDb10_5 | Version::MariaDb10_11 => {
+            vec![via("mysql_native_password"), via("ed25519"), second_choice]
+        }
         Version::MariaDb11_8 => {
             pair.source.drift("INSTALL SONAME 'auth_parsec'");
             vec![
@@ -33,7 +35,9 @@ fn methods(pair: &Pair) -> Vec<String> {
             ]
         }
         Version::MySql5_7 => vec![with("mysql_native_password")],
-        Version::MySql8_0 => vec![with("mysql_native_password"), with("caching_sha2_password")],
+        Version::MySql8_0_21 | Version::MySql8_0 => {
+            vec![with("mysql_native_password"), with("caching_sha2_password")]
+        }
         Version::MySql8_4 | Version::MySql9_6 => {
             vec![with("caching_sha2_password"), with("sha256_password")]
         }

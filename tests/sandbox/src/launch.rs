@@ -24,13 +24,18 @@ fn storage_flags(version: Version) -> Vec<String> {
         "--key-buffer-size=1M",
     ];
     flags.extend(match version {
-        Version::MariaDb10_11 | Version::MariaDb11_8 => [
+        Version::MariaDb10_5 | Version::MariaDb10_11 | Version::MariaDb11_8 => [
             "--collation-server=utf8mb4_general_ci",
             "--innodb-log-file-size=16M",
             "--debug-no-sync",
         ],
         Version::MySql5_7 => [
             "--collation-server=utf8mb4_general_ci",
+            "--innodb-log-file-size=16M",
+            "--innodb-flush-method=nosync",
+        ],
+        Version::MySql8_0_21 => [
+            "--collation-server=utf8mb4_0900_ai_ci",
             "--innodb-log-file-size=16M",
             "--innodb-flush-method=nosync",
         ],
@@ -84,9 +89,10 @@ pub(crate) fn flags(version: Version) -> Vec<String> {
         ]);
     }
     match version {
-        Version::MariaDb10_11 => {}
+        Version::MariaDb10_5 | Version::MariaDb10_11 => {}
         Version::MariaDb11_8 => flags.push("--slave-connections-needed-for-purge=0"),
         Version::MySql5_7 => flags.push("--log-slave-updates"),
+        Version::MySql8_0_21 => flags.extend(["--mysqlx=OFF", "--performance-schema-error-size=0"]),
         _ => flags.extend([
             "--mysqlx=OFF",
             "--performance-schema-error-size=0",

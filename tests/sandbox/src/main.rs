@@ -11,7 +11,7 @@ use sandbox::{OnError, Pair, Setup, Version, scratch_dir, spawn_tied, tied_comma
 /// when the command ends or, without one, when standard input does.
 #[derive(Parser)]
 struct Arguments {
-    /// mariadb-10.11, mariadb-11.8, mysql-5.7, mysql-8.0, mysql-8.4 or mysql-9.6
+    /// mariadb-10.5, mariadb-10.11, mariadb-11.8, mysql-5.7, mysql-8.0.21, mysql-8.0, mysql-8.4 or mysql-9.6
     server: Version,
     /// Replicate by file and position, not by GTID
     #[arg(long)]

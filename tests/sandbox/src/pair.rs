@@ -109,7 +109,7 @@ impl Setup {
         let version = self.version;
         let mut flags = Vec::new();
         if self.on_error == OnError::Skip {
-            flags.push(match version.is_modern_mysql() {
+            flags.push(match version.says_replica() {
                 true => "--replica-skip-errors=1032,1062",
                 false => "--slave-skip-errors=1032,1062",
             });

@@ -207,7 +207,7 @@ fn drop_accounts(version: Version, session: &mut Session) -> Result<(), SqlError
 /// MariaDB's default channel keeps its TLS settings through `RESET REPLICA ALL`.
 fn keeps_tls_settings(version: Version, session: &mut Session) -> Result<bool, SqlError> {
     let default = match version {
-        Version::MariaDb10_11 => "No",
+        Version::MariaDb10_5 | Version::MariaDb10_11 => "No",
         Version::MariaDb11_8 => "Yes",
         _ => return Ok(false),
     };

@@ -6,19 +6,25 @@ use std::{env, fmt};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Version {
+    MariaDb10_5,
     MariaDb10_11,
     MariaDb11_8,
     MySql5_7,
+    /// The last that says only `SLAVE` and `MASTER`.
+    MySql8_0_21,
+    /// 8.0.33.
     MySql8_0,
     MySql8_4,
     MySql9_6,
 }
 
 impl Version {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
+        Self::MariaDb10_5,
         Self::MariaDb10_11,
         Self::MariaDb11_8,
         Self::MySql5_7,
+        Self::MySql8_0_21,
         Self::MySql8_0,
         Self::MySql8_4,
         Self::MySql9_6,
@@ -56,9 +62,11 @@ impl Version {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::MariaDb10_5 => "mariadb-10.5",
             Self::MariaDb10_11 => "mariadb-10.11",
             Self::MariaDb11_8 => "mariadb-11.8",
             Self::MySql5_7 => "mysql-5.7",
+            Self::MySql8_0_21 => "mysql-8.0.21",
             Self::MySql8_0 => "mysql-8.0",
             Self::MySql8_4 => "mysql-8.4",
             Self::MySql9_6 => "mysql-9.6",
@@ -66,7 +74,10 @@ impl Version {
     }
 
     pub fn is_mariadb(self) -> bool {
-        matches!(self, Self::MariaDb10_11 | Self::MariaDb11_8)
+        matches!(
+            self,
+            Self::MariaDb10_5 | Self::MariaDb10_11 | Self::MariaDb11_8
+        )
     }
 
     pub fn is_mysql(self) -> bool {
@@ -76,6 +87,11 @@ impl Version {
     /// MySQL 8.0 or later.
     pub fn is_modern_mysql(self) -> bool {
         self.is_mysql() && self != Self::MySql5_7
+    }
+
+    /// Whether statements and variables say `REPLICA` and `SOURCE` throughout.
+    pub fn says_replica(self) -> bool {
+        matches!(self, Self::MySql8_0 | Self::MySql8_4 | Self::MySql9_6)
     }
 
     /// The path of `mysqld`, `mysql`, `mysqlbinlog` or `my_print_defaults`; these names serve for
@@ -117,7 +133,7 @@ impl Version {
             words.push(("BINARY LOGS AND GTIDS", "MASTER"));
             words.push(("BINARY LOG STATUS", "MASTER STATUS"));
         }
-        if !self.is_modern_mysql() {
+        if !self.says_replica() {
             words.push(("REPLICATION SOURCE", "MASTER"));
             words.push(("SOURCE_", "MASTER_"));
             words.push(("REPLICAS", "SLAVE HOSTS"));
