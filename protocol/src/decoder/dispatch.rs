@@ -25,7 +25,7 @@ impl Decoder {
             return self.before_format();
         }
         if event.header.event_type == EventType::TABLE_MAP {
-            let table = self.tables.announce(event.data(), self.is_mariadb)?;
+            let table = self.tables.announce(event.data())?;
             RowsEvent::point_at(&mut event.rows, table, &event.file);
             return Ok(Kind::TableMap);
         }
@@ -218,11 +218,7 @@ impl Decoder {
 
     fn format_description(&mut self) -> Result<Kind, ErrorKind> {
         let (format, has_checksum) = FormatDescription::parse(self.event.raw())?;
-        // The two flavours read the same table map differently.
-        if self.is_mariadb != format.is_mariadb() {
-            self.is_mariadb = format.is_mariadb();
-            self.tables.clear();
-        }
+        self.tables.set_dialect(format.map_dialect());
         // A server that has just started never finishes what it was writing when it crashed.
         if format.created != 0 {
             (self.transactions, self.event.transaction) = (Transactions::Between, None);

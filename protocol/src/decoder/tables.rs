@@ -5,6 +5,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::Arc;
 
 use crate::cursor::Cursor;
+use crate::event::format::MapDialect;
 use crate::{ErrorKind, TableMap};
 
 /// The memory above which the cache is emptied between statements.
@@ -22,23 +23,34 @@ pub(super) struct Tables {
     /// Counts statements. A map is in force only during the one that announced it.
     statement: u64,
     footprint: usize,
+    dialect: MapDialect,
 }
 
 struct Entry {
     id: u64,
     map: Arc<TableMap>,
     statement: u64,
+    dialect: MapDialect,
 }
 
 impl Tables {
-    /// Puts a table map in force. Ids are reused, so only equal bytes make it a repeat.
+    /// The maps in force stay so: a relay log can change files within a statement, and each file
+    /// opens with the replica's own format description.
+    pub fn set_dialect(&mut self, dialect: MapDialect) {
+        self.dialect = dialect;
+    }
+
+    /// Puts a table map in force. Ids are reused, so only equal bytes from a like server
+    /// make it a repeat.
     #[inline(always)]
-    pub fn announce(&mut self, data: &[u8], mariadb: bool) -> Result<&Arc<TableMap>, ErrorKind> {
+    pub fn announce(&mut self, data: &[u8]) -> Result<&Arc<TableMap>, ErrorKind> {
         let id = Cursor(data).little(6);
         let id = id.ok_or(ErrorKind::Malformed("table map"))?;
+        let repeats =
+            |entry: &Entry| entry.dialect == self.dialect && are_equal(entry.map.data(), data);
         self.latest = match self.by_id.get(&id) {
-            Some(&index) if are_equal(self.entries[index].map.data(), data) => index,
-            _ => self.insert(data, mariadb)?,
+            Some(&index) if repeats(&self.entries[index]) => index,
+            _ => self.insert(data)?,
         };
         let entry = &mut self.entries[self.latest];
         entry.statement = self.statement;
@@ -46,11 +58,16 @@ impl Tables {
     }
 
     #[cold]
-    fn insert(&mut self, data: &[u8], mariadb: bool) -> Result<usize, ErrorKind> {
-        let map = Arc::new(TableMap::parse(data, mariadb)?);
+    fn insert(&mut self, data: &[u8]) -> Result<usize, ErrorKind> {
+        let map = Arc::new(TableMap::parse(data, self.dialect)?);
         self.footprint += map.footprint();
-        let (id, statement) = (map.id(), self.statement);
-        let entry = Entry { id, map, statement };
+        let id = map.id();
+        let entry = Entry {
+            id,
+            map,
+            statement: self.statement,
+            dialect: self.dialect,
+        };
         let index = *self.by_id.entry(id).or_insert(self.entries.len());
         match self.entries.get_mut(index) {
             Some(old) => self.footprint -= std::mem::replace(old, entry).map.footprint(),
@@ -85,7 +102,7 @@ impl Tables {
     }
 
     #[cold]
-    pub fn clear(&mut self) {
+    fn clear(&mut self) {
         self.entries.clear();
         self.by_id.clear();
         self.footprint = 0;

@@ -1,6 +1,7 @@
 use bytes::BufMut;
 
 use super::{bitmap, put_packed, put_packed_bytes};
+use crate::event::format::MapDialect;
 use crate::table::column::code;
 use crate::table::optional::VECTOR_DIMENSIONS;
 use crate::{Column, ColumnType, ErrorKind, TableMap};
@@ -44,14 +45,16 @@ impl TableMap {
             put_packed_bytes(&mut data, &dimensions);
         }
 
-        Ok(Self::parse(&data, true)?.with_temporal_digits(|index| {
-            match columns[index].column_type {
-                ColumnType::OldTime { digits }
-                | ColumnType::OldDateTime { digits }
-                | ColumnType::OldTimestamp { digits } => digits,
-                _ => None,
-            }
-        }))
+        Ok(
+            Self::parse(&data, MapDialect::MARIADB)?.with_temporal_digits(|index| {
+                match columns[index].column_type {
+                    ColumnType::OldTime { digits }
+                    | ColumnType::OldDateTime { digits }
+                    | ColumnType::OldTimestamp { digits } => digits,
+                    _ => None,
+                }
+            }),
+        )
     }
 }
 

@@ -21,7 +21,34 @@ pub struct FormatDescription {
     pub(crate) post_header_sizes: Vec<u8>,
 }
 
+/// The differences between servers in how they write a table map.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MapDialect {
+    pub is_mariadb: bool,
+    /// Whether YEAR has a bit in the signedness bitmap. Up to MySQL 8.0.21 it has none.
+    pub year_has_sign: bool,
+}
+
+impl MapDialect {
+    pub const MARIADB: Self = Self {
+        is_mariadb: true,
+        year_has_sign: true,
+    };
+}
+
 impl FormatDescription {
+    pub(crate) fn map_dialect(&self) -> MapDialect {
+        if self.is_mariadb() {
+            return MapDialect::MARIADB;
+        }
+        let numbers = self.server_version.split(|c: char| !c.is_ascii_digit());
+        let version: Vec<u32> = numbers.take(3).map_while(|it| it.parse().ok()).collect();
+        MapDialect {
+            is_mariadb: false,
+            year_has_sign: !matches!(version[..], [8, 0, ..=21]),
+        }
+    }
+
     pub fn is_mariadb(&self) -> bool {
         // Operators can replace the version text, but only MariaDB has this many event types.
         self.post_header_sizes.len() >= usize::from(EventType::ANNOTATE_ROWS.0)

@@ -10,6 +10,7 @@ pub use column::{Column, ColumnType};
 
 use crate::ErrorKind;
 use crate::cursor::{Cursor, bit};
+use crate::event::format::MapDialect;
 use plan::Plan;
 
 const MALFORMED: ErrorKind = ErrorKind::Malformed("table map");
@@ -44,7 +45,7 @@ impl TableMap {
     /// 6  table id      n  schema, name: length, text, 0      n  metadata, after its length
     /// 2  flags         n  type codes, after their count      n  nullable bitmap, optional fields
     /// ```
-    pub(crate) fn parse(data: &[u8], mariadb: bool) -> Result<Self, ErrorKind> {
+    pub(crate) fn parse(data: &[u8], dialect: MapDialect) -> Result<Self, ErrorKind> {
         let mut input = Cursor(data);
         let id = input.little(6).ok_or(MALFORMED)?;
         input.u16().ok_or(MALFORMED)?;
@@ -59,13 +60,13 @@ impl TableMap {
 
         let mut columns = Vec::with_capacity(codes.len());
         for (index, &code) in codes.iter().enumerate() {
-            let column_type = ColumnType::parse(code, &mut metadata, mariadb)?;
+            let column_type = ColumnType::parse(code, &mut metadata, dialect.is_mariadb)?;
             columns.push(Column::new(column_type, bit(nullable, index)));
         }
         if !metadata.is_empty() {
             return Err(MALFORMED);
         }
-        let primary_key = optional::read(input, &mut columns, mariadb)
+        let primary_key = optional::read(input, &mut columns, dialect)
             .ok_or(ErrorKind::Malformed("optional metadata of a table map"))?;
         Ok(Self {
             id,

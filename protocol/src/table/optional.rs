@@ -1,10 +1,11 @@
 //! The optional fields that end a table map: a type byte, a length and a value each.
 //!
-//! Most list something for only the columns of a certain class, and the flavours differ on
+//! Most list something for only the columns of a certain class, and the servers differ on
 //! which columns those are.
 
 use super::{Column, ColumnType, KeyPart};
 use crate::cursor::Cursor;
+use crate::event::format::MapDialect;
 
 const SIGNEDNESS: u8 = 1;
 const DEFAULT_CHARSET: u8 = 2;
@@ -23,14 +24,18 @@ pub(crate) const VECTOR_DIMENSIONS: u8 = 13;
 pub(super) fn read(
     mut input: Cursor<'_>,
     columns: &mut [Column],
-    mariadb: bool,
+    dialect: MapDialect,
 ) -> Option<Option<Vec<KeyPart>>> {
     use ColumnType::*;
-    let numeric = |of| matches!(of, Int { .. } | Float | Double | Decimal { .. } | Year);
+    let numeric = |of| match of {
+        Int { .. } | Float | Double | Decimal { .. } => true,
+        Year => dialect.year_has_sign,
+        _ => false,
+    };
     let textual = |of| match of {
         Char { .. } | VarChar { .. } | Blob { .. } | Vector { .. } => true,
         CompressedVarChar { .. } | CompressedBlob { .. } => true,
-        Geometry { .. } => mariadb,
+        Geometry { .. } => dialect.is_mariadb,
         _ => false,
     };
     let is_enum = |of| matches!(of, Enum { .. });

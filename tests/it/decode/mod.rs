@@ -5,6 +5,7 @@ mod events;
 mod files;
 mod generate;
 mod public;
+mod signs;
 mod types;
 
 use sandbox::{Lease, Server, Version};
