@@ -5,9 +5,11 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use protocol::{Event, FileReader, Position};
+use anyhow::{Context, Result, bail, ensure};
+use protocol::{Body, Event, FileReader, Position};
 
+use super::range::Bound;
+use crate::connection::Sql;
 use crate::fake_replica::{BinlogStream, Persistence, Start, StreamError, StreamOptions};
 use crate::gzip::{Reader, unpacked};
 use crate::settings::{ConnectionArgs, Endpoint};
@@ -40,6 +42,44 @@ impl Source {
             ..self.options.clone()
         };
         Ok(BinlogStream::open(&self.endpoint, options, Start::At(from)).await?)
+    }
+
+    /// Seconds since 1970 on the clock that stamps the events.
+    pub async fn now(&self) -> Result<i64> {
+        let mut sql = Sql::connect(&self.endpoint).await?;
+        let row = sql.row("SELECT UNIX_TIMESTAMP()").await?;
+        row.parse(0).context("the source did not tell its time")
+    }
+
+    /// The newest file that was opened before `time`. All that earlier files hold is older still.
+    async fn start_before(&self, time: i64) -> Result<Start> {
+        let mut sql = Sql::connect(&self.endpoint).await?;
+        let files = match sql.rows("SHOW BINARY LOGS").await {
+            Err(error) if error.is_denied() => return Ok(Start::Oldest),
+            files => files?,
+        };
+        let first_event = |file| Position::new(file, Position::FIRST_EVENT);
+        let names = files.iter().filter_map(|file| file.text(0));
+        let starts: Vec<_> = names.map(first_event).collect();
+        let (mut found, mut untried) = (Start::Oldest, starts.get(1..).unwrap_or_default());
+        while let (older, [middle, newer @ ..]) = untried.split_at(untried.len() / 2) {
+            if self.opened_at(middle).await? < time {
+                (found, untried) = (Start::At(middle.clone()), newer);
+            } else {
+                untried = older;
+            }
+        }
+        Ok(found)
+    }
+
+    async fn opened_at(&self, file: &Position) -> Result<i64> {
+        let mut stream = self.second_stream(file.clone()).await?;
+        while let Some(event) = stream.next().await? {
+            if let Body::FormatDescription(_) = event.body() {
+                return Ok(event.header().timestamp.into());
+            }
+        }
+        bail!("{file}: the source sent no format description")
     }
 }
 
@@ -103,7 +143,7 @@ impl Input {
     }
 
     /// A source begins at `start`. A file begins at its beginning, and continues the one before.
-    pub async fn open(&self, start: Option<&Position>, before: Option<Events>) -> Result<Events> {
+    pub async fn open(&self, start: Option<&Bound>, before: Option<Events>) -> Result<Events> {
         Ok(match self {
             Self::File { name, content } => {
                 let bytes =
@@ -117,7 +157,11 @@ impl Input {
                 })
             }
             Self::Live(source) => {
-                let start = start.cloned().map_or(Start::Oldest, Start::At);
+                let start = match start {
+                    Some(Bound::Position(position)) => Start::At(position.clone()),
+                    Some(Bound::Time(time)) => source.start_before(*time).await?,
+                    None => Start::Oldest,
+                };
                 let stream = BinlogStream::open(&source.endpoint, source.options.clone(), start);
                 Events::Live(Box::new(stream.await.map_err(explain_rejection)?))
             }

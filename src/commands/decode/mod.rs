@@ -17,10 +17,12 @@ mod wholeness;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use protocol::{Event, Position, RowsEvent};
+use protocol::{Event, RowsEvent};
 
+use super::options::parse_duration;
 use crate::report::{Exit, Format};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
@@ -28,7 +30,7 @@ use definitions::Definitions;
 use input::{Input, Source};
 use notices::Notices;
 use pass::Pass;
-use range::{Range, Target, Until};
+use range::{Bound, Range, Target};
 use style::TableStyle;
 use tables::Tables;
 
@@ -47,13 +49,17 @@ pub struct DecodeArgs {
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// Begin with the transaction at this position [default: the oldest]
-    #[arg(long, value_name = "FILE[:POS]", value_parser = range::position)]
-    from: Option<Position>,
+    /// Begin with the first transaction at or after this position or UTC time [default: the oldest]
+    #[arg(long, value_name = "FILE[:POS]|TIME")]
+    from: Option<Bound>,
+
+    /// Begin this long ago, such as 90s, 15m or 2d
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "from")]
+    since: Option<Duration>,
 
     /// Stop before the first transaction at or after this position or UTC time
     #[arg(long, value_name = "FILE[:POS]|TIME")]
-    until: Option<Until>,
+    until: Option<Bound>,
 
     /// Show only the transaction that an error names
     #[arg(long, value_name = "FILE:END_LOG_POS|GTID", conflicts_with = "until")]
@@ -165,10 +171,20 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
         None => None,
     };
     let mut inputs = Input::list(&args.files, source.as_ref(), args.at.is_some())?;
-    let mut range = Range::new(args.from.clone(), args.until.clone(), &inputs)?;
+    let from = match args.since {
+        Some(age) => {
+            let now = match &source {
+                Some(source) => source.now().await?,
+                None => jiff::Timestamp::now().as_second(),
+            };
+            Some(Bound::Time(now - age.as_secs() as i64))
+        }
+        None => args.from.clone(),
+    };
+    let mut range = Range::new(from.clone(), args.until.clone(), &inputs)?;
     wholeness::warn_of_gaps(inputs.iter().filter_map(Input::name));
     if let Some(target) = &args.at {
-        let Some((index, start)) = target.find(&inputs, args.from.as_ref()).await? else {
+        let Some((index, start)) = target.find(&inputs, from.as_ref()).await? else {
             bail!("{}", target.not_found(&inputs));
         };
         inputs.drain(..index);

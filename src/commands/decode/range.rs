@@ -1,4 +1,4 @@
-//! Which transactions are wanted: `--from`, `--until` and `--at`.
+//! Which transactions are wanted: `--from`, `--since`, `--until` and `--at`.
 
 use std::cmp::Ordering;
 use std::str::FromStr;
@@ -11,29 +11,55 @@ use super::input::{Input, STDIN, log_name};
 use crate::server::series;
 
 /// Reads `FILE[:POS]`, where the file may be given by its path.
-pub fn position(text: &str) -> Result<Position> {
+fn position(text: &str) -> Result<Position> {
     let position: Position = text.parse()?;
     Ok(Position::new(log_name(&position.file), position.offset))
 }
 
+/// Reads a date or a time, in UTC unless it has an offset, as seconds since 1970.
+fn time(text: &str) -> Option<i64> {
+    let in_utc = |_| {
+        text.parse::<jiff::civil::DateTime>()
+            .and_then(|time| TimeZone::UTC.to_timestamp(time))
+    };
+    let time = text.parse::<jiff::Timestamp>().or_else(in_utc);
+    time.ok().map(|time| time.as_second())
+}
+
+/// Either end of a range.
 #[derive(Clone, Debug)]
-pub enum Until {
+pub enum Bound {
     Position(Position),
     /// Seconds since 1970.
     Time(i64),
 }
 
-impl FromStr for Until {
+impl FromStr for Bound {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let in_utc = |_| {
-            text.parse::<jiff::civil::DateTime>()
-                .and_then(|time| TimeZone::UTC.to_timestamp(time))
-        };
-        match text.parse::<jiff::Timestamp>().or_else(in_utc) {
-            Ok(time) => Ok(Self::Time(time.as_second())),
-            Err(_) => position(text).map(Self::Position),
+        match time(text.trim()) {
+            Some(time) => Ok(Self::Time(time)),
+            None => position(text).map(Self::Position),
+        }
+    }
+}
+
+impl Bound {
+    pub fn position(&self) -> Option<&Position> {
+        match self {
+            Self::Position(position) => Some(position),
+            Self::Time(_) => None,
+        }
+    }
+
+    /// For an event that is not inside a transaction.
+    fn is_reached_by(&self, event: &Event) -> bool {
+        match self {
+            Self::Position(position) => has_reached(event, position),
+            Self::Time(time) => {
+                event.begins().is_some() && i64::from(event.header().timestamp) >= *time
+            }
         }
     }
 }
@@ -49,19 +75,15 @@ pub enum Verdict {
 
 /// A run of whole transactions.
 pub struct Range {
-    from: Option<Position>,
-    until: Option<Until>,
+    from: Option<Bound>,
+    until: Option<Bound>,
     has_begun: bool,
     is_one_transaction: bool,
 }
 
 impl Range {
-    pub fn new(from: Option<Position>, until: Option<Until>, inputs: &[Input]) -> Result<Self> {
-        let until_position = match &until {
-            Some(Until::Position(position)) => Some(position),
-            _ => None,
-        };
-        for bound in from.iter().chain(until_position) {
+    pub fn new(from: Option<Bound>, until: Option<Bound>, inputs: &[Input]) -> Result<Self> {
+        for bound in from.iter().chain(&until).filter_map(Bound::position) {
             let is_input = inputs.iter().any(|input| input.name() == Some(&bound.file));
             ensure!(
                 is_input || bound.file_number() > 0,
@@ -80,14 +102,14 @@ impl Range {
 
     pub fn one_transaction(start: Position) -> Self {
         Self {
-            from: Some(start),
+            from: Some(Bound::Position(start)),
             until: None,
             has_begun: false,
             is_one_transaction: true,
         }
     }
 
-    pub fn start(&self) -> Option<&Position> {
+    pub fn start(&self) -> Option<&Bound> {
         self.from.as_ref()
     }
 
@@ -109,17 +131,14 @@ impl Range {
 
     fn judge_boundary(&mut self, event: &Event) -> Verdict {
         let is_over = match &self.until {
-            Some(Until::Position(until)) => has_reached(event, until),
-            Some(Until::Time(until)) => {
-                event.begins().is_some() && i64::from(event.header().timestamp) >= *until
-            }
+            Some(until) => until.is_reached_by(event),
             None => self.is_one_transaction && self.has_begun && event.begins().is_some(),
         };
         if event.begins().is_some() || !self.is_one_transaction {
             self.has_begun |= self
                 .from
                 .as_ref()
-                .is_none_or(|from| has_reached(event, from));
+                .is_none_or(|from| from.is_reached_by(event));
         }
         if is_over {
             Verdict::After
@@ -174,6 +193,10 @@ impl FromStr for Target {
             return Ok(Self::Gtid(gtid));
         }
         ensure!(
+            time(text).is_none(),
+            "a time names no single transaction; give it to --from and --until"
+        );
+        ensure!(
             text.contains(':'),
             "expected FILE:END_LOG_POS, such as binlog.000042:1570, or a GTID"
         );
@@ -192,19 +215,18 @@ impl Target {
     pub async fn find(
         &self,
         inputs: &[Input],
-        from: Option<&Position>,
+        from: Option<&Bound>,
     ) -> Result<Option<(usize, Position)>> {
         let file_start = match self {
             Self::End(end) => Some(Position::new(end.file.clone(), Position::FIRST_EVENT)),
             Self::Gtid(_) => None,
         };
+        let start = from.cloned().or(file_start.clone().map(Bound::Position));
         let (mut current, mut begun) = (None, None);
         // In a relay log, the source's file that the events come from.
         let mut relayed = None;
         for (index, input) in inputs.iter().enumerate() {
-            let opened = input
-                .open(from.or(file_start.as_ref()), current.take())
-                .await?;
+            let opened = input.open(start.as_ref(), current.take()).await?;
             let events = current.insert(opened);
             while let Some(event) = events.next().await? {
                 // The rotate that ends a relay log names the next relay log, in the same series.

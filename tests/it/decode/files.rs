@@ -4,13 +4,15 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sandbox::{Lease, Server, Version, wait_until};
+use sandbox::{Lease, REPLICATOR, Server, Version, wait_until};
 
-use super::{changes, files, source};
+use super::{changes, files, live, source};
 use crate::support::Home;
 
 test_on!(main:
     selections_take_whole_transactions,
+    a_range_can_begin_at_a_time,
+    a_start_by_time_leaves_the_sources_older_files_unread,
     gzip_and_standard_input_are_read,
     damage_is_reported_after_the_rows_before_it,
     what_is_missing_between_sound_events_is_told,
@@ -90,6 +92,56 @@ fn selections_take_whole_transactions(version: Version) {
         .run()
         .exits(1)
         .says("no event");
+}
+
+fn a_range_can_begin_at_a_time(version: Version) {
+    let (server, home) = (three_transactions(version), Home::new());
+    let all = changes(&files(&home, &server).json().run().exits(0));
+    for (time, first) in [
+        ("2033-05-18T03:34:20", 1),
+        ("2033-05-18 03:34:21", 3),
+        ("2033-05-18T05:34+02:00", 1),
+        ("2033-05-18T03:34:20Z", 1),
+        ("2033-05-18", 0),
+        ("2033-05-19", 4),
+    ] {
+        for input in [
+            files(&home, &server),
+            live(&home, &server).arg("--no-definitions"),
+        ] {
+            let finished = input.option("--from", time).json().run().exits(0);
+            assert_eq!(changes(&finished), all[first..], "{time}");
+        }
+    }
+    let at_a_time = files(&home, &server).option("--at", "2033-05-18T03:34:20");
+    at_a_time.run().exits(2).says("--from and --until");
+}
+
+fn a_start_by_time_leaves_the_sources_older_files_unread(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    server.run("SET timestamp = UNIX_TIMESTAMP() - 7200; CREATE TABLE t (id INT); INSERT INTO t VALUES (1)");
+    server.rotate_binlog();
+    server.run("INSERT INTO t VALUES (2)");
+    let unprivileged = home
+        .program()
+        .arg("decode")
+        .option("--upstream", REPLICATOR.dsn(server.port()));
+    for input in [files(&home, &server), live(&home, &server), unprivileged] {
+        let finished = input.option("--since", "1h").json().run().exits(0);
+        assert!(matches!(&changes(&finished)[..], [only] if only.ends_with(":2}")));
+    }
+
+    // A dump that read the first file would now fail.
+    let oldest = &server.binlogs()[0];
+    let mut log = std::fs::read(oldest).unwrap();
+    log[300..].fill(0xff);
+    std::fs::write(oldest, log).unwrap();
+    server.run("SET timestamp = 2000000000; INSERT INTO t VALUES (3)");
+    let finished = live(&home, &server)
+        .option("--from", "2033-01-01")
+        .json()
+        .run();
+    assert_eq!(changes(&finished.exits(0)), [r#"insert t null {"id":3}"#]);
 }
 
 fn gzipped(bytes: &[u8]) -> Vec<u8> {
@@ -320,7 +372,7 @@ fn an_encrypted_binlog_is_read_only_through_its_server(version: Version) {
         .exits(1)
         .says("encrypted");
     assert_eq!(
-        changes(&super::live(&home, &server).json().run().exits(0)),
+        changes(&live(&home, &server).json().run().exits(0)),
         [r#"insert t null {"id":1}"#]
     );
 }
