@@ -47,6 +47,8 @@ impl RowsEvent {
     pub const STATEMENT_END: u16 = 1;
     pub const NO_FOREIGN_KEY_CHECKS: u16 = 2;
     pub const RELAXED_UNIQUE_CHECKS: u16 = 4;
+    /// Since MySQL 9.6: what foreign keys did to other rows is in the log too.
+    pub const CASCADES_ARE_LOGGED: u16 = 0x10;
 
     #[inline]
     pub fn table(&self) -> &Arc<TableMap> {
