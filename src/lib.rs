@@ -17,6 +17,7 @@ mod proxy;
 mod record;
 mod report;
 mod rule;
+mod secrets;
 mod server;
 mod settings;
 mod statement;

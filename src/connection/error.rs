@@ -3,6 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
+use crate::secrets::redact;
 use crate::settings::{Endpoint, Role};
 
 /// A failure without the name of the server.
@@ -42,6 +43,7 @@ impl From<io::Error> for Failure {
 
 impl From<protocol::ServerError> for Failure {
     fn from(protocol::ServerError { code, message }: protocol::ServerError) -> Self {
+        let message = redact(&message);
         Self::Server { code, message }
     }
 }
@@ -61,7 +63,7 @@ impl From<mysql_async::Error> for Failure {
         match error {
             Error::Server(error) => Self::Server {
                 code: error.code,
-                message: error.message,
+                message: redact(&error.message),
             },
             Error::Io(_) | Error::Driver(DriverError::ConnectionClosed) => Self::Closed,
             Error::Driver(error) => Self::Unusable(error.to_string()),
