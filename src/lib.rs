@@ -20,6 +20,7 @@ mod rule;
 mod secrets;
 mod server;
 mod settings;
+mod small_file;
 mod statement;
 mod suspects;
 mod table;

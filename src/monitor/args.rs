@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 
 use super::listener::{ListenAddress, Listener};
 use super::{Monitor, console, http, systemd};
+use crate::small_file;
 
 const PASSWORD_VARIABLE: &str = "ST_ADMIN_PASSWORD";
 
@@ -88,11 +89,13 @@ impl MonitorArgs {
     fn admin_password(&self) -> Result<SecretString> {
         let password = match &self.admin_password_file {
             Some(path) => {
-                let text = std::fs::read_to_string(path).with_context(|| {
-                    format!("cannot read the console's password from {}", path.display())
-                })?;
-                let first_line = text.trim_start_matches('\u{feff}').lines().next();
-                first_line.unwrap_or_default().to_owned()
+                let bytes =
+                    small_file::read(path, small_file::SETTINGS_MIB).with_context(|| {
+                        format!("cannot read the console's password from {}", path.display())
+                    })?;
+                let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+                ensure!(!is_malformed, "{} is not UTF-8 text", path.display());
+                text.lines().next().unwrap_or_default().to_owned()
             }
             None => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),
         };

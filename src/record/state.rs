@@ -12,9 +12,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Scope;
+use crate::small_file;
 use crate::suspects::error_log::stable_hash;
 
 const FORMAT: u32 = 1;
+const LARGEST_MIB: u64 = 256;
 
 /// Where saved rows and checkpoints live. It comes into being at the first write.
 #[derive(Clone, Debug)]
@@ -91,21 +93,25 @@ impl<T: Serialize + DeserializeOwned> Checkpoint<T> {
 
     pub fn load(&self) -> Result<Option<T>> {
         let path = self.path.display();
-        let bytes = match fs::read(&self.path) {
+        let damaged = || format!("{path} is damaged; delete it to go on without it");
+        let bytes = match small_file::read(&self.path, LARGEST_MIB) {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(error).with_context(damaged);
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.with_context(|| format!("cannot read {path}"))?,
         };
-        let damaged = || format!("{path} is damaged; delete it to go on without it");
-        let Versioned { format } = serde_json::from_slice(&bytes).with_context(damaged)?;
+        // The parser's own messages quote what they find, at any length.
+        let Versioned { format } = serde_json::from_slice(&bytes).ok().with_context(damaged)?;
         if format != FORMAT {
             bail!("{path} has format {format}, which needs a newer release of this program");
         }
-        let contents: Contents = serde_json::from_slice(&bytes).with_context(damaged)?;
+        let contents: Contents = serde_json::from_slice(&bytes).ok().with_context(damaged)?;
         let state = contents.state.get();
         if crc32fast::hash(state.as_bytes()) != contents.crc32 || contents.scope != self.scope {
             bail!(damaged());
         }
-        serde_json::from_str(state).with_context(damaged)
+        serde_json::from_str(state).ok().with_context(damaged)
     }
 
     pub fn store(&self, value: &T) -> Result<()> {
@@ -122,6 +128,9 @@ impl<T: Serialize + DeserializeOwned> Checkpoint<T> {
     }
 
     fn replace(&self, bytes: &[u8]) -> io::Result<()> {
+        if bytes.len() as u64 > LARGEST_MIB << 20 {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let directory = self.path.with_file_name("");
         let directory = Path::new(".").join(directory);
         create_directory(&directory)?;

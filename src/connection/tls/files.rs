@@ -14,6 +14,7 @@ use tokio_rustls::rustls::sign::CertifiedKey;
 use super::certificate::Certificate;
 use crate::connection::Failure;
 use crate::settings::Tls;
+use crate::small_file;
 
 /// Where Debian, Red Hat, SUSE and the BSDs keep the system's authorities.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -97,7 +98,8 @@ fn read_all<T: PemObject>(
 
 /// At least one item.
 fn read_file<T: PemObject>(option: &str, path: &Path) -> Result<Vec<T>, Failure> {
-    let bytes = fs::read(path).map_err(|error| unusable(option, path, error))?;
+    let bytes = small_file::read(path, small_file::SETTINGS_MIB)
+        .map_err(|error| unusable(option, path, error))?;
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     match T::pem_slice_iter(text).collect::<Result<Vec<T>, _>>() {
         Ok(items) if !items.is_empty() => Ok(items),

@@ -20,6 +20,9 @@ const HEAD: usize = LENGTH + 1;
 const TAIL: usize = 4 + LENGTH;
 const OVERHEAD: u64 = (HEAD + TAIL) as u64;
 
+/// A longer payload gets its memory only once its checksum is known to be right.
+const TRUSTED_LENGTH: u64 = 16 << 20;
+
 pub mod kind {
     pub const HEADER: u8 = b'H';
     pub const WRITE: u8 = b'W';
@@ -61,7 +64,17 @@ pub fn starting_at(file: &File, start: u64, limit: u64) -> io::Result<Option<Fra
     if length > room || length_at(file, start + OVERHEAD + length - LENGTH as u64)? != length {
         return Ok(None);
     }
-    let mut bytes = vec![0; (length + OVERHEAD) as usize];
+    if length > TRUSTED_LENGTH && !is_sound(file, start, length)? {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    let size = (length + OVERHEAD) as usize;
+    bytes.try_reserve_exact(size).map_err(|_| {
+        let cause =
+            format!("the entry at byte {start} has {length} bytes, too many for the memory");
+        io::Error::new(io::ErrorKind::OutOfMemory, cause)
+    })?;
+    bytes.resize(size, 0);
     file.read_exact_at(&mut bytes, start)?;
     let checked = bytes.len() - TAIL;
     let crc = crc32fast::hash(&bytes[..checked]).to_le_bytes();
@@ -71,6 +84,20 @@ pub fn starting_at(file: &File, start: u64, limit: u64) -> io::Result<Option<Fra
         start,
         end: start + length + OVERHEAD,
     }))
+}
+
+fn is_sound(file: &File, start: u64, length: u64) -> io::Result<bool> {
+    const PIECE: usize = 1 << 20;
+    let end = start + HEAD as u64 + length;
+    let (mut crc, mut buffer) = (crc32fast::Hasher::new(), vec![0; PIECE]);
+    for at in (start..end).step_by(PIECE) {
+        let piece = &mut buffer[..(end - at).min(PIECE as u64) as usize];
+        file.read_exact_at(piece, at)?;
+        crc.update(piece);
+    }
+    let mut stored = [0; 4];
+    file.read_exact_at(&mut stored, end)?;
+    Ok(crc.finalize().to_le_bytes() == stored)
 }
 
 pub fn ending_at(file: &File, end: u64) -> io::Result<Option<Frame>> {

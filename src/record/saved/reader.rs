@@ -81,7 +81,9 @@ impl RunFile {
             return check_torn(&file, start, length).map(|()| None);
         };
         Ok(Some(RunFile {
-            header: serde_json::from_slice(&header.payload).context("its header is malformed")?,
+            header: serde_json::from_slice(&header.payload)
+                .ok()
+                .context("its header is malformed")?,
             origin: Origin {
                 path: path.to_string_lossy().into(),
                 line: 0,

@@ -7,6 +7,7 @@ use secrecy::SecretString;
 
 use crate::connection::Sql;
 use crate::server::{ReplicaStatus, ServerFacts, SourceSettings, Variables};
+use crate::small_file;
 
 /// One channel's stored login.
 struct Login {
@@ -74,7 +75,8 @@ fn from_file(facts: &ServerFacts, status: &ReplicaStatus) -> Result<SecretString
         }
     };
     for path in &files {
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let bytes = small_file::read(path, small_file::SETTINGS_MIB)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         if let Some(login) =
             parse(&String::from_utf8_lossy(&bytes)).filter(|login| login.is_for(&status.source))
         {
