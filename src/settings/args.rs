@@ -87,7 +87,7 @@ impl ConnectionArgs {
         };
         let mut groups = GROUPS.to_vec();
         groups.extend(self.login_path.as_deref());
-        let mut reader = Reader::new(&groups);
+        let mut reader = Reader::new(&groups).with_group_suffix(&variable);
 
         if let Some(path) = dsn.option_file.as_ref().or(self.defaults_file.as_ref()) {
             reader.read(path)?;

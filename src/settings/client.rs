@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use secrecy::SecretString;
 
 use super::option_file::{Reader, Setting};
@@ -16,6 +16,34 @@ pub const GROUPS: [&str; 6] = [
     "mysql",
     "mariadb-client",
     "st-replication-patcher",
+];
+/// The options that we act on, each with its shortest form: MariaDB's client takes any beginning
+/// of a name that fits no other option.
+const OPTIONS: [(&str, &str); 17] = [
+    ("host", "ho"),
+    ("port", "po"),
+    ("socket", "so"),
+    ("protocol", "prot"),
+    ("user", "us"),
+    ("password", "pas"),
+    ("dns-srv-name", "dns-srv-name"),
+    ("ssl", "ssl"),
+    ("ssl-mode", "ssl-mode"),
+    ("ssl-verify-server-cert", "ssl-v"),
+    ("ssl-ca", "ssl-ca"),
+    ("ssl-capath", "ssl-cap"),
+    ("ssl-crl", "ssl-crl"),
+    ("ssl-crlpath", "ssl-crlp"),
+    ("ssl-cert", "ssl-ce"),
+    ("ssl-key", "ssl-k"),
+    ("ssl-fplist", "ssl-fp"),
+];
+/// The clients know these, and they have no bearing on whom we trust.
+const IGNORED_TLS_OPTIONS: [&str; 4] = [
+    "ssl-cipher",
+    "ssl-fips-mode",
+    "ssl-passphrase",
+    "ssl-session-data",
 ];
 /// The sockets that Debian's, Red Hat's and the vendors' own builds use.
 const USUAL_SOCKETS: [&str; 3] = [
@@ -54,7 +82,7 @@ impl ClientOptions {
             .map(|port| port.parse())
             .transpose();
         Ok(Self {
-            host: variable("MYSQL_HOST"),
+            host: variable("MARIADB_HOST").or_else(|| variable("MYSQL_HOST")),
             port: port.context("MYSQL_TCP_PORT is not a port number")?,
             socket: variable("MYSQL_UNIX_PORT").map(PathBuf::from),
             password: variable("MYSQL_PWD").map(SecretString::from),
@@ -66,7 +94,8 @@ impl ClientOptions {
     pub fn from_dsn(dsn: &Dsn) -> Result<Self> {
         let mut options = Self::default();
         if let Some(path) = &dsn.option_file {
-            let mut reader = Reader::new(&GROUPS);
+            let mut reader =
+                Reader::new(&GROUPS).with_group_suffix(|name| std::env::var(name).ok());
             reader.read(path)?;
             options.apply_settings(reader.settings)?;
         }
@@ -75,19 +104,49 @@ impl ClientOptions {
     }
 
     pub(super) fn apply_settings(&mut self, settings: Vec<Setting>) -> Result<()> {
-        settings.into_iter().try_for_each(
-            |Setting {
-                 name,
-                 value,
-                 origin,
-             }| {
-                self.apply_setting(&name, value)
-                    .with_context(|| format!("{origin}: {name}"))
-            },
-        )
+        settings.iter().try_for_each(|setting| {
+            self.apply_setting(setting)
+                .with_context(|| format!("{}: {}", setting.origin, setting.name))
+        })
     }
 
-    fn apply_setting(&mut self, name: &str, value: Option<String>) -> Result<()> {
+    fn apply_setting(&mut self, setting: &Setting) -> Result<()> {
+        let (switch, name) = match setting.name.split_once('-') {
+            Some(("skip" | "disable", name)) => (Some(false), name),
+            Some(("enable", name)) => (Some(true), name),
+            _ => (None, &*setting.name),
+        };
+        let is_meant =
+            |(full, shortest): &&(&str, &str)| full.starts_with(name) && name.starts_with(shortest);
+        let Some(&(name, _)) = OPTIONS.iter().find(is_meant) else {
+            let is_ignored = IGNORED_TLS_OPTIONS.iter().any(|it| name.starts_with(it));
+            if name.starts_with("ssl") && !is_ignored {
+                // The clients stop here too. A misspelt option would verify less than was meant.
+                ensure!(
+                    setting.is_loose,
+                    "not a TLS option; correct its name, or remove the line"
+                );
+                tracing::warn!("{}: ignoring the unknown option {name}", setting.origin);
+            }
+            return Ok(());
+        };
+        let value = setting.value.clone();
+        match (switch, name) {
+            (None, _) => self.apply_option(name, value),
+            (Some(on), "ssl" | "ssl-verify-server-cert") => {
+                // To the clients, `skip-ssl=0` is a double negative.
+                let is_on = on != (value.as_deref() == Some("0"));
+                self.apply_option(name, Some(u8::from(is_on).to_string()))
+            }
+            (Some(false), "password") => {
+                (self.password, self.ask_password) = (None, false);
+                Ok(())
+            }
+            (Some(_), _) => Ok(()),
+        }
+    }
+
+    fn apply_option(&mut self, name: &str, value: Option<String>) -> Result<()> {
         let given = value.clone().filter(|text| !text.is_empty());
         let path = given.as_ref().map(PathBuf::from);
         let tls = &mut self.tls;
@@ -104,8 +163,7 @@ impl ClientOptions {
                 self.force_tcp = given.is_some_and(|protocol| protocol.eq_ignore_ascii_case("tcp"))
             }
             "user" => self.user = given,
-            // The clients take any unambiguous beginning of a name, and this one is in wide use.
-            "password" | "pass" => {
+            "password" => {
                 if value
                     .as_ref()
                     .is_some_and(|text| text.contains(char::REPLACEMENT_CHARACTER))
@@ -115,14 +173,11 @@ impl ClientOptions {
                 self.ask_password = value.is_none();
                 self.password = value.map(SecretString::from);
             }
-            "skip-password" => (self.password, self.ask_password) = (None, false),
+            // Ignoring it would lead to another server than the client reaches.
+            "dns-srv-name" if given.is_some() => bail!("not supported; give host and port"),
             "ssl-mode" => tls.mode = Some(parse_mode(&given.unwrap_or_default())?),
-            "ssl" | "enable-ssl" => tls.enabled = Some(parse_switch(given)?),
-            "skip-ssl" | "disable-ssl" => tls.enabled = Some(false),
+            "ssl" => tls.enabled = Some(parse_switch(given)?),
             "ssl-verify-server-cert" => tls.verify_identity = Some(parse_switch(given)?),
-            "skip-ssl-verify-server-cert" | "disable-ssl-verify-server-cert" => {
-                tls.verify_identity = Some(false)
-            }
             "ssl-ca" => tls.files.ca = path,
             "ssl-capath" => tls.files.ca_directory = path,
             "ssl-crl" => tls.files.revocations = path,
@@ -130,14 +185,8 @@ impl ClientOptions {
             "ssl-cert" => tls.files.certificate = path,
             "ssl-key" => tls.files.key = path,
             // Ignoring a pinned certificate would verify less than was asked for.
-            "ssl-fp" | "ssl-fplist" => {
+            "ssl-fplist" => {
                 bail!("not supported; give the certificate itself as ssl-ca")
-            }
-            "ssl-cipher" | "ssl-fips-mode" | "ssl-passphrase" => {}
-            _ if name.starts_with("ssl-session-data") => {}
-            // The clients stop here too. A misspelt option would verify less than was meant.
-            _ if name.to_ascii_lowercase().starts_with("ssl") => {
-                bail!("not a TLS option; correct its name, or remove the line")
             }
             _ => {}
         }

@@ -12,9 +12,11 @@ const MAX_INCLUDE_DEPTH: usize = 10;
 
 /// One line of a wanted group. There is no `Debug`, as the value may be a password.
 pub struct Setting {
-    /// With dashes for underscores, and without `loose-`.
+    /// In lower case, with dashes for underscores, and without `loose-`.
     pub name: String,
     pub value: Option<String>,
+    /// `loose-` asks that it be passed over by a program that does not know it.
+    pub is_loose: bool,
     /// File and line, for messages.
     pub origin: String,
 }
@@ -22,6 +24,7 @@ pub struct Setting {
 /// Collects the settings of some groups from one file after another. Later ones win.
 pub struct Reader<'a> {
     groups: &'a [&'a str],
+    suffix: String,
     seen_groups: Vec<String>,
     pub settings: Vec<Setting>,
 }
@@ -30,15 +33,26 @@ impl<'a> Reader<'a> {
     pub fn new(groups: &'a [&'a str]) -> Self {
         Self {
             groups,
+            suffix: String::new(),
             seen_groups: Vec::new(),
             settings: Vec::new(),
         }
     }
 
+    /// Also reads each group under its name with the suffix that the environment gives.
+    pub fn with_group_suffix(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
+        let suffix = variable("MARIADB_GROUP_SUFFIX").or_else(|| variable("MYSQL_GROUP_SUFFIX"));
+        self.suffix = suffix.unwrap_or_default();
+        self
+    }
+
     pub fn has_seen(&self, group: &str) -> bool {
-        self.seen_groups
-            .iter()
-            .any(|seen| seen.eq_ignore_ascii_case(group))
+        (self.seen_groups.iter()).any(|seen| self.stands_for(seen, group))
+    }
+
+    fn stands_for(&self, heading: &str, group: &str) -> bool {
+        heading.eq_ignore_ascii_case(group)
+            || heading.eq_ignore_ascii_case(&format!("{group}{}", self.suffix))
     }
 
     /// Reads a file that the user named.
@@ -86,11 +100,7 @@ impl<'a> Reader<'a> {
                     bail!("{origin}: a group name lacks its ]")
                 };
                 let group = group.trim_ascii();
-                wanted = Some(
-                    self.groups
-                        .iter()
-                        .any(|name| name.eq_ignore_ascii_case(group)),
-                );
+                wanted = Some(self.groups.iter().any(|name| self.stands_for(group, name)));
                 self.seen_groups.push(group.to_owned());
             } else if wanted.with_context(|| {
                 format!("{origin}: an option comes before any group, such as [client]")
@@ -160,9 +170,11 @@ fn parse_setting(line: &str, origin: String) -> Setting {
         Some((name, value)) => (name, Some(unescape(unquote(value.trim_ascii())))),
         None => (line, None),
     };
-    let name = name.trim_ascii().replace('_', "-");
+    let name = name.trim_ascii().to_ascii_lowercase().replace('_', "-");
+    let bare = name.trim_start_matches("loose-");
     Setting {
-        name: name.strip_prefix("loose-").unwrap_or(&name).to_owned(),
+        name: bare.to_owned(),
+        is_loose: bare.len() < name.len(),
         value,
         origin,
     }

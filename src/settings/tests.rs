@@ -179,6 +179,11 @@ fn a_faulty_file_is_named_with_its_line_and_not_quoted() {
             "line 2: ssl-mod: not a TLS option",
         ),
         (b"[client]\nssl-fp=hunter2", "line 2: ssl-fp: not supported"),
+        (b"[client]\nloose-ssl-fp=hunter2", "ssl-fp: not supported"),
+        (
+            b"[client]\ndns-srv-name=hunter2",
+            "not supported; give host",
+        ),
         (b"\0\0\0\0hunter2", "damaged login file"),
     ] {
         let machine = Machine::new();
@@ -298,6 +303,11 @@ fn both_clients_tls_options_lead_to_one_mode() {
             TlsMode::VerifyCa,
         ),
         ("ssl-ca=c\nskip-ssl", TlsMode::Disabled),
+        ("skip-ssl=0", TlsMode::Required),
+        ("enable-ssl=0", TlsMode::Disabled),
+        ("enable-ssl-verify-server-cert", TlsMode::VerifyIdentity),
+        ("loose-ssl-verify", TlsMode::VerifyIdentity),
+        ("loose-SSL-CA=c\nloose-ssl-novelty=1", TlsMode::VerifyCa),
         ("skip-ssl\nssl-ca=c", TlsMode::VerifyCa),
         ("ssl=0\nssl-verify-server-cert", TlsMode::VerifyIdentity),
         ("ssl-mode=verify_identity\nssl=0", TlsMode::VerifyIdentity),

@@ -1,5 +1,7 @@
 //! Finding the two servers, and refusing two that are not a pair.
 
+mod option_files;
+
 use std::fs;
 
 use sandbox::{ADMIN, Pair, Positioning, REPLICATOR, Relay, Server, Setup, Version};
