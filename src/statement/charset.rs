@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::lexer::{Lexer, Token};
+use crate::table::Charset;
 
 /// The statement with its names in UTF-8; `None` if it has one that we cannot convert.
 pub fn with_utf8_names(
@@ -10,32 +11,26 @@ pub fn with_utf8_names(
     collation: Option<u16>,
     sql_mode: u64,
 ) -> Option<Cow<'_, [u8]>> {
-    if text.is_ascii() || collation.is_none_or(names_are_utf8) {
+    let Some(collation) = collation.filter(|_| !text.is_ascii()) else {
         return Some(text.into());
-    }
-    if collation.is_some_and(is_latin1) {
-        let (text, _) = encoding_rs::WINDOWS_1252.decode_without_bom_handling(text);
-        return Some(text.into_owned().into_bytes().into());
+    };
+    let charset = Charset::of_collation(collation);
+    // The server takes a binary client's names for UTF-8.
+    if (charset.as_ref()).is_some_and(|charset| charset.is_utf8() || charset.is_binary()) {
+        return Some(text.into());
     }
     let is_plain = |token| match token {
         Token::Word(raw) | Token::Name { raw, .. } => raw.is_ascii(),
-        _ => true,
+        Token::Text(_) | Token::Symbol(_) => true,
+        Token::Unreadable => false,
     };
-    Lexer::new(text, sql_mode)
-        .all(is_plain)
-        .then_some(text.into())
-}
-
-/// `binary`, and the collations of `utf8mb3` and `utf8mb4` on both flavours.
-fn names_are_utf8(collation: u16) -> bool {
-    matches!(
-        collation,
-        63 | 33 | 45 | 46 | 76 | 83 | 192..=247 | 255..=323 | 2048..=2559
-    )
-}
-
-fn is_latin1(collation: u16) -> bool {
-    matches!(collation, 5 | 8 | 15 | 31 | 47..=49 | 94)
+    // In a double-byte set, bytes that pass for UTF-8 would hide a second byte that looks like `\`.
+    let may_mislead = str::from_utf8(text).is_ok() && text.contains(&b'\\');
+    if !may_mislead && Lexer::new(text, sql_mode).all(is_plain) {
+        return Some(text.into());
+    }
+    let text = charset?.decode_as_server(text)?;
+    Some(text.into_owned().into_bytes().into())
 }
 
 #[cfg(test)]
@@ -48,7 +43,7 @@ mod tests {
             let text = with_utf8_names(text, Some(collation), 0)?;
             Some(String::from_utf8_lossy(&text).into_owned())
         };
-        let (utf8, latin1, cp1251) = (45, 8, 51);
+        let (utf8, latin1, cp1251, cp850) = (45, 8, 51, 4);
         assert_eq!(
             convert("TRUNCATE é".as_bytes(), utf8).unwrap(),
             "TRUNCATE é"
@@ -58,7 +53,8 @@ mod tests {
             convert("TRUNCATE é".as_bytes(), latin1).unwrap(),
             "TRUNCATE Ã©"
         );
-        assert_eq!(convert("TRUNCATE é".as_bytes(), cp1251), None);
-        assert!(convert(b"ALTER TABLE t COMMENT '\xe9'", cp1251).is_some());
+        assert_eq!(convert(b"TRUNCATE \xe9", cp1251).unwrap(), "TRUNCATE й");
+        assert_eq!(convert(b"TRUNCATE \xe9", cp850), None);
+        assert!(convert(b"ALTER TABLE t COMMENT '\xe9'", cp850).is_some());
     }
 }

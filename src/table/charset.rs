@@ -94,6 +94,43 @@ impl Charset {
         is_exact.then_some(decoded)
     }
 
+    /// [`Self::decode_exactly`], but only where the server is known to give the same characters.
+    pub fn decode_as_server<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, str>> {
+        let (encoding, decoded) = (self.encoding()?, self.decode_exactly(text)?);
+        let agrees = |char: char| {
+            let buffer = &mut [0; 4];
+            let (bytes, _, _) = encoding.encode(char.encode_utf8(buffer));
+            let code = (bytes.iter()).fold(0, |code, &byte| code << 8 | u32::from(byte));
+            let is_private = ('\u{e000}'..='\u{f8ff}').contains(&char);
+            let is_unassigned = is_private || (char.is_control() && &*self.0 != "latin1");
+            !is_unassigned && self.has_standard_meaning(code)
+        };
+        let is_known = decoded.chars().filter(|char| !char.is_ascii()).all(agrees);
+        is_known.then_some(decoded)
+    }
+
+    /// Whether the servers' table and the Encoding Standard give a code the same character.
+    fn has_standard_meaning(&self, code: u32) -> bool {
+        match &*self.0 {
+            "latin1" | "latin2" | "latin7" | "koi8r" | "cp1250" | "cp1251" | "cp1257" | "cp932"
+            | "euckr" => true,
+            "latin5" | "hebrew" | "greek" => code >= 0xb0,
+            "cp1256" => !matches!(code, 0x8a | 0x8f | 0x98 | 0x9a | 0x9f | 0xaa | 0xc0 | 0xff),
+            "cp866" => code < 0xfc,
+            "koi8u" => !matches!(code, 0x95 | 0xae | 0xbe),
+            "gbk" => matches!(code, 0x8140..=0xa1fe | 0xa3a1..=0xa6d8 | 0xaa40..=0xfe4f),
+            "gb2312" => matches!(code, 0xa3a1..=0xa5f6 | 0xb0a1..=0xf7fe) && code & 0xff > 0xa0,
+            "big5" => matches!(code, 0xa440..=0xc67e | 0xc940..=0xf9d5),
+            "sjis" => {
+                matches!(code, 0xa1..=0xdf | 0x8140..=0x815e | 0x824f..=0x84be | 0x889f..=0xeaa4)
+            }
+            "ujis" | "eucjpms" => {
+                matches!(code, 0x8ea1..=0xa1bf | 0xa3b0..=0xa8c0 | 0xb0a1..=0xf4a6)
+            }
+            _ => false,
+        }
+    }
+
     pub fn is_utf8(&self) -> bool {
         matches!(&*self.0, "utf8mb3" | "utf8mb4" | "ascii")
     }
@@ -122,7 +159,45 @@ impl fmt::Display for Charset {
 
 #[cfg(test)]
 mod tests {
+    use sandbox::{Server, Version};
+
     use super::*;
+
+    #[test]
+    fn text_that_is_decoded_as_the_server_would_has_the_servers_characters() {
+        for version in Version::selected() {
+            let server = Server::lease(version, &[]);
+            let session = &mut server.session();
+            let of_clients = "SELECT CHARACTER_SET_NAME FROM information_schema.CHARACTER_SETS \
+                WHERE CHARACTER_SET_NAME NOT REGEXP '^(utf|ucs|ascii)'";
+            let (mut compared, mut wrong) = (0, Vec::new());
+            for name in session.lines(of_clients) {
+                let charset = Charset::named(&name);
+                let singles = (0x80..=0xff).map(|byte| vec![byte]);
+                let pairs = (0x8000..=0xffff_u16).map(|code| code.to_be_bytes().to_vec());
+                let characters: Vec<_> = (singles.chain(pairs))
+                    .filter_map(|code| Some((charset.decode_as_server(&code)?.into_owned(), code)))
+                    .filter(|(text, _)| text.chars().count() == 1)
+                    .collect();
+                for chunk in characters.chunks(1000) {
+                    let converted = chunk.iter().map(|(_, code)| {
+                        let text = format!("CONVERT(x'{}' USING {name})", hex::encode(code));
+                        format!("IFNULL(HEX(CONVERT({text} USING utf8mb4)), '')")
+                    });
+                    let list = converted.collect::<Vec<_>>().join(",");
+                    let theirs = session.value(format!("SELECT CONCAT_WS(',', {list})"));
+                    for ((ours, code), theirs) in chunk.iter().zip(theirs.split(',')) {
+                        compared += 1;
+                        if hex::encode_upper(ours) != theirs {
+                            wrong.push(format!("{name} {} {ours:?} {theirs}", hex::encode(code)));
+                        }
+                    }
+                }
+            }
+            assert!(compared > 80_000, "{compared}");
+            assert!(wrong.is_empty(), "{version}:\n{}", wrong.join("\n"));
+        }
+    }
 
     #[test]
     fn padding_is_a_whole_space_in_the_character_set() {
