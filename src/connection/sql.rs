@@ -31,6 +31,7 @@ pub struct Sql {
     dialect: Dialect,
     link: Link,
     max_packet: usize,
+    grants_at_login: Vec<TextRow>,
 }
 
 impl Sql {
@@ -46,6 +47,7 @@ impl Sql {
             dialect,
             link,
             max_packet: 0,
+            grants_at_login: Vec::new(),
         };
         let row = sql
             .row(&format!(
@@ -62,7 +64,19 @@ impl Sql {
             .unwrap_or(dialect);
         sql.run(&format!("SET SESSION {}", sql.dialect.session_overrides()))
             .await?;
+        if !sql.dialect.counts_triggers_read() {
+            sql.grants_at_login = match sql.rows("SHOW GRANTS").await {
+                Err(error) if error.is_connection_lost() => return Err(error),
+                // There are none under `--skip-grant-tables`.
+                lines => lines.unwrap_or_default(),
+            };
+        }
         Ok(sql)
+    }
+
+    /// `SHOW GRANTS` as the session began, on servers where only that proves which triggers it sees.
+    pub fn grants_at_login(&self) -> &[TextRow] {
+        &self.grants_at_login
     }
 
     /// The longest statement that the server takes in this session.

@@ -8,7 +8,7 @@ use crate::report::{Outcome, Report, Subject};
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::locate::Incident;
 use crate::table::TableName;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const MISSING_ROW: u16 = 1032;
@@ -43,8 +43,11 @@ impl Round {
             postponed.entry(table.clone()).or_insert(reason);
         });
         if let Origin::Sweep { obstacles, .. } = &mut self.origin {
-            obstacles.retain(|obstacle| obstacle.hindrance != Hindrance::Gone);
-            postponed.extend(obstacles.drain(..).map(|it| (it.table, it.reason)));
+            let is_unchecked = |it: &mut Obstacle| {
+                matches!(it.hindrance, Hindrance::Ahead | Hindrance::Unreadable)
+            };
+            let unchecked = obstacles.extract_if(.., is_unchecked);
+            postponed.extend(unchecked.map(|it| (it.table, it.reason)));
         }
         postponed
     }
@@ -143,6 +146,7 @@ impl Round {
                 {
                     match hindrance {
                         Hindrance::Gone => {}
+                        Hindrance::Sequence => report.notice(reason.clone()),
                         Hindrance::Ahead => {
                             report.notice(format!("{reason}; its later rows are unchecked"))
                         }
@@ -174,6 +178,7 @@ fn conclude_errors(
     let mut outcomes: Vec<Option<Outcome>> = vec![None; errors.len()];
     let mut left_out = vec![false; errors.len()];
     let mut gtids = vec![None; errors.len()];
+    let mut sequences = BTreeSet::new();
     for Incident {
         haul,
         errors: indexes,
@@ -197,6 +202,10 @@ fn conclude_errors(
             {
                 let unsettled = match hindrance {
                     Hindrance::Gone => None,
+                    Hindrance::Sequence => {
+                        sequences.insert(reason.clone());
+                        continue;
+                    }
                     // The transaction's other tables logged errors of their own, if they had any.
                     _ if !error.names_table(table) => None,
                     Hindrance::Ahead => Some(Outcome::Deferred),
@@ -217,6 +226,8 @@ fn conclude_errors(
             gtids[index] = haul.stamp.mark.gtid;
         }
     }
+
+    sequences.into_iter().for_each(|it| report.notice(it));
 
     let mut conclusion = Conclusion::default();
     for (index, (error, outcome)) in errors.iter().zip(outcomes).enumerate() {

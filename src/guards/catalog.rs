@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::grants::Grants;
 use super::hazards::Sight;
+use super::triggers::{Doubt, Triggers};
 use super::{Reference, TableHazards, foreign_keys};
-use crate::connection::{Sql, SqlError, TextRow, quote};
+use crate::connection::{Sql, SqlError, TextRow};
 use crate::server::{current_account, grant_statement, grant_statement_on};
 use crate::statement::Uses;
 use crate::table::{Refusal, Table, TableError, TableName};
@@ -20,14 +20,15 @@ pub struct Catalog {
 }
 
 /// The objects through which a statement can write tables that it does not name.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct IndirectWriters {
+    triggers: Triggers,
     /// All names are in lower case.
     tables_with_triggers: HashSet<TableName>,
     views: HashSet<TableName>,
     /// Without their schemas.
     functions: HashSet<String>,
-    /// False if there may be more than the account can see.
+    /// False if there may be more views or functions than the account can see.
     is_complete: bool,
 }
 
@@ -70,15 +71,20 @@ impl Catalog {
         table: &Table,
     ) -> Result<Arc<TableHazards>, SqlError> {
         let name = &table.name;
-        let (access, found) = Access::read_with(sql, &[triggers_query(name)]).await?;
-        let triggers: Vec<_> = found.iter().flatten().map(|row| text(row, 0)).collect();
-        let triggers = if !triggers.is_empty() || access.sees_triggers_of(name) {
-            Sight::Whole(triggers)
-        } else {
-            let account = current_account(sql).await?;
-            Sight::Needs(grant_statement_on(&name.quoted(), &["TRIGGER"], &account))
+        let found = Triggers::read(sql, Some(name)).await?;
+        let triggers = match found.doubt(name).filter(|_| found.listed.is_empty()) {
+            None => Sight::Whole(found.listed.into_iter().map(|it| it.name).collect()),
+            Some(Doubt::Withheld(line)) => Sight::Withheld(line),
+            Some(doubt) => {
+                let account = current_account(sql).await?;
+                let grant = grant_statement_on(&name.quoted(), &["TRIGGER"], &account);
+                match doubt {
+                    Doubt::Unlisted => Sight::Unlisted(grant),
+                    _ => Sight::Needs(grant),
+                }
+            }
         };
-        let inbound = match foreign_keys::inbound(sql, name, access.names_ignore_case).await {
+        let inbound = match foreign_keys::inbound(sql, name, found.names_ignore_case).await {
             Ok(keys) => Sight::Whole(keys),
             Err(error) if error.is_denied() => {
                 Sight::Needs(grant_statement(&["PROCESS"], &current_account(sql).await?))
@@ -129,6 +135,7 @@ impl IndirectWriters {
         let may_call = !self.functions.is_empty() && !uses.reads.is_empty();
         !self.is_complete
             || tables.iter().map(TableName::folded).any(passes_on)
+            || tables.iter().any(|it| self.triggers.doubt(it).is_some())
             || uses.functions.iter().any(is_stored)
             || (may_call
                 && self
@@ -139,92 +146,23 @@ impl IndirectWriters {
 
     async fn read(sql: &mut Sql) -> Result<Self, SqlError> {
         let queries = [
-            "SELECT EVENT_OBJECT_SCHEMA,EVENT_OBJECT_TABLE FROM information_schema.TRIGGERS",
             "SELECT TABLE_SCHEMA,TABLE_NAME FROM information_schema.TABLES \
              WHERE TABLE_TYPE=_ascii'VIEW' AND TABLE_SCHEMA<>_ascii'sys'",
             "SELECT ROUTINE_NAME FROM information_schema.ROUTINES \
              WHERE ROUTINE_TYPE=_ascii'FUNCTION' AND ROUTINE_SCHEMA<>_ascii'sys'",
         ];
-        let (access, results) = Access::read_with(sql, &queries.map(str::to_owned)).await?;
+        let triggers = Triggers::read(sql, None).await?;
+        let results = sql.batch(&queries.join(";")).await?;
         let rows = |query: usize| results.get(query).into_iter().flatten();
         let table = |row| TableName::new(text(row, 0), text(row, 1)).folded();
         Ok(Self {
-            tables_with_triggers: rows(0).map(table).collect(),
-            views: rows(1).map(table).collect(),
-            functions: rows(2).map(|row| text(row, 0).to_lowercase()).collect(),
-            is_complete: access.sees_triggers_in(None) && access.grants.global(&["SELECT"], None),
+            tables_with_triggers: triggers.listed.iter().map(|it| it.table.folded()).collect(),
+            views: rows(0).map(table).collect(),
+            functions: rows(1).map(|row| text(row, 0).to_lowercase()).collect(),
+            is_complete: triggers.grants.shows_all_views_and_routines(),
+            triggers,
         })
     }
-}
-
-/// What decides how much of the catalog the session is shown.
-struct Access {
-    grants: Grants,
-    trigger_privileges: &'static [&'static str],
-    /// A global grant reaches only sessions that begin after it, but shows at once.
-    global_grants_apply: bool,
-    names_ignore_case: bool,
-}
-
-impl Access {
-    /// Runs other queries in the same round trip, and returns their results too.
-    async fn read_with(
-        sql: &mut Sql,
-        queries: &[String],
-    ) -> Result<(Self, Vec<Vec<TextRow>>), SqlError> {
-        let dialect = sql.dialect();
-        let partial_revokes = if dialect.has_partial_revokes() {
-            "@@partial_revokes"
-        } else {
-            "0"
-        };
-        // On MariaDB, which has none there, the right to write shows triggers.
-        let sees_known_triggers = if dialect.has_triggers_on_sys_config() {
-            format!(
-                "EXISTS({})",
-                triggers_query(&TableName::new("sys", "sys_config"))
-            )
-        } else {
-            "1".to_owned()
-        };
-        let statements = format!(
-            "{};SELECT @@lower_case_table_names,{partial_revokes},{sees_known_triggers};SHOW GRANTS",
-            queries.join(";")
-        );
-        let mut results = sql.batch(&statements).await?;
-        let grants = results.pop().unwrap_or_default();
-        let settings = results.pop().unwrap_or_default();
-        let is_set = |column| {
-            settings
-                .first()
-                .is_some_and(|row| row.parse(column) > Some(0_u8))
-        };
-        let access = Self {
-            grants: Grants::parse(grants.iter().map(|row| text(row, 0)), is_set(1)),
-            trigger_privileges: dialect.privileges_that_show_triggers(),
-            global_grants_apply: is_set(2),
-            names_ignore_case: is_set(0),
-        };
-        Ok((access, results))
-    }
-
-    fn sees_triggers_of(&self, table: &TableName) -> bool {
-        self.sees_triggers_in(Some(&table.schema))
-            || self.grants.specific(self.trigger_privileges, table)
-    }
-
-    fn sees_triggers_in(&self, schema: Option<&str>) -> bool {
-        self.global_grants_apply && self.grants.global(self.trigger_privileges, schema)
-    }
-}
-
-fn triggers_query(table: &TableName) -> String {
-    format!(
-        "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS \
-         WHERE EVENT_OBJECT_SCHEMA={} AND EVENT_OBJECT_TABLE={}",
-        quote::text(&table.schema),
-        quote::text(&table.name),
-    )
 }
 
 fn text(row: &TextRow, column: usize) -> String {

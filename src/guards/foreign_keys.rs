@@ -3,6 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use protocol::RowsEvent;
+
 use crate::connection::{Sql, SqlError, TextRow, quote};
 use crate::server::Dialect;
 use crate::table::{Action, TableName};
@@ -29,6 +31,12 @@ const MAX_LISTED_LENGTH: usize = 193;
 /// Follows a file name that Windows reserves, such as `aux`, on every system.
 const RESERVED_MARK: &str = "@@@";
 
+/// Whether whatever foreign keys did to the children of these rows has row events of its own.
+/// MySQL 9.6 says so with `USE_SQL_FOREIGN_KEY_F`, unless InnoDB ran the cascade.
+pub fn logs_its_cascades(rows: &RowsEvent, server: Dialect) -> bool {
+    server.is_mysql() && rows.flags() & RowsEvent::CASCADES_ARE_LOGGED != 0
+}
+
 /// The keys that point at one table.
 pub async fn inbound(
     sql: &mut Sql,
@@ -51,7 +59,28 @@ pub async fn inbound(
 /// The keys by which a change of a parent changes its children.
 pub async fn cascading(sql: &mut Sql) -> Result<Vec<Reference>, SqlError> {
     let any = DELETE_CASCADES | DELETE_SETS_NULL | UPDATE_CASCADES | UPDATE_SETS_NULL;
-    read(sql, &format!("TYPE & {any}"), None, |_| true).await
+    if lists_actions(sql).await? {
+        return read(sql, &format!("TYPE & {any}"), None, |_| true).await;
+    }
+    let mut keys = read(sql, "TRUE", None, |_| true).await?;
+    for key in &mut keys {
+        (key.on_delete, key.on_update) = (Action::Cascade, Action::Cascade);
+    }
+    Ok(keys)
+}
+
+/// The first releases of MySQL 8.0 define the view's `TYPE` as 0, which reads as `RESTRICT`.
+async fn lists_actions(sql: &mut Sql) -> Result<bool, SqlError> {
+    let dialect = sql.dialect();
+    if dialect.lists_file_names() {
+        return Ok(true);
+    }
+    let query = format!("SHOW CREATE VIEW {}", dialect.innodb_foreign_keys());
+    match sql.row(&query).await {
+        Ok(view) => Ok(text(&view, 1).contains("delete_rule")),
+        Err(error) if error.is_denied() => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 /// A key whose tables cannot be found out is taken to point at `assumed_parent`.

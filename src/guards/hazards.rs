@@ -32,6 +32,24 @@ pub enum GuardRefusal {
     )]
     Trigger { table: TableName, trigger: String },
     #[error(
+        "{table} has {what} that the account is not shown, and a repair would set them off; to \
+         list them, run `{grant}`"
+    )]
+    Unlisted {
+        table: TableName,
+        what: &'static str,
+        grant: String,
+    },
+    #[error(
+        "the account may not see whether {table} has {what}, as its SHOW GRANTS has \"{line}\"; \
+         take that back, or name another account"
+    )]
+    Withheld {
+        table: TableName,
+        what: &'static str,
+        line: String,
+    },
+    #[error(
         "the foreign key {key} of {child} points at {table}; --allow-inbound-fks permits the \
          repairs that cannot cascade"
     )]
@@ -64,6 +82,10 @@ pub(super) enum Sight<T> {
     Whole(Vec<T>),
     /// The statement that would let it see.
     Needs(String),
+    /// The same, where there is known to be something to see.
+    Unlisted(String),
+    /// The line of `SHOW GRANTS` that may hide it, whatever is granted.
+    Withheld(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,10 +101,15 @@ impl TableHazards {
         self.inbound != Sight::Whole(Vec::new())
     }
 
+    /// The names of the table's triggers, unless the account may not have seen them all.
+    pub fn triggers(&self) -> Result<&[String], GuardRefusal> {
+        self.seen(&self.triggers, "triggers")
+    }
+
     pub fn permit(&self, change: Change<'_>, allow_inbound_fks: bool) -> Result<(), GuardRefusal> {
         self.check_definition()?;
         let table = || self.table.name.clone();
-        if let Some(trigger) = self.seen(&self.triggers, "triggers")?.first() {
+        if let Some(trigger) = self.triggers()?.first() {
             return Err(GuardRefusal::Trigger {
                 table: table(),
                 trigger: trigger.clone(),
@@ -125,14 +152,25 @@ impl TableHazards {
         sight: &'a Sight<T>,
         what: &'static str,
     ) -> Result<&'a [T], GuardRefusal> {
-        match sight {
-            Sight::Whole(all) => Ok(all),
-            Sight::Needs(grant) => Err(GuardRefusal::Unseen {
-                table: self.table.name.clone(),
+        let table = self.table.name.clone();
+        Err(match sight {
+            Sight::Whole(all) => return Ok(all),
+            Sight::Needs(grant) => GuardRefusal::Unseen {
+                table,
                 what,
                 grant: grant.clone(),
-            }),
-        }
+            },
+            Sight::Unlisted(grant) => GuardRefusal::Unlisted {
+                table,
+                what,
+                grant: grant.clone(),
+            },
+            Sight::Withheld(line) => GuardRefusal::Withheld {
+                table,
+                what,
+                line: line.clone(),
+            },
+        })
     }
 
     /// What the change does that the key's children would feel.

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use protocol::{Body, Event, Position, RowsEvent, RowsKind};
 
-use super::{IndirectWriters, Reference};
+use super::{IndirectWriters, Reference, logs_its_cascades};
 use crate::connection::Sql;
 use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
 use crate::history::keys_of;
 use crate::link::Link;
-use crate::server::{Receiver, ReplicaStatus, Topology, Variables};
+use crate::server::{Dialect, Receiver, ReplicaStatus, Topology, Variables};
 use crate::statement::{Change, Effect, classify_event};
 use crate::table::{Key, Layout, Table, TableName};
 
@@ -113,6 +113,7 @@ struct Written {
 /// A table, and the ways to write it without naming it.
 struct Target<'a> {
     table: &'a Table,
+    dialect: Dialect,
     cascades: HashSet<(TableName, RowsKind)>,
     indirect: Arc<IndirectWriters>,
 }
@@ -147,6 +148,7 @@ impl LiveWrites {
         };
         let target = Target {
             table,
+            dialect: replica.dialect(),
             cascades: cascades_into(&table.name, &cascades),
             indirect: link.catalog.indirect_writers(replica).await?,
         };
@@ -287,7 +289,8 @@ impl Written {
             Body::Rows(rows) => {
                 let name = TableName::new(rows.table().schema(), rows.table().name()).folded();
                 (!target.is(&name) || self.note_keys(rows, target.table, hasher))
-                    && !target.cascades.contains(&(name, rows.kind()))
+                    && (logs_its_cascades(rows, target.dialect)
+                        || !target.cascades.contains(&(name, rows.kind())))
             }
             Body::Statement(statement) => !target.may_be_written_by(&classify_event(&statement)),
             _ => true,

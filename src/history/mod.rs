@@ -9,6 +9,7 @@ mod cascades;
 mod former_key;
 mod images;
 mod opaque;
+mod origins;
 mod pass;
 mod reader;
 mod route;

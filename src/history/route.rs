@@ -11,7 +11,7 @@ use super::{TableId, Window};
 use crate::link::Link;
 use crate::server::{Action, explain_denial};
 use crate::statement::Operation;
-use crate::table::{DataType, Layout, Table, TableError, TableName};
+use crate::table::{DataType, Layout, Refusal, Table, TableError, TableName};
 
 pub enum Route {
     /// The events were logged under the table's present definition.
@@ -37,6 +37,8 @@ pub struct Obstacle {
 pub enum Hindrance {
     /// The table is gone, and its drift with it.
     Gone,
+    /// The applier cannot fail on it, nor leave it behind the source.
+    Sequence,
     /// The replica must get further first.
     Ahead,
     Unreadable,
@@ -87,9 +89,9 @@ impl Route {
             false => &present.name,
         };
         let on_source = TableName::new(schema, table);
-        let id = match track(link, window, &present, on_source).await? {
+        let id = match track_or_tell(link, window, &present, on_source).await? {
             Ok(id) => id,
-            Err(reason) => return Ok(blocked(Hindrance::Unreadable, reason)),
+            Err(Untracked { hindrance, reason }) => return Ok(blocked(hindrance, reason)),
         };
         let table = &window.table(id).definition;
         let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
@@ -124,30 +126,48 @@ pub async fn track(
     name: &TableName,
     on_source: TableName,
 ) -> Result<Result<TableId, String>> {
+    let tracked = track_or_tell(link, window, name, on_source).await?;
+    Ok(tracked.map_err(|untracked| untracked.reason))
+}
+
+struct Untracked {
+    hindrance: Hindrance,
+    reason: String,
+}
+
+async fn track_or_tell(
+    link: &mut Link,
+    window: &mut Window,
+    name: &TableName,
+    on_source: TableName,
+) -> Result<Result<TableId, Untracked>> {
+    let untracked = |hindrance, reason| Ok(Err(Untracked { hindrance, reason }));
+    let unreadable = |reason| untracked(Hindrance::Unreadable, reason);
     if let Some(id) = window.find_table(name) {
         let known = &window.table(id).name_on_source;
-        return Ok(match known.folded() == on_source.folded() {
-            true => Ok(id),
-            false => Err(merged(known, &on_source, name)),
-        });
+        return match known.folded() == on_source.folded() {
+            true => Ok(Ok(id)),
+            false => unreadable(merged(known, &on_source, name)),
+        };
     }
     let replica = &mut link.pair.replica;
     let table = match Table::load(replica, name).await {
         Ok(Some(table)) => table,
         Ok(None) => {
-            return Ok(Err(format!(
+            return unreadable(format!(
                 "the replica has no table {name}; copy it from the source"
-            )));
+            ));
         }
-        Err(TableError::Refused(refusal)) => return Ok(Err(refusal.to_string())),
+        Err(TableError::Refused(refusal)) => return unreadable(refusal.to_string()),
         Err(TableError::Sql(error)) => {
             return Err(explain_denial(replica, Action::ReadRows, error).await);
         }
     };
-    Ok(match table.require_key() {
-        Ok(()) => Ok(window.track_table(Arc::new(table), on_source)),
-        Err(refusal) => Err(refusal.to_string()),
-    })
+    match table.require_key() {
+        Ok(()) => Ok(Ok(window.track_table(Arc::new(table), on_source))),
+        Err(it @ Refusal::Sequence(_)) => untracked(Hindrance::Sequence, it.to_string()),
+        Err(refusal) => unreadable(refusal.to_string()),
+    }
 }
 
 fn former_layouts(table: &Table, map: &TableMap, alters: &[Vec<Operation>]) -> Option<Vec<Layout>> {

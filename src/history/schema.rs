@@ -13,6 +13,8 @@ pub enum Ddl {
     DropSchema(Arc<str>),
     /// A statement copied rows into this new table. The replica ran it on its own, drifted, rows.
     Filled(TableName),
+    /// A table that may be such a copy took this name.
+    Replaced(TableName),
     Unknown,
 }
 
@@ -32,7 +34,7 @@ impl DdlEntry {
             Ddl::Table(table, Change::Rename { to }) => table == name || to == name,
             Ddl::Table(table, _) => table == name,
             Ddl::DropSchema(schema) => *schema == name.schema,
-            Ddl::Filled(_) => false,
+            Ddl::Filled(_) | Ddl::Replaced(_) => false,
             Ddl::Unknown => true,
         }
     }
@@ -100,17 +102,12 @@ impl SchemaLog {
         let mut alive = Ok(original.clone());
         let mut alters = Vec::new();
         let mut unchanged = true;
-        for (index, entry) in since.iter().enumerate().filter(|(_, entry)| entry.past) {
-            if let Ddl::Table(from, Change::Rename { to }) = &entry.ddl
-                && to == original
-                && alive.as_ref() != Ok(from)
-                && !was_filled_by_rows(&since[..index], from)
-            {
-                // The newcomer may have been copied from the drifted table, on the replica.
-                return Fate::Lost(entry.what.clone());
-            }
-            if matches!(&entry.ddl, Ddl::Filled(table) if table == original)
-                && alive.as_ref() != Ok(original)
+        let mut former_names = vec![original];
+        for entry in since.iter().filter(|entry| entry.past) {
+            // The newcomer may have been copied from the drifted table, on the replica.
+            if let Ddl::Filled(newcomer) | Ddl::Replaced(newcomer) = &entry.ddl
+                && former_names.contains(&newcomer)
+                && alive.as_ref() != Ok(newcomer)
             {
                 return Fate::Lost(entry.what.clone());
             }
@@ -120,7 +117,10 @@ impl SchemaLog {
             }
             unchanged = false;
             match &entry.ddl {
-                Ddl::Table(_, Change::Rename { to }) => alive = Ok(to.clone()),
+                Ddl::Table(from, Change::Rename { to }) => {
+                    former_names.push(from);
+                    alive = Ok(to.clone());
+                }
                 Ddl::Table(_, Change::Alter(operations)) => alters.push(operations.clone()),
                 Ddl::Table(
                     _,
@@ -134,7 +134,8 @@ impl SchemaLog {
                 }
                 Ddl::Table(_, Change::RowsLeft | Change::Fill(_))
                 | Ddl::Unknown
-                | Ddl::Filled(_) => {
+                | Ddl::Filled(_)
+                | Ddl::Replaced(_) => {
                     return Fate::Lost(entry.what.clone());
                 }
             }
@@ -145,20 +146,6 @@ impl SchemaLog {
             Err(what) => Fate::Dropped(what),
         }
     }
-}
-
-/// Whether the table was created among these entries and got all its rows from row events.
-fn was_filled_by_rows(entries: &[DdlEntry], name: &TableName) -> bool {
-    let mut latest_first = entries.iter().rev();
-    latest_first
-        .find_map(|entry| match &entry.ddl {
-            Ddl::Table(table, Change::Create { .. }) if table == name => Some(true),
-            Ddl::Table(_, Change::Rename { to: table }) | Ddl::Filled(table) if table == name => {
-                Some(false)
-            }
-            _ => None,
-        })
-        .unwrap_or(false)
 }
 
 /// Whether an `ALTER` leaves every column and the primary key as they were.
@@ -200,7 +187,6 @@ mod tests {
                     .into_iter()
                     .map(|change| Ddl::Table(change.table, change.change))
                     .collect(),
-                Effect::Write { tables, .. } => vec![Ddl::Filled(tables[0].clone())],
                 _ => vec![Ddl::Unknown],
             };
             for ddl in changes {
@@ -245,15 +231,6 @@ mod tests {
         assert_eq!(fate_after(&["TRUNCATE t"]), followed("t"));
         let recreated = ["DROP TABLE t", "CREATE TABLE t (a INT)"];
         assert_eq!(fate_after(&recreated), Fate::Dropped("ddl".into()));
-    }
-
-    #[test]
-    fn a_swap_is_followed_only_when_the_new_table_came_from_row_events() {
-        let (create, swap) = ("CREATE TABLE n LIKE t", "RENAME TABLE t TO o, n TO t");
-        let copy = "INSERT INTO n SELECT * FROM t";
-        assert_eq!(fate_after(&[create, swap]), followed("o"));
-        assert_eq!(fate_after(&[create, copy, swap]), Fate::Lost("ddl".into()));
-        assert_eq!(fate_after(&[swap]), Fate::Lost("ddl".into()));
     }
 
     #[test]

@@ -8,8 +8,10 @@ use protocol::{Event, Outcome, Position, RowsEvent, RowsKind, Statement, XaId};
 
 use super::cascades::Cascades;
 use super::opaque::{Point, Scope};
+use super::origins::Origins;
 use super::schema::{Ddl, DdlEntry, Fate, SchemaLog, leaves_rows_alone};
 use super::{Moment, Window};
+use crate::guards::logs_its_cascades;
 use crate::link::Link;
 use crate::rule::Opacity;
 use crate::server::{Applied, Place, Stamp, Standing};
@@ -29,6 +31,7 @@ pub struct SideEffects {
     misread: bool,
     /// Tables that were created in this stretch, and that no statement has copied rows into.
     unfilled: HashSet<TableName>,
+    origins: Origins,
     has_statement_writes: bool,
     /// The source has a trigger, view or function that the replica's catalog may not show yet.
     has_unseen_programs: bool,
@@ -56,6 +59,7 @@ impl SideEffects {
             watched: HashSet::new(),
             misread: false,
             unfilled: HashSet::new(),
+            origins: Origins::default(),
             has_statement_writes: false,
             has_unseen_programs: false,
             prepared: HashMap::new(),
@@ -94,6 +98,7 @@ impl SideEffects {
             Effect::Xa(..) => return Ok(()),
             Effect::Harmless if defines_program(statement) => {
                 link.catalog.invalidate();
+                self.origins.program_defined(at.order());
                 self.has_unseen_programs |= !is_past(&self.base);
                 // Earlier statements may have written through one that the catalog shows no more.
                 let scopes = self.has_statement_writes.then_some(Scope::Everything);
@@ -117,6 +122,9 @@ impl SideEffects {
             Effect::Write { tables, uses } => {
                 let tables: Vec<_> = tables.iter().map(|name| local(link, name)).collect();
                 let scopes = self.written_by(link, &tables, &uses).await?;
+                for table in &tables {
+                    self.origins.written_by_statement(table, at.order());
+                }
                 let what = format!("the statement-format write at {place}");
                 (what.into(), scopes, self.filled(&tables, &uses))
             }
@@ -125,8 +133,14 @@ impl SideEffects {
                 let (mut scopes, mut ddl) = (Vec::new(), Vec::new());
                 for mut change in changes {
                     let table = local(link, &change.table);
+                    let mut replaced = None;
                     match &mut change.change {
-                        Change::Create { .. } => _ = self.unfilled.insert(table.clone()),
+                        Change::Create { if_not_exists } => {
+                            self.origins.created(&table, at.order(), *if_not_exists);
+                            self.unfilled.insert(table.clone());
+                        }
+                        Change::Drop => self.origins.dropped(&table),
+                        Change::RowsLeft => self.origins.copied_into(&table),
                         Change::Fill(uses) => {
                             let tables = [table];
                             scopes.extend(self.written_by(link, &tables, uses).await?);
@@ -137,11 +151,14 @@ impl SideEffects {
                         Change::Rename { to } => {
                             *to = local(link, to);
                             scopes.push(Scope::table(to));
+                            let may_bring_drift = self.origins.renamed(&table, to);
+                            replaced = may_bring_drift.then(|| Ddl::Replaced(to.clone()));
                         }
                         _ => {}
                     }
                     scopes.extend(self.cascades.with_descendants(std::slice::from_ref(&table)));
                     ddl.push(Ddl::Table(table, change.change));
+                    ddl.extend(replaced);
                 }
                 (format!("the DDL at {place}").into(), scopes, ddl)
             }
@@ -156,6 +173,7 @@ impl SideEffects {
             }
             Effect::Unknown => {
                 link.catalog.invalidate();
+                self.origins.unknown_statement();
                 let what = format!("the unrecognised statement at {place}");
                 (what.into(), vec![Scope::Everything], vec![Ddl::Unknown])
             }
@@ -196,8 +214,13 @@ impl SideEffects {
     }
 
     fn filled(&mut self, tables: &[TableName], uses: &Uses) -> Vec<Ddl> {
-        let is_first_copy =
-            |table: &&TableName| !uses.reads.is_empty() && self.unfilled.remove(*table);
+        if uses.reads.is_empty() {
+            return Vec::new();
+        }
+        for table in tables {
+            self.origins.copied_into(table);
+        }
+        let is_first_copy = |table: &&TableName| self.unfilled.remove(*table);
         tables
             .iter()
             .filter(is_first_copy)
@@ -217,7 +240,7 @@ impl SideEffects {
         );
     }
 
-    /// The log leaves out what a foreign key does to the children of a row.
+    /// The log may leave out what a foreign key does to the children of a row.
     pub(super) async fn cascade(
         &mut self,
         link: &mut Link,
@@ -227,7 +250,9 @@ impl SideEffects {
         rows: &RowsEvent,
     ) -> Result<()> {
         let kind = rows.kind();
-        if self.cascades.of_rows(parent, kind).is_empty() {
+        if self.cascades.of_rows(parent, kind).is_empty()
+            || logs_its_cascades(rows, link.pair.source.dialect())
+        {
             return Ok(());
         }
         if kind == RowsKind::Update && self.schema.fate(parent, at.order()) == Fate::Unchanged {
@@ -251,6 +276,9 @@ impl SideEffects {
         outcome: &Outcome,
         touched: &[TableName],
     ) {
+        for table in touched {
+            self.origins.written_by_rows(table);
+        }
         let (verb, scopes) = match outcome {
             Outcome::Commit | Outcome::Standalone => return,
             Outcome::XaPrepare(id) => {

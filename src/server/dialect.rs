@@ -170,8 +170,9 @@ impl Dialect {
         self.is_mysql()
     }
 
-    pub fn has_triggers_on_sys_config(self) -> bool {
-        self.is_mysql()
+    /// Whether a session may have the status counter `Feature_trigger`.
+    pub fn counts_triggers_read(self) -> bool {
+        self.is_mariadb()
     }
 
     /// Whether a `FLOAT` that is given as -0 is stored as 0.
@@ -249,8 +250,9 @@ impl Dialect {
     }
 
     /// Whether a parallel applier's errors, which have no GTID to go by, name old binlog files.
+    /// 8.0.21 does and 8.0.33 does not; to assume so only costs a few needless suspects.
     pub fn workers_name_stale_files(self) -> bool {
-        self.is_mysql() && !self.mysql_since(8, 0, 0)
+        self.is_mysql() && !self.mysql_since(8, 0, 33)
     }
 
     /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.
@@ -291,15 +293,6 @@ impl Dialect {
 
     pub fn has_partial_revokes(self) -> bool {
         self.mysql_since(8, 0, 16)
-    }
-
-    /// Any one of these on a table lists its triggers in `information_schema`.
-    pub fn privileges_that_show_triggers(self) -> &'static [&'static str] {
-        if self.mariadb_since(10, 11, 0) {
-            &["TRIGGER", "INSERT"]
-        } else {
-            &["TRIGGER"]
-        }
     }
 
     /// InnoDB's view of all foreign keys. With `_COLS` appended, that of their columns.

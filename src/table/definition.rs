@@ -21,6 +21,8 @@ pub struct Table {
     pub engine: String,
     /// Such a table has no usable key: its log shows past and present rows under the same one.
     pub(super) system_versioned: bool,
+    /// MariaDB keeps a sequence as a table of one row, which the applier sets as `SETVAL` does.
+    pub(super) is_sequence: bool,
     pub(super) key: Option<TableKey>,
     /// MySQL keeps a column for each expression in an index, which a log may show after the others.
     pub(super) expression_columns: usize,
@@ -144,6 +146,7 @@ impl Table {
         let key = self.key.as_ref();
         key.ok_or_else(|| match self.system_versioned {
             true => Refusal::SystemVersioned(self.name.clone()),
+            false if self.is_sequence => Refusal::Sequence(self.name.clone()),
             false => Refusal::NoKey(self.name.clone()),
         })
     }

@@ -30,6 +30,11 @@ pub enum Refusal {
     )]
     SystemVersioned(TableName),
     #[error(
+        "{0} is a sequence and is not checked: each logged use moves it on to the source's value, \
+         though never back"
+    )]
+    Sequence(TableName),
+    #[error(
         "the value of column {column} of {table} is not known; set binlog_row_image=FULL on the \
          source"
     )]

@@ -46,8 +46,12 @@ impl Account {
     }
 
     pub fn has_on(&self, privilege: &str, table: &TableName) -> bool {
-        self.grants.global(&[privilege], Some(&table.schema))
-            || self.grants.specific(&[privilege], table)
+        self.grants.on_table(&[privilege], table)
+    }
+
+    /// The line of `SHOW GRANTS` that takes one of the privileges away, so that no grant helps.
+    pub fn withholding(&self, privileges: &[&str], table: &TableName) -> Option<&str> {
+        self.grants.withholding(privileges, Some(table))
     }
 
     /// The result, or `None` with the action noted if it was denied.
@@ -66,7 +70,7 @@ impl Account {
     }
 
     /// For what cannot be tried.
-    fn is_granted(&self, sql: &Sql, action: Action) -> bool {
+    pub fn is_granted(&self, sql: &Sql, action: Action) -> bool {
         let dialect = sql.dialect();
         dialect
             .privileges(action)

@@ -10,7 +10,7 @@ use crate::connection::{Sql, SqlError};
 use crate::guards::{Catalog, Change, GuardRefusal};
 use crate::history::merged;
 use crate::server::{Action, Pair};
-use crate::table::{Table, TableError, TableFilter, TableName};
+use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
 
 const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
@@ -27,6 +27,8 @@ enum Verdict {
     /// Only by the repairs that `--allow-inbound-fks` permits.
     PartlyRepairable,
     Refused(String),
+    /// It is no table of rows.
+    Sequence(String),
     /// The missing privilege has been noted.
     Unseen,
 }
@@ -52,6 +54,10 @@ impl TableCheck<'_> {
             match self.judge(local, upstream).await? {
                 Verdict::Repairable => repairable += 1,
                 Verdict::Unseen => unseen += 1,
+                Verdict::Sequence(remark) => {
+                    list.add(Topic::Tables, Status::Note, remark).table(local);
+                    total -= 1;
+                }
                 Verdict::Refused(reason) => {
                     _ = list
                         .add(Topic::Tables, Status::Problem, reason)
@@ -127,6 +133,18 @@ impl TableCheck<'_> {
             [one, other, ..] => return Ok(Verdict::Refused(merged(one, other, local))),
             _ => upstream.first().unwrap_or(local),
         };
+        let needed = ["SELECT", "INSERT", "UPDATE", "DELETE"];
+        for (account, role, table, needed) in [
+            (&*self.source_account, "source", upstream, &needed[..1]),
+            (&*self.replica_account, "replica", local, &needed[..]),
+        ] {
+            if let Some(line) = account.withholding(needed, table) {
+                return Ok(Verdict::Refused(format!(
+                    "the account on the {role} may be kept from {table}, as its SHOW GRANTS has \
+                     \"{line}\"; take that back, or name another account"
+                )));
+            }
+        }
         let theirs = load(&mut self.pair.source, self.source_account, upstream).await?;
         let ours = load(&mut self.pair.replica, self.replica_account, local).await?;
         let writes = self.pair.replica.dialect().privileges(Action::WriteRows);
@@ -140,10 +158,18 @@ impl TableCheck<'_> {
             Ok(table) => table,
             Err(verdict) => return Ok(verdict),
         };
+        if let Err(sequence @ Refusal::Sequence(_)) = table.require_key() {
+            return Ok(Verdict::Sequence(sequence.to_string()));
+        }
         let hazards = self.catalog.inspect(&mut self.pair.replica, &table).await?;
         match hazards.permit(Change::Insert, self.allow_inbound_fks) {
             Ok(()) => {}
-            Err(GuardRefusal::Unseen { .. }) => {
+            // Where the usual grants are there and are not enough, the refusal has the right one.
+            Err(GuardRefusal::Unseen { .. })
+                if !can_write
+                    || !(self.replica_account)
+                        .is_granted(&self.pair.replica, Action::SeeCatalog) =>
+            {
                 self.replica_account.lacks(Action::SeeCatalog);
                 return Ok(Verdict::Unseen);
             }

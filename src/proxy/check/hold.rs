@@ -210,7 +210,7 @@ impl Checker<'_> {
         let link = &mut self.session.engine.link;
         for event in transactions(pieces).flat_map(|transaction| &transaction.events) {
             match event.body() {
-                Body::TableMap(map) => self.tables.load(link, map).await?,
+                Body::TableMap(map) => self.tables.load(link, self.report, map).await?,
                 // The screen reads no further, and later tables may not exist yet.
                 _ if event.ends() == Some(&Outcome::Standalone) => break,
                 _ => {}

@@ -8,7 +8,8 @@ use protocol::TableMap;
 
 use crate::connection::SqlError;
 use crate::link::Link;
-use crate::table::{Layout, Table, TableError, TableFilter, TableName};
+use crate::report::Report;
+use crate::table::{Layout, Refusal, Table, TableError, TableFilter, TableName};
 
 /// DDL in the stream ends a definition at once. This is for DDL run on the replica itself.
 const LIFETIME: Duration = Duration::from_secs(30);
@@ -16,15 +17,21 @@ const MOST_MAPS: usize = 4096;
 
 /// How the rows of one table map are read.
 pub enum Reading {
-    /// The replica does not apply them, or the operator has left the table out.
+    /// The replica does not apply them, the operator has left the table out, or it is a sequence.
     Ignored,
     Readable(Arc<Table>, Box<Layout>),
     Unreadable(TableName, Arc<str>),
 }
 
+enum Definition {
+    Usable(Arc<Table>),
+    Sequence,
+    Unusable(Arc<str>),
+}
+
 pub struct Tables {
     filter: TableFilter,
-    definitions: HashMap<TableName, Result<Arc<Table>, Arc<str>>>,
+    definitions: HashMap<TableName, Definition>,
     /// By the address of the map, which is kept so that no other can take that address.
     readings: HashMap<usize, (Arc<TableMap>, Arc<Reading>)>,
     since: Instant,
@@ -57,7 +64,12 @@ impl Tables {
         Some(self.readings.get(&(Arc::as_ptr(map) as usize))?.1.clone())
     }
 
-    pub async fn load(&mut self, link: &mut Link, map: &Arc<TableMap>) -> Result<(), SqlError> {
+    pub async fn load(
+        &mut self,
+        link: &mut Link,
+        report: &mut Report,
+        map: &Arc<TableMap>,
+    ) -> Result<(), SqlError> {
         let address = Arc::as_ptr(map) as usize;
         if self.readings.contains_key(&address) {
             return Ok(());
@@ -67,12 +79,12 @@ impl Tables {
             link.pair.filters.replicates(&name.schema, &name.name) && self.filter.includes(&name);
         if is_wanted && !self.definitions.contains_key(&name) {
             self.definitions
-                .insert(name.clone(), definition(link, &name).await?);
+                .insert(name.clone(), definition(link, report, &name).await?);
         }
         let reading = match self.definitions.get(&name) {
-            None => Reading::Ignored,
-            Some(Err(reason)) => Reading::Unreadable(name, reason.clone()),
-            Some(Ok(table)) => match Layout::new(table, map) {
+            None | Some(Definition::Sequence) => Reading::Ignored,
+            Some(Definition::Unusable(reason)) => Reading::Unreadable(name, reason.clone()),
+            Some(Definition::Usable(table)) => match Layout::new(table, map) {
                 Ok(layout) => Reading::Readable(table.clone(), Box::new(layout)),
                 Err(mismatch) => Reading::Unreadable(name, mismatch.to_string().into()),
             },
@@ -85,11 +97,16 @@ impl Tables {
 
 async fn definition(
     link: &mut Link,
+    report: &mut Report,
     name: &TableName,
-) -> Result<Result<Arc<Table>, Arc<str>>, SqlError> {
+) -> Result<Definition, SqlError> {
     let reason = match Table::load(&mut link.pair.replica, name).await {
         Ok(Some(table)) => match table.require_key() {
-            Ok(()) => return Ok(Ok(Arc::new(table))),
+            Ok(()) => return Ok(Definition::Usable(Arc::new(table))),
+            Err(sequence @ Refusal::Sequence(_)) => {
+                report.notice(sequence.to_string());
+                return Ok(Definition::Sequence);
+            }
             Err(refusal) => refusal.to_string(),
         },
         Ok(None) => format!("the replica has no table {name}; copy it from the source"),
@@ -99,5 +116,5 @@ async fn definition(
         }
         Err(TableError::Sql(error)) => return Err(error),
     };
-    Ok(Err(reason.into()))
+    Ok(Definition::Unusable(reason.into()))
 }

@@ -43,6 +43,7 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         foreign_keys: parts.foreign_keys,
         engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
         system_versioned,
+        is_sequence: option(options, "SEQUENCE") == Some("1"),
         expression_columns: parts.expression_columns,
         flavour,
     })

@@ -1,10 +1,15 @@
 //! Every kind of table is repaired exactly, or refused with the reason. See [`case`] for adding one.
 
 mod accounts;
+mod cascades;
 mod case;
+mod client_charsets;
 mod large;
 mod random;
+mod sequences;
+mod swaps;
 mod trial;
+mod triggers;
 
 use sandbox::{Pair, Setup, Version};
 
