@@ -9,6 +9,7 @@ use clap::{ArgAction, CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::commands::{check, decode, packaging, proxy, repair, undo};
+use crate::fake_replica::StreamError;
 use crate::proxy::setup::Unfit;
 use crate::report::{Exit, printable};
 use crate::server::ClusterMember;
@@ -147,7 +148,8 @@ fn fail(error: &anyhow::Error) -> Exit {
         &mut io::stderr(),
         format!("error: {}\n", lines.join("\n")).as_bytes(),
     );
-    match error.is::<ClusterMember>() || error.is::<Unfit>() {
+    let is_refusal = error.downcast_ref().is_some_and(StreamError::is_refusal);
+    match is_refusal || error.is::<ClusterMember>() || error.is::<Unfit>() {
         true => Exit::Unsettled,
         false => Exit::Failed,
     }

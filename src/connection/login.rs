@@ -34,7 +34,7 @@ const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
 /// What the login settled.
 #[derive(Clone, Debug)]
 pub struct Session {
-    /// As in the greeting.
+    /// As in the greeting, unless the server turns out to be of another version.
     pub server_version: String,
     pub dialect: Dialect,
     pub capabilities: Capability,

@@ -8,6 +8,7 @@ mod error;
 mod login;
 mod packets;
 pub mod quote;
+mod settings;
 mod sql;
 mod text_row;
 mod tls;

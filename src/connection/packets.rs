@@ -8,7 +8,7 @@ use mysql_common::constants::{CapabilityFlags, Command};
 
 use super::login::{self, Session};
 use super::wire::{Wire, server_error, take_length, take_string};
-use super::{Failure, SqlError, TextRow, transport, within};
+use super::{Failure, SqlError, TextRow, settings, transport, within};
 use crate::server::Dialect;
 use crate::settings::Endpoint;
 
@@ -19,6 +19,7 @@ pub struct PacketConnection {
     wire: Wire,
     session: Session,
     endpoint: Endpoint,
+    max_packet: usize,
 }
 
 impl PacketConnection {
@@ -26,11 +27,27 @@ impl PacketConnection {
         let (wire, session) = within(LOGIN_TIMEOUT, login::log_in(endpoint))
             .await
             .map_err(|failure| SqlError::connecting(endpoint, failure))?;
-        Ok(Self {
+        let mut connection = Self {
             wire,
             session,
             endpoint: endpoint.clone(),
-        })
+            max_packet: 0,
+        };
+        let variables = settings::apply(&mut connection).await?;
+        connection.max_packet = variables
+            .parse("max_allowed_packet")
+            .ok_or_else(|| SqlError::unexpected(endpoint, "it has no max_allowed_packet"))?;
+        // A proxy greets with a version of its own.
+        let (version, session) = (variables.text("version"), &mut connection.session);
+        if let Some(dialect) = Dialect::from_version(version).filter(|it| *it != session.dialect) {
+            (session.server_version, session.dialect) = (version.to_owned(), dialect);
+        }
+        Ok(connection)
+    }
+
+    /// The longest statement that the server takes in this session.
+    pub fn max_packet(&self) -> usize {
+        self.max_packet
     }
 
     pub fn session(&self) -> &Session {
@@ -127,6 +144,13 @@ impl PacketConnection {
         )
         .await;
         self.named(outcome)
+    }
+
+    /// The next event of a short dump, or `None` at its end.
+    pub async fn next_event(&mut self) -> Result<Option<Bytes>, SqlError> {
+        let outcome = within(COMMAND_TIMEOUT, self.read()).await;
+        let payload = self.named(outcome)?;
+        Ok((payload.first() == Some(&0)).then(|| payload.slice(1..)))
     }
 
     fn named<T>(&self, outcome: Result<T, Failure>) -> Result<T, SqlError> {

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::history::{Suspect, Window};
+pub use crate::report::UNVERIFIED;
 use crate::report::{Contradiction, Damage, Outcome, Report, RowReport};
 use crate::server::Stamp;
 use crate::table::{Key, Table};
-
-pub const UNVERIFIED: &str = "it was written, and must be checked again once the replica has applied a transaction that touches it";
 
 /// What the replica must have applied before a suspect is judged.
 #[derive(Clone, Debug)]

@@ -237,7 +237,7 @@ impl Round {
 
         let mut permitted = Vec::new();
         for group in groups {
-            let plan = self.plan(&group, false);
+            let plan = self.plan(&group, false, report);
             let mut keys = plan.repairs.iter().map(|repair| &repair.key);
             let verdict = if keys
                 .clone()
@@ -310,7 +310,7 @@ impl Round {
         transactions
     }
 
-    fn plan(&self, group: &Group, only_if_unchanged: bool) -> Plan {
+    fn plan(&self, group: &Group, only_if_unchanged: bool, report: &Report) -> Plan {
         let window = &self.history.window;
         let tracked = window.table(group.cases[0].suspect.table);
         let repair = |case: &Case| Repair {
@@ -325,6 +325,7 @@ impl Round {
             errors: Vec::new(),
             has_orphans: group.has_orphans,
             only_if_unchanged,
+            writes: report.writes.clone(),
             map: tracked.map.clone(),
         }
     }
@@ -376,7 +377,7 @@ impl Round {
         group: &Group,
         is_exposed: bool,
     ) -> Result<(), Fault> {
-        let mut plan = self.plan(group, is_exposed);
+        let mut plan = self.plan(group, is_exposed, report);
         plan.errors = self.errors_behind(group);
         let mut referee = Recheck {
             history: &mut self.history,

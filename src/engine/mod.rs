@@ -45,7 +45,7 @@ pub use exclusions::Exclusions;
 pub use ledger::QueuedRepair;
 pub use limits::{Limit, Limits, Meter};
 pub use round::{Round, Step, Swept};
-use search::Search;
+pub use search::Search;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -89,7 +89,7 @@ pub struct Engine {
     /// Once cancelled, the write in hand is finished and no other is begun.
     pub stop: CancellationToken,
     live_writes: LiveWrites,
-    /// Present while the engine itself steps a round.
+    /// Present while a round is stepped with a search.
     search: Option<Search>,
 }
 
@@ -171,6 +171,19 @@ impl Engine {
             }
         }
         Ok(())
+    }
+
+    /// One step of a caller's round, in which proof is also sought in older binlogs.
+    pub async fn step_with(
+        &mut self,
+        search: Search,
+        round: &mut Round,
+        report: &mut Report,
+    ) -> Result<Step> {
+        self.search = Some(search);
+        let step = self.step_and_search(round, report).await;
+        self.search = None;
+        step
     }
 
     /// Steps again for as long as a search turns up more to go by.

@@ -124,6 +124,19 @@ impl Round {
         window.suspects().filter(is_left).map(named)
     }
 
+    /// The rows that have no outcome yet.
+    pub fn rows_unsettled(&self) -> impl Iterator<Item = (&TableName, &Key)> {
+        let window = &self.history.window;
+        (window.suspects())
+            .filter(|&suspect| self.ledger.outcome(suspect).is_none())
+            .map(|suspect| {
+                (
+                    &window.table(suspect.table).definition.name,
+                    window.key(suspect),
+                )
+            })
+    }
+
     /// The repairs that wait in the writer's patch. They are the caller's to report.
     pub fn take_queued(&mut self) -> Vec<QueuedRepair> {
         std::mem::take(&mut self.ledger.queued)
@@ -141,7 +154,7 @@ impl Round {
     /// Examines every open suspect once, and repairs what can be proven.
     pub async fn step(&mut self, engine: &mut Engine, report: &mut Report) -> Result<Step> {
         if self.is_outdated || self.has_passed_ddl(engine).await? {
-            self.reopen(engine).await?;
+            self.reopen(engine, report).await?;
         }
         self.is_sifting = self.swept().is_some() && self.ledger.fresh.len() > BATCH_ROWS;
         self.ledger.fresh.extend(self.ledger.waits.keys());
@@ -219,7 +232,7 @@ impl Round {
     }
 
     /// Surveys again under the present definitions. What was settled stays settled.
-    async fn reopen(&mut self, engine: &mut Engine) -> Result<()> {
+    async fn reopen(&mut self, engine: &mut Engine, report: &mut Report) -> Result<()> {
         let schema = self.history.effects.schema.clone();
         let mut next = Self::survey(engine, self.work.clone(), schema).await?;
         let (old, new) = (&self.history.window, &next.history.window);
@@ -230,7 +243,8 @@ impl Round {
             }
         }
         next.ledger.queued = std::mem::take(&mut self.ledger.queued);
-        *self = next;
+        // A row that was written may be no suspect any more.
+        std::mem::replace(self, next).abandon(report);
         Ok(())
     }
 

@@ -29,9 +29,13 @@ use crate::write::Fault;
 const GROWTH: u32 = 4;
 
 #[derive(Default)]
-pub(super) struct Search {
+pub struct Search {
     /// The rows that the latest step could not prove, and that may be in the applier's way.
-    pub wanted: Vec<Suspect>,
+    pub(super) wanted: Vec<Suspect>,
+    /// The applier has yet to get the transactions, so it need not have stopped on a row.
+    pub(super) is_ahead_of_applier: bool,
+    /// How long it may take, in place of `--wait`.
+    patience: Option<Duration>,
     /// By name, since a round that starts again numbers its suspects anew.
     trails: HashMap<TableName, HashMap<Key, Trail>>,
     spent: Duration,
@@ -54,7 +58,16 @@ enum Stage {
 }
 
 impl Search {
-    pub fn witnesses(&self, table: &TableName, key: &Key) -> &[Witness] {
+    /// For transactions that are held back from the replica, for about so long.
+    pub fn ahead_of_applier(patience: Duration) -> Self {
+        Self {
+            is_ahead_of_applier: true,
+            patience: Some(patience),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn witnesses(&self, table: &TableName, key: &Key) -> &[Witness] {
         let trail = self.trails.get(table).and_then(|trails| trails.get(key));
         trail.map_or(&[], |trail| &trail.witnesses)
     }
@@ -67,7 +80,7 @@ impl Search {
     }
 
     /// Takes the wanted rows one stage further. Returns false if there is nowhere left to look.
-    pub async fn go_on(
+    pub(super) async fn go_on(
         &mut self,
         round: &mut Round,
         link: &mut Link,
@@ -96,10 +109,13 @@ impl Search {
                 }
                 (found, Stage::Back { files: 1 })
             }
-            Stage::Back { files } if files > 1 && self.spent >= policy.patience => {
-                report.notice(
-                    "the search of older binlogs ended at --wait; a longer one may prove more rows",
-                );
+            Stage::Back { files }
+                if files > 1 && self.spent >= self.patience.unwrap_or(policy.patience) =>
+            {
+                let limit = self.patience.map_or("--wait", |_| "--max-hold");
+                report.notice(format!(
+                    "the search of older binlogs ended at {limit}; a longer one may prove more rows"
+                ));
                 (Vec::new(), Stage::Exhausted)
             }
             Stage::Back { files } => {

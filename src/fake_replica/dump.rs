@@ -3,16 +3,24 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use protocol::{Batch, Dump, DumpCodec, Position};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::codec::Decoder;
 
+use super::purge::{NEEDED_FOR_PURGE, PurgeCheck, Purging};
 use super::server_id::{self, REPORTED_HOST, ServerIds};
+use super::socket::Socket;
+use super::watch::Watch;
 use super::{GtidStart, Start, StreamCounters, StreamError, StreamOptions};
-use crate::connection::{Failure, PacketConnection, SqlError, Wire};
+use crate::connection::{Failure, PacketConnection, Sql, SqlError};
 use crate::server::{Action, Denial, Identity, Variables, account_name};
 use crate::settings::Endpoint;
+
+const STORAGE_ENGINE: &str = "binlog_storage_engine";
+/// A dump that we have left counts as a reader until the server fails to send a heartbeat.
+const HEARTBEAT_WHILE_COUNTED: Duration = Duration::from_millis(100);
 
 const NON_BLOCKING: u16 = 0x01;
 /// On MariaDB, annotation events, without which offsets cannot be counted. On MySQL, heartbeats
@@ -20,8 +28,11 @@ const NON_BLOCKING: u16 = 0x01;
 const WHOLE_OFFSETS: u16 = 0x02;
 
 pub struct DumpConnection {
-    wire: Wire,
+    socket: Socket,
+    received: BytesMut,
     codec: DumpCodec,
+    watch: Option<Watch>,
+    denial: Denial,
     pub server_ids: ServerIds,
     pub source: Identity,
     /// Where the log ended just before the dump, if this one ends and the account may ask.
@@ -39,15 +50,13 @@ impl DumpConnection {
         start: &Start,
     ) -> Result<Self, StreamError> {
         let mut connection = PacketConnection::connect(endpoint).await?;
-        // The server's default limit applies to SHOW too.
-        connection
-            .query("SET SESSION sql_select_limit=18446744073709551615")
-            .await?;
-        let source = Identity::from_variables(&Variables::from_rows(
-            &connection
-                .query(&Variables::query(&Identity::VARIABLES))
-                .await?,
-        ));
+        let names = [
+            &Identity::VARIABLES[..],
+            &[STORAGE_ENGINE, NEEDED_FOR_PURGE],
+        ]
+        .concat();
+        let variables = Variables::from_rows(&connection.query(&Variables::query(&names)).await?);
+        let source = Identity::from_variables(&variables);
         if let Some(expected) = options
             .source
             .as_ref()
@@ -59,31 +68,71 @@ impl DumpConnection {
                 found: source.into(),
             });
         }
+        if let Err(error) = check_storage(&variables, endpoint) {
+            connection.quit();
+            return Err(error);
+        }
+        let rows = connection.query("SELECT CURRENT_USER()").await?;
+        let user = rows.first().and_then(|row| row.text(0));
+        let denial = Denial {
+            role: endpoint.role,
+            dialect: connection.dialect(),
+            account: account_name(user.as_deref().unwrap_or(&endpoint.user)),
+            action: Action::ReadBinlog,
+        };
         let mut server_ids = match server_ids {
             Some(ids) => ids,
             None => server_id::choose(&mut connection, source.server_id, options).await?,
         };
         let server_id = server_ids.take();
+
+        let mut heartbeat = options.heartbeat;
+        let mut purge = None;
+        if let Some(needed) = variables.parse::<u64>(NEEDED_FOR_PURGE) {
+            let mut check = PurgeCheck::new(endpoint, options.replica_file.clone());
+            let purging = check.look(&mut connection).await;
+            match purging.map_err(|error| explain(error, &denial))? {
+                Purging::AtRisk(risk) => {
+                    connection.quit();
+                    return Err(StreamError::WouldPurge(risk.into()));
+                }
+                purging => purge = Some((check, purging)),
+            }
+            if needed > 0 {
+                heartbeat = heartbeat.min(HEARTBEAT_WHILE_COUNTED);
+            }
+        }
+
         connection
-            .query(&session_variables(server_id, options.heartbeat, start))
+            .query(&session_variables(server_id, heartbeat, start))
             .await?;
         let log_end = if options.follow {
             None
         } else {
             log_end(&mut connection).await?
         };
-        match connection.register(server_id, REPORTED_HOST).await {
-            Err(error) if error.is_denied() => {
-                return Err(explain_denial(connection, endpoint, error).await);
-            }
-            outcome => outcome?,
+        // MariaDB would take us for a replica, and `SHUTDOWN WAIT FOR ALL SLAVES` would wait for us.
+        if !connection.dialect().is_mariadb()
+            && let Err(error) = connection.register(server_id, REPORTED_HOST).await
+        {
+            connection.quit();
+            return Err(explain(error, &denial));
         }
         request(&mut connection, server_id, options.follow, start).await?;
         let wire = connection.into_wire();
-        let codec = DumpCodec::new(wire.codec.clone());
+        let socket = Socket::new(wire.transport);
+        let watch = purge
+            .map(|(check, purging)| {
+                Watch::start(endpoint, &source, check, purging, socket.closer())
+            })
+            .transpose()
+            .map_err(|error| SqlError::new(endpoint, error.into()))?;
         Ok(Self {
-            wire,
-            codec,
+            socket,
+            received: wire.received,
+            codec: DumpCodec::new(wire.codec),
+            watch,
+            denial,
             server_ids,
             source,
             log_end,
@@ -97,11 +146,7 @@ impl DumpConnection {
         silence_limit: Duration,
         counters: &StreamCounters,
     ) -> Result<Option<Batch>, Failure> {
-        let Wire {
-            transport,
-            received,
-            ..
-        } = &mut self.wire;
+        let received = &mut self.received;
         loop {
             match self.codec.decode(received)? {
                 Some(Dump::Events(batch)) => return Ok(Some(batch)),
@@ -110,7 +155,7 @@ impl DumpConnection {
                 None => {}
             }
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + silence_limit;
-            let count = timeout_at(deadline, transport.read_buf(received))
+            let count = timeout_at(deadline, self.socket.read_buf(received))
                 .await
                 .map_err(|_| Failure::TimedOut(silence_limit))??;
             if count == 0 {
@@ -119,6 +164,32 @@ impl DumpConnection {
             self.waiting_since = None;
             counters.bytes.fetch_add(count as u64, Ordering::Relaxed);
         }
+    }
+
+    /// What a failure of this dump, which began at `wanted`, means. `None` if we closed it ourselves
+    /// for the sake of a replica, so that a new one must see whether that is still needed.
+    pub fn explain(self, cause: SqlError, wanted: Start) -> Option<StreamError> {
+        let was_closed = self.watch.is_some_and(Watch::has_found_risk);
+        (!was_closed).then(|| match cause.is_denied() {
+            true => explain(cause, &self.denial),
+            false => classify(cause, wanted),
+        })
+    }
+}
+
+/// Refuses a server whose binlog no dump of ours can read, before anything relies on its positions.
+pub async fn require_binlog_files(server: &mut Sql) -> Result<(), StreamError> {
+    let variables = Variables::read(server, &[STORAGE_ENGINE]).await?;
+    check_storage(&variables, server.endpoint())
+}
+
+fn check_storage(variables: &Variables, server: &Endpoint) -> Result<(), StreamError> {
+    match variables.text(STORAGE_ENGINE) {
+        "" => Ok(()),
+        engine => Err(StreamError::BinlogInEngine {
+            server: server.to_string(),
+            engine: engine.to_owned(),
+        }),
     }
 }
 
@@ -130,7 +201,7 @@ fn session_variables(server_id: u32, heartbeat: Duration, start: &Start) -> Stri
     let mut statement = format!(
         "SET @master_binlog_checksum=@@global.binlog_checksum, @source_binlog_checksum=@@global.binlog_checksum, \
          @master_heartbeat_period={nanoseconds}, @source_heartbeat_period={nanoseconds}, @mariadb_slave_capability=4, \
-         @slave_uuid='{uuid}', @replica_uuid='{uuid}'"
+         @slave_uuid='{uuid}', @replica_uuid='{uuid}', @rpl_semi_sync_slave=0, @rpl_semi_sync_replica=0"
     );
     if let Start::AfterGtids(GtidStart::MariaDb(set)) = start {
         statement += &format!(", @slave_connect_state='{set}'");
@@ -184,31 +255,14 @@ async fn request(
     }
 }
 
-async fn explain_denial(
-    mut connection: PacketConnection,
-    endpoint: &Endpoint,
-    error: SqlError,
-) -> StreamError {
-    let rows = connection
-        .query("SELECT CURRENT_USER()")
-        .await
-        .unwrap_or_default();
-    let user = rows
-        .first()
-        .and_then(|row| row.text(0))
-        .unwrap_or(endpoint.user.as_str().into());
-    let denial = Denial {
-        role: endpoint.role,
-        dialect: connection.dialect(),
-        account: account_name(&user),
-        action: Action::ReadBinlog,
-    };
-    connection.quit();
-    StreamError::Denied(error.with_advice(denial.to_string()))
+fn explain(error: SqlError, denial: &Denial) -> StreamError {
+    match error.is_denied() {
+        true => StreamError::Denied(error.with_advice(denial.to_string())),
+        false => error.into(),
+    }
 }
 
-/// What an error in the middle of a dump from `wanted` means.
-pub fn classify(cause: SqlError, wanted: Start) -> StreamError {
+fn classify(cause: SqlError, wanted: Start) -> StreamError {
     const CANNOT_READ_BINLOG: u16 = 1236;
     const FILE_NOT_FOUND: u16 = 29;
     // The servers give every reason the same code, and do not translate these parts.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use protocol::Position;
 
 use super::Start;
+use super::purge::PurgeRisk;
 use crate::connection::SqlError;
 use crate::server::Identity;
 
@@ -40,11 +41,24 @@ pub enum StreamError {
     ServerIdTaken { id: u32, holder: &'static str },
     #[error("cannot use the archived binlog {}: {problem}", path.display())]
     Archive { path: PathBuf, problem: String },
+    #[error("{0}")]
+    WouldPurge(Box<PurgeRisk>),
+    #[error(
+        "{server} keeps its binlog in a storage engine (binlog_storage_engine={engine}), which has no file positions and which this version cannot read; only binlog files are supported"
+    )]
+    BinlogInEngine { server: String, engine: String },
     #[error("the binlog cannot be read past an earlier error")]
     Failed,
     /// The source is out of reach, after any retries, or refuses the login.
     #[error(transparent)]
     Connection(#[from] SqlError),
+}
+
+impl StreamError {
+    /// Whether we chose not to read, and nothing has failed.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::WouldPurge(_) | Self::BinlogInEngine { .. })
+    }
 }
 
 impl From<protocol::Error> for StreamError {

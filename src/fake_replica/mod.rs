@@ -2,6 +2,7 @@
 //!
 //! [`BinlogStream`] gives each event once and in order, whatever happens underneath: `dump` is one
 //! connection, `archive` stands in for purged files, and `progress` knows where to take up again.
+//! `purge` and `watch` keep a dump from making the server purge what a replica needs.
 
 mod archive;
 mod dump;
@@ -9,13 +10,18 @@ mod error;
 mod gtids;
 mod options;
 mod progress;
+mod purge;
 mod server_id;
+mod socket;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod watch;
 
+pub use dump::require_binlog_files;
 pub use error::StreamError;
 pub use gtids::GtidStart;
 pub use options::{Persistence, Start, StreamCounters, StreamOptions};
+pub use purge::NEEDED_FOR_PURGE;
 pub use server_id::REPORTED_HOST;
 pub use stream::BinlogStream;

@@ -49,6 +49,8 @@ pub struct StreamOptions {
     pub server_id: Option<u32>,
     /// The real replica's id, which the source does not list while it is disconnected.
     pub replica_server_id: Option<u32>,
+    /// The first file that the real replica needs, if that is known.
+    pub replica_file: Option<Arc<str>>,
     /// The server that must answer. `None` accepts the first that does.
     pub source: Option<Identity>,
     pub binlog_dir: Option<PathBuf>,
@@ -64,6 +66,7 @@ impl Default for StreamOptions {
             silence_limit: Duration::from_secs(10),
             server_id: None,
             replica_server_id: None,
+            replica_file: None,
             source: None,
             binlog_dir: None,
             counters: Arc::default(),
@@ -81,7 +84,12 @@ impl StreamOptions {
     }
 
     pub fn for_pair(pair: &Pair, args: &ConnectionArgs) -> Self {
+        // After a failover the status can still name a file of the former source.
+        let is_of_source =
+            pair.status.source.server_id == Some(pair.source_facts.identity.server_id);
+        let executed = pair.status.executed.as_ref().filter(|_| is_of_source);
         Self {
+            replica_file: executed.map(|position| position.file.clone()),
             replica_server_id: Some(pair.replica_facts.identity.server_id),
             source: Some(pair.source_facts.identity.clone()),
             ..Self::from_args(args)

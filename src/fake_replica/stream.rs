@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use protocol::{Decoder, Event, Position};
 
 use super::archive::{self, ArchivedFile, Seam};
-use super::dump::{self, DumpConnection};
+use super::dump::DumpConnection;
 use super::progress::Progress;
 use super::server_id::ServerIds;
 use super::{Persistence, Start, StreamError, StreamOptions};
@@ -57,6 +57,8 @@ struct Retries {
     timeouts: u32,
     /// Kept across events: the previous dump was ended by the source, and not cut.
     ended_once: bool,
+    /// The operator has been told that a dump would cause a purge.
+    spares_binlog: bool,
 }
 
 impl BinlogStream {
@@ -281,6 +283,7 @@ impl BinlogStream {
                 self.progress.start()
             );
         }
+        self.retries.spares_binlog = false;
         self.server_ids = Some(connection.server_ids);
         self.options.source = Some(connection.source.clone());
         self.input = Input::Source(Box::new(connection));
@@ -312,13 +315,15 @@ impl BinlogStream {
     }
 
     fn dump_failed(&mut self, failure: Failure) -> Result<(), StreamError> {
-        self.close();
+        let input = self.close();
         self.retries.ended_once = false;
         self.retries.timeouts += u32::from(matches!(failure, Failure::TimedOut(_)));
-        self.recover(dump::classify(
-            SqlError::new(&self.endpoint, failure),
-            self.progress.start().clone(),
-        ))
+        let cause = SqlError::new(&self.endpoint, failure);
+        let error = match input {
+            Input::Source(connection) => connection.explain(cause, self.progress.start().clone()),
+            _ => Some(cause.into()),
+        };
+        error.map_or(Ok(()), |error| self.recover(error))
     }
 
     /// Sets up another way to go on, or gives the error back.
@@ -330,6 +335,15 @@ impl BinlogStream {
                     return Err(error);
                 };
                 tracing::warn!("{cause}; reconnecting in {:.1} s", delay.as_secs_f32());
+                self.connect(delay);
+            }
+            StreamError::WouldPurge(risk) if self.options.persistence == Persistence::Endless => {
+                let Some(delay) = self.next_delay() else {
+                    return Err(error);
+                };
+                if !mem::replace(&mut self.retries.spares_binlog, true) {
+                    tracing::warn!("{risk}; reading goes on once that is over");
+                }
                 self.connect(delay);
             }
             StreamError::Purged {

@@ -3,11 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use super::summary::Counts;
-use super::{Outcome, RowReport, Subject, Summary};
+use super::{Commit, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
 use crate::table::{Table, TableName};
 
-pub fn row(row: &RowReport<'_>) -> Value {
+pub fn row(row: &RowReport<'_>, commit: Option<Commit>) -> Value {
     let mut record = json!({
         "type": "row",
         "schema": row.table.name.schema,
@@ -17,6 +17,7 @@ pub fn row(row: &RowReport<'_>) -> Value {
         "action": row.damage.map(|damage| damage.action.name()),
         "columns": row.column_names(),
         "reason": row.reason,
+        "write": commit.map(Commit::name),
     });
     if let Some(contradiction) = row.contradiction {
         record["image"] = values(row.table, &contradiction.image);
@@ -86,6 +87,10 @@ pub fn summary(summary: &Summary) -> Value {
             "excluded": errors.excluded,
             "filtered_out": errors.filtered_out,
             "without_fixer": without_fixer,
+        },
+        "writes": {
+            "committed": summary.writes.committed,
+            "unknown": summary.writes.unknown,
         },
         "run": summary.saved.as_ref().map(|(run, _)| run.as_str()),
         "saved_rows": summary.saved.as_ref().map(|(_, path)| path.to_string_lossy()),

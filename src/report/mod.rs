@@ -6,6 +6,7 @@ mod repeats;
 mod summary;
 mod text;
 mod told;
+mod writes;
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use repeats::{Novelty, Repeats, gist};
 pub use summary::{Exit, Summary};
 pub use text::printable;
 use told::{News, Told};
+pub use writes::{Commit, UNVERIFIED, Writes};
 
 /// How many healthy tables the summary of a process that keeps running lists, and how many others.
 const MOST_TABLES: usize = 10_000;
@@ -41,13 +43,23 @@ pub struct Report {
     is_silent: bool,
     told: Option<Told>,
     repeats: Option<Repeats>,
+    pub writes: Writes,
     pub monitor: Monitor,
     pub summary: Summary,
 }
 
 impl Report {
     pub fn new(format: Format, monitor: Monitor) -> Self {
+        let writes = Writes::default();
+        let (committed, unknown) = (writes.clone(), writes.clone());
+        let help = "Rows written, whatever their outcome.";
+        monitor.expose("writes_committed", help, move || {
+            committed.counts().committed
+        });
+        let help = "Rows that may or may not have been written.";
+        monitor.expose("writes_unknown", help, move || unknown.counts().unknown);
         Self {
+            writes,
             format,
             out: BufWriter::new(io::stdout()),
             failure: None,
@@ -106,7 +118,7 @@ impl Report {
         let repeats = self.repeats.as_mut();
         let is_retrying = repeats.as_ref().is_some_and(|repeats| repeats.is_retrying);
         if repeats.is_some_and(|repeats| repeats.settle((table, key))) {
-            self.emit(|| text::row(row, false), || json::row(row));
+            self.emit(|| text::row(row, false), || json::row(row, None));
         } else if is_retrying {
             return;
         }
@@ -148,14 +160,59 @@ impl Report {
     }
 
     pub fn row(&mut self, row: &RowReport<'_>) {
-        if !self.is_news(&row.table.name, row.key, row.outcome) {
-            return;
+        // Another round may have written a row that this one finds healthy, and will say so.
+        let write = match row.outcome {
+            Outcome::InSync => None,
+            _ => self.writes.take(&row.table.name, row.key),
+        };
+        self.row_after(row, write);
+    }
+
+    /// Reports the writes of rounds that have ended without a word on them.
+    pub fn account_for_writes(&mut self) {
+        for (key, write) in self.writes.take_all() {
+            let row = RowReport {
+                table: &write.table.clone(),
+                key: &key,
+                outcome: Outcome::Deferred,
+                damage: None,
+                reason: None,
+                contradiction: None,
+            };
+            self.row_after(&row, Some(write));
         }
-        let novelty = self.novelty_of(row);
+    }
+
+    fn row_after(&mut self, row: &RowReport<'_>, write: Option<writes::Write>) {
+        match write {
+            Some(write) if row.outcome != Outcome::Repaired => {
+                let row = RowReport {
+                    // The damage counts columns by the definition that it was written under.
+                    table: &write.table,
+                    damage: Some(&write.damage),
+                    reason: Some(&write.commit.explain(row.reason)),
+                    contradiction: row.contradiction.filter(|_| *row.table == *write.table),
+                    ..*row
+                };
+                self.print_row(&row, Some(write.commit));
+            }
+            _ => self.print_row(
+                row,
+                (row.outcome == Outcome::Repaired).then_some(Commit::Confirmed),
+            ),
+        }
+    }
+
+    /// A write always gets a line.
+    fn print_row(&mut self, row: &RowReport<'_>, commit: Option<Commit>) {
+        let novelty = match self.is_news(&row.table.name, row.key, row.outcome) {
+            true => self.novelty_of(row),
+            false => Novelty::Repeat,
+        };
         if novelty != Novelty::Repeat {
             self.count(&row.table.name, row.outcome, 1);
         }
-        if !self.gets_a_line(novelty, row.outcome, row.reason.unwrap_or("")) {
+        if commit.is_none() && !self.gets_a_line(novelty, row.outcome, row.reason.unwrap_or("")) {
             return;
         }
         if let (Outcome::Repaired, Some(damage)) = (row.outcome, row.damage) {
@@ -164,7 +221,7 @@ impl Report {
             self.monitor.note_repair(note);
         }
         let is_undo = self.summary.undone.is_some();
-        self.emit(|| text::row(row, is_undo), || json::row(row));
+        self.emit(|| text::row(row, is_undo), || json::row(row, commit));
     }
 
     /// For rows that need no line of their own.
@@ -236,7 +293,16 @@ impl Report {
     /// Prints the summary.
     pub fn finish(mut self) -> io::Result<Exit> {
         self.spinner.finish_and_clear();
-        let summary = std::mem::take(&mut self.summary);
+        self.account_for_writes();
+        let mut summary = std::mem::take(&mut self.summary);
+        summary.writes = self.writes.counts();
+        // A process that keeps running begins a new file with each session and each day.
+        let mut files = self.writes.take_files();
+        summary.saved = summary.saved.or(files.last().cloned());
+        files.retain(|file| Some(file) != summary.saved.as_ref());
+        summary.remarks.extend(files.iter().map(|(run, path)| {
+            format!("the old rows of run {run} are saved in {}", path.display())
+        }));
         self.emit(|| text::summary(&summary), || json::summary(&summary));
         self.flush();
         self.failure.take().map_or(Ok(summary.exit()), Err)

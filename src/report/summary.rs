@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::Outcome;
+use super::writes::WriteCounts;
 use crate::record::RunId;
 use crate::table::TableName;
 
@@ -56,6 +57,7 @@ pub struct Summary {
     pub undone: Option<RunId>,
     pub total: Counts,
     pub tables: BTreeMap<TableName, Counts>,
+    pub writes: WriteCounts,
     pub errors: ErrorCounts,
     /// The run and its file, if it saved any rows.
     pub saved: Option<(RunId, PathBuf)>,

@@ -110,6 +110,14 @@ pub fn summary(summary: &Summary) -> String {
         counts(&summary.total, &always)
     ));
 
+    let writes = summary.writes;
+    if writes.committed > summary.total.of(Outcome::Repaired) || writes.unknown > 0 {
+        lines.push(format!(
+            "Rows written, repaired or not: {} committed, {} unknown.",
+            writes.committed, writes.unknown
+        ));
+    }
+
     let errors = &summary.errors;
     let mut parts = vec![format!("{} examined", errors.examined)];
     let others = [

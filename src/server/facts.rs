@@ -19,9 +19,17 @@ impl Variables {
     }
 
     pub fn query(names: &[&str]) -> String {
+        Self::show("GLOBAL", names)
+    }
+
+    pub fn session_query(names: &[&str]) -> String {
+        Self::show("SESSION", names)
+    }
+
+    fn show(scope: &str, names: &[&str]) -> String {
         let names: Vec<_> = names.iter().map(|name| quote::string(name)).collect();
         format!(
-            "SHOW GLOBAL VARIABLES WHERE Variable_name IN ({})",
+            "SHOW {scope} VARIABLES WHERE Variable_name IN ({})",
             names.join(",")
         )
     }

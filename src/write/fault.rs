@@ -23,6 +23,8 @@ pub enum Fault {
 const LOCKED: [u16; 3] = [1205, 1213, 3572];
 /// A duplicate key, a missing parent, and a table that was rebuilt under a snapshot.
 const OVERTAKEN: [u16; 3] = [1062, 1452, 1412];
+/// `max_prepared_stmt_count` is reached.
+const NO_STATEMENT_FREE: u16 = 1461;
 
 impl Fault {
     pub fn refused(reason: impl Display) -> Self {
@@ -55,7 +57,9 @@ impl From<SqlError> for Fault {
             Some(code) if LOCKED.contains(&code) => Self::busy(format!(
                 "another session holds a lock on the row or its table ({error})"
             )),
-            Some(code) if OVERTAKEN.contains(&code) => Self::busy(error),
+            Some(code) if OVERTAKEN.contains(&code) || code == NO_STATEMENT_FREE => {
+                Self::busy(error)
+            }
             Some(_) => Self::refused(error),
             None => Self::Fatal(error.into()),
         }

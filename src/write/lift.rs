@@ -47,6 +47,17 @@ pub async fn is_super_read_only(sql: &mut Sql) -> Result<bool> {
     Ok(sql.dialect().has_super_read_only() && Variables::read(sql, &[name]).await?.is_on(name))
 }
 
+/// What to tell the operator if `read_only` is at the level, new in MariaDB 12.0, that no privilege
+/// overrides.
+pub async fn binds_administrators(sql: &mut Sql) -> Result<Option<&'static str>> {
+    let settings = Variables::read(sql, &["read_only"]).await?;
+    Ok((settings.text("read_only") == "NO_LOCK_NO_ADMIN").then_some(
+        "read_only=NO_LOCK_NO_ADMIN blocks every write on the replica, and --lift-super-read-only \
+         does not lift it; run `SET GLOBAL read_only = NO_LOCK` there for the repair, or use the \
+         proxy with --repair-on stream",
+    ))
+}
+
 impl Lift {
     pub fn new(replica: &Endpoint, state: &StateDir, scope: &Scope) -> Self {
         let server = Scope::new(&scope.replica, "");

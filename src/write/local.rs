@@ -4,7 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use super::{Fault, Landing, Lift, Plan, Referee, Repair, Writer, transaction};
-use super::{blocked_by_super_read_only, is_super_read_only};
+use super::{binds_administrators, blocked_by_super_read_only, is_super_read_only};
 use crate::connection::Sql;
 use crate::link::Link;
 use crate::record::SavedRows;
@@ -152,6 +152,9 @@ pub async fn explain_write_failure(sql: &mut Sql, error: TableError) -> Fault {
     let advice = async {
         if is_super_read_only(sql).await? {
             return Ok(blocked_by_super_read_only());
+        }
+        if let Some(obstacle) = binds_administrators(sql).await? {
+            return Ok(obstacle.to_owned());
         }
         let account = current_account(sql).await?;
         let privileges = sql.dialect().privileges(Action::WriteUnderReadOnly);

@@ -15,11 +15,12 @@ use protocol::TableMap;
 
 use crate::link::Link;
 use crate::record::SavedRows;
+use crate::report::Writes;
 use crate::rule::Held;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 pub use fault::Fault;
-pub use lift::{Lift, blocked_by_super_read_only, is_super_read_only};
+pub use lift::{Lift, binds_administrators, blocked_by_super_read_only, is_super_read_only};
 pub use local::{LocalWriter, explain_write_failure, prepare_session};
 pub use stream::{Dock, HAS_REPLICAS, Lookahead, Patch, Prospect, StreamWriter};
 pub use upstream::UpstreamWriter;
@@ -49,6 +50,8 @@ pub struct Plan {
     pub has_orphans: bool,
     /// Others write to the replica, so a row that has changed since it was judged is left alone.
     pub only_if_unchanged: bool,
+    /// Where the commit is noted for the report.
+    pub writes: Writes,
 }
 
 /// When a write takes effect on the replica.

@@ -4,6 +4,7 @@ use super::{Fault, Plan, Repair};
 use crate::connection::{Sql, SqlError};
 use crate::guards::{Change, TableHazards};
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
+use crate::report::{Commit, Damage};
 use crate::rule::Comparer;
 use crate::table::lookup::{self, Lock};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, change};
@@ -161,10 +162,22 @@ pub async fn save_and_commit(
     });
     let table = SavedTable::of(&plan.table, changes.collect());
     saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
+    if let Some(path) = saved.path() {
+        plan.writes.note_file(saved.run(), path);
+    }
+    let rows = plan.repairs.iter().map(|repair| {
+        let damage = Damage::between(&plan.table, &repair.old, &repair.new);
+        (repair.key.clone(), damage)
+    });
+    let committing = plan.writes.begin(&plan.table, rows.collect());
     match sql.run("COMMIT").await {
-        Ok(()) => saved.committed(),
+        Ok(()) => {
+            committing.end(Commit::Confirmed);
+            saved.committed();
+        }
         Err(error) => {
             if !error.is_connection_lost() && error.code().is_some() {
+                committing.rolled_back();
                 saved.rolled_back();
             }
             return Err(error.into());

@@ -6,12 +6,13 @@ use protocol::{Body, Position};
 
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
-use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
-use crate::server::{Action, Pair, Variables};
+use crate::fake_replica::{BinlogStream, NEEDED_FOR_PURGE, Start, StreamError, StreamOptions};
+use crate::server::{Action, Dialect, Pair, Variables};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 const EXPIRY_SECONDS: &str = "binlog_expire_logs_seconds";
 const EXPIRY_DAYS: &str = "expire_logs_days";
+const TOTAL_SIZE: &str = "max_binlog_total_size";
 
 pub async fn check(
     pair: &mut Pair,
@@ -26,9 +27,12 @@ pub async fn check(
         "binlog_expire_logs_auto_purge",
         EXPIRY_SECONDS,
         EXPIRY_DAYS,
+        NEEDED_FOR_PURGE,
+        TOTAL_SIZE,
     ];
     let settings = Variables::read(source, &names).await?;
     check_format(&settings, list);
+    note_newer_source(source.dialect(), list);
 
     let status = source.rows(source.dialect().show_binlog_status()).await;
     for row in account.tried(Action::ListBinlogs, status)?.iter().flatten() {
@@ -51,6 +55,7 @@ pub async fn check(
                 retention(&settings)
             );
             list.add(Topic::Binlog, Status::Ok, message);
+            note_counted_readers(&settings, list);
             if let Some(executed) = pair
                 .status
                 .executed
@@ -72,9 +77,40 @@ pub async fn check(
         }
         Err(StreamError::Denied(_)) => account.lacks(Action::ReadBinlog),
         Err(StreamError::Connection(error)) => return Err(error.into()),
+        Err(StreamError::WouldPurge(risk)) => {
+            list.add(Topic::Binlog, Status::Problem, &risk)
+                .fix(format!("SET GLOBAL {} = 0;", risk.limit.variable()));
+        }
         Err(error) => _ = list.add(Topic::Binlog, Status::Problem, error),
     }
     Ok(())
+}
+
+fn note_newer_source(dialect: Dialect, list: &mut Checklist) {
+    let (major, minor) = if dialect.is_mariadb() {
+        (11, 8)
+    } else {
+        (9, 6)
+    };
+    if (dialect.version.major, dialect.version.minor) > (major, minor) {
+        let message = format!(
+            "the source is {dialect}, and the newest that is tested is {major}.{minor}; no row is \
+             judged across an event that is not known"
+        );
+        list.add(Topic::Binlog, Status::Note, message);
+    }
+}
+
+fn note_counted_readers(settings: &Variables, list: &mut Checklist) {
+    let purges = settings.is_on(EXPIRY_SECONDS) || settings.is_on(TOTAL_SIZE);
+    if purges && settings.is_on(NEEDED_FOR_PURGE) {
+        let message = format!(
+            "{NEEDED_FOR_PURGE} is {}, and the source counts any reader of its binlog: while fewer \
+             replicas are connected and a file that they need is about to be purged, nothing is repaired",
+            settings.text(NEEDED_FOR_PURGE)
+        );
+        list.add(Topic::Binlog, Status::Note, message);
+    }
 }
 
 fn check_format(settings: &Variables, list: &mut Checklist) {

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::options::{PolicyArgs, RecordArgs, RepairOn};
 use crate::engine::{Conclusion, Engine, Limit};
-use crate::fake_replica::StreamOptions;
+use crate::fake_replica::{StreamOptions, require_binlog_files};
 use crate::link::Link;
 use crate::record::{self, PatchLog, SavedRows, Scope, Target};
 use crate::report::{Exit, Outcome, Report, Summary};
@@ -16,7 +16,8 @@ use crate::server::{Pair, Variables};
 use crate::settings::ConnectionArgs;
 use crate::suspects::error_log;
 use crate::write::{
-    Lift, LocalWriter, UpstreamWriter, Writer, blocked_by_super_read_only, is_super_read_only,
+    Lift, LocalWriter, UpstreamWriter, Writer, binds_administrators, blocked_by_super_read_only,
+    is_super_read_only,
 };
 pub use lock::lock;
 pub use signal::stop_on_signal;
@@ -26,6 +27,7 @@ pub struct Session {
     pub patch_log: PatchLog,
     /// It writes on the replica, and may not lift `super_read_only`.
     minds_super_read_only: bool,
+    writes_on_replica: bool,
 }
 
 impl Session {
@@ -51,6 +53,7 @@ impl Session {
         if let Some(member) = pair.replica_facts.cluster {
             return Err(member.into());
         }
+        require_binlog_files(&mut pair.source).await?;
         let scope = Scope::new(pair.replica_identity(), pair.channel());
         if !policy.dry_run {
             lock(&mut pair.replica, &scope.channel).await?;
@@ -83,6 +86,7 @@ impl Session {
         Ok(Self {
             engine,
             patch_log,
+            writes_on_replica: matches!(policy.repair_on, None | Some(RepairOn::Local)),
             minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
         })
     }
@@ -110,6 +114,7 @@ impl Session {
             (Err(error), Err(also)) => Err(error.context(format!("{also:#}"))),
             (outcome, closed) => outcome.and(closed),
         };
+        report.account_for_writes();
         let summary = &mut report.summary;
         self.complete(summary).await;
         if outcome.is_err() {
@@ -136,6 +141,12 @@ impl Session {
             && is_super_read_only(replica).await.unwrap_or(false)
         {
             summary.remarks.push(blocked_by_super_read_only());
+        }
+        if summary.total.of(Outcome::WouldRepair) > 0
+            && self.writes_on_replica
+            && let Ok(Some(obstacle)) = binds_administrators(replica).await
+        {
+            summary.remarks.push(obstacle.to_owned());
         }
         let source = Variables::read(&mut self.engine.link.pair.source, &["binlog_format"]).await;
         let format = source

@@ -110,6 +110,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
     let outcome = undo(&run, &args, &mut restorer, &mut report, stop).await;
     let outcome = lift.restore().await.and(outcome);
 
+    report.account_for_writes();
     report.summary.saved = restorer.saved();
     if outcome.is_err() {
         if report.summary.tables.is_empty() {

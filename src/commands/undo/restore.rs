@@ -11,7 +11,7 @@ use super::sort::{Left, Pretended, Sorted};
 use crate::connection::Sql;
 use crate::guards::Catalog;
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
-use crate::report::{Damage, Outcome, Report, RowReport, Subject};
+use crate::report::{Damage, Outcome, Report, RowReport, Subject, Writes};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::lookup::Lock;
 use crate::table::{Table, TableName};
@@ -86,7 +86,9 @@ impl Restorer {
 
         let mut pauses = RETRIES.into_iter();
         let sorted = loop {
-            let attempt = self.attempt(&table, &reversals, errors).await;
+            let attempt = self
+                .attempt(&table, &reversals, errors, &report.writes)
+                .await;
             let rolled_back = transaction::end(&mut self.sql).await;
             match (attempt, pauses.next()) {
                 (Ok(sorted), _) => break sorted,
@@ -143,6 +145,7 @@ impl Restorer {
         table: &Arc<Table>,
         reversals: &[Repair],
         errors: &[ErrorRecord],
+        writes: &Writes,
     ) -> Result<Sorted, Fault> {
         let sql = &mut self.sql;
         let pretended = self.pretended.entry(table.name.clone()).or_default();
@@ -188,6 +191,7 @@ impl Restorer {
             has_orphans: false,
             only_if_unchanged: true,
             map: None,
+            writes: writes.clone(),
         };
         transaction::save_and_commit(sql, &mut records.saved, &plan).await?;
         Ok(sorted)

@@ -10,7 +10,7 @@ use super::unapplied::{Fingerprint, Milestone};
 use crate::engine::QueuedRepair;
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
-use crate::report::{Outcome, Report, RowReport, Subject};
+use crate::report::{Commit, Outcome, Report, RowReport, Subject};
 use crate::server::ReplicaStatus;
 use crate::table::TableName;
 
@@ -196,6 +196,9 @@ impl Notes {
 impl SentPatch {
     fn report(&self, report: &mut Report, doubt: Option<&str>) {
         for repair in &self.repairs {
+            let written = vec![(repair.key.clone(), repair.damage.clone())];
+            let commit = doubt.map_or(Commit::Confirmed, |_| Commit::Relayed);
+            report.writes.begin(&repair.table, written).end(commit);
             report.row(&RowReport {
                 table: &repair.table,
                 key: &repair.key,

@@ -50,7 +50,7 @@ fn classify(query: &str) -> Question {
         let function = format!(r"(unix_timestamp|version)\(\)|binlog_gtid_pos\({text}, *[0-9]+\)");
         let names = format!(r"like {text}|where variable_name in \({text}(,{text})*\)");
         [
-            "^set @rpl_semi_sync".to_owned(),
+            "(?s)^set .*@rpl_semi_sync".to_owned(),
             format!("^set names {name}$"),
             format!("^set +{setting}(, *{setting})*$"),
             format!("^select ({global}|@{name}|{function})$"),
@@ -221,6 +221,12 @@ mod tests {
             "SHOW VARIABLES LIKE 'SERVER_ID'",
         ] {
             assert!(matches!(classify(query), Question::Relayed(_)), "{query}");
+        }
+        for query in [
+            "SET @rpl_semi_sync_slave= 1",
+            "SET  @a=1, @rpl_semi_sync_replica = 1",
+        ] {
+            assert_eq!(classify(query), Question::SemiSync, "{query}");
         }
         for query in [
             "SELECT * FROM d.t",

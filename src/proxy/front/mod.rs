@@ -45,7 +45,7 @@ pub struct Front {
     pub account: Account,
     pub tls: ServerTls,
     pub source: Endpoint,
-    /// As in the source's latest greeting. A replica chooses its questions by it.
+    /// The source's, as of the latest connection. A replica chooses its questions by it.
     pub source_version: Mutex<String>,
     pub replica_server_id: u32,
     pub counters: Arc<Counters>,

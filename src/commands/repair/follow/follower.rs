@@ -375,6 +375,7 @@ impl<'a> Follower<'a> {
             open.round.abandon(&mut self.report);
             self.agenda.put_back(open.task);
         }
+        self.report.account_for_writes();
         if let Some(audit) = &mut self.audit {
             audit.go_back_to(self.agenda.earliest_stretch());
             audit.stall();

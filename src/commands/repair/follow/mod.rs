@@ -25,7 +25,7 @@ use tracing::{info, warn};
 use super::RepairArgs;
 use crate::commands::session::Session;
 use crate::engine::Limit;
-use crate::fake_replica::StreamCounters;
+use crate::fake_replica::{StreamCounters, StreamError};
 use crate::link::Link;
 use crate::monitor::Monitor;
 use crate::record::Scope;
@@ -39,6 +39,7 @@ const RECENT_BYTES: usize = 16 << 20;
 const GRACE: Duration = Duration::from_secs(20);
 /// How long a server may keep the summary waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
+const LONGEST_DELAY: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(500);
 
 pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -> Result<Exit> {
@@ -54,12 +55,7 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
 
     let report = || Report::new(args.records.format, monitor.clone()).without_repeats();
 
-    // What fails at the start is more likely a wrong option than an outage.
-    let start = async {
-        let mut session = supervisor.open().await?;
-        let follower = Follower::new(&mut session, args, report()).await?;
-        anyhow::Ok((session, follower))
-    };
+    let start = supervisor.start(report);
     let Some(started) = supervisor.stop.run_until_cancelled(start).await else {
         return Ok(report().finish()?);
     };
@@ -121,7 +117,37 @@ struct Supervisor<'a> {
     trouble: Option<String>,
 }
 
-impl Supervisor<'_> {
+impl<'a> Supervisor<'a> {
+    /// What fails at the start is more likely a wrong option than an outage. A replica that is not
+    /// connected is neither.
+    async fn start(&self, report: impl Fn() -> Report) -> Result<(Session, Follower<'a>)> {
+        let mut has_warned = false;
+        loop {
+            let attempt = async {
+                let mut session = self.open().await?;
+                let follower = Follower::new(&mut session, self.args, report()).await?;
+                anyhow::Ok((session, follower))
+            };
+            let error = match attempt.await {
+                Err(error) if matches!(error.downcast_ref(), Some(StreamError::WouldPurge(_))) => {
+                    error
+                }
+                outcome => {
+                    self.monitor.set_trouble(None);
+                    return outcome;
+                }
+            };
+            let trouble = printable(&format!("{error:#}"));
+            if !std::mem::replace(&mut has_warned, true) {
+                warn!("{trouble}; following begins once that is over");
+            }
+            self.monitor.set_trouble(Some(trouble));
+            self.monitor.tick();
+            ask_no_more();
+            sleep(LONGEST_DELAY).await;
+        }
+    }
+
     async fn open(&self) -> Result<Session> {
         let RepairArgs {
             policy, records, ..
@@ -206,7 +232,7 @@ impl Supervisor<'_> {
             let delays = self.delays.get_or_insert_with(|| {
                 ExponentialBuilder::new()
                     .with_min_delay(Duration::from_millis(50))
-                    .with_max_delay(Duration::from_secs(3))
+                    .with_max_delay(LONGEST_DELAY)
                     .with_jitter()
                     .without_max_times()
                     .build()
