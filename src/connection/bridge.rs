@@ -40,6 +40,7 @@ impl Bridge {
         let options = OptsBuilder::default()
             .socket(Some(path))
             .prefer_socket(false)
+            .stmt_cache_size(0)
             // Given both, the driver sends no query of its own while connecting.
             .max_allowed_packet(Some(MAX_PACKET))
             .wait_timeout(Some(0));

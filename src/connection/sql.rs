@@ -15,11 +15,7 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// `binary` keeps the server from transcoding in either direction.
 const SESSION_SETTINGS: &str = "SET NAMES binary; \
-    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-    SET SESSION time_zone='+00:00', sql_mode='NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', \
-    autocommit=1, completion_type='NO_CHAIN', foreign_key_checks=1, unique_checks=1, \
-    sql_select_limit=18446744073709551615, max_join_size=18446744073709551615, sql_big_selects=1, \
-    sql_safe_updates=0, sql_auto_is_null=0, sql_quote_show_create=1, wait_timeout=31536000";
+    SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 
 /// One session on one server.
 ///
@@ -38,6 +34,7 @@ impl Sql {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, SqlError> {
         let connection = PacketConnection::connect(endpoint).await?;
         let (dialect, link) = (connection.dialect(), connection.session().link);
+        let max_packet = connection.max_packet();
         let bridge = Bridge::over(connection)
             .await
             .map_err(|failure| SqlError::connecting(endpoint, failure))?;
@@ -46,24 +43,10 @@ impl Sql {
             endpoint: endpoint.clone(),
             dialect,
             link,
-            max_packet: 0,
+            max_packet,
             grants_at_login: Vec::new(),
         };
-        let row = sql
-            .row(&format!(
-                "{SESSION_SETTINGS}; SELECT @@version, @@max_allowed_packet"
-            ))
-            .await?;
-        sql.max_packet = row
-            .parse(1)
-            .ok_or_else(|| SqlError::unexpected(endpoint, "it has no max_allowed_packet"))?;
-        // A proxy greets with a version of its own.
-        sql.dialect = row
-            .text(0)
-            .and_then(|text| Dialect::from_version(&text))
-            .unwrap_or(dialect);
-        sql.run(&format!("SET SESSION {}", sql.dialect.session_overrides()))
-            .await?;
+        sql.run(SESSION_SETTINGS).await?;
         if !sql.dialect.counts_triggers_read() {
             sql.grants_at_login = match sql.rows("SHOW GRANTS").await {
                 Err(error) if error.is_connection_lost() => return Err(error),
@@ -128,8 +111,13 @@ impl Sql {
     pub async fn execute(&mut self, statement: &str, values: Vec<Value>) -> Result<u64, SqlError> {
         let mut bridge = self.take_session()?;
         let outcome = within(STATEMENT_TIMEOUT, async {
-            bridge.conn.exec_drop(statement, values).await?;
-            Ok(bridge.conn.affected_rows())
+            let conn = &mut bridge.conn;
+            let prepared = conn.prep(statement).await?;
+            let executed = conn.exec_drop(&prepared, values).await;
+            let changed = conn.affected_rows();
+            // All sessions of a server share `max_prepared_stmt_count`.
+            let closed = conn.close(prepared).await;
+            Ok(executed.and(closed).map(|()| changed)?)
         })
         .await;
         self.finish(bridge, outcome)

@@ -173,16 +173,16 @@ impl Engine {
         Ok(())
     }
 
-    /// One step of a caller's round, in which proof is also sought in older binlogs.
+    /// One step of a caller's round. With a search, proof is also sought in older binlogs.
     pub async fn step_with(
         &mut self,
-        search: Search,
+        search: &mut Option<Search>,
         round: &mut Round,
         report: &mut Report,
     ) -> Result<Step> {
-        self.search = Some(search);
+        self.search = search.take();
         let step = self.step_and_search(round, report).await;
-        self.search = None;
+        *search = self.search.take();
         step
     }
 

@@ -70,19 +70,6 @@ impl Dialect {
         self.is_mysql() && self.version >= Version::new(major, minor, patch)
     }
 
-    /// Assignments that shield a session from this flavour's own global settings.
-    pub fn session_overrides(self) -> &'static str {
-        if self.mariadb_since(10, 3, 4) {
-            "max_statement_time=0, system_versioning_asof=DEFAULT"
-        } else if self.is_mariadb() {
-            "max_statement_time=0"
-        } else if self.mysql_since(8, 0, 30) {
-            "max_execution_time=0, show_gipk_in_create_table_and_information_schema=ON"
-        } else {
-            "max_execution_time=0"
-        }
-    }
-
     /// `REPLICA` or `SLAVE`, as in `START REPLICA`.
     pub fn replica_keyword(self) -> &'static str {
         if self.mysql_since(8, 0, 22) {

@@ -3,10 +3,10 @@
 use sandbox::{Account, OnError, Server, Setup, Version};
 
 use crate::support::Home;
-use crate::support::scenario::{lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{collide_on_row, lose_row, seeded, seeded_with, v_of};
 
 test_on!(core: no_inherited_setting_is_in_the_way);
-test_on!(main: a_write_waits_for_a_free_prepared_statement);
+test_on!(main: a_write_waits_for_a_free_prepared_statement, one_prepared_statement_is_enough);
 test_on!(mariadb: a_transaction_may_be_idle);
 
 /// `init_connect` does not run for administrators.
@@ -107,6 +107,19 @@ fn a_write_waits_for_a_free_prepared_statement(version: Version) {
     pair.replica
         .run("SET GLOBAL max_prepared_stmt_count = DEFAULT");
     assert_eq!(running.finish().exits(0).keys("repaired"), ["t:2"]);
+    pair.assert_same();
+}
+
+fn one_prepared_statement_is_enough(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    collide_on_row(&pair, 6);
+    pair.replica.drift("DELETE FROM gate WHERE id = 2");
+    pair.replicate("UPDATE gate SET passed = 1 WHERE id = 2");
+    pair.replica.run("SET GLOBAL max_prepared_stmt_count = 1");
+    assert_eq!(
+        home.repair(&pair).run().exits(0).keys("repaired"),
+        ["gate:2", "t:6"]
+    );
     pair.assert_same();
 }
 

@@ -107,8 +107,10 @@ impl Checker<'_> {
         }
         flow.place = transaction.start.clone();
         self.counters.transactions.add(1);
-        if let Some(reason) = unchecked {
+        if unchecked.is_some() || finding.has_deferred_rows {
             self.counters.unchecked.add(1);
+        }
+        if let Some(reason) = unchecked {
             self.notes
                 .unchecked(self.report, &transaction.start, reason);
         }

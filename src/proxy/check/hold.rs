@@ -1,6 +1,6 @@
 //! From the screen's findings to a verdict, by way of the engine where a row looks wrong.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::screen::{Finding, Screen};
 use super::unapplied::{Fingerprint, Footprint, MOST_KEYS, Ticket, Unapplied};
 use super::watch::Lapse;
 use super::{Checker, transactions};
-use crate::engine::{QueuedRepair, Round, Step, Work};
+use crate::engine::{QueuedRepair, Round, Search, Step, Work};
 use crate::proxy::relay::{Extent, Outlet, Piece, Transaction};
 use crate::proxy::splice::encoder_for;
 use crate::table::{Key, Table, TableError};
@@ -42,6 +42,13 @@ pub struct Verdict {
 pub struct Carried {
     pub patch: Patch,
     pub repairs: Vec<QueuedRepair>,
+}
+
+/// What a round has made of the held transactions.
+#[derive(Default)]
+struct Settled {
+    patch: Option<Carried>,
+    deferred: HashSet<Fingerprint>,
 }
 
 /// A hold has run out. Holding again for the same cause would only add delay to delay, so less is
@@ -123,15 +130,27 @@ impl Checker<'_> {
             _ => {
                 self.counters.holds.add(1);
                 let round = async |this: &mut Self| this.round(&held, deadline, outlet).await;
-                self.persist(deadline, round).await
+                let outcome = self.persist(deadline, round).await;
+                self.report.account_for_writes();
+                outcome
             }
         };
         match outcome {
-            Ok(patch) => Verdict {
-                findings,
-                patch,
-                unchecked: None,
-            },
+            Ok(Settled { patch, deferred }) => {
+                // A row that is in the way of another is touched by none of the transactions.
+                let has_one =
+                    |it: &Finding| it.footprint.keys.iter().any(|key| deferred.contains(key));
+                let is_placed = deferred.is_empty() || findings.iter().any(has_one);
+                for finding in &mut findings {
+                    finding.has_deferred_rows =
+                        has_one(finding) || (!is_placed && finding.is_suspect);
+                }
+                Verdict {
+                    findings,
+                    patch,
+                    unchecked: None,
+                }
+            }
             Err(lapse) => {
                 if matches!(lapse, Lapse::Late)
                     && self.overdue.is_none_or(|overdue| !overdue.rules_out_rounds)
@@ -338,9 +357,9 @@ impl Checker<'_> {
         held: &[&Transaction],
         deadline: Instant,
         outlet: &Outlet,
-    ) -> Result<Option<Carried>> {
+    ) -> Result<Settled> {
         let (Some(first), Some(last)) = (held.first(), held.last()) else {
-            return Ok(None);
+            return Ok(Settled::default());
         };
         let work = Work::Backlog {
             from: Some(first.start.clone()),
@@ -365,14 +384,22 @@ impl Checker<'_> {
         let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
         let patience = Instant::now() + patience.min(session.engine.policy.patience);
         let mut round = Round::open(&mut session.engine, work, self.report).await?;
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut search) = (FIRST_PAUSE, None);
         loop {
             self.observe().await?;
             let is_drained = self.unapplied.is_empty();
-            if self.step(&mut round).await? != Step::Waiting
-                || (is_drained && round.waits_only_on_applier())
-            {
+            let step = self.step(&mut round, &mut search).await?;
+            if step == Step::Done {
                 break;
+            }
+            if step == Step::Stalled || (is_drained && round.waits_only_on_applier()) {
+                if search.is_some() {
+                    break;
+                }
+                // Waiting proves nothing more, and the applier may be about to stop on these rows.
+                let left = patience.saturating_duration_since(Instant::now());
+                search = Some(Search::ahead_of_applier(left / 4));
+                continue;
             }
             if Instant::now() >= patience || self.overdue.is_some() {
                 self.overdue = self.overdue.or(Some(Overdue {
@@ -390,27 +417,37 @@ impl Checker<'_> {
                 .rows_left_broken()
                 .map(|(table, key)| Fingerprint::of(table, key)),
         );
+        let deferred = round.rows_unsettled();
+        let deferred = deferred
+            .map(|(table, key)| Fingerprint::of(table, key))
+            .collect();
         let mut repairs = round.take_queued();
         round.conclude(self.report);
 
         let Method::Stream(dock) = &self.terms.method else {
-            return Ok(None);
+            return Ok(Settled {
+                patch: None,
+                deferred,
+            });
         };
         let patch = dock.finish();
         // The others are in an earlier patch, and are reported with that.
         let mut unreported = patch.keys.clone();
         repairs
             .retain(|repair| unreported.remove(&(repair.table.name.clone(), repair.key.clone())));
-        Ok((!patch.keys.is_empty()).then_some(Carried { patch, repairs }))
+        let patch = (!patch.keys.is_empty()).then_some(Carried { patch, repairs });
+        Ok(Settled { patch, deferred })
     }
 
-    async fn step(&mut self, round: &mut Round) -> Result<Step> {
-        let Method::Stream(dock) = &self.terms.method else {
-            return round.step(&mut self.session.engine, self.report).await;
+    async fn step(&mut self, round: &mut Round, search: &mut Option<Search>) -> Result<Step> {
+        let dock = match &self.terms.method {
+            Method::Stream(dock) => Some(dock),
+            Method::Local => None,
         };
-        dock.set_lookahead(Some(self.unapplied.clone()));
-        let step = round.step(&mut self.session.engine, self.report).await;
-        dock.set_lookahead(None);
+        dock.inspect(|dock| dock.set_lookahead(Some(self.unapplied.clone())));
+        let engine = &mut self.session.engine;
+        let step = engine.step_with(search, round, self.report).await;
+        dock.inspect(|dock| dock.set_lookahead(None));
         step
     }
 }

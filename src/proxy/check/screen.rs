@@ -43,6 +43,8 @@ pub struct Finding {
     pub may_be_cascade: bool,
     /// One of its tables is about to be redefined, so its rows cannot be read yet.
     pub awaits_ddl: bool,
+    /// The engine could not prove all of its rows, and has reported those.
+    pub has_deferred_rows: bool,
     /// Tables whose rows cannot be checked, and why.
     pub unreadable: Vec<(TableName, Arc<str>)>,
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod holds;
+mod presence;
 mod relaying;
 mod repairs;
 mod stream;
