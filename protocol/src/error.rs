@@ -67,7 +67,7 @@ pub enum ErrorKind {
     TooLarge { size: u64, limit: usize },
     #[error("corrupt event: its checksum is {stored:#010x}, but its bytes give {computed:#010x}")]
     Checksum { stored: u32, computed: u32 },
-    #[error("unknown event type {0}, not flagged as ignorable; it may hold changes")]
+    #[error("{}", unknown_event(*.0))]
     UnknownEvent(u8),
     #[error("unknown column type {0}")]
     UnknownColumnType(u8),
@@ -88,6 +88,21 @@ pub enum ErrorKind {
     /// Names what an encoder was given and cannot write.
     #[error("cannot encode {0}")]
     Unencodable(&'static str),
+}
+
+fn unknown_event(code: u8) -> String {
+    const ROWS_FRAGMENT: u8 = 172;
+    match code {
+        ROWS_FRAGMENT => format!(
+            "event type {code} is a fragment of a large rows event, which MariaDB 12.3 and later \
+             write and this version cannot read; raise binlog_row_event_fragment_threshold on the \
+             source, and check those rows by other means"
+        ),
+        _ => format!(
+            "unknown event type {code}, not flagged as ignorable; it may hold changes, and the \
+             server may be newer than this version knows"
+        ),
+    }
 }
 
 /// Text that does not spell the position, GTID or value that was expected.
