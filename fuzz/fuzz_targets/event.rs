@@ -3,11 +3,15 @@
 #![no_main]
 
 use bytes::Bytes;
-use protocol::{Decoder, Encoder, FileReader, Header};
+use protocol::{Decoder, Encoder, FileReader, FileSplitter, Header};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match input.strip_prefix(b"\xfebin") {
-        Some(events) => read_file(&[b"\xfebin", &with_right_checksums(events)[..]].concat()),
+        Some(events) => {
+            let file = [b"\xfebin", &with_right_checksums(events)[..]].concat();
+            read_file(&file);
+            read_pieces(&file, 1 + file.len() % 500);
+        }
         None => read_dump(input),
     }
 });
@@ -20,6 +24,28 @@ fn read_file(file: &[u8]) {
             Ok(Some(event)) => fuzz::exercise(event),
             Ok(None) => return,
             Err(error) => return assert!(error.position().is_some()),
+        }
+    }
+}
+
+/// A piece's own decoder, if it is in the right state, must end where the file's decoder does.
+fn read_pieces(file: &[u8], size: usize) {
+    let mut pieces = FileSplitter::new("fuzz.000001", file);
+    let mut decoder = Decoder::for_file("fuzz.000001");
+    decoder.set_limit(fuzz::LIMIT);
+    while let Ok(Some(piece)) = pieces.next_piece(size) {
+        let mut own = piece.decoder();
+        own.set_limit(fuzz::LIMIT);
+        let (is_right, batch) = (own.state() == decoder.state(), piece.into_batch());
+        own.feed(batch.clone());
+        decoder.feed(batch);
+        let goes_on = fuzz::drain(&mut decoder);
+        if is_right {
+            assert_eq!(fuzz::drain(&mut own), goes_on);
+            assert_eq!(own.state(), decoder.state());
+        }
+        if !goes_on {
+            return;
         }
     }
 }

@@ -20,6 +20,7 @@ pub fn drain(decoder: &mut Decoder) -> bool {
 
 pub fn exercise(event: &Event) {
     assert!(event.start() <= event.end() && event.data().len() < event.raw().len());
+    event.commit_time();
     match event.clone().body() {
         Body::Rows(rows) => {
             for change in rows.changes().take(200).flatten() {

@@ -4,6 +4,7 @@
 //! for a connection. A [`Decoder`] checks each event and lends it as an [`Event`]; clone the
 //! event, or its [`RowsEvent`], to keep it. Rows are parsed only when asked for.
 //! [`FileReader`] joins these steps for anything that implements [`std::io::Read`].
+//! A [`FileSplitter`] cuts a file into pieces for several threads.
 //! An [`Encoder`] writes the events that a repair needs.
 //!
 //! ```no_run
@@ -49,9 +50,10 @@ mod table;
 mod value;
 
 pub use codec::{
-    Batch, Dump, DumpCodec, FileCodec, FileReader, PacketCodec, PacketError, ServerError,
+    Batch, Dump, DumpCodec, FileCodec, FileReader, FileSplitter, PacketCodec, PacketError, Piece,
+    ServerError,
 };
-pub use decoder::Decoder;
+pub use decoder::{Decoder, DecoderState};
 pub use encode::{Encoder, RowsBuilder};
 pub use error::{Error, ErrorKind, ParseError};
 pub use event::{

@@ -14,10 +14,28 @@ const ENCRYPTED_MAGIC: [u8; 4] = *b"\xfdbin";
 /// Cuts a binlog or relay log, read from its first byte, into batches of events.
 #[derive(Clone, Debug)]
 pub struct FileCodec {
-    position: Position,
+    pub(super) position: Position,
     limit: usize,
-    /// Where each event of the latest batch begins.
-    starts: Vec<usize>,
+    /// Kept for its memory.
+    run: Run,
+}
+
+/// Whole events, back to back.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Run {
+    pub length: usize,
+    pub starts: Vec<usize>,
+    /// The index of the last one that is a format description.
+    pub format_description: Option<usize>,
+    /// Whether each is long enough to end in a checksum.
+    has_room: bool,
+}
+
+impl Run {
+    /// If not, the decoder checks event by event, and so finds the one at fault.
+    pub fn all_hold(&self, events: &mut [u8]) -> bool {
+        self.has_room && checksum::all_hold(events, &self.starts)
+    }
 }
 
 impl FileCodec {
@@ -27,7 +45,7 @@ impl FileCodec {
         Self {
             position,
             limit,
-            starts: Vec::new(),
+            run: Run::default(),
         }
     }
 
@@ -36,8 +54,66 @@ impl FileCodec {
         self.limit = limit;
     }
 
-    fn error(&self, kind: ErrorKind) -> Error {
+    pub(super) fn error(&self, kind: ErrorKind) -> Error {
         Error::new(kind, self.position.clone())
+    }
+
+    /// The length of the magic number, if `bytes` are the file's first and hold it.
+    pub(super) fn take_magic(&mut self, bytes: &[u8]) -> Result<usize, Error> {
+        match bytes.first_chunk().filter(|_| self.position.offset == 0) {
+            None => Ok(0),
+            Some(&MAGIC) => {
+                self.position.offset = Position::FIRST_EVENT;
+                Ok(MAGIC.len())
+            }
+            Some(&ENCRYPTED_MAGIC) => Err(self.error(ErrorKind::Encrypted)),
+            Some(_) => Err(self.error(ErrorKind::NotABinlog)),
+        }
+    }
+
+    /// Finds the whole events at the front of `bytes`.
+    pub(super) fn frame(&self, bytes: &[u8], run: &mut Run) -> Result<(), Error> {
+        if opens_a_file(bytes) {
+            return Err(self.error(ErrorKind::Malformed(
+                "file: another binlog begins here; read the files one by one",
+            )));
+        }
+        run.starts.clear();
+        (run.has_room, run.format_description) = (true, None);
+        let mut next_file = None;
+        let length = whole_events(bytes, self.limit, |start, header| {
+            let is_odd = (header.timestamp == u32::from_le_bytes(MAGIC))
+                | (header.event_type == EventType::FORMAT_DESCRIPTION)
+                | ((header.size as usize) < Header::SIZE + checksum::SIZE);
+            if is_odd {
+                run.has_room &= header.size as usize >= Header::SIZE + checksum::SIZE;
+                if header.event_type == EventType::FORMAT_DESCRIPTION {
+                    run.format_description = Some(run.starts.len());
+                }
+                if opens_a_file(&bytes[start..]) {
+                    next_file.get_or_insert((start, run.starts.len()));
+                }
+            }
+            run.starts.push(start);
+        });
+        run.length = length.map_err(|kind| self.error(kind))?;
+        if let Some((start, count)) = next_file {
+            run.length = start;
+            run.starts.truncate(count);
+        }
+        Ok(())
+    }
+
+    /// Judges what is left when the file has ended.
+    pub(super) fn end(&self, rest: &[u8]) -> Result<(), Error> {
+        match rest {
+            _ if self.position.offset == 0 => Err(self.error(ErrorKind::NotABinlog)),
+            [] => Ok(()),
+            _ => Err(self.error(ErrorKind::Truncated {
+                found: rest.len(),
+                expected: Header::parse(rest).map_or(Header::SIZE, |header| header.size as usize),
+            })),
+        }
     }
 }
 
@@ -46,54 +122,26 @@ impl tokio_util::codec::Decoder for FileCodec {
     type Error = Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
-        if self.position.offset == 0 {
-            match buffer.first_chunk() {
-                None => return Ok(None),
-                Some(&MAGIC) => buffer.advance(MAGIC.len()),
-                Some(&ENCRYPTED_MAGIC) => return Err(self.error(ErrorKind::Encrypted)),
-                Some(_) => return Err(self.error(ErrorKind::NotABinlog)),
-            }
-            self.position.offset = Position::FIRST_EVENT;
-        }
-        if opens_a_file(buffer) {
-            return Err(self.error(ErrorKind::Malformed(
-                "file: another binlog begins here; read the files one by one",
-            )));
-        }
-        self.starts.clear();
-        let mut has_room = true;
-        let length = whole_events(buffer, self.limit, |start, size| {
-            self.starts.push(start);
-            has_room &= size >= Header::SIZE + checksum::SIZE;
-        });
-        let mut length = length.map_err(|kind| self.error(kind))?;
-        if length == 0 {
+        let magic = self.take_magic(buffer)?;
+        buffer.advance(magic);
+        let mut run = std::mem::take(&mut self.run);
+        self.frame(buffer, &mut run)?;
+        self.run = run;
+        if self.run.length == 0 {
             make_room(buffer);
             return Ok(None);
         }
-        // Otherwise the decoder checks event by event, and so finds the one at fault.
-        let is_verified = has_room && checksum::all_hold(&mut buffer[..length], &self.starts);
-        if !is_verified {
-            let mut starts = self.starts.iter().copied();
-            length = starts
-                .find(|&start| opens_a_file(&buffer[start..]))
-                .unwrap_or(length);
-        }
-        self.position.offset += length as u64;
-        let events = buffer.split_to(length);
+        self.position.offset += self.run.length as u64;
+        let mut events = buffer.split_to(self.run.length);
         Ok(Some(Batch {
-            is_verified,
+            is_verified: self.run.all_hold(&mut events),
             ..events.freeze().into()
         }))
     }
 
     fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
         match self.decode(buffer)? {
-            None if self.position.offset == 0 => Err(self.error(ErrorKind::NotABinlog)),
-            None if !buffer.is_empty() => Err(self.error(ErrorKind::Truncated {
-                found: buffer.len(),
-                expected: Header::parse(buffer).map_or(Header::SIZE, |header| header.size as usize),
-            })),
+            None => self.end(buffer).map(|()| None),
             batch => Ok(batch),
         }
     }

@@ -3,12 +3,14 @@
 mod dump;
 mod file;
 mod packet;
+mod split;
 
 use bytes::{Bytes, BytesMut};
 
 pub use dump::{Dump, DumpCodec, ServerError};
 pub use file::{FileCodec, FileReader};
 pub use packet::{PacketCodec, PacketError};
+pub use split::{FileSplitter, Piece};
 
 use crate::{ErrorKind, Header};
 
@@ -45,18 +47,18 @@ impl From<Bytes> for Batch {
 /// The length of the run of whole events at the front of `bytes`.
 ///
 /// An impossible length ends the run, and is an error only once it stands first. `visit` gets
-/// each event's offset and size.
+/// each event's offset and header.
 #[inline]
 pub(crate) fn whole_events(
     bytes: &[u8],
     limit: usize,
-    mut visit: impl FnMut(usize, usize),
+    mut visit: impl FnMut(usize, &Header),
 ) -> Result<usize, ErrorKind> {
     let mut rest = bytes;
     while let Some(header) = Header::parse(rest) {
         let size = header.size as usize;
         if (Header::SIZE..=limit.min(rest.len())).contains(&size) {
-            visit(bytes.len() - rest.len(), size);
+            visit(bytes.len() - rest.len(), &header);
             rest = &rest[size..];
         } else if rest.len() < bytes.len() || (Header::SIZE..=limit).contains(&size) {
             break;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
+use crate::event::format::MapDialect;
 use crate::event::{Kind, checksum};
 use crate::inflate::Inflater;
 use crate::{
@@ -57,6 +58,19 @@ pub struct Decoder {
     failure: Option<Error>,
 }
 
+/// All that a [`Decoder`] carries from one event to the next. Two decoders whose states are equal
+/// make the same of whatever follows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DecoderState {
+    origin: Origin,
+    limit: usize,
+    position: Position,
+    format: Option<Arc<FormatDescription>>,
+    transactions: Transactions,
+    open: Option<Transaction>,
+    tables: Vec<(Box<[u8]>, MapDialect)>,
+}
+
 impl Decoder {
     /// For a binlog or relay log read from its beginning. Positions are those in this file.
     pub fn for_file(file: impl Into<Arc<str>>) -> Self {
@@ -98,8 +112,27 @@ impl Decoder {
     }
 
     /// Expects the first event of the next file, and keeps the open transaction and its table maps.
-    pub(crate) fn next_file(&mut self, file: Arc<str>) {
+    pub fn next_file(&mut self, file: impl Into<Arc<str>>) {
         self.position = Position::new(file, Position::FIRST_EVENT);
+    }
+
+    /// Takes the next event that is fed to stand at this offset.
+    pub(crate) fn seek(&mut self, offset: u64) {
+        self.position.offset = offset;
+    }
+
+    /// `None` while events are left to read, and after an error.
+    pub fn state(&self) -> Option<DecoderState> {
+        let is_drained = self.event.buffer.is_empty() && self.waiting.is_empty();
+        (is_drained && self.failure.is_none()).then(|| DecoderState {
+            origin: self.origin,
+            limit: self.limit,
+            position: self.position.clone(),
+            format: self.format.clone(),
+            transactions: self.transactions,
+            open: self.open_transaction().copied(),
+            tables: self.tables.in_force(),
+        })
     }
 
     /// Queues events behind those not yet read.

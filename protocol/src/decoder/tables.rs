@@ -93,6 +93,19 @@ impl Tables {
         self.entries.get(*self.by_id.get(&id)?)
     }
 
+    /// The bytes of each map, and how they were read.
+    pub fn in_force(&self) -> Vec<(Box<[u8]>, MapDialect)> {
+        let entries = self
+            .entries
+            .iter()
+            .filter(|it| it.statement == self.statement);
+        let mut maps: Vec<_> = entries
+            .map(|it| (Box::from(it.map.data()), it.dialect))
+            .collect();
+        maps.sort_by(|(one, _), (other, _)| Ord::cmp(one, other));
+        maps
+    }
+
     #[inline]
     pub fn end_statement(&mut self) {
         self.statement += 1;

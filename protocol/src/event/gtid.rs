@@ -20,6 +20,28 @@ pub(crate) fn mysql(data: &[u8]) -> Option<MySqlGtid> {
     })
 }
 
+/// After the logical clock come 7 bytes of this server's commit time. Their top bit announces 7
+/// more, of the first server's.
+pub(crate) fn commit_micros(data: &[u8]) -> Option<u64> {
+    const BEFORE_TIMES: usize = 42;
+    let mut input = Cursor(data.get(BEFORE_TIMES..)?);
+    match input.little(7)? {
+        own if own >> 55 == 0 => Some(own),
+        _ => input.little(7),
+    }
+}
+
+/// Field 6 is this server's commit time, and field 7, if they differ, the first server's.
+pub(crate) fn tagged_commit_micros(data: &[u8]) -> Option<u64> {
+    let mut input = Cursor(data);
+    input.varint()?;
+    input.varint()?;
+    tagged_fields(&mut input)?;
+    let fields = std::iter::from_fn(|| input.varint().zip(input.varint()));
+    let (id, micros) = fields.take_while(|&(id, _)| id <= 7).last()?;
+    (id >= 6).then_some(micros)
+}
+
 /// Varints throughout: a version, a size and the last required field, then numbered fields, of
 /// which 0 to 3 are the flags, the uuid byte by byte, the signed number and the tag.
 pub(crate) fn tagged(data: &[u8]) -> Option<MySqlGtid> {

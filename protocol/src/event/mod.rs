@@ -169,6 +169,17 @@ impl Event {
         self.ends.as_ref()
     }
 
+    /// Seconds since 1970 at which the transaction first committed, from the event that begins
+    /// it. MySQL logs this since 8.0, where the header has the time at which a statement began.
+    pub fn commit_time(&self) -> Option<u32> {
+        let micros = match self.header.event_type {
+            EventType::GTID | EventType::ANONYMOUS_GTID => gtid::commit_micros(self.data()),
+            EventType::TAGGED_GTID => gtid::tagged_commit_micros(self.data()),
+            _ => None,
+        };
+        (micros? / 1_000_000).try_into().ok().filter(|&it| it > 0)
+    }
+
     #[inline]
     pub fn header(&self) -> &Header {
         &self.header

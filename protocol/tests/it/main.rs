@@ -4,6 +4,7 @@ mod bad_input;
 mod framing;
 mod log;
 mod memory;
+mod pieces;
 mod positions;
 mod round_trip;
 mod transactions;

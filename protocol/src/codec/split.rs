@@ -1,0 +1,230 @@
+//! Cuts a file into pieces that several threads can decode at once.
+
+use std::io::Read;
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::file::{FileCodec, Run};
+use crate::rows::Shape;
+use crate::{Batch, Decoder, Error, ErrorKind, EventType, Header, Position, RowsEvent};
+
+/// No real statement writes more tables, and a damaged file must not fill the memory with maps.
+const MAX_TABLE_MAPS: usize = 64;
+
+/// Reads a binlog or relay log in pieces. It looks at little more than the events' headers, and
+/// leaves their checksums to whoever takes a piece.
+pub struct FileSplitter<R> {
+    input: R,
+    codec: FileCodec,
+    /// Read, and not yet in a piece.
+    rest: Vec<u8>,
+    /// Set once the input has ended or failed. The whole events before that point come first.
+    end: Option<Result<(), ErrorKind>>,
+    context: Context,
+}
+
+/// Consecutive whole events of a file.
+///
+/// Feeding each piece's [batch](Self::into_batch) to one decoder reads the file. To read a piece
+/// by itself, feed it to [its own decoder](Self::decoder).
+pub struct Piece {
+    start: Position,
+    events: Vec<u8>,
+    run: Run,
+    context: Context,
+}
+
+/// The earlier events that seem to bear on those after a cut, each with its offset.
+#[derive(Clone, Default)]
+struct Context {
+    format: Option<(u64, Bytes)>,
+    /// The open transaction's GTID and `BEGIN`.
+    opening: Vec<(u64, Bytes)>,
+    /// Those of the open statement.
+    table_maps: Vec<(u64, Bytes)>,
+}
+
+impl<R: Read> FileSplitter<R> {
+    /// `file` is the name that positions and errors give.
+    pub fn new(file: impl Into<Arc<str>>, input: R) -> Self {
+        Self {
+            input,
+            codec: FileCodec::new(file),
+            rest: Vec::new(),
+            end: None,
+            context: Context::default(),
+        }
+    }
+
+    /// A piece of about `size` bytes, or of one larger event. `None` at the end of the file.
+    pub fn next_piece(&mut self, size: usize) -> Result<Option<Piece>, Error> {
+        let mut run = Run::default();
+        while run.length == 0 {
+            if self.end.is_none() {
+                self.read(size.max(1));
+            }
+            let magic = self.codec.take_magic(&self.rest)?;
+            self.rest.drain(..magic);
+            self.codec.frame(&self.rest, &mut run)?;
+            match &self.end {
+                Some(Err(fault)) if run.length == 0 => return Err(self.codec.error(fault.clone())),
+                Some(Ok(())) if run.length == 0 => {
+                    return self.codec.end(&self.rest).map(|()| None);
+                }
+                _ => {}
+            }
+        }
+        if let Some(count) = best_cut(&self.rest, &run) {
+            run.length = run.starts[count];
+            run.starts.truncate(count);
+        }
+        let (start, context) = (self.codec.position.clone(), self.context.clone());
+        self.context.pass(&self.rest, &run, start.offset);
+        self.codec.position.offset += run.length as u64;
+
+        let mut rest = Vec::with_capacity(self.rest.len() - run.length + size);
+        rest.extend_from_slice(&self.rest[run.length..]);
+        let mut events = mem::replace(&mut self.rest, rest);
+        events.truncate(run.length);
+        Ok(Some(Piece {
+            start,
+            events,
+            run,
+            context,
+        }))
+    }
+
+    fn read(&mut self, size: usize) {
+        self.rest.reserve(size);
+        let mut next = self.input.by_ref().take(size as u64);
+        self.end = match next.read_to_end(&mut self.rest) {
+            Ok(count) => (count < size).then_some(Ok(())),
+            Err(error) => Some(Err(ErrorKind::Io(Arc::new(error)))),
+        };
+    }
+}
+
+fn type_of(event: &[u8]) -> EventType {
+    Header::parse(event)
+        .map(|header| header.event_type)
+        .unwrap_or_default()
+}
+
+fn begins_transaction(event: &[u8]) -> bool {
+    matches!(
+        type_of(event),
+        EventType::GTID
+            | EventType::ANONYMOUS_GTID
+            | EventType::TAGGED_GTID
+            | EventType::MARIADB_GTID
+    )
+}
+
+fn ends_transaction(event: &[u8]) -> bool {
+    matches!(
+        type_of(event),
+        EventType::XID | EventType::TRANSACTION_PAYLOAD
+    )
+}
+
+/// The flags of a rows event.
+fn rows_flags(event: &[u8]) -> Option<u16> {
+    let shape = Shape::of(type_of(event))?;
+    Some(shape.parse(event.get(Header::SIZE..)?)?.flags)
+}
+
+/// How many events to take, if not all: those before a transaction, or else up to a rows event.
+/// The others are copied, so only the last quarter is searched.
+fn best_cut(bytes: &[u8], run: &Run) -> Option<usize> {
+    let event = |index: usize| &bytes[run.starts[index]..];
+    let mut late = (1..run.starts.len())
+        .rev()
+        .take_while(|&index| run.starts[index] >= run.length / 4 * 3);
+    let between =
+        |&index: &usize| begins_transaction(event(index)) || ends_transaction(event(index - 1));
+    (late.clone().find(between))
+        .or_else(|| late.find(|&index| rows_flags(event(index - 1)).is_some()))
+}
+
+impl Context {
+    /// Moves on to the end of a run that begins at `offset`.
+    fn pass(&mut self, bytes: &[u8], run: &Run, offset: u64) {
+        let event = |index: usize| {
+            let end = run.starts.get(index + 1).map_or(run.length, |&next| next);
+            &bytes[run.starts[index]..end]
+        };
+        let keep = |index: usize| {
+            (
+                offset + run.starts[index] as u64,
+                Bytes::copy_from_slice(event(index)),
+            )
+        };
+        let count = run.starts.len();
+        if let Some(index) = run.format_description {
+            // It may have been cut off.
+            self.format = (index < count).then(|| keep(index)).or(self.format.take());
+        }
+        if begins_transaction(&bytes[run.length..]) {
+            (self.opening, self.table_maps) = Default::default();
+            return;
+        }
+        let last = |wanted: fn(&[u8]) -> bool| (0..count).rfind(|&index| wanted(event(index)));
+        let boundary = last(|event| begins_transaction(event) || ends_transaction(event));
+        if let Some(index) = boundary {
+            let gtid = Some(index).filter(|&index| begins_transaction(event(index)));
+            let begin = Some(index + 1)
+                .filter(|&next| next < count && type_of(event(next)) == EventType::QUERY);
+            self.opening = gtid.into_iter().chain(begin).map(keep).collect();
+        }
+        let statement_end = last(|event| {
+            rows_flags(event).is_some_and(|flags| flags & RowsEvent::STATEMENT_END != 0)
+        });
+        let void_up_to = boundary.max(statement_end);
+        if void_up_to.is_some() {
+            self.table_maps.clear();
+        }
+        let maps = (void_up_to.unwrap_or(0)..count)
+            .filter(|&index| type_of(event(index)) == EventType::TABLE_MAP);
+        let room = MAX_TABLE_MAPS - self.table_maps.len();
+        self.table_maps.extend(maps.take(room).map(keep));
+    }
+}
+
+impl Piece {
+    /// The bytes of its events.
+    pub fn size(&self) -> usize {
+        self.events.len()
+    }
+
+    /// A decoder that has most likely seen all it needs of the events before this piece.
+    ///
+    /// That is a guess from their headers. What it then decodes counts only if, before it was fed,
+    /// its [state](Decoder::state) was that in which the previous piece left its own decoder.
+    pub fn decoder(&self) -> Decoder {
+        let Context {
+            format,
+            opening,
+            table_maps,
+        } = &self.context;
+        let mut decoder = Decoder::for_file(self.start.file.clone());
+        for (offset, event) in format.iter().chain(opening).chain(table_maps) {
+            decoder.seek(*offset);
+            decoder.feed(event.clone().into());
+            // A failure stays with the decoder, and shows in its state.
+            while let Ok(true) = decoder.advance() {}
+        }
+        decoder.seek(self.start.offset);
+        decoder
+    }
+
+    /// This is where the work of verifying checksums is done.
+    pub fn into_batch(mut self) -> Batch {
+        let is_verified = self.run.all_hold(&mut self.events);
+        Batch {
+            is_verified,
+            ..Bytes::from(self.events).into()
+        }
+    }
+}
