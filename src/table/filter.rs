@@ -63,6 +63,22 @@ impl TableFilter {
             || self.includes_printed(&table.to_string())
     }
 
+    /// False if `--tables` matches nothing in the schema, or `--ignore-tables` has `schema.%`.
+    pub fn may_include_schema(&self, schema: &str) -> bool {
+        let prefix = format!("{schema}.");
+        let may_match = |pattern: &TablePattern| {
+            let (start, wanted) = (pattern.text.to_lowercase(), prefix.to_lowercase());
+            match start.split_once('%') {
+                Some((start, _)) => start.starts_with(&wanted) || wanted.starts_with(start),
+                None => start.starts_with(&wanted),
+            }
+        };
+        let matches_all =
+            |pattern: &TablePattern| pattern.text.ends_with('%') && pattern.regex.is_match(&prefix);
+        (self.tables.is_empty() || self.tables.iter().any(may_match))
+            && !self.ignore_tables.iter().any(matches_all)
+    }
+
     /// For a name as the error log prints it: `db.table`, unquoted.
     pub fn includes_printed(&self, name: &str) -> bool {
         let matches = |pattern: &TablePattern| pattern.regex.is_match(name);
@@ -84,6 +100,7 @@ mod tests {
         let names = ["order_lines", "orders", "order_lines_old", "order_"];
         let included = names.map(|name| filter.includes(&TableName::new("shop", name)));
         assert_eq!(included, [true, false, false, true]);
+        assert!(filter.may_include_schema("shop") && !filter.may_include_schema("sho"));
         assert!("orders".parse::<TablePattern>().is_err());
     }
 }

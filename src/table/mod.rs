@@ -42,10 +42,11 @@ mod statement;
 mod tests;
 
 pub use charset::Charset;
-pub use column::{Column, DataType};
+pub use column::{Column, DataType, Origin};
 pub use definition::{Action, ForeignKey, Table};
 pub use error::{Refusal, TableError};
 pub use filter::TableFilter;
+pub use json::{Json, Unwritable};
 pub use layout::{Layout, LayoutMismatch};
 pub use name::TableName;
 pub use row::{Cell, Key, Row, RowsByKey};

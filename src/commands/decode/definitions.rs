@@ -20,6 +20,8 @@ pub struct Definitions {
     source: Source,
     /// The events come from files, which need not be this source's.
     is_for_files: bool,
+    /// SQL needs more than names, and to know of later writes.
+    is_for_sql: bool,
     verified_file: Option<Arc<str>>,
     ahead: Option<Lookahead>,
     loaded: HashMap<TableName, Loaded>,
@@ -37,6 +39,7 @@ struct Lookahead {
     start: Position,
     stream: BinlogStream,
     last_ddl: HashMap<Scope, Position>,
+    last_write: HashMap<TableName, Position>,
 }
 
 /// What a statement may have redefined. Names are in lower case, as the server may ignore case.
@@ -84,15 +87,25 @@ impl Scope {
 }
 
 impl Definitions {
-    pub fn new(source: Source, is_for_files: bool) -> Self {
+    pub fn new(source: Source, is_for_files: bool, is_for_sql: bool) -> Self {
         Self {
             source,
             is_for_files,
+            is_for_sql,
             verified_file: None,
             ahead: None,
             loaded: HashMap::new(),
             warned: HashSet::new(),
         }
+    }
+
+    pub async fn connect(&self) -> Result<Sql> {
+        Ok(Sql::connect(&self.source.endpoint).await?)
+    }
+
+    /// The table's last rows in the source's log, as far as that has been read.
+    pub fn last_write(&self, table: &TableName) -> Option<&Position> {
+        self.ahead.as_ref()?.last_write.get(table)
     }
 
     /// The definition under which this event was logged. If it is not known, says why, once.
@@ -102,12 +115,17 @@ impl Definitions {
         let is_needed =
             map.lacks_temporal_digits() || map.columns().iter().any(|column| column.name.is_none());
         if let Err(cause) = &found
-            && is_needed
+            && (is_needed || self.is_for_sql)
             && self.warned.insert(name.clone())
         {
             let (name, position) = (name.to_string(), event.start_position());
+            let lacking = if is_needed {
+                "column names"
+            } else {
+                "definition"
+            };
             tracing::warn!(
-                "no column names for {} at {position}: {cause:#}",
+                "no {lacking} for {} at {position}: {cause:#}",
                 name.escape_debug()
             );
         }
@@ -186,7 +204,7 @@ impl Definitions {
     }
 
     async fn load(&mut self, name: &TableName, start: Position) -> Result<Arc<Table>> {
-        let mut sql = Sql::connect(&self.source.endpoint).await?;
+        let mut sql = self.connect().await?;
         let Some(table) = Table::load(&mut sql, name).await? else {
             bail!("the source no longer has the table");
         };
@@ -199,15 +217,21 @@ impl Definitions {
                     start,
                     stream,
                     last_ddl: HashMap::new(),
+                    last_write: HashMap::new(),
                 })
             }
         };
         while let Some(event) = ahead.stream.next().await? {
-            if let Body::Statement(statement) = event.body() {
-                let scopes = Scope::redefined_by(statement).into_iter();
-                ahead
-                    .last_ddl
-                    .extend(scopes.map(|scope| (scope, event.end_position())));
+            match event.body() {
+                Body::Statement(statement) => {
+                    let scopes = Scope::redefined_by(statement).into_iter();
+                    (ahead.last_ddl).extend(scopes.map(|scope| (scope, event.end_position())));
+                }
+                Body::Rows(rows) if self.is_for_sql => {
+                    let table = TableName::new(rows.table().schema(), rows.table().name());
+                    ahead.last_write.insert(table, event.end_position());
+                }
+                _ => {}
             }
         }
         Ok(Arc::new(table))

@@ -43,7 +43,7 @@ pub fn push_bare(out: &mut Vec<u8>, text: &str) {
 
 /// Controls, and the marks that reorder the text around them.
 #[inline]
-fn is_unsafe(character: char) -> bool {
+pub fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use protocol::{Body, Event, FileReader, Position};
+use protocol::{Body, Decoder, Event, FileSplitter, Position};
 
 use super::range::Bound;
 use crate::connection::Sql;
@@ -16,6 +16,9 @@ use crate::settings::{ConnectionArgs, Endpoint};
 
 /// The file name that positions give for standard input.
 pub const STDIN: &str = "stdin";
+
+/// Large enough to make system calls and handing over rare, small enough to stay in the cache.
+pub const PIECE_SIZE: usize = 256 * 1024;
 
 #[derive(Clone)]
 pub struct Source {
@@ -96,8 +99,23 @@ pub enum Content {
 }
 
 pub enum Events {
-    File(Box<FileReader<Reader>>),
+    File(Box<FileEvents>),
     Live(Box<BinlogStream>),
+}
+
+pub struct FileEvents {
+    pub pieces: FileSplitter<Reader>,
+    pub decoder: Decoder,
+}
+
+impl FileEvents {
+    /// Gives the decoder the next piece, or returns false at the end of the file.
+    pub fn feed(&mut self) -> Result<bool> {
+        let piece = self.pieces.next_piece(PIECE_SIZE)?;
+        Ok(piece
+            .map(|piece| self.decoder.feed(piece.into_batch()))
+            .is_some())
+    }
 }
 
 impl Input {
@@ -148,13 +166,13 @@ impl Input {
             Self::File { name, content } => {
                 let bytes =
                     unpacked(content.open()?).with_context(|| format!("cannot read {name}"))?;
-                Events::File(match before {
-                    Some(Events::File(mut reader)) => {
-                        reader.next_file(name.clone(), bytes);
-                        reader
-                    }
-                    _ => Box::new(FileReader::new(name.clone(), bytes)),
-                })
+                let mut decoder = match before {
+                    Some(Events::File(before)) => before.decoder,
+                    _ => Decoder::for_file(name.clone()),
+                };
+                decoder.next_file(name.clone());
+                let pieces = FileSplitter::new(name.clone(), bytes);
+                Events::File(Box::new(FileEvents { pieces, decoder }))
             }
             Self::Live(source) => {
                 let start = match start {
@@ -207,19 +225,33 @@ pub fn log_name(path: &str) -> &str {
 }
 
 impl Events {
-    /// The next event, unless that means waiting for a source. Then ask [`Self::next`].
-    #[inline(always)]
-    pub fn next_buffered(&mut self) -> Result<Option<&Event>> {
-        Ok(match self {
-            Self::File(reader) => reader.next_event()?,
-            Self::Live(stream) => stream.next_buffered()?,
-        })
-    }
-
     pub async fn next(&mut self) -> Result<Option<&Event>> {
+        match self {
+            Self::File(file) => {
+                while !file.decoder.advance()? {
+                    if !file.feed()? {
+                        return Ok(None);
+                    }
+                }
+                Ok(Some(file.decoder.event()))
+            }
+            Self::Live(stream) => stream.next().await.map_err(explain_rejection),
+        }
+    }
+}
+
+/// Events that can be had without reading or waiting.
+pub enum Buffered<'a> {
+    File(&'a mut Decoder),
+    Live(&'a mut BinlogStream),
+}
+
+impl Buffered<'_> {
+    #[inline(always)]
+    pub fn next(&mut self) -> Result<Option<&Event>> {
         Ok(match self {
-            Self::File(reader) => reader.next_event()?,
-            Self::Live(stream) => stream.next().await.map_err(explain_rejection)?,
+            Self::File(decoder) => decoder.next_event()?,
+            Self::Live(stream) => stream.next_buffered()?,
         })
     }
 }

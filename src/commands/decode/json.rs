@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use protocol::{ErrorKind, Event, Field, Image, RowsEvent, RowsKind, Timestamp};
+use protocol::{ErrorKind, Event, Field, FormatDescription, Image, RowsEvent, RowsKind, Timestamp};
 
 use super::escape::{Syntax, push_string};
 use super::short::push_number;
@@ -21,6 +21,15 @@ pub struct JsonLines {
 }
 
 impl Printer for JsonLines {
+    fn fork(&self) -> Option<Self> {
+        Some(Self::default())
+    }
+
+    /// A relay log can change files within a transaction.
+    fn format(&mut self, _: &FormatDescription) {
+        self.origin.clear();
+    }
+
     fn event(&mut self, event: &Event, _: &mut Output) -> Result<()> {
         if event.begins().is_some() || event.transaction().is_none() {
             self.origin.clear();
@@ -78,17 +87,17 @@ impl JsonLines {
             push_number(tail, offset);
         }
         tail.extend_from_slice(b",\"time\":\"");
-        push_time(tail, event);
+        push_time(tail, event.header().timestamp);
         tail.extend_from_slice(b"\"}");
         Ok(())
     }
 }
 
-/// The event's time in the form of RFC 3339.
-pub fn push_time(out: &mut Vec<u8>, event: &Event) {
+/// Seconds since 1970 in the form of RFC 3339.
+pub fn push_time(out: &mut Vec<u8>, seconds: u32) {
     // With a fraction that is not printed, second 0 is 1970 and not the zero date.
     Timestamp {
-        seconds: event.header().timestamp,
+        seconds,
         micros: 1,
         digits: 0,
     }

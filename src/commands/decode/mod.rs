@@ -5,13 +5,18 @@ mod escape;
 mod input;
 mod json;
 mod notices;
+mod output;
 mod pass;
 mod range;
 mod short;
+mod sql;
+mod statement;
 mod stats;
 mod style;
 mod tables;
 mod text;
+mod threads;
+mod top;
 mod values;
 mod wholeness;
 
@@ -19,23 +24,22 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use protocol::{Event, RowsEvent};
+use anyhow::{Result, bail, ensure};
+use protocol::{Event, FormatDescription, RowsEvent};
 
 use super::options::parse_duration;
-use crate::report::{Exit, Format};
+use crate::report::{Exit, printable};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 use definitions::Definitions;
 use input::{Input, Source};
 use notices::Notices;
+use output::Output;
 use pass::Pass;
 use range::{Bound, Range, Target};
+use sql::{Direction, Refused, SqlScript};
 use style::TableStyle;
 use tables::Tables;
-
-/// Output is written in pieces of about this size.
-const WRITE_SIZE: usize = 64 * 1024;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -68,13 +72,30 @@ pub struct DecodeArgs {
     #[command(flatten)]
     tables: TableFilter,
 
-    /// Text for people, or one JSON object per row change
-    #[arg(long, value_enum, default_value = "text")]
+    /// How to print the row changes
+    #[arg(
+        long,
+        value_enum,
+        default_value = "text",
+        default_value_if("flashback", "true", "sql")
+    )]
     format: Format,
+
+    /// Print SQL that undoes the changes, last first
+    #[arg(long, conflicts_with_all = ["stats", "follow"])]
+    flashback: bool,
 
     /// Decode every value, print none, and report rows per table and speed
     #[arg(long)]
     stats: bool,
+
+    /// With --stats, also list the N transactions that changed the most rows
+    #[arg(long, value_name = "N", requires = "stats", value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    top: Option<u32>,
+
+    /// Decode files on this many threads; the output is the same [default: the cores, up to 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    threads: Option<u8>,
 
     /// Wait for new events at the end of the source's log
     #[arg(long, conflicts_with_all = ["files", "at", "stats"])]
@@ -88,8 +109,37 @@ pub struct DecodeArgs {
     connection: ConnectionArgs,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// For people
+    Text,
+    /// One object a line
+    Json,
+    /// Statements that redo the changes, for the mysql client
+    Sql,
+}
+
+impl DecodeArgs {
+    /// What clap cannot check, as it depends on the value of `--format`.
+    fn conflict(&self) -> Option<&'static str> {
+        match self.format {
+            Format::Sql if self.stats => Some("--stats prints text or json, not sql"),
+            Format::Sql if self.follow => {
+                Some("--format sql prints nothing before the range ends, so it cannot --follow")
+            }
+            Format::Text | Format::Json if self.flashback => {
+                Some("--flashback prints SQL; leave --format out")
+            }
+            _ => None,
+        }
+    }
+}
+
 /// What becomes of the events.
-trait Printer: Send {
+trait Printer: Send + Sized + 'static {
+    /// Sees every format description, also before the range.
+    fn format(&mut self, _: &FormatDescription) {}
+
     /// Sees each table's style before its first rows.
     fn meet(&mut self, _: &mut TableStyle) {}
 
@@ -109,53 +159,56 @@ trait Printer: Send {
 
     /// Runs last, also after a failure.
     fn finish(&mut self, _: &mut Output) {}
-}
 
-/// Standard output, which only ever gets whole lines.
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    whole_lines: usize,
-}
-
-impl Output {
-    fn end_line(&mut self) -> io::Result<()> {
-        self.bytes.push(b'\n');
-        self.whole_lines = self.bytes.len();
-        if self.whole_lines >= WRITE_SIZE {
-            self.flush()?;
-        }
-        Ok(())
+    /// A printer for another thread, as if between two transactions. `None` keeps to one thread.
+    fn fork(&self) -> Option<Self> {
+        None
     }
 
-    fn add_lines(&mut self, lines: &str) {
-        self.bytes.extend_from_slice(lines.as_bytes());
-        self.whole_lines = self.bytes.len();
+    /// Tells a fork that it begins inside a transaction, of which some rows have been shown.
+    fn assume_shown_rows(&mut self) {}
+
+    /// Whether this printer would go on just as a fork that was, or was not, told so.
+    fn is_as_assumed(&self, _shown_rows: bool) -> bool {
+        true
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        let lines = &self.bytes[..std::mem::take(&mut self.whole_lines)];
-        let written = io::stdout().write_all(lines);
-        self.bytes.clear();
-        written.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot write the output: {error}"))
-        })
+    /// Goes on from where a fork stopped.
+    fn join(&mut self, later: Self) {
+        *self = later;
     }
 }
 
 pub async fn run(args: DecodeArgs) -> Result<Exit> {
-    let mut out = Output::default();
-    let result = match (args.stats, args.format) {
-        (true, format) => decode(&args, stats::Stats::new(format), &mut out).await,
-        (false, Format::Json) => decode(&args, json::JsonLines::default(), &mut out).await,
-        (false, Format::Text) => {
-            decode(&args, text::Text::new(args.tables.clone()), &mut out).await
+    if let Some(conflict) = args.conflict() {
+        clap::Error::raw(
+            clap::error::ErrorKind::ArgumentConflict,
+            format!("{conflict}\n"),
+        )
+        .exit();
+    }
+    let mut out = Output::printed();
+    let result = match args.format {
+        format if args.stats => {
+            let stats = stats::Stats::new(format, args.top.map(|count| count as usize));
+            decode(&args, stats, &mut out).await.map(drop)
         }
+        Format::Json => decode(&args, json::JsonLines::default(), &mut out)
+            .await
+            .map(drop),
+        Format::Text => decode(&args, text::Text::new(args.tables.clone().into()), &mut out)
+            .await
+            .map(drop),
+        Format::Sql => print_sql(&args, &mut out).await,
     };
     let flushed = out.flush();
     match result.and(flushed.map_err(Into::into)) {
         // The reader, such as `head`, has seen enough.
         Err(error) if is_closed_pipe(&error) => Ok(Exit::Clean),
+        Err(error) if error.is::<Refused>() => {
+            _ = writeln!(io::stderr(), "error: {}", printable(&error.to_string()));
+            Ok(Exit::Unsettled)
+        }
         result => result.map(|()| Exit::Clean),
     }
 }
@@ -165,7 +218,19 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
-async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> Result<()> {
+async fn print_sql(args: &DecodeArgs, out: &mut Output) -> Result<()> {
+    let direction = if args.flashback {
+        Direction::Undo
+    } else {
+        Direction::Redo
+    };
+    let pass = decode(args, SqlScript::new(direction, args.tables.clone()), out).await?;
+    pass.printer
+        .print(pass.tables.definitions.as_ref(), out)
+        .await
+}
+
+async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> Result<Pass<P>> {
     let source = match args.connection.upstream {
         Some(_) => Some(Source::new(&args.connection, args.follow)?),
         None => None,
@@ -182,7 +247,10 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
         None => args.from.clone(),
     };
     let mut range = Range::new(from.clone(), args.until.clone(), &inputs)?;
-    wholeness::warn_of_gaps(inputs.iter().filter_map(Input::name));
+    for gap in wholeness::gaps(inputs.iter().filter_map(Input::name)) {
+        ensure!(args.format != Format::Sql, Refused(gap));
+        tracing::warn!("{gap}");
+    }
     if let Some(target) = &args.at {
         let Some((index, start)) = target.find(&inputs, from.as_ref()).await? else {
             bail!("{}", target.not_found(&inputs));
@@ -192,17 +260,22 @@ async fn decode(args: &DecodeArgs, printer: impl Printer, out: &mut Output) -> R
     }
 
     let definitions = source.filter(|_| !args.no_definitions);
-    let definitions = definitions.map(|source| Definitions::new(source, !args.files.is_empty()));
+    let (has_files, is_sql) = (!args.files.is_empty(), args.format == Format::Sql);
+    let definitions = definitions.map(|source| Definitions::new(source, has_files, is_sql));
     let mut pass = Pass {
         range,
-        tables: Tables::new(args.tables.clone(), definitions, !args.stats),
+        tables: Tables::new(args.tables.clone().into(), definitions, !args.stats),
         notices: Notices::new(args.stats || args.format == Format::Json),
+        wholeness: Default::default(),
         printer,
     };
-    let result = pass.read(&inputs, out).await;
-    out.bytes.truncate(out.whole_lines);
+    let threads = args
+        .threads
+        .map_or_else(threads::default_count, usize::from);
+    let result = pass.read(&inputs, threads, out).await;
+    out.drop_unfinished_line();
     pass.printer.finish(out);
     out.flush()?;
     pass.notices.finish(result.is_ok());
-    result
+    result.map(|()| pass)
 }

@@ -17,27 +17,36 @@ pub struct Notices {
     undone: Tally,
     prepared: Tally,
     unfinished: u64,
+    is_fork: bool,
+    has_incident: bool,
 }
 
 #[derive(Default)]
-struct Tally {
+pub struct Tally {
     count: u64,
     first: Option<Position>,
 }
 
 impl Tally {
     #[cold]
-    fn add(&mut self, event: &Event) {
+    pub fn add(&mut self, event: &Event) {
         self.count += 1;
         self.first.get_or_insert_with(|| event.start_position());
     }
 
+    fn join(&mut self, later: Self) {
+        self.count += later.count;
+        self.first = self.first.take().or(later.first);
+    }
+
+    pub fn describe(&self, what: &str) -> Option<String> {
+        let first = self.first.as_ref()?;
+        Some(format!("{what}: {}, the first at {first}", self.count))
+    }
+
     fn warn(&self, what: &str) {
-        if let Some(first) = &self.first {
-            tracing::warn!(
-                "{what}: {}, the first at {first}; the text format shows them",
-                self.count
-            );
+        if let Some(found) = self.describe(what) {
+            tracing::warn!("{found}; the text format shows them");
         }
     }
 }
@@ -48,6 +57,32 @@ impl Notices {
             is_on,
             ..Self::default()
         }
+    }
+
+    pub fn fork(&self) -> Self {
+        Self {
+            is_fork: true,
+            ..Self::new(self.is_on)
+        }
+    }
+
+    pub fn assume_shown_rows(&mut self) {
+        self.has_rows = true;
+    }
+
+    pub fn can_join(&self, later: &Self, assumed_shown_rows: bool) -> bool {
+        self.has_rows == assumed_shown_rows && !later.has_incident
+    }
+
+    pub fn join(&mut self, later: Self) {
+        self.has_rows = later.has_rows;
+        self.rows_events += later.rows_events;
+        self.shown_events += later.shown_events;
+        self.statement_writes.join(later.statement_writes);
+        self.wholesale.join(later.wholesale);
+        self.undone.join(later.undone);
+        self.prepared.join(later.prepared);
+        self.unfinished += later.unfinished;
     }
 
     #[inline]
@@ -70,7 +105,11 @@ impl Notices {
         }
     }
 
-    pub fn incident(&self, event: &Event, message: &str) {
+    pub fn incident(&mut self, event: &Event, message: &str) {
+        self.has_incident = true;
+        if self.is_fork {
+            return;
+        }
         tracing::warn!(
             "{}: the source lost changes here: {message:?}",
             event.start_position()

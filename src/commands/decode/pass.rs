@@ -1,12 +1,13 @@
 //! One reading of the inputs.
 
 use anyhow::Result;
-use protocol::{Body, Event};
+use protocol::{Body, Decoder, Event};
 
-use super::input::{Events, Input};
+use super::input::{Buffered, Events, Input};
 use super::notices::Notices;
 use super::range::{Range, Verdict};
 use super::tables::Tables;
+use super::threads::{Progress, Workers};
 use super::wholeness::Wholeness;
 use super::{Output, Printer};
 
@@ -14,6 +15,8 @@ pub struct Pass<P> {
     pub range: Range,
     pub tables: Tables,
     pub notices: Notices,
+    /// Of the file being read.
+    pub wholeness: Wholeness,
     pub printer: P,
 }
 
@@ -27,25 +30,39 @@ enum Taken {
 }
 
 /// Why the events at hand are not being taken any more.
-enum Halt {
+pub enum Halt {
     Done,
     Drained,
     At(Box<Event>),
 }
 
 impl<P: Printer> Pass<P> {
-    pub async fn read(&mut self, inputs: &[Input], out: &mut Output) -> Result<()> {
-        let mut current = None;
+    pub async fn read(&mut self, inputs: &[Input], threads: usize, out: &mut Output) -> Result<()> {
+        let (mut current, mut workers) = (None, Workers::new(threads));
         for input in inputs {
             let opened = input.open(self.range.start(), current.take()).await?;
-            let (events, mut wholeness) = (current.insert(opened), Wholeness::default());
+            let events = current.insert(opened);
+            self.wholeness = Wholeness::default();
             loop {
-                let event = match self.take_buffered(events, &mut wholeness, out)? {
-                    Halt::Done => return Ok(()),
-                    Halt::At(event) => *event,
-                    Halt::Drained => {
+                let buffered = match events {
+                    Events::File(file) => Buffered::File(&mut file.decoder),
+                    Events::Live(stream) => Buffered::Live(stream),
+                };
+                let event = match (self.take_buffered(buffered, out)?, &mut *events) {
+                    (Halt::Done, _) => return Ok(()),
+                    (Halt::At(event), _) => *event,
+                    (Halt::Drained, Events::File(file)) => {
+                        // Warnings keep their place among the lines of a terminal.
                         out.flush()?;
-                        match events.next().await? {
+                        match workers.advance(self, file, out)? {
+                            Progress::Fed => continue,
+                            Progress::RangeEnded => return Ok(()),
+                            Progress::FileEnded => break self.wholeness.finish(&file.decoder)?,
+                        }
+                    }
+                    (Halt::Drained, live) => {
+                        out.flush()?;
+                        match live.next().await? {
                             Some(event) => event.clone(),
                             None => break,
                         }
@@ -55,25 +72,66 @@ impl<P: Printer> Pass<P> {
                     return Ok(());
                 }
             }
-            if let Events::File(reader) = events {
-                wholeness.finish(reader.decoder())?;
-            }
         }
         Ok(())
     }
 
+    /// A pass for a later piece of the file, which logs nothing and has counted nothing yet.
+    pub fn fork(&self) -> Option<Self> {
+        Some(Self {
+            tables: self.tables.fork()?,
+            wholeness: self.wholeness.fork()?,
+            printer: self.printer.fork()?,
+            range: self.range.clone(),
+            notices: self.notices.fork(),
+        })
+    }
+
+    /// For a fork that begins inside a transaction.
+    pub fn assume_shown_rows(&mut self) {
+        self.notices.assume_shown_rows();
+        self.printer.assume_shown_rows();
+    }
+
+    /// Whether a fork did just what this pass would have done with its piece.
+    pub fn can_join(&self, later: &Self, assumed_shown_rows: bool) -> bool {
+        self.printer.is_as_assumed(assumed_shown_rows)
+            && self.notices.can_join(&later.notices, assumed_shown_rows)
+            && self.wholeness.can_join(&later.wholeness)
+    }
+
+    pub fn join(&mut self, later: Self) {
+        self.range = later.range;
+        self.wholeness.join(later.wholeness);
+        self.notices.join(later.notices);
+        self.printer.join(later.printer);
+    }
+
+    /// Takes all that a fork's decoder has been fed.
+    pub fn take_piece(&mut self, decoder: &mut Decoder, out: &mut Output) -> Result<Halt> {
+        loop {
+            let event = match self.take_buffered(Buffered::File(decoder), out)? {
+                Halt::At(event) => event,
+                halt => return Ok(halt),
+            };
+            if let Body::Rows(rows) = event.body()
+                && let Some(style) = self.tables.learn_from_log(rows.table())
+            {
+                self.printer.meet(style);
+            }
+            if self.take(&event, out)? == Taken::Last {
+                return Ok(Halt::Done);
+            }
+        }
+    }
+
     /// The hot loop, kept out of the future so that its state stays in registers.
     #[inline(never)]
-    fn take_buffered(
-        &mut self,
-        events: &mut Events,
-        wholeness: &mut Wholeness,
-        out: &mut Output,
-    ) -> Result<Halt> {
-        let is_file = matches!(events, Events::File(_));
-        while let Some(event) = events.next_buffered()? {
+    fn take_buffered(&mut self, mut events: Buffered<'_>, out: &mut Output) -> Result<Halt> {
+        let is_file = matches!(events, Buffered::File(_));
+        while let Some(event) = events.next()? {
             if is_file {
-                wholeness.event(event);
+                self.wholeness.event(event);
             }
             match self.take(event, out)? {
                 Taken::Yes => {}
@@ -101,7 +159,12 @@ impl<P: Printer> Pass<P> {
     fn take(&mut self, event: &Event, out: &mut Output) -> Result<Taken> {
         let verdict = self.range.judge(event);
         match verdict {
-            Verdict::Before => return Ok(Taken::Yes),
+            Verdict::Before => {
+                if let Body::FormatDescription(format) = event.body() {
+                    self.printer.format(format);
+                }
+                return Ok(Taken::Yes);
+            }
             Verdict::After => return Ok(Taken::Last),
             Verdict::Within | Verdict::Last => {}
         }
@@ -135,6 +198,7 @@ impl<P: Printer> Pass<P> {
                 self.notices.statement(event, statement);
                 self.tables.statement(event, statement);
             }
+            Body::FormatDescription(format) => self.printer.format(format),
             Body::Incident(message) => self.notices.incident(event, message),
             _ => {}
         }

@@ -74,6 +74,7 @@ pub enum Verdict {
 }
 
 /// A run of whole transactions.
+#[derive(Clone)]
 pub struct Range {
     from: Option<Bound>,
     until: Option<Bound>,
@@ -107,6 +108,10 @@ impl Range {
             has_begun: false,
             is_one_transaction: true,
         }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
     }
 
     pub fn start(&self) -> Option<&Bound> {

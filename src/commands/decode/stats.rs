@@ -10,8 +10,8 @@ use protocol::{ErrorKind, Event, Field, Image, RowsEvent, Value};
 use serde_json::json;
 
 use super::style::TableStyle;
-use super::{Output, Printer};
-use crate::report::Format;
+use super::top::Top;
+use super::{Format, Output, Printer};
 
 pub struct Stats {
     format: Format,
@@ -20,7 +20,8 @@ pub struct Stats {
     events: u64,
     transactions: u64,
     tables: Vec<Counts>,
-    by_name: BTreeMap<Vec<u8>, usize>,
+    by_name: BTreeMap<String, usize>,
+    top: Option<Top>,
 }
 
 struct Counts {
@@ -32,14 +33,29 @@ struct Counts {
 
 impl Printer for Stats {
     fn meet(&mut self, style: &mut TableStyle) {
-        let known = self.by_name.entry(style.json_members.clone());
-        style.number = *known.or_insert(self.tables.len());
-        if style.number == self.tables.len() {
-            self.tables.push(Counts {
-                label: style.label.clone(),
-                json_members: String::from_utf8_lossy(&style.json_members).into(),
-                rows: [0; 3],
-            });
+        style.number = self.number_of(&style.label, &String::from_utf8_lossy(&style.json_members));
+    }
+
+    fn fork(&self) -> Option<Self> {
+        Some(Self::new(self.format, self.top.as_ref().map(Top::count)))
+    }
+
+    fn is_as_assumed(&self, _: bool) -> bool {
+        self.top.as_ref().is_none_or(Top::is_between_transactions)
+    }
+
+    fn join(&mut self, later: Self) {
+        self.bytes += later.bytes;
+        self.events += later.events;
+        self.transactions += later.transactions;
+        let mut numbers = Vec::new();
+        for table in later.tables {
+            let number = self.number_of(&table.label, &table.json_members);
+            (0..3).for_each(|kind| self.tables[number].rows[kind] += table.rows[kind]);
+            numbers.push(number);
+        }
+        if let (Some(top), Some(later)) = (&mut self.top, later.top) {
+            top.join(later, &numbers);
         }
     }
 
@@ -49,6 +65,9 @@ impl Printer for Stats {
         self.transactions += u64::from(event.begins().is_some());
         if !event.is_inner() {
             self.bytes += event.end() - event.start();
+        }
+        if let Some(top) = &mut self.top {
+            top.event(event);
         }
         Ok(())
     }
@@ -62,6 +81,7 @@ impl Printer for Stats {
         _: &mut Output,
     ) -> Result<()> {
         let count = &mut self.tables[style.number].rows[rows.kind() as usize];
+        let earlier = *count;
         for change in style.changes(rows) {
             let change = change?;
             let mut fault = None;
@@ -76,10 +96,16 @@ impl Printer for Stats {
             }
             *count += 1;
         }
+        if let Some(top) = &mut self.top {
+            top.rows(style.number, *count - earlier);
+        }
         Ok(())
     }
 
     fn finish(&mut self, out: &mut Output) {
+        if let Some(top) = &mut self.top {
+            top.close();
+        }
         // An input that failed at once has nothing to report.
         if self.events > 0 {
             out.add_lines(&self.report());
@@ -110,7 +136,7 @@ fn note<T>(result: Result<T, ErrorKind>, fault: &mut Option<ErrorKind>) {
 }
 
 impl Stats {
-    pub fn new(format: Format) -> Self {
+    pub fn new(format: Format, top: Option<usize>) -> Self {
         Self {
             format,
             started: Instant::now(),
@@ -119,7 +145,19 @@ impl Stats {
             transactions: 0,
             tables: Vec::new(),
             by_name: BTreeMap::new(),
+            top: top.map(Top::new),
         }
+    }
+
+    fn number_of(&mut self, label: &Arc<str>, json_members: &str) -> usize {
+        *self.by_name.entry(json_members.into()).or_insert_with(|| {
+            self.tables.push(Counts {
+                label: label.clone(),
+                json_members: json_members.into(),
+                rows: [0; 3],
+            });
+            self.tables.len() - 1
+        })
     }
 
     fn report(&self) -> String {
@@ -130,6 +168,7 @@ impl Stats {
         let megabytes = self.bytes as f64 / 1e6;
         let (mb_per_second, rows_per_second) = (megabytes / seconds, rows as f64 / seconds);
 
+        let name = |table: usize| &*self.tables[table].label;
         let mut lines = Vec::new();
         if self.format == Format::Json {
             for Counts {
@@ -142,6 +181,7 @@ impl Stats {
                     r#"{{"type":"table",{json_members},"inserts":{inserts},"updates":{updates},"deletes":{deletes}}}"#
                 ));
             }
+            lines.extend(self.top.iter().flat_map(|top| top.json_lines(name)));
             let summary = json!({
                 "type": "summary",
                 "inserts": total[0],
@@ -173,6 +213,7 @@ impl Stats {
             lines.extend(
                 counts.map(|(label, rows)| line(label, rows.map(|count| count.to_string()))),
             );
+            lines.extend(self.top.iter().flat_map(|top| top.text_lines(name)));
             lines.push(format!(
                 "\n{rows} rows, {} transactions, {} events, {megabytes:.1} MB in {seconds:.3} s: \
                  {mb_per_second:.0} MB/s, {rows_per_second:.0} rows/s",

@@ -14,6 +14,8 @@ pub struct TableStyle {
     /// The `schema` and `table` members of a JSON line.
     pub json_members: Vec<u8>,
     pub columns: Vec<ColumnStyle>,
+    /// The one under which the map was logged, if it is known.
+    pub definition: Option<Arc<Table>>,
     /// The printer's own number for the table, if it needs one.
     pub number: usize,
     /// The map with the digits of MariaDB's old temporal types.
@@ -27,11 +29,13 @@ pub struct ColumnStyle {
     pub json_key: Snippet,
     pub unsigned: Option<bool>,
     pub strings: Strings,
+    pub charset: Option<Charset>,
     /// The members of an ENUM or SET.
     pub labels: Option<Vec<String>>,
 }
 
 /// How a column's bytes are to be read.
+#[derive(Clone)]
 pub enum Strings {
     /// As UTF-8 where they are valid. It is also the guess for an unknown character set.
     Utf8,
@@ -46,8 +50,8 @@ pub enum Strings {
 
 impl TableStyle {
     /// `definition` must be the one under which the map was logged.
-    pub fn new(map: &TableMap, definition: Option<&Table>) -> Self {
-        let defined = |index: usize| definition?.columns.get(index);
+    pub fn new(map: &TableMap, definition: Option<Arc<Table>>) -> Self {
+        let defined = |index: usize| definition.as_ref()?.columns.get(index);
         let digits = |index| match defined(index)?.data_type {
             DataType::Temporal { digits, .. } => Some(digits),
             _ => None,
@@ -69,6 +73,7 @@ impl TableStyle {
             completed_map: map
                 .lacks_temporal_digits()
                 .then(|| map.with_temporal_digits(digits)),
+            definition,
         }
     }
 
@@ -109,7 +114,7 @@ impl ColumnStyle {
             Some(&DataType::Integer { unsigned, .. }) => Some(unsigned),
             _ => logged.unsigned,
         };
-        let strings = match (data_type, charset, logged.column_type) {
+        let strings = match (data_type, charset.clone(), logged.column_type) {
             (Some(DataType::Uuid), ..) => Strings::Uuid,
             (Some(DataType::Inet4), ..) => Strings::Inet4,
             (Some(DataType::Inet6), ..) => Strings::Inet6,
@@ -126,6 +131,7 @@ impl ColumnStyle {
             json_key: json_key.into(),
             unsigned,
             strings,
+            charset,
             labels,
         }
     }

@@ -7,14 +7,15 @@ use protocol::{Event, Statement, TableMap};
 
 use super::definitions::Definitions;
 use super::style::TableStyle;
-use crate::table::{TableFilter, TableName};
+use crate::table::{Table, TableFilter, TableName};
 
 /// The number of columns remembered, beyond which all is forgotten.
 const MAX_COLUMNS: usize = 100_000;
 
 pub struct Tables {
-    filter: TableFilter,
-    definitions: Option<Definitions>,
+    /// Shared with forks, since a copy of a pattern starts with a cold cache.
+    filter: Arc<TableFilter>,
+    pub definitions: Option<Definitions>,
     wants_names: bool,
     known: Vec<Known>,
     columns: usize,
@@ -30,7 +31,11 @@ struct Known {
 }
 
 impl Tables {
-    pub fn new(filter: TableFilter, definitions: Option<Definitions>, wants_names: bool) -> Self {
+    pub fn new(
+        filter: Arc<TableFilter>,
+        definitions: Option<Definitions>,
+        wants_names: bool,
+    ) -> Self {
         Self {
             filter,
             definitions,
@@ -62,21 +67,39 @@ impl Tables {
         self.known.get(self.current)?.style.as_ref()
     }
 
+    /// `None` if definitions are looked up, as that must follow the log's order.
+    pub fn fork(&self) -> Option<Self> {
+        (self.definitions.is_none()).then(|| Self::new(self.filter.clone(), None, self.wants_names))
+    }
+
     /// Returns the new style, if the table is selected.
     pub async fn learn(&mut self, event: &Event, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
-        let mut style = None;
-        if self
-            .filter
+        let is_wanted = self.is_selected(map) && (self.wants_names || map.lacks_temporal_digits());
+        let definition = match &mut self.definitions {
+            Some(definitions) if is_wanted => definitions.at(event, map).await,
+            _ => None,
+        };
+        self.add(map, definition)
+    }
+
+    /// The same for a fork.
+    pub fn learn_from_log(&mut self, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
+        self.add(map, None)
+    }
+
+    fn is_selected(&self, map: &TableMap) -> bool {
+        self.filter
             .includes(&TableName::new(map.schema(), map.name()))
-        {
-            let definition = match &mut self.definitions {
-                Some(definitions) if self.wants_names || map.lacks_temporal_digits() => {
-                    definitions.at(event, map).await
-                }
-                _ => None,
-            };
-            style = Some(TableStyle::new(map, definition.as_deref()));
-        }
+    }
+
+    fn add(
+        &mut self,
+        map: &Arc<TableMap>,
+        definition: Option<Arc<Table>>,
+    ) -> Option<&mut TableStyle> {
+        let style = self
+            .is_selected(map)
+            .then(|| TableStyle::new(map, definition));
         if self.columns > MAX_COLUMNS {
             self.forget();
         }

@@ -1,42 +1,51 @@
 //! Transactions for people to read.
 
 use std::io::Write;
+use std::sync::Arc;
 
 use anyhow::Result;
 use protocol::{Body, Change, ErrorKind, Event, Field, Outcome, RowsEvent, RowsKind, Statement};
 
 use super::escape::{Syntax, push_bare};
 use super::json::push_time;
+use super::short::push_number;
+use super::statement::push_statement;
 use super::style::TableStyle;
 use super::values::FieldWriter;
 use super::{Output, Printer};
 use crate::statement::{Effect, classify_event};
-use crate::table::{Charset, TableFilter, TableName};
-
-/// What a password follows. MariaDB logs account statements as they were typed, and the
-/// definition of a table that lives on another server holds its login.
-const ACCOUNT_SECRETS: [&str; 3] = ["IDENTIFIED", "PASSWORD", "MYSQL://"];
-const TABLE_SECRETS: [&str; 6] = [
-    "MYSQL://",
-    "MARIADB://",
-    "PASSWORD \"",
-    "PASSWORD '",
-    "PASSWORD=",
-    "PWD=",
-];
+use crate::table::{TableFilter, TableName};
 
 pub struct Text {
-    filter: TableFilter,
+    filter: Arc<TableFilter>,
     /// Whether the present transaction's first line is out. It waits for something to show.
     is_open: bool,
+    /// The original statement, which waits for the first of its rows to be shown.
+    annotation: Option<Event>,
 }
 
 impl Printer for Text {
+    fn fork(&self) -> Option<Self> {
+        Some(Self::new(self.filter.clone()))
+    }
+
+    fn assume_shown_rows(&mut self) {
+        self.is_open = true;
+    }
+
+    fn is_as_assumed(&self, shown_rows: bool) -> bool {
+        self.is_open == shown_rows && self.annotation.is_none()
+    }
+
     fn event(&mut self, event: &Event, out: &mut Output) -> Result<()> {
         if event.begins().is_some() {
             self.finish(out);
         }
+        if event.begins().is_some() || event.ends().is_some() {
+            self.annotation = None;
+        }
         match event.body() {
+            Body::Annotation(_) => self.annotation = Some(event.clone()),
             Body::Statement(statement) => self.statement(event, statement, out)?,
             Body::Incident(message) => {
                 self.begin_line(event, "incident: ", out)?;
@@ -62,6 +71,13 @@ impl Printer for Text {
         style: &TableStyle,
         out: &mut Output,
     ) -> Result<()> {
+        if let Some(annotation) = self.annotation.take()
+            && let Body::Annotation(text) = annotation.body()
+        {
+            self.begin_line(&annotation, "query: ", out)?;
+            push_statement(&mut out.bytes, text, None);
+            out.end_line()?;
+        }
         let verb = match rows.kind() {
             RowsKind::Insert => "insert ",
             RowsKind::Update => "update ",
@@ -85,27 +101,18 @@ impl Printer for Text {
 }
 
 impl Text {
-    pub fn new(filter: TableFilter) -> Self {
+    pub fn new(filter: Arc<TableFilter>) -> Self {
         Self {
             filter,
             is_open: false,
+            annotation: None,
         }
     }
 
     /// Begins a line with the offset at which its event ends, as errors give it.
     fn begin_line(&mut self, event: &Event, verb: &str, out: &mut Output) -> Result<()> {
         if !std::mem::replace(&mut self.is_open, true) {
-            let transaction = event.transaction();
-            push_bare(&mut out.bytes, event.file());
-            write!(
-                out.bytes,
-                ":{}  ",
-                transaction.map_or(event.start(), |it| it.start)
-            )?;
-            push_time(&mut out.bytes, event);
-            if let Some(gtid) = transaction.and_then(|it| it.gtid) {
-                write!(out.bytes, "  GTID {gtid}")?;
-            }
+            push_heading(&mut out.bytes, event);
             out.end_line()?;
         }
         for part in ["  ", itoa::Buffer::new().format(event.end()), "  ", verb] {
@@ -148,28 +155,7 @@ impl Text {
         }
         out.bytes.extend_from_slice(b": ");
 
-        let secret = match effect {
-            Effect::Write { .. } => None,
-            Effect::Ddl(_) => end_of_first(statement.text, &TABLE_SECRETS),
-            _ => end_of_first(statement.text, &ACCOUNT_SECRETS),
-        };
-        let text = &statement.text[..secret.unwrap_or(statement.text.len())];
-        let charset = statement.client_collation.and_then(Charset::of_collation);
-        match charset
-            .as_ref()
-            .and_then(|charset| charset.decode_exactly(text))
-        {
-            Some(text) => push_bare(&mut out.bytes, &text),
-            None => {
-                for chunk in text.utf8_chunks() {
-                    push_bare(&mut out.bytes, chunk.valid());
-                    out.bytes.extend(chunk.invalid().escape_ascii());
-                }
-            }
-        }
-        if secret.is_some() {
-            out.bytes.extend_from_slice(b" (the rest is hidden)");
-        }
+        push_statement(&mut out.bytes, statement.text, statement.client_collation);
         Ok(out.end_line()?)
     }
 
@@ -190,11 +176,18 @@ impl Text {
     }
 }
 
-fn end_of_first(text: &[u8], words: &[&str]) -> Option<usize> {
-    let text = text.to_ascii_uppercase();
-    let end_of =
-        |word: &&str| memchr::memmem::find(&text, word.as_bytes()).map(|at| at + word.len());
-    words.iter().filter_map(end_of).min()
+/// Where the event's transaction begins, the event's time, and the GTID.
+pub fn push_heading(out: &mut Vec<u8>, event: &Event) {
+    let transaction = event.transaction();
+    push_bare(out, event.file());
+    out.push(b':');
+    push_number(out, transaction.map_or(event.start(), |it| it.start));
+    out.extend_from_slice(b"  ");
+    push_time(out, event.header().timestamp);
+    if let Some(gtid) = transaction.and_then(|it| it.gtid) {
+        // Writing to a vector cannot fail.
+        _ = write!(out, "  GTID {gtid}");
+    }
 }
 
 /// Each column once; one that an update changes shows as `old -> new`.

@@ -214,7 +214,7 @@ impl FieldWriter<'_> {
 }
 
 /// The log drops trailing zero bytes.
-fn padded<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
+pub fn padded<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
     let mut all = [0; N];
     all.get_mut(..bytes.len())?.copy_from_slice(bytes);
     Some(all)

@@ -21,14 +21,32 @@ enum Kind {
 }
 
 /// The state of one file.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Wholeness {
     kind: Kind,
     latest: EventType,
     is_displaced: bool,
+    is_fork: bool,
 }
 
 impl Wholeness {
+    /// `None` until the file's first event has told its kind.
+    pub fn fork(&self) -> Option<Self> {
+        (self.kind != Kind::Unknown).then_some(Self {
+            is_fork: true,
+            ..*self
+        })
+    }
+
+    /// False if the fork has something new to warn of.
+    pub fn can_join(&self, later: &Self) -> bool {
+        self.is_displaced || !later.is_displaced
+    }
+
+    pub fn join(&mut self, later: Self) {
+        self.latest = later.latest;
+    }
+
     #[inline(always)]
     pub fn event(&mut self, event: &Event) {
         let header = event.header();
@@ -49,7 +67,11 @@ impl Wholeness {
             };
         }
         let is_counted = self.kind != Kind::RelayLog && !event.is_inner();
-        if is_elsewhere && is_counted && !std::mem::replace(&mut self.is_displaced, true) {
+        if is_elsewhere
+            && is_counted
+            && !std::mem::replace(&mut self.is_displaced, true)
+            && !self.is_fork
+        {
             warn!(
                 "{}: this event was written to end at {}, not {}, so events are missing or added \
                  before it; the offsets shown are those in this file",
@@ -79,12 +101,17 @@ impl Wholeness {
     }
 }
 
-/// Warns of neighbours from one series whose numbers do not follow each other.
-pub fn warn_of_gaps<'a>(names: impl Iterator<Item = &'a str> + Clone) {
-    for (before, after) in names.clone().zip(names.skip(1)) {
-        let [one, next] = [before, after].map(|name| Position::new(name, 0).file_number());
-        if one > 0 && series(before) == series(after) && next.checked_sub(one) != Some(1) {
-            warn!("{after} does not follow {before}: files are missing or out of order");
-        }
-    }
+/// Describes neighbours from one series whose numbers do not follow each other.
+pub fn gaps<'a>(names: impl Iterator<Item = &'a str> + Clone) -> impl Iterator<Item = String> {
+    names
+        .clone()
+        .zip(names.skip(1))
+        .filter_map(|(before, after)| {
+            let [one, next] = [before, after].map(|name| Position::new(name, 0).file_number());
+            let is_gap =
+                one > 0 && series(before) == series(after) && next.checked_sub(one) != Some(1);
+            is_gap.then(|| {
+                format!("{after} does not follow {before}: files are missing or out of order")
+            })
+        })
 }

@@ -37,7 +37,11 @@ impl Json {
         Ok(())
     }
 
-    fn push_argument(&self, out: &mut Statement, dialect: Dialect) -> Result<(), Unwritable> {
+    pub(super) fn push_argument(
+        &self,
+        out: &mut Statement,
+        dialect: Dialect,
+    ) -> Result<(), Unwritable> {
         match self {
             Self::Signed(number) => out.push(&format!("CAST({number} AS SIGNED)")),
             Self::Unsigned(number) => out.push(&format!("CAST({number} AS UNSIGNED)")),

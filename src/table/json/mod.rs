@@ -14,6 +14,7 @@
 mod document;
 mod expression;
 mod image;
+mod literal;
 mod parse;
 mod probe;
 

@@ -144,7 +144,10 @@ fn xa_is_shown_as_prepared_and_then_resolved(version: Version) {
          XA START 'z'; INSERT INTO t VALUES (3); XA END 'z'; XA COMMIT 'z' ONE PHASE",
     );
     let text = files(&home, &server).run().exits(0).stdout;
-    let steps = text.lines().filter(|line| line.starts_with(' ')).skip(1);
+    let steps = text
+        .lines()
+        .filter(|line| line.starts_with(' ') && !line.contains("  query: "))
+        .skip(1);
     assert_eq!(
         steps
             .map(|line| line.rsplit("  ").next().unwrap())

@@ -270,18 +270,20 @@ pub fn strings(version: Version) -> Vec<Column> {
             ("VARBINARY(254) COMPRESSED", 254),
             ("LONGBLOB COMPRESSED", 900),
         ]);
-        columns.push(column("UUID", Reading::Text, |rng| {
-            format!(
-                "'{:08x}-{:04x}-{}abc-9def-{:010x}00'",
-                rng.u32(..),
-                rng.u16(..),
-                rng.u8(1..8),
-                rng.u32(..)
-            )
-        }));
-        columns.push(column("INET4", Reading::Text, |rng| {
-            format!("'{}.{}.0.0'", rng.u8(..), rng.u8(..2))
-        }));
+        if version != Version::MariaDb10_5 {
+            columns.push(column("UUID", Reading::Text, |rng| {
+                format!(
+                    "'{:08x}-{:04x}-{}abc-9def-{:010x}00'",
+                    rng.u32(..),
+                    rng.u16(..),
+                    rng.u8(1..8),
+                    rng.u32(..)
+                )
+            }));
+            columns.push(column("INET4", Reading::Text, |rng| {
+                format!("'{}.{}.0.0'", rng.u8(..), rng.u8(..2))
+            }));
+        }
         columns.push(column("INET6", Reading::Text, |rng| {
             format!("'2001:{:x}::{:x}'", rng.u16(1..), rng.u16(..2))
         }));

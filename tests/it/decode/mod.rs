@@ -6,6 +6,9 @@ mod files;
 mod generate;
 mod public;
 mod signs;
+mod sql;
+mod statements;
+mod threads;
 mod types;
 
 use sandbox::{Lease, Server, Version};

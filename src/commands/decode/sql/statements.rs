@@ -1,0 +1,343 @@
+//! The statements that redo or undo the rows of one table.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use protocol::{Change, ColumnType, Field, Image, RowsEvent, RowsKind, TableMap, Value};
+
+use super::literal::{Fault, Speller, is_quotable};
+use super::{Direction, Refused};
+use crate::commands::decode::style::TableStyle;
+use crate::server::Dialect;
+use crate::table::{self, Origin, Table, TableName, Unwritable};
+
+/// An INSERT takes no further row once it is this long.
+const INSERT_SIZE: usize = 256 * 1024;
+
+pub struct TableWriter {
+    pub map: Arc<TableMap>,
+    pub definition: Option<Arc<Table>>,
+    name: TableName,
+    direction: Direction,
+    /// The columns that are stored.
+    columns: Vec<Column>,
+    /// Places in the image. It is empty if no key is known.
+    key: Vec<usize>,
+}
+
+struct Column {
+    place: usize,
+    name: String,
+    speller: Speller,
+    is_generated: bool,
+    /// An UPDATE that does not name it may set it to the present time.
+    may_be_stamped: bool,
+}
+
+/// The statements for one rows event.
+#[derive(Default)]
+pub struct Statements {
+    pub text: String,
+    pub needs_lax_mode: bool,
+    /// The names of the columns that an update changes.
+    pub changed: BTreeSet<String>,
+    pub longest: usize,
+    /// Where the unfinished statement begins in `text`.
+    start: usize,
+}
+
+impl Statements {
+    fn unfinished(&self) -> usize {
+        self.text.len() - self.start
+    }
+
+    fn end(&mut self) {
+        if self.unfinished() > 0 {
+            self.longest = self.longest.max(self.unfinished());
+            self.text.push_str(";\n");
+            self.start = self.text.len();
+        }
+    }
+}
+
+/// One row's fields before and after the statement that is to be written, and before the logged one.
+struct Row<'a> {
+    old: Vec<Field<'a>>,
+    new: Vec<Field<'a>>,
+    logged_before: Vec<Field<'a>>,
+}
+
+impl<'a> Row<'a> {
+    fn before(&self, column: &Column) -> Field<'a> {
+        let field = self.logged_before.get(column.place);
+        field.copied().unwrap_or(Field::Absent)
+    }
+}
+
+impl TableWriter {
+    pub fn new(
+        rows: &RowsEvent,
+        style: &TableStyle,
+        dialect: Dialect,
+        direction: Direction,
+    ) -> Result<Self, Refused> {
+        let (map, definition) = (rows.table().clone(), style.definition.clone());
+        let name = TableName::new(map.schema(), map.name());
+        let refused = |why: &str| Refused::table(rows, &name, why);
+        let mut columns = Vec::new();
+        for (place, (logged, style)) in map.columns().iter().zip(&style.columns).enumerate() {
+            let defined = definition.as_ref().map(|table| table.columns.get(place));
+            let own_name = match (defined, logged.name.as_deref()) {
+                (Some(Some(defined)), _) if defined.is_compared() => &*defined.name,
+                (Some(_), _) => continue,
+                (None, Some(name)) if is_index_column(name) => continue,
+                (None, Some(name)) => name,
+                (None, None) => return Err(refused(UNKNOWN_NAMES)),
+            };
+            let defined = defined.flatten();
+            columns.push(Column {
+                place,
+                name: own_name.to_owned(),
+                speller: Speller::new(own_name, logged.column_type, style, dialect),
+                is_generated: defined.is_some_and(table::Column::is_generated),
+                may_be_stamped: match defined {
+                    Some(defined) => defined.origin == Origin::WrittenOrStamped,
+                    None => can_be_stamped(logged.column_type),
+                },
+            });
+        }
+        let names = columns.iter().map(|column| &*column.name);
+        if !names.chain([map.schema(), map.name()]).all(is_quotable) {
+            return Err(refused(
+                "has a name with a backslash or a control character, which the client may misread",
+            ));
+        }
+        let is_versioned = match &definition {
+            Some(table) => matches!(table.require_key(), Err(table::Refusal::SystemVersioned(_))),
+            None => {
+                let has = |name| columns.iter().any(|column| column.name == name);
+                dialect.is_mariadb() && has("row_start") && has("row_end")
+            }
+        };
+        if is_versioned {
+            return Err(refused(
+                "is system-versioned, so SQL cannot write its history; read the old rows with FOR SYSTEM_TIME",
+            ));
+        }
+        let key = match (&definition, map.primary_key()) {
+            (Some(table), _) => table.key_columns().to_vec(),
+            (None, parts) => parts
+                .into_iter()
+                .flatten()
+                .map(|part| part.column)
+                .collect(),
+        };
+        Ok(Self {
+            map,
+            definition,
+            name,
+            direction,
+            columns,
+            key,
+        })
+    }
+
+    /// MariaDB logs a sequence as a table that gets a row whenever its cache runs out.
+    pub fn is_sequence(&self) -> bool {
+        matches!(&self.columns[..], [first, _, _, _, _, _, _, _] if first.name == "next_not_cached_value")
+    }
+
+    pub fn has_only_ascii_names(&self) -> bool {
+        let names = self.columns.iter().map(|column| &*column.name);
+        names
+            .chain([self.map.schema(), self.map.name()])
+            .all(str::is_ascii)
+    }
+
+    pub fn write(&self, rows: &RowsEvent, style: &TableStyle) -> Result<Statements> {
+        let mut changes: Vec<_> = style.changes(rows).collect::<Result<_, _>>()?;
+        if self.direction == Direction::Undo {
+            changes.reverse();
+        }
+        let mut out = Statements::default();
+        for change in changes {
+            let row = self
+                .row(change)
+                .ok_or_else(|| Refused::table(rows, &self.name, PARTIAL_IMAGE))?;
+            let written = match self.direction.statement_for(rows.kind()) {
+                RowsKind::Insert => self.insert(&row, &mut out),
+                RowsKind::Update => self.update(&row, &mut out),
+                RowsKind::Delete => self.delete(&row, &mut out),
+            };
+            written.map_err(|fault| self.explain(fault, rows))?;
+        }
+        out.end();
+        Ok(out)
+    }
+
+    /// `None` if the images leave out something that is needed.
+    fn row<'a>(&self, change: Change<'a>) -> Option<Row<'a>> {
+        let fields = |image: Option<Image<'a>>| image.into_iter().flatten().collect::<Vec<_>>();
+        let (before, after) = (fields(change.before), fields(change.after));
+        let is_whole = |image: &[Field<'_>]| {
+            self.written()
+                .all(|column| image.get(column.place) != Some(&Field::Absent))
+        };
+        let logged_before = before.clone();
+        let (old, new) = match self.direction {
+            Direction::Redo => (before, after),
+            Direction::Undo if is_whole(&before) && is_whole(&after) => (after, before),
+            Direction::Undo => return None,
+        };
+        let is_known = |column: &Column| old[column.place] != Field::Absent;
+        let can_be_found = old.is_empty() || self.columns.iter().any(is_known);
+        can_be_found.then_some(Row {
+            old,
+            new,
+            logged_before,
+        })
+    }
+
+    fn written(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.columns.iter().filter(|column| !column.is_generated)
+    }
+
+    fn constant(column: &Column, row: &Row<'_>, out: &mut Statements) -> Result<String, Fault> {
+        let field = row.new[column.place];
+        out.needs_lax_mode |= field == Field::Value(Value::Enum(0));
+        column.speller.constant(field, row.before(column))
+    }
+
+    /// All rows of an event have the same columns.
+    fn insert(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+        let present = self
+            .written()
+            .filter(|column| row.new[column.place] != Field::Absent);
+        let values = present
+            .clone()
+            .map(|column| Self::constant(column, row, out));
+        let values = values.collect::<Result<Vec<_>, _>>()?.join(", ");
+        if out.unfinished() + values.len() > INSERT_SIZE {
+            out.end();
+        }
+        if out.unfinished() == 0 {
+            let names: Vec<_> = present.map(|column| &*column.speller.name).collect();
+            out.text += &format!(
+                "INSERT INTO {} ({}) VALUES",
+                self.name.quoted(),
+                names.join(", ")
+            );
+        } else {
+            out.text.push(',');
+        }
+        out.text.extend(["\n  (", &values, ")"]);
+        Ok(())
+    }
+
+    fn update(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+        let changes = |column: &Column| is_change(row.old[column.place], row.new[column.place]);
+        if !self.written().any(changes) {
+            return Ok(());
+        }
+        let mut assignments = Vec::new();
+        for column in &self.columns {
+            if changes(column) && !out.changed.contains(&column.name) {
+                out.changed.insert(column.name.clone());
+            }
+            if !column.is_generated && (changes(column) || column.may_be_stamped) {
+                let value = Self::constant(column, row, out)?;
+                assignments.push(format!("{} = {value}", column.speller.name));
+            }
+        }
+        let (table, condition) = (self.name.quoted(), self.condition(row)?);
+        out.text += &format!(
+            "UPDATE {table} SET {} WHERE {condition}",
+            assignments.join(", ")
+        );
+        out.end();
+        Ok(())
+    }
+
+    fn delete(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+        let (table, condition) = (self.name.quoted(), self.condition(row)?);
+        out.text += &format!("DELETE FROM {table} WHERE {condition}");
+        out.end();
+        Ok(())
+    }
+
+    /// Finds the row by its key, or else one of the rows that are just like it.
+    fn condition(&self, row: &Row<'_>) -> Result<String, Fault> {
+        let known = self
+            .columns
+            .iter()
+            .filter(|column| row.old[column.place] != Field::Absent);
+        let key: Vec<_> = known
+            .clone()
+            .filter(|column| self.key.contains(&column.place))
+            .collect();
+        let (terms, limit): (Result<Vec<_>, _>, _) =
+            if !key.is_empty() && key.len() == self.key.len() {
+                let term = |column: &Column| {
+                    column
+                        .speller
+                        .equals(row.old[column.place], row.before(column))
+                };
+                (key.into_iter().map(term).collect(), "")
+            } else {
+                let term = |column: &Column| {
+                    column
+                        .speller
+                        .is_exactly(row.old[column.place], row.before(column))
+                };
+                (known.map(term).collect(), " LIMIT 1")
+            };
+        Ok(terms?.join(" AND ") + limit)
+    }
+
+    fn explain(&self, fault: Fault, rows: &RowsEvent) -> anyhow::Error {
+        let refused = |why: &str| Refused::table(rows, &self.name, why).into();
+        match fault {
+            Fault::Damaged => anyhow!(rows.error(protocol::ErrorKind::Malformed("value"))),
+            Fault::OnlyEdits => refused(
+                "has edits to a JSON document that is not in the log; log with binlog_row_image=FULL",
+            ),
+            Fault::Unwritable(Unwritable(what)) => refused(&format!(
+                "has {what} inside a JSON document, which no SQL can write"
+            )),
+        }
+    }
+}
+
+const UNKNOWN_NAMES: &str = "has no known column names; they come from the source with --upstream, \
+     unless the table has been altered since, or from a log with binlog_row_metadata=FULL";
+
+const PARTIAL_IMAGE: &str = "has a partial row image, which lacks the old or the new values; \
+     only changes logged with binlog_row_image=FULL can be undone";
+
+/// The hidden columns behind MariaDB's long unique keys and MySQL's indexes on expressions.
+fn is_index_column(name: &str) -> bool {
+    name.starts_with("DB_ROW_HASH_") || name.starts_with("!hidden!")
+}
+
+fn can_be_stamped(column_type: ColumnType) -> bool {
+    use ColumnType::{DateTime, OldDateTime, OldTimestamp, Timestamp};
+    matches!(
+        column_type,
+        Timestamp { .. } | DateTime { .. } | OldTimestamp { .. } | OldDateTime { .. }
+    )
+}
+
+fn is_change(old: Field<'_>, new: Field<'_>) -> bool {
+    match (old, new) {
+        (_, Field::Absent) => false,
+        // Zero has two signs, which compare equal.
+        (Field::Value(Value::Float(old)), Field::Value(Value::Float(new))) => {
+            old.to_bits() != new.to_bits()
+        }
+        (Field::Value(Value::Double(old)), Field::Value(Value::Double(new))) => {
+            old.to_bits() != new.to_bits()
+        }
+        _ => old != new,
+    }
+}
