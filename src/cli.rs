@@ -67,7 +67,11 @@ Examples:
   # Rows per table
   st-replication-patcher decode binlog.000042 --stats
   # The transaction that an error names
-  st-replication-patcher decode --upstream h=db1,u=dba --ask-pass --at binlog.000042:1570";
+  st-replication-patcher decode --upstream h=db1,u=dba --ask-pass --at binlog.000042:1570
+  # The largest transactions of the last hour
+  st-replication-patcher decode --upstream h=db1,u=dba --ask-pass --since 1h --stats --top 5
+  # SQL that undoes one of them
+  st-replication-patcher decode --upstream h=db1,u=dba --ask-pass --at 0-1-907 --flashback";
 
 /// Repairs the rows that a MySQL or MariaDB replica's errors point at, from its source's binlog
 #[derive(Parser)]
