@@ -89,11 +89,15 @@ fn every_type_is_injected_exactly(version: Version) {
     ];
     if version.is_mariadb() {
         columns.extend([
-            ("UUID", "'123e4567-e89b-12d3-a456-426614174000'"),
             ("INET6", "'2001:db8::'"),
-            ("INET4", "'192.0.2.0'"),
             ("TEXT COMPRESSED", "REPEAT('z', 500)"),
             ("VARCHAR(200) COMPRESSED", "REPEAT('z', 200)"),
+        ]);
+    }
+    if version.is_mariadb() && version != Version::MariaDb10_5 {
+        columns.extend([
+            ("UUID", "'123e4567-e89b-12d3-a456-426614174000'"),
+            ("INET4", "'192.0.2.0'"),
         ]);
     }
     match version {
@@ -106,13 +110,14 @@ fn every_type_is_injected_exactly(version: Version) {
         .map(|(n, (kind, _))| format!("c{n} {kind}"))
         .collect();
     let values: Vec<_> = columns.iter().map(|(_, value)| *value).collect();
-    let kind = if version == Version::MySql5_7 {
+    let computes_no_virtual = matches!(version, Version::MySql5_7 | Version::MySql8_0_21);
+    let kind = if computes_no_virtual {
         "STORED"
     } else {
         "VIRTUAL"
     };
     let hidden_column = match version {
-        Version::MySql5_7 => "",
+        _ if computes_no_virtual => "",
         _ if version.is_mariadb() => ", UNIQUE (b)",
         _ => ", UNIQUE ((a + 1))",
     };

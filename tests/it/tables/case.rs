@@ -3,6 +3,7 @@
 //! ```sql
 //! -- case name             starts a case, which gets a database of its own
 //! -- on mariadb mysql-8    limits it to the servers whose names start so
+//! -- except mariadb-10.5   leaves those out
 //! CREATE TABLE t ...       runs on the source and is replicated
 //! -- rows                  likewise
 //! -- drift                 runs on the replica alone
@@ -25,6 +26,7 @@ use sandbox::Version;
 pub struct Case {
     pub name: String,
     pub servers: Vec<String>,
+    pub excepted: Vec<String>,
     pub schema: String,
     pub rows: String,
     pub drift: String,
@@ -60,6 +62,9 @@ impl Case {
             };
             match heading.split_once(' ') {
                 Some(("on", servers)) => case.servers.extend(servers.split(' ').map(String::from)),
+                Some(("except", servers)) => {
+                    case.excepted.extend(servers.split(' ').map(String::from))
+                }
                 Some(("option", option)) => case.options.push(option.to_owned()),
                 Some(("refused", reason)) => case.refusal = Some(reason.to_owned()),
                 Some(("image", image)) => case.image = Some(image.to_owned()),
@@ -83,7 +88,8 @@ impl Case {
 
     pub fn runs_on(&self, version: Version) -> bool {
         let is_named = |prefix: &String| version.name().starts_with(prefix);
-        self.servers.is_empty() || self.servers.iter().any(is_named)
+        (self.servers.is_empty() || self.servers.iter().any(is_named))
+            && !self.excepted.iter().any(is_named)
     }
 
     /// The runs that the case stands for, each with its own name, drift, change and image.

@@ -140,8 +140,9 @@ DELETE FROM aux;
 UPDATE aux SET n = 1;
 -- refused to_aux
 
-# InnoDB's views cut this name short.
+# InnoDB's views cut this name short. MySQL 8.0.21 cannot replicate it.
 -- case inbound_key_to_a_long_name
+-- except mysql-8.0.21
 CREATE TABLE 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x (id INT PRIMARY KEY, n INT);
 CREATE TABLE c (p INT, CONSTRAINT to_long FOREIGN KEY (p) REFERENCES 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x (id));
 INSERT INTO 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x VALUES (1, 0);

@@ -62,6 +62,7 @@ INSERT INTO t (a, n) VALUES (1, 0), (2, 0);
 
 -- case generated_invisible
 -- on mysql-8 mysql-9
+-- except mysql-8.0.21
 SET sql_generate_invisible_primary_key = ON;
 CREATE TABLE t (n INT);
 INSERT INTO t VALUES (1), (1), (2);
@@ -172,6 +173,7 @@ INSERT INTO t VALUES (1, 'q', REPEAT('b', 100000));
 
 -- case unique_ignored
 -- on mariadb
+-- except mariadb-10.5
 CREATE TABLE t (id INT PRIMARY KEY, u INT, UNIQUE (u) IGNORED);
 -- drift
 INSERT INTO t VALUES (9, 5);

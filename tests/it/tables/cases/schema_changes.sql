@@ -254,6 +254,7 @@ CREATE TABLE u (id INT PRIMARY KEY, a INT, b INT); ALTER TABLE t EXCHANGE PARTIT
 
 -- case converted_to_a_partition
 -- on mariadb
+-- except mariadb-10.5
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
 INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
 -- drift
@@ -288,6 +289,7 @@ DELETE FROM p WHERE id = 20; ALTER TABLE t DROP FOREIGN KEY up;
 # The statement is logged when it starts, and again when it ends.
 -- case two_phase_alter
 -- on mariadb
+-- except mariadb-10.5
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
 INSERT INTO t VALUES (1, 10, 20), (2, 30, 40);
 -- drift
@@ -299,6 +301,7 @@ ALTER TABLE t ADD c INT DEFAULT 2 FIRST, ADD d DATETIME(6) DEFAULT NOW(6);
 
 -- case failed_two_phase_alter
 -- on mariadb
+-- except mariadb-10.5
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
 INSERT INTO t VALUES (1, 10, 20), (2, 30, 40), (3, 50, 60);
 -- drift

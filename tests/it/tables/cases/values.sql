@@ -136,6 +136,7 @@ INSERT INTO t VALUES (1, 0, VEC_FromText('[0.1, -2, 0]')), (2, 0, VEC_FromText('
 
 -- case uuid_and_inet
 -- on mariadb
+-- except mariadb-10.5
 CREATE TABLE t (u UUID, a INET6, b INET4, n INT, PRIMARY KEY (u, a, b));
 -- rows
 INSERT INTO t VALUES ('123e4567-e89b-12d3-a456-426655440000', '2001:db8::', '10.0.0.0', 0),
@@ -223,6 +224,7 @@ INSERT INTO t (id, n, c) VALUES (1, 0, '2001-01-01'), (2, 0, NULL);
 
 -- case invisible_columns
 -- on mariadb mysql-8 mysql-9
+-- except mysql-8.0.21
 CREATE TABLE t (id INT PRIMARY KEY, h INT INVISIBLE, n INT);
 -- rows
 INSERT INTO t (id, h, n) VALUES (1, 7, 0);
