@@ -6,6 +6,7 @@
 //! | `ST_TORTURE_SEED` | Chooses the statements and the mishaps. Their timing is the machine's. |
 
 pub mod checks;
+mod matrix;
 mod patcher;
 pub mod workload;
 

@@ -72,7 +72,7 @@ impl Channel<'_> {
     /// Starts both threads, and waits until the receiver is connected.
     #[track_caller]
     pub fn start(&self) {
-        self.server.run(self.statement("START REPLICA", ""));
+        self.start_without_waiting();
         wait_until("the replica to connect", || {
             let status = self.status();
             let receiver = status.field("Replica_IO_Running");
@@ -80,6 +80,10 @@ impl Channel<'_> {
             assert!(!failed, "{}", status.field("Last_IO_Error"));
             receiver == "Yes"
         });
+    }
+
+    pub fn start_without_waiting(&self) {
+        self.server.run(self.statement("START REPLICA", ""));
     }
 
     pub fn stop(&self) {
