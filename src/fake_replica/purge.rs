@@ -161,7 +161,7 @@ impl PurgeCheck {
             Err(error) if error.is_denied() => {}
             Err(error) => return Err(error),
         }
-        if settings.expires_soon(written) {
+        if settings.expires_soon(written) && !settings.expires_soon(Some(settings.now)) {
             written = written.max(self.creation_time(file.as_deref()).await?);
         }
         self.written = written.map(|time| (wanted, time));

@@ -6,7 +6,7 @@ use crate::support::Home;
 use crate::support::scenario::{collide_on_row, lose_row, seeded, seeded_with, v_of};
 
 test_on!(core: no_inherited_setting_is_in_the_way);
-test_on!(main: a_write_waits_for_a_free_prepared_statement, one_prepared_statement_is_enough);
+test_on!(main: transactions_that_are_read_only_by_default_can_write, a_write_waits_for_a_free_prepared_statement, one_prepared_statement_is_enough);
 test_on!(mariadb: a_transaction_may_be_idle);
 
 /// `init_connect` does not run for administrators.
@@ -47,6 +47,9 @@ fn with_unhelpful_settings<T>(server: &Server, work: impl FnOnce() -> T) -> T {
     known.retain(|(name, _)| session.try_rows(format!("SELECT @@GLOBAL.{name}")).is_ok());
     for (name, value) in &known {
         session.run(format!("SET GLOBAL {name} = {value}"));
+    }
+    if server.version().is_mariadb() {
+        session.run("SET GLOBAL sql_mode = 'ORACLE,EMPTY_STRING_IS_NULL,NO_BACKSLASH_ESCAPES'");
     }
     let outcome = work();
     for (name, _) in known {
@@ -89,6 +92,19 @@ fn no_inherited_setting_is_in_the_way(version: Version) {
     assert_eq!(repaired.keys("repaired"), ["t:2", "t:3"]);
     pair.channel().start_applier();
     pair.assert_same();
+}
+
+fn transactions_that_are_read_only_by_default_can_write(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let upstream = ["--repair-on", "upstream", "--allow-unchecked-replicas"];
+    for (id, server, way) in [(2, &pair.replica, &[][..]), (3, &pair.source, &upstream)] {
+        lose_row(&pair, id);
+        server.run("SET GLOBAL TRANSACTION READ ONLY");
+        let run = home.repair(&pair).args(way).run();
+        server.run("SET GLOBAL TRANSACTION READ WRITE");
+        assert_eq!(run.exits(0).keys("repaired"), [format!("t:{id}")]);
+        pair.assert_same();
+    }
 }
 
 fn a_write_waits_for_a_free_prepared_statement(version: Version) {

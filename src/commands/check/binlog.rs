@@ -7,7 +7,8 @@ use protocol::{Body, Position};
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
 use crate::fake_replica::{BinlogStream, NEEDED_FOR_PURGE, Start, StreamError, StreamOptions};
-use crate::server::{Action, Dialect, Pair, Variables};
+use crate::guards::Exposure;
+use crate::server::{Action, Dialect, Pair, Topology, Variables};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 const EXPIRY_SECONDS: &str = "binlog_expire_logs_seconds";
@@ -82,6 +83,21 @@ pub async fn check(
                 .fix(format!("SET GLOBAL {} = 0;", risk.limit.variable()));
         }
         Err(error) => _ = list.add(Topic::Binlog, Status::Problem, error),
+    }
+    check_replicas_own(pair, list).await
+}
+
+/// A replica that others write to has its own binlog read as well.
+async fn check_replicas_own(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
+    let topology = Topology::read(pair).await?;
+    let exposure = Exposure::within(topology, &mut pair.replica, &pair.status).await?;
+    if let Some(exposure) = exposure.filter(|_| pair.replica_facts.writes_binlog)
+        && let Err(error) = oldest_file(pair.replica.endpoint(), StreamOptions::default()).await
+        && error.is_refusal()
+    {
+        let message =
+            format!("{exposure}, so every repair reads its own binlog first, but {error}");
+        list.add(Topic::Binlog, Status::Problem, message);
     }
     Ok(())
 }

@@ -27,17 +27,21 @@ impl Disguise {
         })
     }
 
-    /// Shows this global variable. For MariaDB.
+    /// Shows this variable. For MariaDB.
     pub fn variable(server: &Server, name: &'static str, value: &'static str) -> Self {
-        let variables = format!(
-            "SELECT * FROM (SELECT LOWER(VARIABLE_NAME) AS Variable_name, VARIABLE_VALUE \
-             FROM information_schema.GLOBAL_VARIABLES WHERE LOWER(VARIABLE_NAME) <> '{name}' \
+        let variables = move |scope| {
+            format!(
+                "SELECT * FROM (SELECT LOWER(VARIABLE_NAME) AS Variable_name, VARIABLE_VALUE \
+             FROM information_schema.{scope}_VARIABLES WHERE LOWER(VARIABLE_NAME) <> '{name}' \
              UNION ALL SELECT '{name}', '{value}') AS variables WHERE"
-        );
+            )
+        };
         Self::new(server, move |to_server, _, payload| {
-            const QUESTION: &[u8] = b"\x03SHOW GLOBAL VARIABLES WHERE";
-            if to_server && payload.starts_with(QUESTION) {
-                payload.splice(1..QUESTION.len(), variables.bytes());
+            for scope in ["GLOBAL", "SESSION"] {
+                let question = format!("\x03SHOW {scope} VARIABLES WHERE");
+                if to_server && payload.starts_with(question.as_bytes()) {
+                    payload.splice(1..question.len(), variables(scope).bytes());
+                }
             }
         })
     }
@@ -58,7 +62,10 @@ impl Disguise {
         })
     }
 
-    fn new(server: &Server, edit: impl Fn(bool, u8, &mut Vec<u8>) + Send + Sync + 'static) -> Self {
+    pub fn new(
+        server: &Server,
+        edit: impl Fn(bool, u8, &mut Vec<u8>) + Send + Sync + 'static,
+    ) -> Self {
         let relay = Relay::to(server);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let (port, target) = (listener.local_addr().unwrap().port(), relay.port());

@@ -9,6 +9,7 @@ use crate::support::scenario::{lose_row, seeded, v_of};
 
 test_on!(mariadb:
     a_binlog_in_innodb_is_refused,
+    check_notes_a_source_newer_than_any_tested,
     no_row_is_judged_across_an_unknown_event,
     read_only_that_binds_administrators_is_named,
 );
@@ -40,13 +41,29 @@ fn a_binlog_in_innodb_is_refused(version: Version) {
     assert_eq!(v_of(&pair.replica, 2), None);
 }
 
+fn check_notes_a_source_newer_than_any_tested(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let check = |source: &str| {
+        home.program()
+            .arg("check")
+            .dsns(&pair.replica.dsn(), source)
+            .run()
+    };
+    check(&pair.source.dsn()).never_says("the newest that is tested");
+    let source = Disguise::variable(&pair.source, "version", "12.3.2-MariaDB");
+    check(&source.dsn()).says("MariaDB 12.3.2, and the newest that is tested is 11.8");
+}
+
 fn no_row_is_judged_across_an_unknown_event(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     lose_row(&pair, 2);
     pair.channel().stop_applier();
     pair.source
         .run("UPDATE t SET note = REVERSE('neddih') WHERE id = 2");
-    for (event_type, words) in [(172, "type 172"), (99, "unknown event type 99")] {
+    for (event_type, words) in [
+        (172, "binlog_row_event_fragment_threshold"),
+        (99, "unknown event type 99"),
+    ] {
         let source = Disguise::event_type(&pair.source, "hidden", event_type);
         let program = home.program().dsns(&pair.replica.dsn(), &source.dsn());
         program.run().exits(3).says(words);

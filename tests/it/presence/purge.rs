@@ -164,5 +164,10 @@ fn the_replicas_own_binlog_is_spared_too(version: Version) {
     pair.replica.run("SET GLOBAL read_only = 0");
     expire_after(&pair.replica, 1);
     home.repair(&pair).run().exits(3).says(NAMED);
+    let check = home
+        .program()
+        .arg("check")
+        .dsns(&pair.replica.dsn(), &pair.source.dsn());
+    check.run().exits(3).says(NAMED);
     assert_eq!(v_of(&pair.replica, 2), None);
 }
