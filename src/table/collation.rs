@@ -64,7 +64,8 @@ mod tests {
     #[test]
     fn every_collation_of_the_servers_is_known() {
         for version in Version::selected() {
-            let table = if version.is_mariadb() {
+            // From 10.10 one MariaDB collation serves several sets, with an id for each.
+            let table = if version.is_mariadb() && version != Version::MariaDb10_5 {
                 "COLLATION_CHARACTER_SET_APPLICABILITY"
             } else {
                 "COLLATIONS"

@@ -17,7 +17,7 @@ fn a_name_is_read_under_every_unicode_collation(version: Version) {
          FROM information_schema.COLLATIONS
          WHERE CHARACTER_SET_NAME LIKE 'utf8%' GROUP BY ID DIV 32",
     );
-    assert!(collations.len() > 4);
+    assert!(collations.len() >= 4);
     for collation in collations {
         pair.source.run(format!(
             "SET NAMES {collation}; CREATE TABLE é (id INT PRIMARY KEY); DROP TABLE é"

@@ -3,6 +3,7 @@
 use sandbox::{Pair, Setup, Version};
 
 use crate::check::{as_patcher, create_documented_accounts};
+use crate::presence::disguise::Disguise;
 use crate::support::scenario::{Gate, lose_row, seeded, seeded_with, v_of};
 use crate::support::{Finished, Home};
 
@@ -12,6 +13,7 @@ test_on!([mariadb_10_5]:
     a_grant_after_the_login_does_not_either,
     an_unlisted_one_makes_a_statement_opaque,
 );
+test_on!(mariadb: a_line_that_takes_something_away_is_quoted_in_the_refusal);
 test_on!([mysql_8_0_21, mysql_8_4]:
     a_partial_revoke_on_sys_leaves_other_schemas_alone,
     the_end_of_a_partial_revoke_does_not_reach_an_open_session,
@@ -85,15 +87,20 @@ fn refuses_although_granted_later(pair: &Pair, grant: &str) {
     let home = Home::new();
     let mut running = as_patcher(home.program().arg("--follow"), pair).spawn();
     running.wait_for_output("following");
+    // The first repair opens the session that writes.
+    pair.replicate("CREATE DATABASE e; CREATE TABLE e.u (id INT PRIMARY KEY, v INT)");
+    pair.replica.drift("INSERT INTO e.u VALUES (1, 0)");
+    pair.replicate("INSERT INTO e.u VALUES (1, 1)");
+    running.wait_for_output(r#""outcome":"repaired""#);
     pair.replica.drift(grant);
     lose_row(pair, 1);
-    running.wait_until("an outcome", |it| it.stdout().contains(r#""outcome":"re"#));
+    running.wait_until("an outcome", |it| it.stdout().contains(r#""table":"t""#));
     assert_not_fired(pair);
     running.terminate().says("GRANT TRIGGER ON `d`.`t`");
 }
 
 fn a_grant_after_the_login_does_not_either(version: Version) {
-    let pair = seeded(version);
+    let pair = seeded_with(Setup::new(version).replica_flag("--version=10.11.15-MariaDB"));
     create_documented_accounts(&pair);
     refuses_although_granted_later(&pair, "GRANT TRIGGER ON *.* TO patcher");
 }
@@ -145,4 +152,35 @@ fn the_end_of_a_partial_revoke_does_not_reach_an_open_session(version: Version) 
     let pair = seeded(version);
     revoke_partially(&pair, "TRIGGER ON d.*");
     refuses_although_granted_later(&pair, "GRANT TRIGGER ON d.* TO patcher");
+}
+
+/// No server with `DENY` is packaged, so a relay adds the line to `SHOW GRANTS`.
+fn a_line_that_takes_something_away_is_quoted_in_the_refusal(version: Version) {
+    let pair = seeded(version);
+    lose_row(&pair, 1);
+    let run_with = |line: &str, arguments: &[&str]| {
+        let grants =
+            format!("SELECT 'GRANT ALL PRIVILEGES ON *.* TO admin' UNION SELECT '{line} TO admin'");
+        let replica = Disguise::new(&pair.replica, move |to_server, _, payload| {
+            const QUESTION: &[u8] = b"\x03SHOW GRANTS";
+            if to_server && payload.starts_with(QUESTION) {
+                payload.splice(1..QUESTION.len(), grants.bytes());
+            }
+        });
+        let home = Home::new();
+        let program = home.program().args(arguments);
+        program.dsns(&replica.dsn(), &pair.source.dsn()).run()
+    };
+    for line in [
+        "DENY TRIGGER ON *.*",
+        "DENY TRIGGER ON `d`.`t`",
+        "DENY INSERT (`v`) ON `d`.`t`",
+        "SUSPEND TRIGGER",
+    ] {
+        run_with(line, &[]).exits(3).says(line);
+        run_with(line, &["check"]).exits(3).says(line);
+        assert_eq!(v_of(&pair.replica, 1), None);
+    }
+    run_with("DENY TRIGGER ON `d`.`gate`", &[]).exits(0);
+    pair.assert_same();
 }
