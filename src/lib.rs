@@ -13,6 +13,7 @@ mod gzip;
 mod history;
 mod link;
 mod monitor;
+mod premises;
 mod proxy;
 mod record;
 mod report;

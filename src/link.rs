@@ -1,15 +1,18 @@
 //! The open connections to a replica and its source, through which all evidence is read.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use protocol::Position;
+use protocol::{Event, Gtid, Position};
 
 use crate::fake_replica::StreamOptions;
 use crate::guards::Catalog;
 use crate::history::Tape;
+use crate::premises::Evidence;
 use crate::server::{
-    Pair, Progress, ReplicaGauge, ReplicaStatus, SourceGauge, Topology, binlog_end,
+    DomainPosition, Pair, Progress, ReplicaGauge, ReplicaStatus, SourceGauge, Topology, binlog_end,
+    count_resets,
 };
 use crate::suspects::locate::Clocks;
 use crate::table::TableName;
@@ -31,6 +34,11 @@ pub struct Link {
     pub most_suspects: Option<usize>,
     /// Without that right, each look at the binlog's end costs a dump.
     pub may_ask_for_end: bool,
+    pub evidence: Evidence,
+    /// Where the replica was last found in each of MariaDB's domains.
+    pub last_found: BTreeMap<u32, DomainPosition>,
+    /// The source's count of `RESET` statements when the tape was last known to be good.
+    resets: u64,
     topology: Option<Topology>,
     clocks: Option<Clocks>,
 }
@@ -46,6 +54,9 @@ impl Link {
             source_gauge: SourceGauge::default(),
             most_suspects: None,
             may_ask_for_end: true,
+            evidence: Evidence::default(),
+            last_found: BTreeMap::new(),
+            resets: count_resets(&mut pair.source).await?,
             topology: None,
             clocks: None,
             pair,
@@ -95,6 +106,17 @@ impl Link {
             !self.tape.is_open() || self.tape.reached() <= (&end).into(),
             "the source's binlog has been reset: it ends at {end}, before what was read of it"
         );
+        // The new log may have outgrown the old one since the last look.
+        let resets = count_resets(&mut self.pair.source).await?;
+        if resets != self.resets {
+            ensure!(
+                self.tape.is_unchanged().await?,
+                "the source's binlog has been reset: it no longer holds what was read of it"
+            );
+            self.evidence.forget_history();
+            self.last_found.clear();
+            self.resets = resets;
+        }
         Ok(end)
     }
 
@@ -107,6 +129,18 @@ impl Link {
         }
         let received = self.progress().await?.status.received;
         self.tape.probe_end(received).await
+    }
+
+    /// Whether a transaction carries the replica's server id, and nothing shows that it began
+    /// there. The replica takes it for one of its own, and passes over it.
+    pub fn has_replicas_id(&self, first: &Event) -> bool {
+        let replica = &self.pair.replica_facts.identity;
+        let began_there = |gtid| match gtid {
+            Gtid::MySql(gtid) => Some(gtid.uuid) == replica.uuid,
+            Gtid::MariaDb(_) => self.replica_gauge.has_logged(gtid),
+        };
+        first.header().server_id == replica.server_id
+            && !(first.begins().and_then(|it| it.gtid)).is_some_and(began_there)
     }
 
     /// The replica's name for a table of the source.

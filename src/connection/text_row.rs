@@ -38,6 +38,10 @@ impl TextRow {
         )
     }
 
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
     pub fn into_cells(self) -> Vec<Option<Vec<u8>>> {
         self.cells
     }

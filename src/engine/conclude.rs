@@ -71,13 +71,15 @@ impl Round {
         let way_out = match error.code {
             _ if !is_stuck || self.status.applier_running => return None,
             MISSING_ROW => format!(
-                "run `SET GLOBAL slave_exec_mode = IDEMPOTENT`, which passes over the missing rows \
-                 alone, and start the applier. Once it has caught up, set STRICT again and repair \
-                 them with --audit --from {failed}"
+                "run `SET GLOBAL slave_exec_mode = IDEMPOTENT` and start the applier. It then \
+                 passes over missing rows, and overwrites rows in an insert's way without saving \
+                 them; what statements make of missing rows stays wrong. Once it has caught up, \
+                 set STRICT again and repair the rows with --audit --from {failed}"
             ),
             _ => {
-                "keep a copy of the row that is in its way, delete it with sql_log_bin=0, and use \
-                  --resume. Once it has caught up, compare that key on both servers"
+                "keep a copy of the row that is in its way, delete it with sql_log_bin=0 and with \
+                 foreign_key_checks=0, which spares its children but fires its triggers, and use \
+                 --resume. Once it has caught up, compare that key on both servers"
                     .to_owned()
             }
         };

@@ -3,6 +3,7 @@
 use super::Round;
 use crate::history::{Suspect, TableId, Until, merged};
 use crate::link::Link;
+use crate::premises::require_stored_on_source;
 use crate::server::{Action, Applied, Place, Shown, Visible};
 use crate::table::{RowsByKey, Table, TableError, TableName};
 use crate::write::Fault;
@@ -70,6 +71,7 @@ impl Round {
                 return Err(Fault::explained(&mut link.pair.source, Action::ReadRows, error).await);
             }
         };
+        require_stored_on_source(&table)?;
         tracked
             .definition
             .agrees_with(&table)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::history::{Entry, History, Order, Suspect};
 use crate::rule::{Change, Event, Held, Step};
-use crate::server::{Applied, Shown, Standing};
+use crate::server::{Applied, Shown, Stamp, Standing};
 
 /// What a key held just before one of its pending events, learnt outside the round's history.
 #[derive(Clone)]
@@ -58,8 +58,12 @@ pub(super) fn entries(
     suspect: Suspect,
     applied: &Applied,
 ) -> std::io::Result<Vec<Entry>> {
-    let is_applied = |stamp: &_| applied.standing(&history.revised(stamp)) == Standing::Applied;
+    let is_applied = |stamp: &_| is_on_replica(history, applied, stamp);
     history.window.history(suspect, is_applied)
+}
+
+fn is_on_replica(history: &History, applied: &Applied, stamp: &Stamp) -> bool {
+    stamp.filtered.is_none() && history.standing(applied, stamp) == Standing::Applied
 }
 
 /// As [`entries`], but reaching back to what the source's SELECT saw, which the replica may have passed.
@@ -70,8 +74,7 @@ pub(super) fn entries_since_select(
     shown: &Shown,
 ) -> std::io::Result<Vec<Entry>> {
     history.window.history(suspect, |stamp| {
-        applied.standing(&history.revised(stamp)) == Standing::Applied
-            && shown.standing(stamp) == Standing::Applied
+        is_on_replica(history, applied, stamp) && shown.standing(stamp) == Standing::Applied
     })
 }
 
@@ -82,7 +85,7 @@ pub(super) fn steps(
     shown: Option<&Shown>,
 ) -> Vec<Step> {
     let step = |entry: &Entry| Step {
-        replica: applied.standing(&history.revised(&entry.at.stamp)),
+        replica: history.standing(applied, &entry.at.stamp),
         source: shown.map_or(Standing::InDoubt, |shown| shown.standing(&entry.at.stamp)),
         event: entry.event.clone(),
     };

@@ -9,6 +9,7 @@ use super::{Engine, Round};
 use crate::connection::Sql;
 use crate::history::{Entry, History, Suspect, TableId, Until};
 use crate::link::Link;
+use crate::premises::{self, Filtered};
 use crate::report::{Contradiction, Outcome, Report};
 use crate::rule::{self, Doubt, Event, Expected, Held, Proof, Step, Verdict};
 use crate::server::{Action, Applied, Place, Progress, Shown, Standing};
@@ -18,6 +19,8 @@ use crate::write::Fault;
 
 pub(super) const IN_DOUBT: &str =
     "the replica's position is known only within bounds, and this row changes within them";
+pub(super) const MOVED: &str =
+    "the replica's position was changed while its rows were being checked";
 
 /// A row that is proven broken.
 #[derive(Clone)]
@@ -90,6 +93,11 @@ impl Round {
         }
 
         let (mut selected, shown) = self.ask_source(link, &suspects, applied).await?;
+        if !self.history.contains(applied) {
+            self.is_outdated = true;
+            link.evidence.forget_history();
+            return Err(Fault::busy(MOVED));
+        }
         self.require_definition(id, applied, true)?;
         let mut cases = Vec::new();
         for suspect in suspects {
@@ -100,7 +108,28 @@ impl Round {
             let search = engine.search.as_ref();
             let witnesses = search.map_or(Vec::new(), |it| it.witnesses(&table.name, key).to_vec());
             let steps = with_witnesses(&entries, &logged, &witnesses);
-            match rule::judge(&*table, &steps, &select, engine.policy.on_contradiction) {
+            let verdict = rule::judge(&*table, &steps, &select, engine.policy.on_contradiction);
+            if matches!(&verdict, Verdict::Proven(it) if !it.admits(&*table, &local)) {
+                let filters = entries.iter().map(|entry| entry.at.stamp.filtered);
+                let history: Vec<_> = logged.iter().zip(filters).collect();
+                // An error shows that the applier expects the row to be as on the source.
+                let in_force = link.pair.filters.of_transactions().find(|_| is_sweep);
+                let in_force = in_force.or(self.history.filter_on(&table.name));
+                match premises::judge_filtered(&*table, &history, &local, in_force) {
+                    Filtered::IsDrift => {}
+                    Filtered::IsRight => {
+                        let finding = Finding::of(Outcome::InSync);
+                        self.ledger
+                            .settle(&self.history.window, report, suspect, finding);
+                        continue;
+                    }
+                    Filtered::MayDiffer(why) => {
+                        self.fail(report, [suspect], Fault::refused(why))?;
+                        continue;
+                    }
+                }
+            }
+            match verdict {
                 Verdict::Proven(expected) => {
                     let case = Case {
                         suspect,
@@ -128,7 +157,7 @@ impl Round {
                     }
                     if let Some(search) = &mut engine.search
                         && matches!(doubt, Doubt::PartialImage | Doubt::Opaque(_))
-                        && self.may_be_in_the_way(&entries, looks_fine)
+                        && self.may_be_in_the_way(&entries, looks_fine, search.is_ahead_of_applier)
                     {
                         search.wanted.push(suspect);
                     }
@@ -156,7 +185,12 @@ impl Round {
     }
 
     /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
-    fn may_be_in_the_way(&self, entries: &[Entry], looks_fine: bool) -> bool {
+    fn may_be_in_the_way(
+        &self,
+        entries: &[Entry],
+        looks_fine: bool,
+        is_ahead_of_applier: bool,
+    ) -> bool {
         let has_failed = |entry: &Entry| {
             matches!(entry.event, Event::Change(_))
                 && self.history.failed.contains(&entry.at.stamp.mark.start)
@@ -164,9 +198,8 @@ impl Round {
         // Any other row of such a round holds a unique value that is needed, or is a missing parent.
         let is_implied =
             matches!(self.origin, Origin::Errors { .. }) && !entries.iter().any(has_failed);
-        !self.status.applier_running
-            && self.status.applier_error.is_some()
-            && (is_implied || !looks_fine)
+        let has_stopped = !self.status.applier_running && self.status.applier_error.is_some();
+        (has_stopped || is_ahead_of_applier) && (is_implied || !looks_fine)
     }
 
     /// Returns the case if its row is to be written.
@@ -268,9 +301,7 @@ impl Round {
             Some(Gate::Applied(stamp)) => Some(stamp),
             Some(Gate::Resolved(prepare)) => self.history.effects.resolution(prepare),
         };
-        if awaited.is_some_and(|stamp| {
-            applied.standing(&self.history.revised(stamp)) == Standing::Applied
-        }) {
+        if awaited.is_some_and(|stamp| self.history.standing(applied, stamp) == Standing::Applied) {
             self.ledger.gates.remove(&suspect);
             return true;
         }
@@ -357,13 +388,13 @@ pub(super) fn require_definition(
         ));
     }
     for entry in history.effects.schema.upcoming(name) {
-        let stamp = history.revised(&entry.at.stamp);
-        if applied.standing(&stamp) == Standing::Applied {
+        let stamp = &entry.at.stamp;
+        if history.standing(applied, stamp) == Standing::Applied {
             return Err(Fault::busy(format!(
                 "the replica has just applied {}",
                 entry.what
             )));
-        } else if strictly && applied.may_have_begun(&stamp) {
+        } else if strictly && history.may_have_begun(applied, stamp) {
             return Err(Fault::early(format!(
                 "the replica may be applying {}",
                 entry.what

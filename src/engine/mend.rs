@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use super::round::Origin;
 use super::{Engine, Round};
 use crate::guards::Exposure;
 use crate::history::{Suspect, TableId, Until};
+use crate::link::Link;
+use crate::premises::Premises;
 use crate::report::{Damage, Outcome, Report};
 use crate::rule::Proof;
 use crate::server::Stamp;
@@ -25,6 +28,9 @@ use crate::write::{Fault, Landing, Plan, Repair};
 /// A transaction holds the applier back, so it stays short.
 const TRANSACTION_ROWS: usize = 250;
 const TRANSACTION_BYTES: usize = 4 << 20;
+
+/// A rate limit can put much time between the proof and the write.
+const RENEW_AFTER: Duration = Duration::from_millis(100);
 
 const PAUSED: &str = "repairs are paused; RESUME on the console lets them go on";
 
@@ -62,6 +68,8 @@ impl Round {
         if groups.is_empty() {
             return Ok(());
         }
+        let mut premises = self.prove_premises(&mut engine.link, id).await?;
+        let mut proven_at = Instant::now();
         let exposure = Exposure::of(&mut engine.link, &self.status).await?;
         let groups = self.guard(engine, report, id, exposure, groups).await?;
         let groups = self.see_to_parents(engine, report, id, groups).await?;
@@ -110,7 +118,14 @@ impl Round {
                 )
             });
             let began = Instant::now();
-            match self.write(engine, report, &whole, exposure.is_some()).await {
+            if proven_at.elapsed() > RENEW_AFTER {
+                premises = premises.renew(&mut engine.link).await?;
+                proven_at = began;
+            }
+            match self
+                .write(engine, report, &whole, premises, exposure.is_some())
+                .await
+            {
                 Ok(()) => limits.count_write(began, whole.cases.len()),
                 Err(Fault::Fatal(error)) => return Err(Fault::Fatal(error)),
                 // One row must not hold up the others.
@@ -129,6 +144,23 @@ impl Round {
             }
         }
         Ok(())
+    }
+
+    async fn prove_premises(&self, link: &mut Link, id: TableId) -> Result<Premises, Fault> {
+        let tracked = self.history.window.table(id);
+        let mut pending_ddl = self
+            .history
+            .effects
+            .schema
+            .upcoming(&tracked.definition.name);
+        let is_altered = pending_ddl.next().is_some();
+        Premises::prove(
+            link,
+            &tracked.definition,
+            &tracked.name_on_source,
+            is_altered,
+        )
+        .await
     }
 
     /// Examines the suspects, then the rows that hold unique values which the broken ones need,
@@ -375,6 +407,7 @@ impl Round {
         engine: &mut Engine,
         report: &mut Report,
         group: &Group,
+        premises: Premises,
         is_exposed: bool,
     ) -> Result<(), Fault> {
         let mut plan = self.plan(group, is_exposed, report);
@@ -387,7 +420,7 @@ impl Round {
         };
         let landing = engine
             .writer
-            .write(&mut engine.link, &mut plan, &mut referee)
+            .write(&mut engine.link, &mut plan, premises, &mut referee)
             .await?;
         let awaited = match landing {
             Landing::Committed => referee.awaited,

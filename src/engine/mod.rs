@@ -13,6 +13,7 @@ mod confirm;
 mod evidence;
 mod examine;
 mod exclusions;
+mod first_pending;
 mod gaps;
 mod ledger;
 mod limits;

@@ -5,8 +5,9 @@ use super::round::{Origin, Round, Swept};
 use super::survey::{self, Reach, Survey, Terms};
 use super::{Engine, Work, gaps};
 use crate::history::{History, SchemaLog};
+use crate::link::Link;
 use crate::report::Report;
-use crate::server::{Place, Progress, Standing};
+use crate::server::{Place, Progress, Standing, started_at};
 use crate::suspects::error_log::ErrorRecord;
 use crate::suspects::fixers::{self, Fixer};
 use crate::suspects::locate::{Extent, Incident, Locator};
@@ -33,6 +34,7 @@ impl Round {
                     let schema = survey.history.effects.schema;
                     survey = survey::errors(link, &errors, extent, filter, schema).await?;
                 }
+                learn_from_errors(link, &errors, &survey).await?;
                 return Ok(Self::of_errors(work, errors, survey));
             }
             Work::Backlog { from, until } => (Side::Pending, from, None, Reach::Replica, until),
@@ -180,6 +182,41 @@ impl Round {
             damage,
         }
     }
+}
+
+/// An error that is found in the binlog shows where the replica was reading, and under what name.
+async fn learn_from_errors(
+    link: &mut Link,
+    errors: &[ErrorRecord],
+    survey: &Survey<Locator>,
+) -> Result<()> {
+    let zone = link.clocks().await?.log_zone;
+    // Rewrite rules are set when the server starts, so an earlier error says nothing of them.
+    let started = match link.pair.filters.hides_rewrites() {
+        true => Some(started_at(&mut link.pair.replica).await?),
+        false => None,
+    };
+    for Incident { haul, errors: own } in &survey.selector.incidents {
+        for error in own.iter().map(|&index| &errors[index as usize]) {
+            let time = error.time.map(|time| time.instant(&zone).as_second());
+            if time.is_some() {
+                link.evidence.note_found_error();
+            }
+            if started.is_some()
+                && error.table.is_some()
+                && (error.is_from_status() || time >= started)
+            {
+                let tables = haul
+                    .suspects
+                    .chunk_by(|one, other| one.table == other.table);
+                let names =
+                    tables.map(|it| &survey.history.window.table(it[0].table).definition.name);
+                let named = names.filter(|name| error.names_table(name));
+                named.for_each(|name| link.evidence.note_not_rewritten(name));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn why_lost(error: &ErrorRecord, survey: &Survey<Locator>) -> Arc<str> {

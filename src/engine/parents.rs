@@ -4,6 +4,7 @@ use super::mend::Group;
 use super::{Engine, Round};
 use crate::history::{Suspect, TableId};
 use crate::link::Link;
+use crate::premises::is_logged;
 use crate::report::{Outcome, Report};
 use crate::table::{ForeignKey, Key, Row, Table, TableName, lookup};
 use crate::write::Fault;
@@ -93,6 +94,11 @@ impl Round {
                 ));
             }
         };
+        if is_logged(&mut link.pair.source, &on_source.schema).await? == Some(false) {
+            return Err(unknown(
+                "binlog-do-db or binlog-ignore-db on the source keeps that table from the replica",
+            ));
+        }
         let id = self
             .history
             .track(link, name, on_source)

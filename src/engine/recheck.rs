@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::evidence::{entries_since_select, steps, with_witnesses};
-use super::examine::{Case, IN_DOUBT, require_definition};
+use super::examine::{Case, IN_DOUBT, MOVED, require_definition};
 use crate::history::History;
 use crate::link::Link;
 use crate::rule::{self, Change, Event, OnContradiction, Verdict};
@@ -47,6 +47,10 @@ impl Referee for Recheck<'_> {
             ));
         }
 
+        if !self.history.contains(applied) {
+            return Err(Fault::busy(MOVED));
+        }
+
         self.awaited.clear();
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
@@ -72,7 +76,7 @@ impl Referee for Recheck<'_> {
             let is_stopped = applied.is_stopped_where(&self.history.base);
             for (entry, step) in entries.iter().zip(&steps) {
                 if (is_stopped && step.replica != Standing::InDoubt)
-                    || !applied.may_have_begun(&self.history.revised(&entry.at.stamp))
+                    || !self.history.may_have_begun(applied, &entry.at.stamp)
                 {
                     continue;
                 }

@@ -228,7 +228,7 @@ impl Round {
         let applied = engine.link.progress().await?.applied;
         Ok(self
             .awaited_ddl()
-            .any(|stamp| applied.standing(&stamp) == Standing::Applied))
+            .any(|stamp| self.history.standing(&applied, &stamp) == Standing::Applied))
     }
 
     /// Surveys again under the present definitions. What was settled stays settled.

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use protocol::{Body, Position};
+use anyhow::{Result, bail};
+use protocol::Position;
 
-use crate::fake_replica::{GtidStart, Start, StreamError};
-use crate::history::{History, SchemaLog, Selector, Until};
+use super::first_pending::{self, NotInBinlog};
+use crate::fake_replica::{Start, StreamError};
+use crate::history::{Hindrance, History, SchemaLog, Selector, Until, is_absent_or_bad};
 use crate::link::Link;
-use crate::server::{AppliedGtids, Place, Progress, domain_of};
+use crate::premises::{self, OneHistory};
+use crate::server::{LoggedGtids, Place, Progress, logged_gtids};
 use crate::suspects::error_log::ErrorRecord;
 use crate::suspects::locate::{Extent, Locator};
 use crate::suspects::sweep::Sweep;
@@ -90,7 +92,8 @@ pub async fn sweep(
     sweep: &(impl Fn() -> Sweep + Sync),
 ) -> Result<Survey<Sweep>> {
     let mut survey = run(link, terms, sweep).await?;
-    if !survey.selector.obstacles.is_empty() {
+    let mut obstacles = survey.selector.obstacles.iter();
+    if obstacles.any(|obstacle| obstacle.hindrance != Hindrance::Sequence) {
         look_for_ddl(link, &mut survey).await?;
     }
     Ok(survey)
@@ -114,10 +117,14 @@ async fn run<S: Selector>(
     selector: &(impl Fn() -> S + Sync),
 ) -> Result<Survey<S>> {
     link.refresh().await?;
-    let progress = link.progress().await?;
+    let mut progress = link.progress().await?;
+    let logged = match progress.applied.by_gtid {
+        true => Some(logged_gtids(&mut link.pair.source).await?),
+        false => None,
+    };
     let end = link.source_end().await?;
     let (start, from_oldest, mut damage) =
-        match choose_start(link, &progress, &terms.reach, &end).await {
+        match choose_start(link, &mut progress, logged.as_ref(), &terms.reach, &end).await {
             Ok((start, from_oldest)) => (start, from_oldest, None),
             Err(error) => (end.clone(), false, Some(unreadable_log(error)?)),
         };
@@ -166,45 +173,27 @@ fn next_file(position: &Position) -> Position {
 
 /// The message of an error that is the binlog's fault, and so a refusal. Others are passed on.
 pub fn unreadable_log(error: anyhow::Error) -> Result<Arc<str>> {
-    let is_refusal =
-        error.is::<protocol::Error>() || error.downcast_ref().is_some_and(is_absent_or_bad);
+    let is_refusal = error.is::<NotInBinlog>()
+        || error.is::<protocol::Error>()
+        || error.downcast_ref().is_some_and(is_absent_or_bad);
     match is_refusal {
         true => Ok(format!("{error:#}").into()),
         false => Err(error),
     }
 }
 
-fn is_absent_or_bad(error: &StreamError) -> bool {
-    matches!(
-        error,
-        StreamError::Purged { .. }
-            | StreamError::Rejected { .. }
-            | StreamError::NotABoundary(_)
-            | StreamError::Corrupt(_)
-            | StreamError::Archive { .. }
-    )
-}
-
 /// A boundary that lies before both the suspects and everything that the replica lacks.
 async fn choose_start(
     link: &mut Link,
-    progress: &Progress,
+    progress: &mut Progress,
+    logged: Option<&LoggedGtids>,
     reach: &Reach,
     end: &Position,
 ) -> Result<(Position, bool)> {
-    let executed = progress
-        .status
-        .executed
-        .clone()
-        .filter(|executed| executed <= end);
-    let by_gtid = progress.applied.by_gtid;
-    let floor = match executed {
-        Some(executed) if !by_gtid || is_floor(link, progress, &executed, reach, end).await? => {
-            Some(executed)
-        }
-        _ if by_gtid => Some(first_pending(link, progress, end).await?),
-        _ => None,
-    };
+    if let OneHistory::Disproven(why) = premises::history_of(link, &progress.status, end).await? {
+        bail!(NotInBinlog(why));
+    }
+    let floor = first_pending::find(link, progress, logged, end).await?;
     let wanted = match (reach, &floor) {
         (Reach::Replica, Some(floor)) => Some(floor),
         (Reach::Back(back), Some(floor)) => Some(back.min(floor)),
@@ -228,65 +217,4 @@ async fn choose_start(
         Some(floor) => Ok(link.tape.seek(&floor).await.map(|()| (floor, true))?),
         None => Ok((oldest, true)),
     }
-}
-
-/// Whether the position of a replica that goes by GTID is one in this source's binlog, and not
-/// beyond a transaction that it lacks.
-async fn is_floor(
-    link: &mut Link,
-    progress: &Progress,
-    executed: &Position,
-    reach: &Reach,
-    end: &Position,
-) -> Result<bool> {
-    // Domains overtake one another, and the position is that of the fastest.
-    if matches!(&progress.applied.gtids, AppliedGtids::MariaDb(sets) if sets.before.iter().count() > 1)
-    {
-        return Ok(false);
-    }
-    if executed == end {
-        return Ok(true);
-    }
-    // Testing the place where reading starts anyway saves a dump, and proves as much.
-    let start = match reach {
-        Reach::Back(back) => back.min(executed),
-        _ => executed,
-    };
-    let test = async {
-        link.tape.seek(start).await?;
-        while link.tape.place() < end.into() {
-            if let Some(transaction) = link.tape.next().await?.begins() {
-                return Ok(transaction
-                    .gtid
-                    .is_none_or(|gtid| progress.applied.reaches(gtid)));
-            }
-        }
-        Ok(true)
-    };
-    test.await
-        .or_else(|error| unreadable_log(error).map(|_| false))
-}
-
-/// Has the source find the first transaction that the replica lacks.
-async fn first_pending(link: &mut Link, progress: &Progress, end: &Position) -> Result<Position> {
-    let applied = match &progress.applied.gtids {
-        AppliedGtids::MariaDb(sets) => GtidStart::MariaDb(sets.before.clone()),
-        AppliedGtids::MySql { executed, .. } => GtidStart::MySql(executed.clone()),
-    };
-    let filters = &link.pair.filters;
-    let mut first = end.clone();
-    let search = link.tape.scout(Start::AfterGtids(applied), |event| {
-        let pending = event.begins().filter(|transaction| {
-            filters.replicates_origin(
-                event.header().server_id,
-                transaction.gtid.and_then(domain_of),
-            )
-        });
-        if let Some(transaction) = pending {
-            first = Position::new(event.file().clone(), transaction.start).min(end.clone());
-        }
-        pending.is_none() && !matches!(event.body(), Body::Heartbeat(reached) if reached >= end)
-    });
-    search.await?;
-    Ok(first)
 }

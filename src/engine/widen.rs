@@ -62,7 +62,7 @@ impl Round {
             self.history
                 .window
                 .for_each_change(suspect, |stamp, change| {
-                    let is_applied = applied.standing(stamp) == Standing::Applied;
+                    let is_applied = self.history.standing(applied, stamp) == Standing::Applied;
                     for fixer in self.fixers_at(stamp.mark.start, is_applied) {
                         probes.extend(fixer.leads(&table, &change).into_iter().map(
                             |Lead::HoldersOf(row)| {

@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering;
 
 use bytes::BytesMut;
 use flate2::read::MultiGzDecoder;
-use protocol::{Batch, Body, Event, EventType, FileCodec, FileReader};
+use protocol::{Batch, Body, Event, EventType, FileCodec, FileReader, MySqlGtidSet};
 use tokio_util::codec::Decoder;
 
 use super::gtids::History;
-use super::{GtidStart, StreamCounters, StreamError};
+use super::{StreamCounters, StreamError};
 
 const READ_SIZE: usize = 256 * 1024;
 /// How far apart, in seconds, the two events of one rotation may be stamped.
@@ -37,14 +37,14 @@ pub fn find(directory: &Path, file: &str) -> Option<PathBuf> {
 pub fn first_needed(
     directory: &Path,
     oldest: &str,
-    after: Option<&GtidStart>,
+    after: Option<&MySqlGtidSet>,
 ) -> Result<Option<Arc<str>>, StreamError> {
     let mut first = None;
     while let Some(file) = neighbour(first.as_deref().unwrap_or(oldest), -1)
         && let Some(path) = find(directory, &file)
     {
         if let Some(after) = after
-            && opening_history(&path, &file)?.is_some_and(|earlier| after.covers(&earlier))
+            && opening_history(&path, &file)?.is_some_and(|earlier| earlier.is_within(after))
         {
             return Ok(Some(file));
         }

@@ -13,7 +13,7 @@ use super::purge::{NEEDED_FOR_PURGE, PurgeCheck, Purging};
 use super::server_id::{self, REPORTED_HOST, ServerIds};
 use super::socket::Socket;
 use super::watch::Watch;
-use super::{GtidStart, Start, StreamCounters, StreamError, StreamOptions};
+use super::{Start, StreamCounters, StreamError, StreamOptions};
 use crate::connection::{Failure, PacketConnection, Sql, SqlError};
 use crate::server::{Action, Denial, Identity, Variables, account_name};
 use crate::settings::Endpoint;
@@ -104,7 +104,7 @@ impl DumpConnection {
         }
 
         connection
-            .query(&session_variables(server_id, heartbeat, start))
+            .query(&session_variables(server_id, heartbeat))
             .await?;
         let log_end = if options.follow {
             None
@@ -194,19 +194,15 @@ fn check_storage(variables: &Variables, server: &Endpoint) -> Result<(), StreamE
 }
 
 /// User variables are how a replica states its abilities. A server ignores those of other versions.
-fn session_variables(server_id: u32, heartbeat: Duration, start: &Start) -> String {
+fn session_variables(server_id: u32, heartbeat: Duration) -> String {
     // MySQL 5.7 lists a replica without a UUID in a malformed row, which breaks other clients.
     let uuid = format!("00000000-0000-0000-0000-{server_id:012x}");
     let nanoseconds = heartbeat.as_nanos();
-    let mut statement = format!(
+    format!(
         "SET @master_binlog_checksum=@@global.binlog_checksum, @source_binlog_checksum=@@global.binlog_checksum, \
          @master_heartbeat_period={nanoseconds}, @source_heartbeat_period={nanoseconds}, @mariadb_slave_capability=4, \
          @slave_uuid='{uuid}', @replica_uuid='{uuid}', @rpl_semi_sync_slave=0, @rpl_semi_sync_replica=0"
-    );
-    if let Start::AfterGtids(GtidStart::MariaDb(set)) = start {
-        statement += &format!(", @slave_connect_state='{set}'");
-    }
-    statement
+    )
 }
 
 async fn log_end(connection: &mut PacketConnection) -> Result<Option<Position>, SqlError> {
@@ -242,10 +238,8 @@ async fn request(
                 .dump(server_id, flags, &position.file, offset)
                 .await
         }
-        Start::Oldest | Start::AfterGtids(GtidStart::MariaDb(_)) => {
-            connection.dump(server_id, flags, "", FIRST_EVENT).await
-        }
-        Start::AfterGtids(GtidStart::MySql(set)) => {
+        Start::Oldest => connection.dump(server_id, flags, "", FIRST_EVENT).await,
+        Start::AfterGtids(set) => {
             let mut encoded = Vec::new();
             set.encode(&mut encoded);
             connection

@@ -1,63 +1,8 @@
-//! GTIDs as a place to start, and as proof that one file follows another.
+//! GTIDs as proof that one file follows another.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
-use protocol::{Body, Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet};
-
-/// The transactions that a stream leaves out.
-#[derive(Clone, Debug)]
-pub enum GtidStart {
-    /// Each of these, and all before it in its domain.
-    MariaDb(MariaDbGtidSet),
-    MySql(MySqlGtidSet),
-}
-
-impl GtidStart {
-    /// Whether to leave out the next transaction of the log.
-    pub(super) fn excludes_next(&mut self, gtid: Gtid) -> bool {
-        match (self, gtid) {
-            (Self::MySql(set), Gtid::MySql(gtid)) => set.contains(&gtid),
-            (Self::MariaDb(set), Gtid::MariaDb(gtid)) => {
-                let Some(last) = set.get(gtid.domain) else {
-                    return false;
-                };
-                // Without strict mode numbers can fall again, so a domain is done with once passed.
-                if gtid.sequence >= last.sequence {
-                    *set = set
-                        .iter()
-                        .filter(|other| other.domain != gtid.domain)
-                        .collect();
-                }
-                gtid.sequence < last.sequence || gtid == last
-            }
-            _ => false,
-        }
-    }
-
-    /// Whether nothing wanted lies in the files before the one that opens with this history.
-    pub(super) fn covers(&self, earlier: &History) -> bool {
-        match (self, earlier) {
-            (Self::MySql(set), History::MySql(earlier)) => earlier.is_subset(set),
-            (Self::MariaDb(set), History::MariaDb(earlier)) => {
-                earlier.iter().all(|(&(domain, _), &sequence)| {
-                    set.get(domain)
-                        .is_some_and(|last| sequence <= last.sequence)
-                })
-            }
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for GtidStart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::MariaDb(set) => set.fmt(f),
-            Self::MySql(set) => set.fmt(f),
-        }
-    }
-}
+use protocol::{Body, Gtid, MariaDbGtid, MySqlGtidSet};
 
 /// The GTIDs that a server has logged so far. Each file opens with them.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +30,11 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    /// Whether nothing that `set` lacks lies in the files before the one that opens with this.
+    pub fn is_within(&self, set: &MySqlGtidSet) -> bool {
+        matches!(self, Self::MySql(earlier) if earlier.is_subset(set))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -20,7 +20,6 @@ mod watch;
 
 pub use dump::require_binlog_files;
 pub use error::StreamError;
-pub use gtids::GtidStart;
 pub use options::{Persistence, Start, StreamCounters, StreamOptions};
 pub use purge::NEEDED_FOR_PURGE;
 pub use server_id::REPORTED_HOST;

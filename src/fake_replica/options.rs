@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use protocol::Position;
+use protocol::{MySqlGtidSet, Position};
 
-use super::GtidStart;
 use crate::server::{Identity, Pair};
 use crate::settings::ConnectionArgs;
 
@@ -18,8 +17,8 @@ pub enum Start {
     At(Position),
     /// The oldest file that the source has, or that the archive joins on to it without a gap.
     Oldest,
-    /// Every transaction that is not among these.
-    AfterGtids(GtidStart),
+    /// Every transaction that is not among these. MariaDB's own search is not to be relied on.
+    AfterGtids(MySqlGtidSet),
 }
 
 /// How long a lost source is waited for.

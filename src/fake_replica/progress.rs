@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use protocol::{Body, Event, EventType, Gtid, Position};
+use protocol::{Body, Event, EventType, Gtid, MySqlGtidSet, Position};
 
-use super::{GtidStart, Start, StreamError};
+use super::{Start, StreamError};
 
 pub struct Progress {
     /// Where the present input was asked to begin.
@@ -21,7 +21,7 @@ pub struct Progress {
     /// Events of that transaction which the present input has yet to repeat.
     repeats: u64,
     /// A start by GTID still applies once reading goes on by position.
-    excluded: Option<GtidStart>,
+    excluded: Option<MySqlGtidSet>,
     /// The present file and when it was created. After a reset the same name is another file.
     created: Option<(Arc<str>, u32)>,
 }
@@ -80,7 +80,7 @@ impl Progress {
         self.open.is_some()
     }
 
-    pub fn excluded(&self) -> Option<&GtidStart> {
+    pub fn excluded(&self) -> Option<&MySqlGtidSet> {
         self.excluded.as_ref()
     }
 
@@ -122,8 +122,8 @@ impl Progress {
             return Ok(false);
         }
         if let Some(first) = FirstEvent::of(event) {
-            let excluded = match (&mut self.excluded, first.gtid) {
-                (Some(gtids), Some(gtid)) => gtids.excludes_next(gtid),
+            let excluded = match (&self.excluded, first.gtid) {
+                (Some(gtids), Some(Gtid::MySql(gtid))) => gtids.contains(&gtid),
                 _ => false,
             };
             self.open = Some(Open {

@@ -117,21 +117,19 @@ fn following() -> StreamOptions {
     }
 }
 
-fn after(events: &[Seen]) -> Start {
-    let gtids = events.iter().filter_map(|event| event.begins.flatten());
-    let (mut mariadb, mut mysql) = (
-        protocol::MariaDbGtidSet::default(),
-        protocol::MySqlGtidSet::default(),
-    );
-    gtids.for_each(|gtid| match gtid {
-        Gtid::MariaDb(gtid) => mariadb.insert(gtid),
-        Gtid::MySql(gtid) => mysql.insert(gtid),
-    });
-    Start::AfterGtids(if mysql.is_empty() {
-        GtidStart::MariaDb(mariadb)
-    } else {
-        GtidStart::MySql(mysql)
-    })
+/// A start after so many events: by GTID on MySQL.
+fn after(log: &[Seen], count: usize) -> Start {
+    let mut set = protocol::MySqlGtidSet::default();
+    for gtid in log[..count]
+        .iter()
+        .filter_map(|event| event.begins.flatten())
+    {
+        match gtid {
+            Gtid::MySql(gtid) => set.insert(gtid),
+            Gtid::MariaDb(_) => return Start::At(log[count].start.clone()),
+        }
+    }
+    Start::AfterGtids(set)
 }
 
 #[tokio::test]
@@ -145,21 +143,16 @@ async fn starts_at_any_transaction_by_position_or_gtid() {
             .unwrap();
         assert_eq!(drain(&mut stream).await.unwrap(), log);
         for index in beginnings(&log).into_iter().skip(1).rev() {
-            for start in [Start::At(log[index].start.clone()), after(&log[..index])] {
+            for start in [Start::At(log[index].start.clone()), after(&log, index)] {
                 stream.reposition(start).await.unwrap();
                 assert_eq!(drain(&mut stream).await.unwrap(), log[index..]);
             }
         }
-        assert_eq!(
-            read(
-                &admin_endpoint(&server, Role::Source),
-                &options,
-                after(&log)
-            )
-            .await
-            .unwrap(),
-            []
-        );
+        if version.is_mysql() {
+            let admin = admin_endpoint(&server, Role::Source);
+            let rest = read(&admin, &options, after(&log, log.len())).await;
+            assert_eq!(rest.unwrap(), []);
+        }
         assert_eq!(options.counters.reconnects.load(Ordering::Relaxed), 0);
 
         server.run("INSERT INTO t VALUES (4, 0)");
@@ -196,7 +189,7 @@ async fn a_cut_at_any_byte_loses_and_repeats_nothing() {
             };
             let cut = relay.cut(When::ReceivedBytes(byte));
             let start = if round % 2 == 0 {
-                after(&log[..second])
+                after(&log, second)
             } else {
                 Start::At(log[second].start.clone())
             };
@@ -364,7 +357,7 @@ async fn archived_files_stand_in_only_if_they_join_on() {
             ..StreamOptions::default()
         };
         let second = beginnings(&log)[1];
-        let starts = [Start::At(log[second].start.clone()), after(&log[..second])];
+        let starts = [Start::At(log[second].start.clone()), after(&log, second)];
         assert_eq!(read(&endpoint, &options, Start::Oldest).await.unwrap(), log);
         for start in &starts {
             assert_eq!(

@@ -252,7 +252,7 @@ mod tests {
         let stamp = Stamp {
             mark: Mark { start, gtid },
             gate: None,
-            disordered: false,
+            filtered: None,
         };
         let alters = vec![(Moment { stamp, event: 1 }, operations)];
         let row = Row::from_cells(cells.as_bytes().chunks(1).map(Cell::Value));

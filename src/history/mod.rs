@@ -30,7 +30,7 @@ pub use route::{Hindrance, Obstacle, merged};
 pub use routes::TooManySuspects;
 pub use schema::{Ddl, SchemaLog, leaves_rows_alone};
 pub use selector::{Haul, Pick, Selector, Sighting};
-pub use tape::Tape;
+pub use tape::{Tape, is_absent_or_bad};
 pub use window::{Entry, Suspect, TableId, Window};
 
 /// One event of one transaction.

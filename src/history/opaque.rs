@@ -61,9 +61,12 @@ pub struct OpaqueLog {
 
 impl OpaqueLog {
     /// Points must be added in binlog order.
-    pub fn add(&mut self, scope: Scope, point: Point, long_applied: bool) {
+    pub fn add(&mut self, scope: Scope, mut point: Point, long_applied: bool) {
         let points = self.scopes.entry(scope).or_default();
         if long_applied && points.later.is_empty() {
+            // What an earlier one did on the source alone is still so.
+            let earlier = points.settled.as_ref().and_then(|it| it.at.stamp.filtered);
+            point.at.stamp.filtered = point.at.stamp.filtered.or(earlier);
             points.settled = Some(point);
             return;
         }

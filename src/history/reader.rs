@@ -1,10 +1,10 @@
 //! Reads a stretch of the binlog into a window.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use protocol::{Body, Event, Outcome, Position, RowsEvent};
+use protocol::{Body, Event, Gtid, Outcome, Position, RowsEvent};
 use tokio::time::{Instant, timeout_at};
 
 use super::images::{Intent, Keys};
@@ -15,7 +15,7 @@ use super::selector::Nothing;
 use super::statements::SideEffects;
 use super::{Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
 use crate::link::Link;
-use crate::server::{Applied, Mark, Place, Stamp, Standing};
+use crate::server::{Applied, Filter, GtidOrder, Mark, Place, Stamp, Standing};
 use crate::table::{TableFilter, TableName};
 
 /// Where a read ends. It always ends between transactions, unless its deadline passes.
@@ -33,6 +33,9 @@ pub struct History {
     pub base: Applied,
     /// The transactions that the applier was stopped on then.
     pub failed: Vec<Place>,
+    order: GtidOrder,
+    /// Tables with row changes that the replica passes over.
+    filtered: HashMap<TableName, Filter>,
     pass: Option<Pass>,
     /// The first transaction that `base` lacks.
     floor: Option<Position>,
@@ -56,6 +59,8 @@ impl History {
         Ok(Self {
             window: Window::default(),
             effects: SideEffects::new(link, schema, &base).await?,
+            order: base.order.as_deref().cloned().unwrap_or_default(),
+            filtered: HashMap::new(),
             base,
             failed: Vec::new(),
             pass: Some(Pass::new(link, start, false)),
@@ -79,13 +84,25 @@ impl History {
             .expect("a failed history is not used again")
     }
 
-    /// A stamp with what the stream has shown about its domain since.
-    pub fn revised(&self, stamp: &Stamp) -> Stamp {
-        let disordered = self.main_pass().stamper.is_disordered(&stamp.mark);
-        Stamp {
-            disordered,
-            ..*stamp
-        }
+    /// How far a reading of the replica, `base` or a later one, has got with a transaction.
+    pub fn standing(&self, applied: &Applied, stamp: &Stamp) -> Standing {
+        applied.standing_in(&self.order, stamp)
+    }
+
+    /// Whether the applier may be in the middle of the transaction.
+    pub fn may_have_begun(&self, applied: &Applied, stamp: &Stamp) -> bool {
+        applied.may_have_begun(&self.order, stamp)
+    }
+
+    /// Whether a later reading lies in what has been read, and not before `base`.
+    pub fn contains(&self, applied: &Applied) -> bool {
+        applied.goes_on_from(&self.base, &self.order)
+    }
+
+    /// The filter that has kept a change of the table from the replica. After DDL, no row's own
+    /// history shows that.
+    pub fn filter_on(&self, table: &TableName) -> Option<Filter> {
+        self.filtered.get(table).copied()
     }
 
     pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
@@ -162,6 +179,7 @@ impl History {
             .take()
             .expect("a failed history is not used again");
         let outcome = self.read(link, &mut pass, until, selector, deadline).await;
+        self.order.reach((&pass.next).into());
         self.pass = Some(pass);
         outcome
     }
@@ -235,7 +253,7 @@ impl History {
             }
             open.events = seen;
 
-            let at = open.moment();
+            let mut at = open.moment();
             let first_time = !pass.again && seen >= open.taken_at;
             match event.body() {
                 Body::Rows(rows) => {
@@ -252,6 +270,12 @@ impl History {
                 Body::Statement(statement) => {
                     self.routes.forget();
                     if first_time {
+                        let schema = link.local_name(statement.schema, "").schema;
+                        if !link.pair.filters.replicates_schema(&schema)
+                            && event.ends() != Some(&Outcome::Standalone)
+                        {
+                            at.stamp.filtered.get_or_insert(Filter::DefaultSchema);
+                        }
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects
                             .statement(link, window, &at, &event, &statement, touched)
@@ -268,12 +292,14 @@ impl History {
             if let Some(outcome) = event.ends() {
                 self.end(pass, outcome, selector);
                 if !self.needs_old_changes && deadline.is_none() && self.window.is_bloated() {
-                    let is_applied = |stamp: &Stamp| self.base.standing(stamp) == Standing::Applied;
+                    let is_applied = |stamp: &Stamp| {
+                        stamp.filtered.is_none() && self.base.standing(stamp) == Standing::Applied
+                    };
                     self.window.compact(is_applied)?;
                 }
                 if let Until::Beyond(applied, _) = until {
                     let lane = at.stamp.mark.domain();
-                    match applied.standing(&at.stamp) {
+                    match self.standing(applied, &at.stamp) {
                         Standing::Pending => lanes_behind.remove(&lane),
                         _ => lanes_behind.insert(lane),
                     };
@@ -301,7 +327,7 @@ impl History {
                     offset: event.start(),
                     ..link.tape.place()
                 };
-                let stamp = pass.stamper.peek(Mark { start, gtid: None });
+                let stamp = pass.stamper.peek(Mark { start, gtid: None }, None);
                 self.effects.incident(
                     &mut self.window,
                     &Moment { stamp, event: 1 },
@@ -322,14 +348,20 @@ impl History {
         event: &Event,
         selector: &mut dyn Selector,
     ) -> bool {
-        let filters = &link.pair.filters;
-        let stamp = pass.stamper.peek(mark);
+        let filtered = link.pair.filters.against(event.header(), mark.domain());
+        let is_passed_over = link.has_replicas_id(event).then_some(Filter::OwnServerId);
+        let stamp = pass.stamper.peek(mark, filtered.or(is_passed_over));
+        if let Some(Gtid::MariaDb(gtid)) = mark.gtid
+            && filtered != Some(Filter::Domain)
+        {
+            self.order.push(mark.start, gtid);
+        }
         let mut open = Open {
             stamp,
             standing: self.base.standing(&stamp),
             first_event: event.clone(),
             events: 0,
-            replicated: filters.replicates_origin(event.header().server_id, mark.domain()),
+            replicated: filtered.is_none(),
             touched: Vec::new(),
             haul: None,
             taken_at: 0,
@@ -344,7 +376,7 @@ impl History {
                 self.floor = Some(open.start());
             }
             // One that the replica ignores may never count as applied, so it is nobody's gate.
-            pass.stamper.push(&stamp);
+            pass.stamper.push(mark);
         }
         pass.open = Some(open);
         true
@@ -406,6 +438,9 @@ impl History {
             }
             if !open.touched.contains(&known.name) {
                 open.touched.push(known.name.clone());
+                let filter = open.stamp.filtered;
+                self.filtered
+                    .extend(filter.map(|it| (known.name.clone(), it)));
             }
             self.effects
                 .cascade(link, &mut self.window, &at, &known.name, rows)

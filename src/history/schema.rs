@@ -173,7 +173,7 @@ mod tests {
         let stamp = Stamp {
             mark,
             gate: None,
-            disordered: false,
+            filtered: None,
         };
         Moment { stamp, event: 0 }
     }

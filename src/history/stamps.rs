@@ -6,21 +6,14 @@ use bytes::{Buf, BufMut};
 use indexmap::IndexSet;
 use protocol::Gtid;
 
-use crate::server::{Mark, Place, Stamp};
+use crate::server::{Filter, Mark, Place, Stamp};
 
 /// Gives each transaction of one unbroken stretch of the binlog its gate.
 pub struct Stamper {
     /// How many transactions of a lane the applier can be ahead of its recorded position.
     reach: usize,
     /// MariaDB applies its domains independently. Everything else is lane 0.
-    lanes: BTreeMap<u32, Lane>,
-}
-
-#[derive(Default)]
-struct Lane {
-    recent: VecDeque<Mark>,
-    last_sequence: u64,
-    disordered: bool,
+    lanes: BTreeMap<u32, VecDeque<Mark>>,
 }
 
 impl Stamper {
@@ -32,46 +25,22 @@ impl Stamper {
     }
 
     /// The stamp that the next transaction gets.
-    pub fn peek(&self, mark: Mark) -> Stamp {
-        let (domain, sequence) = lane_of(&mark);
-        let lane = self.lanes.get(&domain);
+    pub fn peek(&self, mark: Mark, filtered: Option<Filter>) -> Stamp {
+        let recent = self.lanes.get(&mark.domain().unwrap_or(0));
+        let gate = recent.filter(|recent| recent.len() == self.reach);
         Stamp {
             mark,
-            gate: lane
-                .filter(|lane| lane.recent.len() == self.reach)
-                .map(|lane| lane.recent[0]),
-            disordered: lane.is_some_and(|lane| {
-                lane.disordered || sequence.is_some_and(|sequence| sequence <= lane.last_sequence)
-            }),
+            gate: gate.map(|recent| recent[0]),
+            filtered,
         }
     }
 
-    pub fn push(&mut self, stamp: &Stamp) {
-        let (domain, sequence) = lane_of(&stamp.mark);
-        let lane = self.lanes.entry(domain).or_default();
-        lane.disordered = stamp.disordered;
-        lane.last_sequence = sequence.unwrap_or(lane.last_sequence);
-        if lane.recent.len() == self.reach {
-            lane.recent.pop_front();
+    pub fn push(&mut self, mark: Mark) {
+        let recent = self.lanes.entry(mark.domain().unwrap_or(0)).or_default();
+        if recent.len() == self.reach {
+            recent.pop_front();
         }
-        lane.recent.push_back(stamp.mark);
-    }
-
-    /// Whether the stream has shown, by now, that this stamp's domain is out of order.
-    pub fn is_disordered(&self, mark: &Mark) -> bool {
-        let Some(Gtid::MariaDb(gtid)) = mark.gtid else {
-            return false;
-        };
-        self.lanes
-            .get(&gtid.domain)
-            .is_some_and(|lane| lane.disordered)
-    }
-}
-
-fn lane_of(mark: &Mark) -> (u32, Option<u64>) {
-    match mark.gtid {
-        Some(Gtid::MariaDb(gtid)) => (gtid.domain, Some(gtid.sequence)),
-        _ => (0, None),
+        recent.push_back(mark);
     }
 }
 
@@ -83,7 +52,8 @@ pub struct StampCodec {
 
 impl StampCodec {
     pub fn put(&mut self, stamp: &Stamp, out: &mut Vec<u8>) {
-        out.put_u8(u8::from(stamp.gate.is_some()) | u8::from(stamp.disordered) << 1);
+        let filter = stamp.filtered.map_or(0, |filter| filter as u8 + 1);
+        out.put_u8(u8::from(stamp.gate.is_some()) | filter << 1);
         for mark in std::iter::once(&stamp.mark).chain(&stamp.gate) {
             let mut prefix = mark.gtid;
             let number = prefix
@@ -111,7 +81,7 @@ impl StampCodec {
         Stamp {
             mark: mark(),
             gate: (flags & 1 != 0).then(mark),
-            disordered: flags & 2 != 0,
+            filtered: (Filter::ALL.into_iter()).find(|&filter| filter as u8 + 1 == flags >> 1),
         }
     }
 }
@@ -134,19 +104,18 @@ mod tests {
         let stamps: Vec<Stamp> = (4..)
             .zip(gtids)
             .map(|(offset, gtid)| {
-                let stamp = stamper.peek(Mark {
+                let mark = Mark {
                     start: Place { file: 1, offset },
                     gtid: gtid.parse().ok(),
-                });
-                stamper.push(&stamp);
+                };
+                let stamp = stamper.peek(mark, Filter::ALL.get(offset as usize - 3).copied());
+                stamper.push(mark);
                 stamp
             })
             .collect();
         let gates: Vec<_> = stamps.iter().map(|stamp| stamp.gate).collect();
         let (first, third) = (Some(stamps[0].mark), Some(stamps[2].mark));
         assert_eq!(gates, [None, None, None, first, third]);
-        assert!(stamps[4].disordered && !stamps[3].disordered);
-        assert!(stamper.is_disordered(&stamps[0].mark) && !stamper.is_disordered(&stamps[1].mark));
 
         let mut codec = StampCodec::default();
         for stamp in stamps {

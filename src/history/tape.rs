@@ -99,6 +99,27 @@ pub struct Tape {
     retention: usize,
     /// Transaction boundaries of the stretch that this stream has covered.
     landmarks: VecDeque<Position>,
+    last_commit: Option<Commit>,
+}
+
+/// Enough of a transaction's last event to know it again.
+#[derive(PartialEq)]
+struct Commit {
+    start: Position,
+    timestamp: u32,
+    /// It covers the XID, which a server does not give out twice while it runs.
+    digest: u32,
+}
+
+impl Commit {
+    fn of(event: &Event) -> Option<Self> {
+        event.ends()?;
+        Some(Self {
+            start: Position::new(event.file().clone(), event.transaction()?.start),
+            timestamp: event.header().timestamp,
+            digest: crc32fast::hash(event.data()),
+        })
+    }
 }
 
 impl Tape {
@@ -120,6 +141,7 @@ impl Tape {
             unread: 0,
             retention: 0,
             landmarks: VecDeque::new(),
+            last_commit: None,
         }
     }
 
@@ -254,6 +276,9 @@ impl Tape {
         );
         let before = self.live.place;
         self.live.pass(event);
+        if let Some(commit) = Commit::of(event) {
+            self.last_commit = Some(commit);
+        }
         if is_filler && self.live.in_transaction && event.begins().is_none() {
             self.left_out_bytes += event.raw().len();
             return Ok(());
@@ -347,6 +372,35 @@ impl Tape {
         })
     }
 
+    /// Whether a new dump still finds the last transaction that was read.
+    pub async fn is_unchanged(&mut self) -> Result<bool, StreamError> {
+        let Some(known) = &self.last_commit else {
+            // Nothing is lost, and the dump may be waiting at the end of a file that is gone.
+            self.stream = None;
+            return Ok(true);
+        };
+        let found = self.find(&known.start, Commit::of).await;
+        match found {
+            Err(error) if is_absent_or_bad(&error) => Ok(false),
+            found => Ok(found?.as_ref() == Some(known)),
+        }
+    }
+
+    /// The first answer that an event gives, in a dump of its own.
+    pub async fn find<T>(
+        &self,
+        from: &Position,
+        mut answer: impl FnMut(&Event) -> Option<T>,
+    ) -> Result<Option<T>, StreamError> {
+        let mut found = None;
+        let search = self.scout(Start::At(from.clone()), |event| {
+            found = answer(event);
+            found.is_none()
+        });
+        search.await?;
+        Ok(found)
+    }
+
     /// Finds the end of the binlog by reading up to it, for an account that may not ask.
     pub async fn probe_end(&self, received: Option<Position>) -> Result<Position> {
         let known = self.stream.as_ref().map(|_| self.live.position());
@@ -386,4 +440,16 @@ impl Tape {
         while stream.next().await?.is_some_and(&mut go_on) {}
         Ok(())
     }
+}
+
+/// Whether an error is the binlog's fault, and not the connection's.
+pub fn is_absent_or_bad(error: &StreamError) -> bool {
+    matches!(
+        error,
+        StreamError::Purged { .. }
+            | StreamError::Rejected { .. }
+            | StreamError::NotABoundary(_)
+            | StreamError::Corrupt(_)
+            | StreamError::Archive { .. }
+    )
 }

@@ -444,7 +444,7 @@ mod tests {
                 stamp: Stamp {
                     mark,
                     gate: None,
-                    disordered: false,
+                    filtered: None,
                 },
                 event: 1,
             };

@@ -1,8 +1,68 @@
 //! Which row events a replica applies, and under what names.
 
 use std::borrow::Cow;
+use std::str::FromStr;
+
+use protocol::{Header, MariaDbGtid};
 
 use super::{ReplicaStatus, ServerFacts};
+
+/// In the header of each event that MariaDB logs under `skip_replication`.
+const SKIP_REPLICATION: u16 = 0x8000;
+
+/// Why a replica passes over a change of a table that it otherwise replicates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Filter {
+    ServerId,
+    Domain,
+    MarkedForSkip,
+    /// The change carries the replica's server id, and did not begin there.
+    OwnServerId,
+    /// A statement is filtered by its default database, whichever tables it writes.
+    DefaultSchema,
+}
+
+impl Filter {
+    pub const ALL: [Self; 5] = [
+        Self::ServerId,
+        Self::Domain,
+        Self::MarkedForSkip,
+        Self::OwnServerId,
+        Self::DefaultSchema,
+    ];
+
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::ServerId => "IGNORE_SERVER_IDS",
+            Self::Domain => "DO_DOMAIN_IDS or IGNORE_DOMAIN_IDS",
+            Self::MarkedForSkip => "replicate_events_marked_for_skip",
+            Self::OwnServerId => "its own server_id, which the change carries",
+            Self::DefaultSchema => "replicate-do-db or replicate-ignore-db, for statements",
+        }
+    }
+}
+
+/// One value of `--replicate-rewrite-db`. `none` states that there is no rule.
+#[derive(Clone, Debug)]
+pub struct StatedRewrite(Option<Rewrite>);
+
+impl FromStr for StatedRewrite {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let rule = text
+            .split_once("->")
+            .map(|(from, to)| (from.trim(), to.trim()));
+        match rule {
+            None if text == "none" => Ok(Self(None)),
+            Some((from, to)) if !from.is_empty() && !to.is_empty() && !to.contains("->") => {
+                let (from, to) = (from.into(), to.into());
+                Ok(Self(Some(Rewrite { from, to })))
+            }
+            _ => Err("write one rule as 'FROM->TO', in quotes, or none"),
+        }
+    }
+}
 
 /// One channel's replication filters, evaluated as the server does for row events.
 ///
@@ -17,6 +77,11 @@ pub struct Filters {
     wild_do_tables: List,
     wild_ignore_tables: List,
     rewrites: Vec<Rewrite>,
+    /// The server does not show its rewrite rules, and nobody has stated them.
+    hides_rewrites: bool,
+    /// Columns of a newer server's status that are set, and that we cannot follow.
+    unknown: Vec<String>,
+    skips_marked_events: bool,
     ignored_servers: Vec<u32>,
     do_domains: Vec<u32>,
     ignored_domains: Vec<u32>,
@@ -55,33 +120,93 @@ impl List {
 }
 
 impl Filters {
-    pub fn new(status: &ReplicaStatus, replica: &ServerFacts) -> Self {
-        status.filters.clone().with_letter_case(
+    /// `stated` counts where the server hides its rules.
+    pub fn new(status: &ReplicaStatus, replica: &ServerFacts, stated: &[StatedRewrite]) -> Self {
+        let mut filters = status.filters.clone();
+        if filters.hides_rewrites && !stated.is_empty() {
+            filters.hides_rewrites = false;
+            filters.rewrites = stated.iter().filter_map(|rule| rule.0.clone()).collect();
+        }
+        filters.with_letter_case(
             replica.lowers_table_names,
             replica.dialect.table_filters_ignore_case(),
         )
     }
 
-    pub(super) fn from_status(column: impl Fn(&str) -> String) -> Self {
-        let numbers = |name| {
-            column(name)
-                .split(',')
-                .filter_map(|number| number.trim().parse().ok())
-                .collect()
+    /// A column that the status lacks is unknown, and not empty.
+    pub(super) fn from_status<'a>(
+        columns: impl IntoIterator<Item = (&'a str, String)>,
+        skips_marked_events: bool,
+    ) -> Self {
+        let numbers = |text: &str| {
+            let numbers = text.split(',').map(|number| number.trim().parse());
+            numbers.flatten().collect()
         };
-        Self {
-            do_schemas: List(column("Replicate_Do_DB")),
-            ignore_schemas: List(column("Replicate_Ignore_DB")),
-            do_tables: List(column("Replicate_Do_Table")),
-            ignore_tables: List(column("Replicate_Ignore_Table")),
-            wild_do_tables: List(column("Replicate_Wild_Do_Table")),
-            wild_ignore_tables: List(column("Replicate_Wild_Ignore_Table")),
-            rewrites: parse_rewrites(&column("Replicate_Rewrite_DB")),
-            ignored_servers: numbers("Replicate_Ignore_Server_Ids"),
-            do_domains: numbers("Replicate_Do_Domain_Ids"),
-            ignored_domains: numbers("Replicate_Ignore_Domain_Ids"),
+        let mut filters = Self {
+            hides_rewrites: true,
+            skips_marked_events,
             ..Self::default()
+        };
+        for (name, text) in columns {
+            match name.strip_prefix("Replicate_") {
+                Some("Do_DB") => filters.do_schemas = List(text),
+                Some("Ignore_DB") => filters.ignore_schemas = List(text),
+                Some("Do_Table") => filters.do_tables = List(text),
+                Some("Ignore_Table") => filters.ignore_tables = List(text),
+                Some("Wild_Do_Table") => filters.wild_do_tables = List(text),
+                Some("Wild_Ignore_Table") => filters.wild_ignore_tables = List(text),
+                Some("Rewrite_DB") => {
+                    (filters.rewrites, filters.hides_rewrites) = (parse_rewrites(&text), false);
+                }
+                Some("Ignore_Server_Ids") => filters.ignored_servers = numbers(&text),
+                Some("Do_Domain_Ids") => filters.do_domains = numbers(&text),
+                Some("Ignore_Domain_Ids") => filters.ignored_domains = numbers(&text),
+                Some(_) if !text.is_empty() => filters.unknown.push(name.to_owned()),
+                _ => {}
+            }
         }
+        filters
+    }
+
+    pub fn hides_rewrites(&self) -> bool {
+        self.hides_rewrites
+    }
+
+    /// Whether the rules in force are those that the operator has stated, if any.
+    pub fn agrees_with(&self, stated: &[StatedRewrite]) -> bool {
+        let rules = || stated.iter().filter_map(|rule| rule.0.as_ref());
+        stated.is_empty()
+            || (rules().all(|rule| self.rewrites.contains(rule))
+                && self.rewrites.iter().all(|own| rules().any(|it| it == own)))
+    }
+
+    /// A setting that is in force, and that this program does not know.
+    pub fn unknown(&self) -> Option<&str> {
+        self.unknown.first().map(String::as_str)
+    }
+
+    /// Whether some tables are left out or renamed.
+    pub fn has_table_rules(&self) -> bool {
+        let lists = [
+            &self.do_schemas,
+            &self.ignore_schemas,
+            &self.do_tables,
+            &self.ignore_tables,
+            &self.wild_do_tables,
+            &self.wild_ignore_tables,
+        ];
+        !self.rewrites.is_empty() || lists.iter().any(|list| !list.is_empty())
+    }
+
+    /// The settings that leave out whole transactions, whichever tables they write.
+    pub fn of_transactions(&self) -> impl Iterator<Item = Filter> {
+        let has_domains = !self.do_domains.is_empty() || !self.ignored_domains.is_empty();
+        let set = [
+            (!self.ignored_servers.is_empty()).then_some(Filter::ServerId),
+            has_domains.then_some(Filter::Domain),
+            self.skips_marked_events.then_some(Filter::MarkedForSkip),
+        ];
+        set.into_iter().flatten()
     }
 
     fn with_letter_case(mut self, lowers_names: bool, table_rules_ignore_case: bool) -> Self {
@@ -135,15 +260,10 @@ impl Filters {
 
     /// Whether row events for a table are applied. `schema` is the name after [`Filters::rewrite`].
     pub fn replicates(&self, schema: &str, table: &str) -> bool {
-        let schema = self.stored_name(schema);
-        let schema_passes = if self.do_schemas.is_empty() {
-            !self.ignore_schemas.has(&schema)
-        } else {
-            self.do_schemas.has(&schema)
-        };
-        if !schema_passes {
+        if !self.replicates_schema(schema) {
             return false;
         }
+        let schema = self.stored_name(schema);
         let mut name = format!("{schema}.{table}");
         if self.table_rules_ignore_case {
             name = name.to_lowercase();
@@ -161,16 +281,36 @@ impl Filters {
         }
     }
 
-    /// Whether transactions from this server, and on MariaDB in this GTID domain, are applied.
-    pub fn replicates_origin(&self, server_id: u32, domain: Option<u32>) -> bool {
-        let domain_passes = |domain| {
-            if self.do_domains.is_empty() {
-                !self.ignored_domains.contains(&domain)
-            } else {
-                self.do_domains.contains(&domain)
-            }
-        };
-        !self.ignored_servers.contains(&server_id) && domain.is_none_or(domain_passes)
+    /// `schema` is the name after [`Filters::rewrite`].
+    pub fn replicates_schema(&self, schema: &str) -> bool {
+        let schema = self.stored_name(schema);
+        match self.do_schemas.is_empty() {
+            true => !self.ignore_schemas.has(&schema),
+            false => self.do_schemas.has(&schema),
+        }
+    }
+
+    pub fn replicates_domain(&self, domain: u32) -> bool {
+        match self.do_domains.is_empty() {
+            true => !self.ignored_domains.contains(&domain),
+            false => self.do_domains.contains(&domain),
+        }
+    }
+
+    pub fn replicates_gtid(&self, gtid: MariaDbGtid) -> bool {
+        self.replicates_domain(gtid.domain) && !self.ignored_servers.contains(&gtid.server_id)
+    }
+
+    /// The setting that leaves out the transaction which begins with this event, if one does.
+    pub fn against(&self, first: &Header, domain: Option<u32>) -> Option<Filter> {
+        if domain.is_some_and(|domain| !self.replicates_domain(domain)) {
+            Some(Filter::Domain)
+        } else if self.ignored_servers.contains(&first.server_id) {
+            Some(Filter::ServerId)
+        } else {
+            (self.skips_marked_events && first.flags & SKIP_REPLICATION != 0)
+                .then_some(Filter::MarkedForSkip)
+        }
     }
 }
 
@@ -227,12 +367,21 @@ mod tests {
     use super::*;
 
     fn filters(columns: &[(&str, &str)]) -> Filters {
-        Filters::from_status(|wanted| {
-            let found = columns
-                .iter()
-                .find(|(name, _)| wanted.strip_prefix("Replicate_") == Some(name));
-            found.map_or("", |(_, value)| value).to_owned()
-        })
+        let names: Vec<_> = columns
+            .iter()
+            .map(|it| format!("Replicate_{}", it.0))
+            .collect();
+        let values = columns.iter().map(|it| it.1.to_owned());
+        Filters::from_status(names.iter().map(String::as_str).zip(values), false)
+    }
+
+    #[test]
+    fn what_the_status_does_not_show_or_we_do_not_know_is_not_empty() {
+        assert!(filters(&[("Do_DB", "")]).hides_rewrites());
+        assert!(!filters(&[("Rewrite_DB", "")]).hides_rewrites());
+        assert_eq!(filters(&[("Do_Rows", "")]).unknown(), None);
+        let newer = filters(&[("Do_Rows", "d.t:id>5")]);
+        assert_eq!(newer.unknown(), Some("Replicate_Do_Rows"));
     }
 
     #[test]
@@ -284,8 +433,16 @@ mod tests {
     #[test]
     fn origins_are_filtered_by_server_and_domain() {
         let filters = filters(&[("Ignore_Server_Ids", "7, 8"), ("Do_Domain_Ids", "1")]);
-        assert!(filters.replicates_origin(1, Some(1)) && filters.replicates_origin(1, None));
-        assert!(!filters.replicates_origin(8, Some(1)) && !filters.replicates_origin(1, Some(0)));
+        let against = |server_id, domain| {
+            let first = Header {
+                server_id,
+                ..Header::default()
+            };
+            filters.against(&first, domain)
+        };
+        assert_eq!([against(1, Some(1)), against(1, None)], [None, None]);
+        assert_eq!(against(8, Some(1)), Some(Filter::ServerId));
+        assert_eq!(against(1, Some(0)), Some(Filter::Domain));
     }
 
     #[test]
@@ -366,8 +523,11 @@ mod tests {
                 pair.replicate(for_each_table(&|table| {
                     format!("INSERT INTO {table} VALUES ({id})")
                 }));
-                let filters =
-                    Filters::new(&ReplicaStatus::read(&mut sql, "").await.unwrap(), &facts);
+                let filters = Filters::new(
+                    &ReplicaStatus::read(&mut sql, "").await.unwrap(),
+                    &facts,
+                    &[],
+                );
                 let applied = tables.map(|(schema, table)| {
                     pair.replica.number(format!(
                         "SELECT COUNT(*) FROM {schema}.{table} WHERE id = {id}"

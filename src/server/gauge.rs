@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
+use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::applied::{Applied, AppliedGtids, Applier, Place, Readings, Standing, Visible};
+use super::applied::{
+    Applied, AppliedGtids, Applier, LoggedGtids, Place, Readings, Standing, Visible,
+};
 use super::{Filters, GtidProgress, ReplicaStatus};
 use crate::connection::{Sql, SqlError, TextRow, quote};
+use crate::settings::Address;
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
@@ -18,6 +21,12 @@ pub struct ReplicaGauge {
     source_ids: Vec<u32>,
     /// The channel's filters when the pair was found.
     filters: Option<Filters>,
+    /// Where the channel read from then.
+    address: Option<Address>,
+    has_other_channels: bool,
+    own_id: Option<u32>,
+    /// The last GTID of each domain and server in the replica's own binlog, on MariaDB.
+    binlog_state: Vec<MariaDbGtid>,
     workers: usize,
     /// All channels' workers together.
     server_workers: usize,
@@ -51,7 +60,8 @@ impl ReplicaGauge {
                 "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_parallel_threads', \
                  'slave_parallel_workers', 'replica_parallel_workers', 'slave_checkpoint_group', \
                  'replica_checkpoint_group', 'slave_preserve_commit_order', \
-                 'replica_preserve_commit_order', 'relay_log_info_repository')",
+                 'replica_preserve_commit_order', 'relay_log_info_repository', \
+                 'gtid_binlog_state', 'server_id')",
             )
             .await?;
         let variable = |suffix: &str| {
@@ -80,6 +90,12 @@ impl ReplicaGauge {
             channel: channel.to_owned(),
             source_ids: Vec::new(),
             filters: None,
+            address: None,
+            has_other_channels: channels > 1,
+            own_id: variable("server_id").and_then(|id| id.parse().ok()),
+            binlog_state: (variable("binlog_state").unwrap_or_default().split(','))
+                .filter_map(|gtid| gtid.trim().parse().ok())
+                .collect(),
             workers,
             server_workers: match dialect.has_channel_workers() {
                 true => workers * channels,
@@ -109,12 +125,21 @@ impl ReplicaGauge {
         let shown = status.source.server_id;
         self.source_ids = shown.into_iter().chain([source_id]).collect();
         self.filters = Some(status.filters.clone());
+        self.allow_address_of(status);
+    }
+
+    pub fn allow_address_of(&mut self, status: &ReplicaStatus) {
+        self.address = Some(status.source.address());
     }
 
     /// After a failover, the old source's binlog no longer says what the replica should hold. Nor
     /// does it for a table that has been filtered out since.
     pub fn require_same_channel(&self, sql: &Sql, status: &ReplicaStatus) -> Result<(), SqlError> {
+        let address = status.source.address();
         let change = match (status.source.server_id, &self.filters) {
+            _ if self.address.as_ref().is_some_and(|was| *was != address) => {
+                format!("it has been pointed at {address}")
+            }
             (Some(id), _) if !self.source_ids.is_empty() && !self.source_ids.contains(&id) => {
                 format!("it now replicates from another source, with server_id {id}")
             }
@@ -124,6 +149,18 @@ impl ReplicaGauge {
             _ => return Ok(()),
         };
         Err(SqlError::unexpected(sql.endpoint(), change))
+    }
+
+    /// Whether the replica's own binlog shows that it wrote a MariaDB transaction itself.
+    pub fn has_logged(&self, gtid: Gtid) -> bool {
+        self.binlog_state.iter().any(|last| {
+            matches!(gtid, Gtid::MariaDb(gtid) if gtid.sequence <= last.sequence
+                && (gtid.domain, gtid.server_id) == (last.domain, last.server_id))
+        })
+    }
+
+    pub fn has_workers(&self) -> bool {
+        self.workers > 0
     }
 
     /// How many transactions can be under way, or done, beyond the position that we can read.
@@ -145,6 +182,7 @@ impl ReplicaGauge {
     /// Starts a transaction, which the caller must end.
     pub async fn open_snapshot(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
         let before = ReplicaStatus::read(sql, &self.channel).await?;
+        let settled = self.settled_gtids(sql, &before).await?;
         let mut statements = vec![BEGIN];
         // A GTID is owned until it is in the executed set, so this is read before that.
         statements.extend(
@@ -165,17 +203,26 @@ impl ReplicaGauge {
             exact: None,
             after: place(&after.executed).unwrap_or_default(),
         };
+        let stopped = !before.applier_running && !after.applier_running;
+        let mut overtaking = Vec::new();
         let gtids = match (before.gtids, &after.gtids) {
             (
                 GtidProgress::MariaDb {
                     applied: before, ..
                 },
                 GtidProgress::MariaDb { applied, .. },
-            ) => AppliedGtids::MariaDb(Readings {
-                before,
-                exact: exact.map(|rows| latest_per_domain(&rows)),
-                after: applied.clone(),
-            }),
+            ) => {
+                let overtakes = |gtid: &MariaDbGtid| {
+                    !stopped && self.may_overtake(&after, gtid) && !settled.contains(gtid)
+                };
+                let sets = Readings {
+                    before,
+                    exact: exact.map(|rows| latest_per_domain(&rows, overtakes)),
+                    after: applied.clone(),
+                };
+                overtaking.extend(sets.least().iter().filter(overtakes).map(|it| it.domain));
+                AppliedGtids::MariaDb(sets)
+            }
             (
                 GtidProgress::MySql { executed, .. },
                 GtidProgress::MySql {
@@ -203,7 +250,6 @@ impl ReplicaGauge {
             }
         };
 
-        let stopped = !before.applier_running && !after.applier_running;
         let waiting = before.remaining_delay.is_some() && after.remaining_delay.is_some();
         let applier = if !(stopped || (waiting && self.workers_are_idle(sql).await?)) {
             Applier::Working
@@ -227,12 +273,39 @@ impl ReplicaGauge {
             gtids,
             by_gtid: after.uses_gtid,
             applier,
+            has_other_channels: self.has_other_channels,
+            overtaking,
+            order: None,
         };
         Ok(Progress {
             applied,
             status: after,
             is_tight,
         })
+    }
+
+    /// MariaDB's SQL thread records the GTID of an ignored server at once, while its workers may
+    /// still have earlier transactions open.
+    fn may_overtake(&self, status: &ReplicaStatus, gtid: &MariaDbGtid) -> bool {
+        self.has_workers()
+            && (Some(gtid.server_id) == self.own_id || !status.filters.replicates_gtid(*gtid))
+    }
+
+    /// Those of such GTIDs that the workers have caught up with.
+    async fn settled_gtids(
+        &self,
+        sql: &mut Sql,
+        status: &ReplicaStatus,
+    ) -> Result<Vec<MariaDbGtid>, SqlError> {
+        let GtidProgress::MariaDb { applied, .. } = &status.gtids else {
+            return Ok(Vec::new());
+        };
+        let mut gtids: Vec<_> =
+            (applied.iter().filter(|it| self.may_overtake(status, it))).collect();
+        if !gtids.is_empty() && !self.workers_are_idle(sql).await? {
+            gtids.clear();
+        }
+        Ok(gtids)
     }
 
     async fn workers_are_idle(&self, sql: &mut Sql) -> Result<bool, SqlError> {
@@ -279,8 +352,9 @@ fn mysql_position_query(channel: &str) -> String {
     [select("slave_relay_log_info"), select("slave_worker_info")].join(" UNION ALL ")
 }
 
-fn latest_per_domain(rows: &[TextRow]) -> MariaDbGtidSet {
-    let by_age: BTreeMap<u64, MariaDbGtid> = rows
+/// A GTID that may have overtaken others counts only where the table has no other left.
+fn latest_per_domain(rows: &[TextRow], overtakes: impl Fn(&MariaDbGtid) -> bool) -> MariaDbGtidSet {
+    let by_age: BTreeMap<(bool, u64), MariaDbGtid> = rows
         .iter()
         .filter_map(|row| {
             let gtid = MariaDbGtid {
@@ -288,7 +362,7 @@ fn latest_per_domain(rows: &[TextRow]) -> MariaDbGtidSet {
                 server_id: row.parse(2)?,
                 sequence: row.parse(3)?,
             };
-            Some((row.parse(1)?, gtid))
+            Some(((!overtakes(&gtid), row.parse(1)?), gtid))
         })
         .collect();
     let mut latest = MariaDbGtidSet::default();
@@ -309,11 +383,21 @@ fn position_in(row: &TextRow) -> Option<Position> {
     Some(Position::new(&*file, row.parse(1)?))
 }
 
-/// `gtid_owned` is a GTID set with `#thread` after each number.
+/// `gtid_owned` is a GTID set with `#thread` after each number, and nothing between that and the
+/// next UUID.
 fn owned_gtids(text: &str) -> Option<MySqlGtidSet> {
+    const UUID_LENGTH: usize = 36;
     let mut pieces = text.split('#');
     let mut set = pieces.next()?.to_owned();
-    set.extend(pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit())));
+    for piece in pieces {
+        let Some(colon) = piece.find(':') else {
+            continue;
+        };
+        match colon.checked_sub(UUID_LENGTH) {
+            Some(uuid) => set.extend([",", piece.get(uuid..)?]),
+            None => set.push_str(&piece[colon..]),
+        }
+    }
     set.parse().ok()
 }
 
@@ -375,6 +459,42 @@ pub async fn binlog_end(sql: &mut Sql) -> Result<Position, SqlError> {
         .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it gave no binlog position"))
 }
 
+/// Read it before the binlog's end, and the binlog holds all of them up to there.
+pub async fn logged_gtids(sql: &mut Sql) -> Result<LoggedGtids, SqlError> {
+    let gtids = if sql.dialect().has_gtid_executed() {
+        // A transaction is in the binlog, and may be on a replica, before it counts as executed.
+        let query = "SELECT @@GLOBAL.gtid_owned; SELECT @@GLOBAL.gtid_executed";
+        let results = sql.batch(query).await?;
+        let text = |index: usize| results.get(index)?.first()?.text(0);
+        let union = || {
+            let mut set = owned_gtids(&text(0)?)?;
+            set.union_with(&text(1)?.parse().ok()?);
+            Some(LoggedGtids::MySql(set))
+        };
+        union()
+    } else {
+        let row = sql.row("SELECT @@GLOBAL.gtid_binlog_pos").await?;
+        row.parse(0).map(LoggedGtids::MariaDb)
+    };
+    gtids.ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read its GTIDs"))
+}
+
+/// How many `RESET` statements of any kind the server has run since it started.
+pub async fn count_resets(sql: &mut Sql) -> Result<u64, SqlError> {
+    let row = sql.row("SHOW GLOBAL STATUS LIKE 'Com_reset'").await?;
+    row.parse(1)
+        .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read Com_reset"))
+}
+
+/// When the server started, in seconds since 1970.
+pub async fn started_at(sql: &mut Sql) -> Result<i64, SqlError> {
+    let query = "SELECT UNIX_TIMESTAMP(); SHOW GLOBAL STATUS LIKE 'Uptime'";
+    let results = sql.batch(query).await?;
+    let number = |index: usize| results.get(index)?.first()?.parse::<i64>(index);
+    let started = number(0).zip(number(1)).map(|(now, uptime)| now - uptime);
+    started.ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read its uptime"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -384,6 +504,10 @@ mod tests {
         let uuid = "0b09f6f2-0056-11f2-a50f-02fc00000001";
         let owned = owned_gtids(&format!("{uuid}:12#5:14#61"));
         assert_eq!(owned, format!("{uuid}:12:14").parse().ok());
+        let other = "22222222-0000-0000-0000-000000000001";
+        let owned = owned_gtids(&format!("{uuid}:7#15:5#11{other}:3#12{other}:tag:4#13"));
+        let expected = format!("{uuid}:5:7,{other}:3,{other}:tag:4");
+        assert_eq!(owned, Some(expected.parse().unwrap()));
         assert_eq!(owned_gtids(""), Some(MySqlGtidSet::default()));
     }
 }

@@ -11,12 +11,15 @@ mod status;
 mod topology;
 
 pub use applied::{
-    Applied, AppliedGtids, Mark, Place, Shown, Stamp, Standing, Visible, domain_of, series,
+    Applied, AppliedGtids, DomainPosition, GtidOrder, LoggedGtids, Mark, Milestone, Place, Shown,
+    Stamp, Standing, Visible, series,
 };
 pub use dialect::{Dialect, Flavour};
 pub use facts::{ClusterMember, Identity, ServerFacts, Variables};
-pub use filters::Filters;
-pub use gauge::{Progress, ReplicaGauge, SourceGauge, binlog_end};
+pub use filters::{Filter, Filters, StatedRewrite};
+pub use gauge::{
+    Progress, ReplicaGauge, SourceGauge, binlog_end, count_resets, logged_gtids, started_at,
+};
 pub use pair::{Pair, advise_on_connecting};
 pub use privileges::{
     Action, Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,

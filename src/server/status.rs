@@ -8,7 +8,7 @@ use protocol::{MariaDbGtidSet, MySqlGtidSet, Position, ServerUuid};
 
 use super::Filters;
 use crate::connection::{Sql, SqlError, TextRow};
-use crate::settings::{Tls, TlsMode};
+use crate::settings::{Address, Tls, TlsMode};
 
 /// One replication channel at one moment.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct ReplicaStatus {
     /// A lower bound on what has been applied. Unknown until the first event after a change of source.
     pub executed: Option<Position>,
     pub received: Option<Position>,
+    /// The relay log that the applier is in.
+    pub relay_log: String,
     pub seconds_behind: Option<u64>,
     /// The configured delay; zero for none.
     pub delay: Duration,
@@ -68,6 +70,15 @@ pub struct SourceSettings {
     pub uuid: Option<ServerUuid>,
 }
 
+impl SourceSettings {
+    pub fn address(&self) -> Address {
+        Address::Tcp {
+            host: self.host.clone(),
+            port: self.port,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum GtidProgress {
     /// `applied` is `gtid_slave_pos`, which all channels share.
@@ -101,7 +112,10 @@ impl ReplicaStatus {
     pub async fn read_all(sql: &mut Sql) -> Result<Vec<Self>, SqlError> {
         let dialect = sql.dialect();
         let mut statements = vec![dialect.show_all_replica_status()];
-        statements.extend(dialect.select_applied_gtids());
+        let applied = dialect.select_applied_gtids();
+        // The server that has such GTIDs also has a filter that the status leaves out.
+        let applied = applied.map(|it| format!("{it}, @@GLOBAL.replicate_events_marked_for_skip"));
+        statements.extend(applied.as_deref());
         let mut results = sql.batch(&statements.join("; ")).await?.into_iter();
         let rows = results.next().unwrap_or_default();
         let applied = results.next().and_then(|mut rows| rows.pop());
@@ -160,6 +174,7 @@ impl ReplicaStatus {
             applier_error: row.error("Last_SQL_Errno", "Last_SQL_Error")?,
             executed: row.position("Relay_Master_Log_File", "Exec_Master_Log_Pos")?,
             received: row.position("Master_Log_File", "Read_Master_Log_Pos")?,
+            relay_log: row.text("Relay_Log_File"),
             seconds_behind: row.optional("Seconds_Behind_Master"),
             delay: Duration::from_secs(row.optional("SQL_Delay").unwrap_or(0)),
             remaining_delay: row.optional("SQL_Remaining_Delay").map(Duration::from_secs),
@@ -175,7 +190,10 @@ impl ReplicaStatus {
             },
             uses_gtid,
             gtids,
-            filters: Filters::from_status(|column| row.text(column)),
+            filters: Filters::from_status(
+                row.0.names().iter().map(|name| (&**name, row.text(name))),
+                applied.is_some_and(|row| row.bytes(1) != Some(b"REPLICATE")),
+            ),
         })
     }
 }
@@ -216,7 +234,7 @@ impl StatusRow<'_> {
         let code = self.required(code)?;
         Ok((code != 0).then(|| ThreadError {
             code,
-            message: self.text(message),
+            message: crate::secrets::redact(&self.text(message)),
         }))
     }
 

@@ -11,6 +11,7 @@ use secrecy::SecretString;
 use super::client::GROUPS;
 use super::option_file::Reader;
 use super::{ClientOptions, Dsn, DsnParser, Endpoint, Role};
+use crate::server::StatedRewrite;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Connections")]
@@ -30,6 +31,10 @@ pub struct ConnectionArgs {
     /// The replication channel (MariaDB: connection name), if the replica has several
     #[arg(long, value_name = "NAME")]
     pub channel: Option<String>,
+
+    /// A rewrite rule of a replica that does not show them (MariaDB before 10.11), or none; repeatable
+    #[arg(long, value_name = "FROM->TO")]
+    pub replicate_rewrite_db: Vec<StatedRewrite>,
 
     /// The server id to read the binlog under [default: a random unused one]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]

@@ -7,6 +7,7 @@ use super::{Fault, Landing, Lift, Plan, Referee, Repair, Writer, transaction};
 use super::{binds_administrators, blocked_by_super_read_only, is_super_read_only};
 use crate::connection::Sql;
 use crate::link::Link;
+use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
 use crate::server::{Action, current_account, denial_advice, explain_denial};
@@ -104,6 +105,7 @@ impl Writer for LocalWriter {
         &mut self,
         link: &mut Link,
         plan: &mut Plan,
+        _: Premises,
         referee: &mut dyn Referee,
     ) -> Result<Landing, Fault> {
         let mut sql = match self.session.take() {

@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use protocol::TableMap;
 
 use crate::link::Link;
+use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::report::Writes;
 use crate::rule::Held;
@@ -74,6 +75,7 @@ pub trait Writer: Send {
         &mut self,
         link: &mut Link,
         plan: &mut Plan,
+        _: Premises,
         referee: &mut dyn Referee,
     ) -> Result<Landing, Fault>;
 

@@ -13,6 +13,7 @@ use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKi
 
 use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
 use crate::link::Link;
+use crate::premises::Premises;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::server::Topology;
 use crate::table::{Key, Layout, Row, Table, TableName};
@@ -136,6 +137,7 @@ impl Writer for StreamWriter {
         &mut self,
         link: &mut Link,
         plan: &mut Plan,
+        _: Premises,
         _: &mut dyn Referee,
     ) -> Result<Landing, Fault> {
         if Topology::read(&mut link.pair).await?.has_replicas {

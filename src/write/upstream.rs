@@ -15,6 +15,7 @@ use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
 use crate::connection::Sql;
 use crate::guards::{Catalog, Change, TableHazards};
 use crate::link::Link;
+use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
 use crate::server::{Action, explain_denial};
@@ -163,6 +164,7 @@ impl Writer for UpstreamWriter {
         &mut self,
         link: &mut Link,
         plan: &mut Plan,
+        _: Premises,
         _: &mut dyn Referee,
     ) -> Result<Landing, Fault> {
         let mut sql = match self.session.take() {

@@ -41,6 +41,7 @@ pub fn as_patcher(command: Invocation, pair: &Pair) -> Invocation {
             server.port()
         )
     };
+    let command = command.stating_rewrites(&pair.replica);
     command.dsns(&dsn(&pair.replica), &dsn(&pair.source)).json()
 }
 

@@ -3,6 +3,7 @@
 mod binlog;
 mod checklist;
 mod grants;
+mod premises;
 mod replica;
 mod tables;
 
@@ -65,7 +66,9 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     let mut source_account = Account::read(&mut pair.source).await?;
     let mut replica_account = Account::read(&mut pair.replica).await?;
     binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
+    premises::check_history(&mut pair, &args.connection, &mut list).await?;
     replica::check_state(&mut pair, &mut list).await?;
+    premises::check_filters(&pair, &mut list);
     replica::check_writers(&mut pair, &mut replica_account, &mut list).await?;
     replica::check_errors(&mut pair, &args.log_error, &mut list).await?;
     let tables = TableCheck {

@@ -9,6 +9,7 @@ use super::grants::Account;
 use crate::guards::Exposure;
 use crate::server::{Action, Pair, Receiver, Topology, Variables};
 use crate::suspects::error_log::{ErrorLog, HidingSetting, hidden_errors};
+use crate::write::binds_administrators;
 
 pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
     if let Some(member) = pair.replica_facts.cluster {
@@ -49,6 +50,9 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         )
         .fix("SET GLOBAL super_read_only = OFF;")
         .fix("SET GLOBAL super_read_only = ON;");
+    } else if let Some(obstacle) = binds_administrators(&mut pair.replica).await? {
+        list.add(Topic::Replica, Status::Problem, obstacle)
+            .fix("SET GLOBAL read_only = NO_LOCK;");
     } else if settings.is_on("read_only") {
         list.add(Topic::Replica, Status::Ok, "read_only is on");
     } else {

@@ -9,7 +9,9 @@ use super::grants::Account;
 use crate::connection::{Sql, SqlError};
 use crate::guards::{Catalog, Change, GuardRefusal};
 use crate::history::merged;
+use crate::premises::{is_logged, require_mirror, require_stored};
 use crate::server::{Action, Pair};
+use crate::settings::Role;
 use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
 
 const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -27,6 +29,8 @@ enum Verdict {
     /// Only by the repairs that `--allow-inbound-fks` permits.
     PartlyRepairable,
     Refused(String),
+    /// The source keeps its changes out of the binlog.
+    Unlogged,
     /// It is no table of rows.
     Sequence(String),
     /// The missing privilege has been noted.
@@ -54,6 +58,13 @@ impl TableCheck<'_> {
             match self.judge(local, upstream).await? {
                 Verdict::Repairable => repairable += 1,
                 Verdict::Unseen => unseen += 1,
+                Verdict::Unlogged => {
+                    let message = format!(
+                        "binlog-do-db or binlog-ignore-db on the source keeps {local} from the replica, so it is left alone"
+                    );
+                    list.add(Topic::Tables, Status::Note, message).table(local);
+                    total -= 1;
+                }
                 Verdict::Sequence(remark) => {
                     list.add(Topic::Tables, Status::Note, remark).table(local);
                     total -= 1;
@@ -160,6 +171,14 @@ impl TableCheck<'_> {
         };
         if let Err(sequence @ Refusal::Sequence(_)) = table.require_key() {
             return Ok(Verdict::Sequence(sequence.to_string()));
+        }
+        let mirror = require_mirror(&mut self.pair.replica, &table, theirs.as_ref().ok()).await?;
+        let mut stored = theirs.iter().map(|it| require_stored(it, Role::Source));
+        if let Err(why) = stored.next().unwrap_or(Ok(())).and(mirror) {
+            return Ok(Verdict::Refused(why));
+        }
+        if is_logged(&mut self.pair.source, &upstream.schema).await? == Some(false) {
+            return Ok(Verdict::Unlogged);
         }
         let hazards = self.catalog.inspect(&mut self.pair.replica, &table).await?;
         match hazards.permit(Change::Insert, self.allow_inbound_fks) {

@@ -118,10 +118,11 @@ impl Checker<'_> {
             self.notes.unreadable(self.report, table, reason);
         }
         let filters = &self.session.engine.link.pair.filters;
-        let will_show = transaction.extent != Extent::Torn
-            && filters.replicates_origin(transaction.origin(), transaction.domain());
+        let will_show = transaction.extent != Extent::Torn && transaction.is_replicated(filters);
         let name = will_show.then_some((transaction.gtid, &transaction.start));
-        Arc::make_mut(&mut self.unapplied).record(name, finding.footprint);
+        let unapplied = Arc::make_mut(&mut self.unapplied);
+        unapplied.note_gtid(transaction.gtid, &transaction.start);
+        unapplied.record(name, finding.footprint);
         match patch {
             Some(carried) => self.pass_patched(&transaction, carried, flow),
             None => match self.terms.journal.note_no_patch(transaction.gtid) {

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use protocol::{Gtid, Position};
 
-use super::unapplied::{Fingerprint, Milestone};
+use super::unapplied::Fingerprint;
 use crate::engine::QueuedRepair;
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
 use crate::report::{Commit, Outcome, Report, RowReport, Subject};
-use crate::server::ReplicaStatus;
+use crate::server::{Milestone, ReplicaStatus};
 use crate::table::TableName;
 
 /// An unchecked stretch ends once nothing has joined it for this long.
@@ -168,7 +168,7 @@ impl Notes {
     pub fn confirm_patches(&mut self, report: &mut Report, status: &ReplicaStatus) {
         for patch in self
             .patches
-            .extract_if(.., |patch| patch.milestone.is_applied(status))
+            .extract_if(.., |patch| patch.milestone.is_applied(status, None))
         {
             let doubt = "the replica was pointed elsewhere, and may have applied the transaction without the repair";
             let is_same_route =

@@ -136,11 +136,7 @@ impl Screen {
         let mut screen = Self::default();
         for transaction in transactions {
             let mut finding = Finding::default();
-            if link
-                .pair
-                .filters
-                .replicates_origin(transaction.origin(), transaction.domain())
-            {
+            if transaction.is_replicated(&link.pair.filters) {
                 screen.read_one(transaction, link, tables, unapplied, &mut finding);
             }
             let is_last = finding.footprint.may_redefine()

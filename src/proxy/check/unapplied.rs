@@ -4,9 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 
-use protocol::{Gtid, MariaDbGtidSet, MySqlGtidSet, Position};
+use protocol::{Gtid, Position};
 
-use crate::server::{Filters, GtidProgress, Place, ReplicaStatus};
+use crate::server::{Filters, GtidOrder, Milestone, ReplicaStatus};
 use crate::table::{Key, TableName};
 
 /// Beyond this many unapplied keys, transactions are passed on unchecked. The variable lets a test
@@ -58,58 +58,6 @@ impl Footprint {
     }
 }
 
-/// Some transactions, in the terms in which a replica's status can vouch for them.
-#[derive(Clone, Default)]
-pub struct Milestone {
-    mysql: MySqlGtidSet,
-    mariadb: MariaDbGtidSet,
-    /// The least executed position, for those that no GTID can answer for.
-    place: Place,
-}
-
-impl Milestone {
-    pub fn add(&mut self, gtid: Option<Gtid>, start: &Position) {
-        match gtid {
-            Some(Gtid::MySql(gtid)) => return self.mysql.insert(gtid),
-            Some(Gtid::MariaDb(gtid)) => self.mariadb.insert(gtid),
-            None => {}
-        }
-        self.place = start.into();
-        self.place.offset += 1;
-    }
-
-    /// All that the replica has received.
-    fn received(status: &ReplicaStatus, filters: &Filters) -> Self {
-        let mut milestone = Self::default();
-        match &status.gtids {
-            _ if !status.uses_gtid => milestone.place = place(&status.received),
-            GtidProgress::MySql { retrieved, .. } => milestone.mysql = retrieved.clone(),
-            GtidProgress::MariaDb { received, .. } => {
-                let wanted = (received.iter())
-                    .filter(|gtid| filters.replicates_origin(gtid.server_id, Some(gtid.domain)));
-                milestone.mariadb = wanted.collect();
-            }
-        }
-        milestone
-    }
-
-    /// The status is never ahead of the rows, so a yes is certain.
-    pub fn is_applied(&self, status: &ReplicaStatus) -> bool {
-        let by_place = self.place <= place(&status.executed);
-        match &status.gtids {
-            GtidProgress::MySql { executed, .. } => by_place && self.mysql.is_subset(executed),
-            GtidProgress::MariaDb { .. } if !status.uses_gtid => by_place,
-            GtidProgress::MariaDb { applied, .. } => self.mariadb.iter().all(|gtid| {
-                (applied.get(gtid.domain)).is_some_and(|last| last.sequence >= gtid.sequence)
-            }),
-        }
-    }
-}
-
-fn place(position: &Option<Position>) -> Place {
-    position.as_ref().map(Place::from).unwrap_or_default()
-}
-
 /// Numbers the stretches of one dump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
@@ -135,6 +83,7 @@ pub struct Unapplied {
     redefined: HashMap<TableName, Ticket>,
     last_opaque: Option<Ticket>,
     last_unknown: Option<Ticket>,
+    order: GtidOrder,
 }
 
 impl Unapplied {
@@ -192,6 +141,13 @@ impl Unapplied {
         }
     }
 
+    /// Also for a transaction that the replica passes over, as it may still record its GTID.
+    pub fn note_gtid(&mut self, gtid: Option<Gtid>, start: &Position) {
+        if let Some(Gtid::MariaDb(gtid)) = gtid {
+            self.order.push(start.into(), gtid);
+        }
+    }
+
     /// Notes that the last recorded transaction carries repairs of these keys.
     pub fn record_patch(&mut self, keys: impl Iterator<Item = Fingerprint>) {
         let ticket = self.latest();
@@ -200,18 +156,20 @@ impl Unapplied {
 
     /// Forgets what is applied. Returns true if that may have changed a table's definition.
     pub fn prune(&mut self, status: &ReplicaStatus) -> bool {
-        self.prune_while(|milestone| milestone.is_applied(status))
+        let stretches = self.stretches.iter();
+        let applied = stretches.take_while(|it| it.milestone.is_applied(status, Some(&self.order)));
+        self.forget(applied.count())
     }
 
-    fn prune_while(&mut self, is_applied: impl Fn(&Milestone) -> bool) -> bool {
+    fn forget(&mut self, stretches: usize) -> bool {
         let mut redefined = false;
-        while let Some(stretch) = self
-            .stretches
-            .pop_front_if(|first| is_applied(&first.milestone))
-        {
+        for stretch in self.stretches.drain(..stretches) {
             self.oldest.0 += 1;
             self.key_count -= stretch.keys;
             redefined |= stretch.may_redefine;
+        }
+        if self.stretches.is_empty() {
+            self.order = GtidOrder::default();
         }
         let oldest = self.oldest;
         self.patched.retain(|_, ticket| *ticket >= oldest);
@@ -305,14 +263,14 @@ mod tests {
                 footprint,
             );
         }
-        let mut state_at = |executed| {
-            unapplied.prune_while(|milestone| milestone.place.offset <= executed);
+        let mut state_after = |applied| {
+            unapplied.forget(applied);
             let touched = [1, 2, 3].map(|key| unapplied.touches(Fingerprint(key)));
             (touched, unapplied.key_count, unapplied.is_opaque())
         };
-        assert_eq!(state_at(100), ([true; 3], 3, true));
-        assert_eq!(state_at(200), ([false, true, true], 2, false));
-        assert_eq!(state_at(300), ([false; 3], 0, false));
+        assert_eq!(state_after(0), ([true; 3], 3, true));
+        assert_eq!(state_after(1), ([false, true, true], 2, false));
+        assert_eq!(state_after(1), ([false; 3], 0, false));
     }
 
     #[test]

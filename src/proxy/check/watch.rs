@@ -10,7 +10,6 @@ use super::{Checker, TICK};
 use crate::commands::session::lock;
 use crate::history::TooManySuspects;
 use crate::link::Link;
-use crate::server::{Filters, ReplicaStatus};
 
 /// The sessions are tried at least this often, so that the health check tells the truth.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
@@ -42,21 +41,22 @@ pub enum Lapse {
 impl Checker<'_> {
     /// Reads the replica's status, and forgets what it has applied.
     pub(super) async fn observe(&mut self) -> Result<()> {
-        let pair = &mut self.session.engine.link.pair;
-        pair.status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel).await?;
+        let link = &mut self.session.engine.link;
+        let status = link.status().await?;
         self.health.observed = Some(Instant::now());
         // They can be changed without ending any session.
-        let filters = Filters::new(&pair.status, &pair.replica_facts);
-        if filters != pair.filters {
-            pair.filters = filters;
+        if link.pair.update_status(status) {
             self.tables.forget();
         }
+        // The replica is pointed at us only once we run.
+        link.replica_gauge.allow_address_of(&link.pair.status);
+        let pair = &link.pair;
         if !std::mem::replace(&mut self.knows_inheritance, true) {
             Arc::make_mut(&mut self.unapplied).inherit(&pair.status, &pair.filters);
         }
         if Arc::make_mut(&mut self.unapplied).prune(&pair.status) {
             self.tables.forget();
-            self.session.engine.link.catalog.invalidate();
+            link.catalog.invalidate();
         }
         self.notes.confirm_patches(self.report, &pair.status);
         Ok(())

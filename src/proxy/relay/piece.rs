@@ -5,6 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use protocol::{Event, FormatDescription, Gtid, Outcome, Position};
 
+use crate::server::Filters;
+
 pub enum Piece {
     /// An event between transactions.
     Loose(Bytes),
@@ -54,6 +56,11 @@ impl Transaction {
     /// The server that first logged it.
     pub fn origin(&self) -> u32 {
         (self.events.first()).map_or(0, |first| first.header().server_id)
+    }
+
+    pub fn is_replicated(&self, filters: &Filters) -> bool {
+        let first = self.events.first();
+        first.is_none_or(|first| filters.against(first.header(), self.domain()).is_none())
     }
 
     pub fn domain(&self) -> Option<u32> {

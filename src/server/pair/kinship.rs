@@ -31,7 +31,7 @@ pub async fn verify(
     facts: &ServerFacts,
 ) -> Result<()> {
     let address = upstream.endpoint().address.clone();
-    let stored = stored_address(&status.source);
+    let stored = status.source.address();
     ensure!(
         !facts.identity.is_same_server(&replica.identity),
         "the server at {address} is the replica itself, not its source; the replica reads from {stored}"
@@ -96,7 +96,7 @@ async fn judge(
         _ => {}
     }
     // A matching server id is not enough, as every cluster has its server 1.
-    if upstream.endpoint().address == stored_address(known) {
+    if upstream.endpoint().address == known.address() {
         return Verdict::Source;
     }
     if let Some(there) = identity_at_stored_address(replica, known, upstream.endpoint()).await {
@@ -120,13 +120,6 @@ async fn judge(
     Verdict::Source
 }
 
-fn stored_address(source: &SourceSettings) -> Address {
-    Address::Tcp {
-        host: source.host.clone(),
-        port: source.port,
-    }
-}
-
 /// Who answers where the replica connects, if our account gets in there.
 async fn identity_at_stored_address(
     replica: &ServerFacts,
@@ -140,7 +133,7 @@ async fn identity_at_stored_address(
         return None;
     }
     let endpoint = Endpoint {
-        address: stored_address(known),
+        address: known.address(),
         ..ours.clone()
     };
     let probe = async {

@@ -8,7 +8,9 @@ mod upstream;
 use anyhow::{Result, anyhow, bail, ensure};
 use secrecy::SecretString;
 
-use super::{Action, Filters, ReplicaStatus, ServerFacts, SourceSettings, explain_denial};
+use super::{
+    Action, Filters, ReplicaStatus, ServerFacts, SourceSettings, StatedRewrite, explain_denial,
+};
 use crate::connection::{Sql, SqlError, quote};
 use crate::settings::{ClientOptions, ConnectionArgs, Role};
 
@@ -23,6 +25,7 @@ pub struct Pair {
     /// The replica's other channels.
     pub other_channels: Vec<ReplicaStatus>,
     pub filters: Filters,
+    stated_rewrites: Vec<StatedRewrite>,
 }
 
 impl Pair {
@@ -68,8 +71,15 @@ impl Pair {
             source.endpoint()
         );
 
-        let filters = Filters::new(&status, &replica_facts);
+        let stated_rewrites = args.replicate_rewrite_db.clone();
+        let filters = Filters::new(&status, &replica_facts, &stated_rewrites);
+        ensure!(
+            filters.agrees_with(&stated_rewrites),
+            "--replicate-rewrite-db differs from Replicate_Rewrite_DB in the replica's status; \
+             this server shows its rules, so leave the option out"
+        );
         Ok(Self {
+            stated_rewrites,
             replica,
             source,
             replica_facts,
@@ -97,13 +107,21 @@ impl Pair {
         let mut source = Sql::connect(self.source.endpoint()).await?;
         Ok(Self {
             source_facts: ServerFacts::read(&mut source).await?,
-            filters: Filters::new(&status, &replica_facts),
+            filters: Filters::new(&status, &replica_facts, &self.stated_rewrites),
+            stated_rewrites: self.stated_rewrites.clone(),
             replica,
             source,
             replica_facts,
             status,
             other_channels,
         })
+    }
+
+    /// Takes in a new reading of the channel. Returns whether its filters have changed.
+    pub fn update_status(&mut self, status: ReplicaStatus) -> bool {
+        let filters = Filters::new(&status, &self.replica_facts, &self.stated_rewrites);
+        self.status = status;
+        std::mem::replace(&mut self.filters, filters) != self.filters
     }
 
     /// The password that the replica logs in to its source with.

@@ -85,7 +85,7 @@ fn read_only_that_binds_administrators_is_named(version: Version) {
     ));
     let replica = Disguise::variable(&pair.replica, "read_only", "NO_LOCK_NO_ADMIN");
     lose_row(&pair, 2);
-    let modes: [(&[&str], _); 2] = [(&[], 3), (&["--dry-run"], 4)];
+    let modes: [(&[&str], _); 3] = [(&[], 3), (&["--dry-run"], 4), (&["check"], 3)];
     for (mode, status) in modes {
         let program = home.program().args(mode);
         let run = program

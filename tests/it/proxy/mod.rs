@@ -1,6 +1,7 @@
 //! The proxy, between real servers. The replica skips no errors, so a missed row stops it.
 
 mod access;
+mod healthy;
 mod holds;
 mod presence;
 mod relaying;
@@ -56,6 +57,7 @@ impl Rig {
             .program()
             .arg("proxy")
             .option("--listen", port)
+            .stating_rewrites(&self.pair.replica)
             .json()
     }
 

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use sandbox::{Pair, Server, Trap, scratch_dir, spawn_tied, tied_command, wait_for, wait_until};
+use sandbox::{
+    Pair, Server, Trap, Version, scratch_dir, spawn_tied, tied_command, wait_for, wait_until,
+};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -128,7 +130,11 @@ impl Home {
     }
 
     pub fn repair_of(&self, replica: &Server, source: &Server) -> Invocation {
-        self.program().dsns(&replica.dsn(), &source.dsn()).json()
+        self.program().on(replica, source)
+    }
+
+    pub fn check_of(&self, replica: &Server, source: &Server) -> Invocation {
+        self.program().arg("check").on(replica, source)
     }
 }
 
@@ -149,6 +155,21 @@ impl Invocation {
 
     pub fn dsns(self, local: &str, upstream: &str) -> Self {
         self.option("--local", local).option("--upstream", upstream)
+    }
+
+    fn on(self, replica: &Server, source: &Server) -> Self {
+        let command = self.dsns(&replica.dsn(), &source.dsn());
+        command.stating_rewrites(replica).json()
+    }
+
+    /// Tells the program that a replica which hides its rewrite rules has none but those given.
+    pub fn stating_rewrites(self, replica: &Server) -> Self {
+        // The released program, which `ST_PROGRAM` may name, has no such option.
+        match replica.version() == Version::MariaDb10_5 && std::env::var_os("ST_PROGRAM").is_none()
+        {
+            true => self.option("--replicate-rewrite-db", "none"),
+            false => self,
+        }
     }
 
     pub fn json(self) -> Self {

@@ -81,7 +81,8 @@ fn a_rewritten_schema_is_repaired_under_its_new_name(version: Version) {
     ));
     gate.wait_for_applier();
 
-    let run = Home::new().repair(&pair).run().exits(0);
+    let stated = (version == Version::MariaDb10_5).then_some("--replicate-rewrite-db=origin->d");
+    let run = Home::new().repair(&pair).args(stated).run().exits(0);
     assert_eq!(run.row("t:1").schema, "d");
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     gate.open();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use protocol::Position;
 use tokio::time::{Instant, timeout};
 
@@ -36,17 +36,10 @@ impl Checkup {
         let status = status.ok().with_context(|| silent(&pair.replica))??;
         alive.ok().with_context(|| silent(&pair.source))??;
 
-        let (was, is) = (&pair.status.source, &status.source);
-        ensure!(
-            (&was.host, was.port) == (&is.host, is.port),
-            "the replica has been pointed at {}:{}",
-            is.host,
-            is.port
-        );
         link.replica_gauge
             .require_same_channel(&pair.replica, &status)?;
 
-        // Only a binlog that has become shorter gives a reset away, so we look before it regrows.
+        // A dump can outlive a reset of the binlog, and then shows nothing of it.
         let received_before = std::mem::replace(&mut self.received, status.received.clone());
         if link.may_ask_for_end || status.received < received_before {
             link.source_end().await?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::{MariaDbGtidSet, MySqlGtidSet, Position};
+use protocol::Position;
 use tokio::time::Instant;
 use tracing::info;
 
@@ -11,7 +11,7 @@ use super::estimate::Estimate;
 use crate::engine::Engine;
 use crate::link::Link;
 use crate::report::Report;
-use crate::server::{GtidProgress, Place, Receiver, ReplicaStatus, Variables};
+use crate::server::{Filter, Milestone, Place, Receiver, ReplicaStatus, logged_gtids};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -28,9 +28,7 @@ pub enum Sight {
 
 pub struct Watch {
     goal: Position,
-    /// The source's GTIDs at the goal. Each flavour leaves the other's empty.
-    mariadb_gtids: MariaDbGtidSet,
-    mysql_gtids: MySqlGtidSet,
+    milestone: Milestone,
     estimate: Estimate,
     running: Duration,
 }
@@ -38,13 +36,8 @@ pub struct Watch {
 impl Watch {
     /// The goal is the present end of the source's binlog.
     pub async fn begin(link: &mut Link) -> Result<Self> {
-        let names = ["gtid_binlog_pos"];
         let source = &mut link.pair.source;
-        let mariadb_gtids = Variables::read(source, &names).await?.parse(names[0]);
-        let mysql_gtids = match source.dialect().has_gtid_executed() {
-            true => source.row("SELECT @@GLOBAL.gtid_executed").await?.parse(0),
-            false => None,
-        };
+        let gtids = logged_gtids(source).await?;
         let files = match source.rows("SHOW BINARY LOGS").await {
             Err(error) if error.is_denied() => Vec::new(),
             files => files?,
@@ -56,9 +49,8 @@ impl Watch {
         let goal = link.source_end().await?;
         Ok(Self {
             estimate: Estimate::new(Place::from(&goal), ends.collect()),
+            milestone: Milestone::logged(&gtids, &goal, &link.pair.status, &link.pair.filters),
             goal,
-            mariadb_gtids: mariadb_gtids.unwrap_or_default(),
-            mysql_gtids: mysql_gtids.unwrap_or_default(),
             running: Duration::ZERO,
         })
     }
@@ -75,16 +67,18 @@ impl Watch {
             self.running = earlier + began.elapsed();
             if !status.applier_running {
                 return Ok(Sight::Stopped);
-            } else if self.is_reached(&engine.link, &status) {
+            } else if self.milestone.is_applied(&status, None) {
                 return Ok(Sight::Arrived);
             }
             if executed != status.executed {
                 (executed, moved) = (status.executed.clone(), Instant::now());
             }
-            if moved.elapsed() > engine.policy.patience
-                && let Some(why) = self.why_starved(&status)
-            {
-                return Ok(Sight::Starved(why));
+            if moved.elapsed() > engine.policy.patience {
+                if let Some(why) = self.why_starved(&status) {
+                    return Ok(Sight::Starved(why));
+                } else if Self::has_all_it_will_get(&engine.link, &status) {
+                    return Ok(Sight::Arrived);
+                }
             }
 
             let at = executed.as_ref().map(Place::from);
@@ -102,43 +96,29 @@ impl Watch {
         }
     }
 
-    fn is_reached(&self, link: &Link, status: &ReplicaStatus) -> bool {
-        let is_past = status.executed.as_ref() >= Some(&self.goal);
-        if !status.uses_gtid {
-            return is_past;
-        }
-        // With GTIDs the position alone may be an earlier source's, or that of the fastest domain.
-        match &status.gtids {
-            GtidProgress::MySql { executed, .. } => self.mysql_gtids.is_subset(executed),
-            GtidProgress::MariaDb { applied, .. } => self.mariadb_gtids.iter().all(|wanted| {
-                let filters = &link.pair.filters;
-                match applied.get(wanted.domain) {
-                    _ if !filters.replicates_origin(wanted.server_id, Some(wanted.domain)) => {
-                        is_past
-                    }
-                    // Only within one server's transactions do the numbers tell the order.
-                    Some(last) if last.server_id == wanted.server_id => {
-                        last.sequence >= wanted.sequence
-                    }
-                    Some(_) => is_past,
-                    None => false,
-                }
-            }),
-        }
+    /// The source may end in transactions marked for skipping, which the replica never records.
+    fn has_all_it_will_get(link: &Link, status: &ReplicaStatus) -> bool {
+        (link.pair.filters.of_transactions()).any(|filter| filter == Filter::MarkedForSkip)
+            && status.receiver == Receiver::Running
+            && is_idle(status)
+            && status.seconds_behind == Some(0)
     }
 
     fn why_starved(&self, status: &ReplicaStatus) -> Option<String> {
-        let is_idle = status.applier_state.contains("has read all relay log");
         let cause = match (&status.receiver_error, status.receiver) {
             (_, Receiver::Running) | (None, Receiver::Connecting) => return None,
             (Some(error), _) => format!("has failed: {}", error.message),
             (None, Receiver::Stopped) => "is stopped; start its IO_THREAD".to_owned(),
         };
-        is_idle.then(|| {
+        is_idle(status).then(|| {
             format!(
                 "the applier is running, but cannot reach {} as the replica's receiver {cause}",
                 self.goal
             )
         })
     }
+}
+
+fn is_idle(status: &ReplicaStatus) -> bool {
+    status.applier_state.contains("has read all relay log")
 }

@@ -1,6 +1,15 @@
 //! The set of the source's transactions that a server has taken in, as far as it can be known.
 
+mod milestone;
+mod order;
+
+use std::sync::Arc;
+
 use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
+
+use super::Filter;
+pub use milestone::{LoggedGtids, Milestone};
+pub use order::{DomainPosition, GtidOrder};
 
 /// A binlog position without the file's name, so that millions are cheap to keep and compare.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,7 +52,7 @@ impl Mark {
     }
 }
 
-pub fn domain_of(gtid: Gtid) -> Option<u32> {
+fn domain_of(gtid: Gtid) -> Option<u32> {
     match gtid {
         Gtid::MariaDb(gtid) => Some(gtid.domain),
         Gtid::MySql(_) => None,
@@ -57,8 +66,8 @@ pub struct Stamp {
     /// The earlier transaction that the applier must finish before it can start this one.
     /// `None` when the stream began too late to have seen it.
     pub gate: Option<Mark>,
-    /// Sequence numbers went backwards in this MariaDB domain, so they say nothing about order.
-    pub disordered: bool,
+    /// Why the replica passes over it, if it does.
+    pub filtered: Option<Filter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +83,17 @@ pub struct Readings<T> {
     pub before: T,
     pub exact: Option<T>,
     pub after: T,
+}
+
+impl<T> Readings<T> {
+    /// What the snapshot is sure to contain.
+    pub fn least(&self) -> &T {
+        self.exact.as_ref().unwrap_or(&self.before)
+    }
+
+    fn most(&self) -> &T {
+        self.exact.as_ref().unwrap_or(&self.after)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -96,6 +116,13 @@ pub struct Applied {
     /// The replica finds its place by GTID, so its positions may date from another source.
     pub by_gtid: bool,
     pub applier: Applier,
+    /// Other channels record their GTIDs in the same place.
+    pub has_other_channels: bool,
+    /// MariaDB's domains whose last GTID is an ignored server's, which may have been recorded
+    /// before earlier transactions were applied.
+    pub overtaking: Vec<u32>,
+    /// Where MariaDB's GTIDs of this reading stand in the binlog, once that has been looked up.
+    pub order: Option<Arc<GtidOrder>>,
     /// What is known by other means about transactions that stopped workers have left in doubt.
     pub deduced: Vec<(Place, Standing)>,
 }
@@ -111,11 +138,26 @@ pub enum Applier {
 }
 
 impl Applied {
+    /// For a reading that has its own `order`. Of any other, MariaDB's GTIDs say little.
     pub fn standing(&self, stamp: &Stamp) -> Standing {
+        match &self.order {
+            Some(order) => self.standing_in(order, stamp),
+            None if self.by_gtid && stamp.mark.domain().is_some() => Standing::InDoubt,
+            None => self.standing_in(&GtidOrder::default(), stamp),
+        }
+    }
+
+    /// `order` begins at an earlier reading, and holds what the binlog has shown since.
+    pub fn standing_in(&self, order: &GtidOrder, stamp: &Stamp) -> Standing {
         match (&self.gtids, stamp.mark.gtid) {
-            (AppliedGtids::MariaDb(sets), Some(Gtid::MariaDb(gtid))) if !stamp.disordered => {
-                self.by_sequence(sets, gtid, stamp)
+            // The GTIDs of an ignored domain are not kept up.
+            (_, Some(Gtid::MariaDb(_))) if stamp.filtered == Some(Filter::Domain) => {
+                self.by_position(stamp)
             }
+            (AppliedGtids::MariaDb(sets), Some(Gtid::MariaDb(gtid))) => match self.by_gtid {
+                true => self.by_last_gtid(order, sets, gtid, stamp),
+                false => self.by_position_and_gtid(order, sets, gtid, stamp),
+            },
             (AppliedGtids::MySql { executed, begun }, Some(Gtid::MySql(gtid))) => {
                 let passed = !self.by_gtid && stamp.mark.start < self.position.before;
                 if passed || executed.contains(&gtid) {
@@ -132,8 +174,8 @@ impl Applied {
 
     /// Whether the applier may be in the middle of this transaction, or already done with it
     /// without the snapshot saying so.
-    pub fn may_have_begun(&self, stamp: &Stamp) -> bool {
-        match self.standing(stamp) {
+    pub fn may_have_begun(&self, order: &GtidOrder, stamp: &Stamp) -> bool {
+        match self.standing_in(order, stamp) {
             Standing::Applied => return false,
             Standing::InDoubt => return true,
             Standing::Pending => {}
@@ -147,13 +189,32 @@ impl Applied {
             let gate = Stamp {
                 mark,
                 gate: None,
-                ..*stamp
+                filtered: None,
             };
-            self.standing(&gate) != Standing::Pending
+            self.standing_in(order, &gate) != Standing::Pending
         };
         self.applier == Applier::Working
             && stamp.mark.start < self.received
             && stamp.gate.is_none_or(gate_open)
+    }
+
+    /// Whether this is a point in the binlog that has been read, and not before the `earlier` one.
+    /// Ask once all that the replica had received has been read.
+    pub fn goes_on_from(&self, earlier: &Self, order: &GtidOrder) -> bool {
+        match (&self.gtids, &earlier.gtids) {
+            _ if self.by_gtid != earlier.by_gtid => false,
+            _ if !self.by_gtid => {
+                earlier.position.before <= self.position.before
+                    && order.has_read(self.position.after)
+            }
+            (AppliedGtids::MariaDb(sets), _) => [sets.least(), sets.most()]
+                .iter()
+                .all(|set| order.has_seen(|domain| set.get(domain))),
+            (AppliedGtids::MySql { executed, .. }, AppliedGtids::MySql { executed: was, .. }) => {
+                was.is_subset(executed)
+            }
+            _ => false,
+        }
     }
 
     /// Whether the applier has had nothing open at both readings, and has not moved between them.
@@ -163,51 +224,70 @@ impl Applied {
             && self.position.after == earlier.position.before
     }
 
-    /// Whether the GTIDs say that the transaction before this one is applied.
-    pub fn reaches(&self, gtid: Gtid) -> bool {
-        match (&self.gtids, gtid) {
-            (AppliedGtids::MariaDb(sets), Gtid::MariaDb(gtid)) => {
-                let applied = sets.before.get(gtid.domain);
-                gtid.sequence <= applied.map_or(0, |last| last.sequence).saturating_add(1)
-            }
-            (AppliedGtids::MySql { executed, .. }, Gtid::MySql(mut gtid)) => {
-                gtid.number = gtid.number.saturating_sub(1);
-                gtid.number == 0 || executed.contains(&gtid)
-            }
-            _ => true,
-        }
-    }
-
-    fn by_sequence(
+    fn by_last_gtid(
         &self,
+        order: &GtidOrder,
         sets: &Readings<MariaDbGtidSet>,
         gtid: MariaDbGtid,
         stamp: &Stamp,
     ) -> Standing {
-        let holds = |set: &MariaDbGtidSet, gtid: MariaDbGtid| {
-            set.get(gtid.domain)
-                .is_some_and(|last| gtid.sequence <= last.sequence)
+        let against = |set: &MariaDbGtidSet, start: Place, gtid: MariaDbGtid| {
+            // A GTID that has not been seen lies further on. `goes_on_from` makes sure of that.
+            let unseen = match order.has_passed(start) {
+                true => Standing::Applied,
+                false => Standing::InDoubt,
+            };
+            let standing = order.standing(start, gtid, set.get(gtid.domain));
+            standing.unwrap_or(unseen)
         };
-        // A file/position replica keeps its GTID state too, but nothing clears what an earlier
-        // source left there. So the state only decides what the positions leave open.
-        if !self.by_gtid {
-            match self.by_position(stamp) {
-                Standing::InDoubt => {}
-                certain => return certain,
-            }
+        let start = stamp.mark.start;
+        let least = against(sets.least(), start, gtid);
+        if least == Standing::Applied
+            && self.overtaking.contains(&gtid.domain)
+            && !order.is_before_start(start, gtid.domain)
+        {
+            return Standing::InDoubt;
         }
-        if holds(sets.exact.as_ref().unwrap_or(&sets.before), gtid) {
-            return Standing::Applied;
+        if least != Standing::Pending || sets.exact.is_some() {
+            return least;
         }
-        let gate_open = match stamp.gate.and_then(|gate| gate.gtid) {
-            Some(Gtid::MariaDb(gate)) => holds(&sets.after, gate),
+        let gate_open = match stamp.gate {
+            Some(Mark {
+                start,
+                gtid: Some(Gtid::MariaDb(gate)),
+            }) => against(&sets.after, start, gate) != Standing::Pending,
             _ => true,
         };
         let in_reach = self.applier == Applier::Working && gate_open;
-        if sets.exact.is_none() && (in_reach || holds(&sets.after, gtid)) {
-            Standing::InDoubt
-        } else {
-            Standing::Pending
+        match in_reach || against(&sets.after, start, gtid) != Standing::Pending {
+            true => Standing::InDoubt,
+            false => Standing::Pending,
+        }
+    }
+
+    /// A file/position replica records GTIDs too, together with each transaction's rows. But one
+    /// may be another channel's, or be left from before a reset, so it only narrows the positions.
+    fn by_position_and_gtid(
+        &self,
+        order: &GtidOrder,
+        sets: &Readings<MariaDbGtidSet>,
+        gtid: MariaDbGtid,
+        stamp: &Stamp,
+    ) -> Standing {
+        let (standing, start) = (self.by_position(stamp), stamp.mark.start);
+        let (Standing::InDoubt, Some(exact)) = (standing, &sets.exact) else {
+            return standing;
+        };
+        let last = exact.get(gtid.domain);
+        // Otherwise another channel may have overwritten what this one recorded.
+        let is_own = !self.overtaking.contains(&gtid.domain)
+            && (!self.has_other_channels || last.is_none_or(|it| it.server_id == gtid.server_id));
+        match order.standing(start, gtid, last) {
+            Some(Standing::Applied) if is_own && start < self.position.after => Standing::Applied,
+            Some(Standing::Pending) | None if is_own && order.has_read(self.received) => {
+                Standing::Pending
+            }
+            _ => Standing::InDoubt,
         }
     }
 
@@ -299,7 +379,7 @@ mod tests {
         [2, 3, 4, 5, 6].map(|number| Stamp {
             mark: mark(number),
             gate: Some(mark(number - 1)),
-            disordered: false,
+            filtered: None,
         })
     }
 
@@ -315,6 +395,9 @@ mod tests {
             gtids,
             by_gtid: true,
             applier: Applier::Working,
+            has_other_channels: false,
+            overtaking: Vec::new(),
+            order: None,
             deduced: Vec::new(),
         }
     }
@@ -335,7 +418,14 @@ mod tests {
     }
 
     fn standings(applied: &Applied, stamps: &[Stamp; 5]) -> [Standing; 5] {
-        stamps.map(|stamp| applied.standing(&stamp))
+        let mut order = GtidOrder::default();
+        for Mark { start, gtid } in stamps.map(|stamp| stamp.mark) {
+            if let Some(Gtid::MariaDb(gtid)) = gtid {
+                order.push(start, gtid);
+            }
+        }
+        order.reach(place(9));
+        stamps.map(|stamp| applied.standing_in(&order, &stamp))
     }
 
     #[test]
@@ -347,7 +437,7 @@ mod tests {
         applied.position.exact = Some(place(4));
         let exact = [Done, Done, Pending, Pending, Pending];
         assert_eq!(standings(&applied, &anonymous), exact);
-        let begun = anonymous.map(|stamp| applied.may_have_begun(&stamp));
+        let begun = anonymous.map(|stamp| applied.may_have_begun(&GtidOrder::default(), &stamp));
         assert_eq!(begun, [false, false, true, false, false]);
     }
 
@@ -363,17 +453,41 @@ mod tests {
     fn each_domain_has_its_own_position() {
         let stamps = stamps(|number| Some(format!("{}-1-{number}", number % 2)));
         let expected = [Done, Pending, Done, Pending, Done];
-        assert_eq!(standings(&mariadb("0-1-6,1-1-1"), &stamps), expected);
+        assert_eq!(standings(&mariadb("0-1-6"), &stamps), expected);
     }
 
     #[test]
-    fn gtid_state_left_by_an_earlier_source_is_not_believed() {
-        let mut applied = mariadb("0-7-9000");
-        applied.by_gtid = false;
-        applied.applier = Applier::AtRest;
-        applied.position.before = place(4);
-        let stamps = stamps(|number| Some(format!("0-1-{number}")));
+    fn a_lower_number_that_comes_later_is_pending() {
+        let gtid = |number| {
+            format!(
+                "0-{}",
+                ["1-1003", "1-1004", "7-901", "1-900", "7-902"][number]
+            )
+        };
+        let stamps = stamps(|number| Some(gtid(number as usize - 2)));
         let expected = [Done, Done, Pending, Pending, Pending];
-        assert_eq!(standings(&applied, &stamps), expected);
+        assert_eq!(standings(&mariadb("0-1-1004"), &stamps), expected);
+        let expected = [Done, Done, Done, Pending, Pending];
+        assert_eq!(standings(&mariadb("0-7-901"), &stamps), expected);
+    }
+
+    #[test]
+    fn by_position_only_a_gtid_of_this_channel_and_binlog_counts() {
+        let stamps = stamps(|number| Some(format!("0-1-{number}")));
+        for (last, has_other_channels, expected) in [
+            ("0-1-3", true, [Done, Done, Pending, Pending, Pending]),
+            (
+                "0-1-9000",
+                false,
+                [Done, Pending, Pending, Pending, Pending],
+            ),
+            ("0-7-9000", true, [Done, InDoubt, InDoubt, Pending, Pending]),
+            // Left from before a reset, and the same as that of a transaction to come.
+            ("0-1-6", false, [Done, Done, InDoubt, Pending, Pending]),
+        ] {
+            let mut applied = mariadb(last);
+            (applied.by_gtid, applied.has_other_channels) = (false, has_other_channels);
+            assert_eq!(standings(&applied, &stamps), expected, "{last}");
+        }
     }
 }

@@ -1,0 +1,63 @@
+//! Whether the replica is meant to be a copy of the binlog that the source has now.
+
+use anyhow::Result;
+
+use super::checklist::{Checklist, Status, Topic};
+use crate::fake_replica::{StreamError, StreamOptions};
+use crate::history::Tape;
+use crate::premises::{HIDDEN_REWRITES, OneHistory, one_history, unknown_filter};
+use crate::server::{Pair, ReplicaStatus, binlog_end};
+use crate::settings::ConnectionArgs;
+
+pub async fn check_history(
+    pair: &mut Pair,
+    args: &ConnectionArgs,
+    list: &mut Checklist,
+) -> Result<()> {
+    let options = StreamOptions::for_pair(pair, args);
+    let tape = Tape::new(pair.source.endpoint().clone(), options);
+    let status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel).await?;
+    let found = async {
+        let end = match binlog_end(&mut pair.source).await {
+            Err(error) if error.is_denied() => tape.probe_end(None).await?,
+            end => end?,
+        };
+        one_history(pair, &tape, &status, &end, false).await
+    };
+    let (status, message) = match found.await {
+        Ok(OneHistory::Proven) => (
+            Status::Ok,
+            "the replica's position is in the source's present binlog".to_owned(),
+        ),
+        Ok(OneHistory::Unproven(why) | OneHistory::Disproven(why)) => (Status::Problem, why),
+        // Why the binlog cannot be read has been reported.
+        Err(error) if error.is::<StreamError>() && list.count(Status::Problem) > 0 => return Ok(()),
+        Err(error) if matches!(error.downcast_ref(), Some(StreamError::Denied(_))) => return Ok(()),
+        Err(error) => return Err(error),
+    };
+    list.add(Topic::Binlog, status, message);
+    Ok(())
+}
+
+pub fn check_filters(pair: &Pair, list: &mut Checklist) {
+    let filters = &pair.filters;
+    if let Some(why) = unknown_filter(filters) {
+        list.add(Topic::Replica, Status::Problem, why);
+    }
+    if filters.hides_rewrites() {
+        list.add(Topic::Replica, Status::Problem, HIDDEN_REWRITES);
+    }
+    if filters.has_table_rules() {
+        let message =
+            "the replica's replicate-* rules leave out or rename tables, and are followed";
+        list.add(Topic::Replica, Status::Note, message);
+    }
+    for filter in filters.of_transactions() {
+        let message = format!(
+            "the replica leaves out transactions because of {}: a row that they may have changed \
+             is repaired only if the SQL thread cannot go on without that",
+            filter.setting()
+        );
+        list.add(Topic::Replica, Status::Note, message);
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the replica's place in the source's binlog: the first transaction that it lacks.
+//!
+//! A replica that goes by GTID shows a position too. But that may be an earlier source's, trail its
+//! GTIDs, or be that of the fastest domain, so it only says where to look.
+
+mod mariadb;
+mod mysql;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use protocol::Position;
+
+use crate::link::Link;
+use crate::server::{AppliedGtids, GtidOrder, LoggedGtids, Place, Progress, series};
+
+/// How far the binlog is read beyond the position that the replica shows, before a full search.
+const NEARBY_BYTES: usize = 64 << 20;
+
+/// The binlog does not have the replica's position, so nothing can be proven.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotInBinlog(pub String);
+
+/// `logged` and then `end` were read after `progress`, which is given its GTIDs' places. `None`
+/// is the beginning of the binlog.
+pub async fn find(
+    link: &mut Link,
+    progress: &mut Progress,
+    logged: Option<&LoggedGtids>,
+    end: &Position,
+) -> Result<Option<Position>> {
+    let executed = progress.status.executed.clone();
+    let shown = (executed.clone()).filter(|at| at <= end && series(&at.file) == series(&end.file));
+    let (first, domains) = match (&progress.applied.gtids, logged) {
+        (_, None) => (executed, BTreeMap::new()),
+        (AppliedGtids::MySql { executed, .. }, Some(LoggedGtids::MySql(logged))) => {
+            let first = mysql::find(link, executed, logged, shown, end).await?;
+            (Some(first), BTreeMap::new())
+        }
+        (AppliedGtids::MariaDb(sets), Some(LoggedGtids::MariaDb(logged))) => {
+            mariadb::require_no_overtaking(link, &progress.applied.overtaking).await?;
+            let search = mariadb::Search::new(link, progress, sets.least(), logged, shown, end);
+            let domains = search.run(link).await?;
+            let first = domains.values().map(|domain| domain.first_pending).min();
+            link.last_found = domains.clone();
+            let first = first.map_or(end.clone(), |first| first.beside(&end.file));
+            (Some(first), domains)
+        }
+        _ => bail!(NotInBinlog(
+            "the replica follows by GTID a source of the other flavour".to_owned()
+        )),
+    };
+    let start = first.as_ref().map(Place::from).unwrap_or_default();
+    progress.applied.order = Some(Arc::new(GtidOrder::new(start, domains)));
+    Ok(first)
+}

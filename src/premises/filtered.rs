@@ -1,0 +1,66 @@
+//! A row that differs from the source's, on a replica that leaves some transactions out.
+//!
+//! Such a row is meant to hold what the changes that do reach the replica have made of it. Those
+//! that do not may lie before the binlog that was read, so the source's own row proves nothing.
+
+use crate::rule::{Change, Comparer, Event, Held, Step, image_at};
+use crate::server::{Filter, Standing};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Filtered {
+    /// No filter explains the difference, or the applier cannot go on because of it.
+    IsDrift,
+    IsRight,
+    MayDiffer(String),
+}
+
+/// `history` has each step with the filter that keeps it from the replica. `in_force` is one that
+/// may have kept earlier steps from it.
+pub fn judge_filtered(
+    comparer: &impl Comparer,
+    history: &[(&Step, Option<Filter>)],
+    local: &Held,
+    in_force: Option<Filter>,
+) -> Filtered {
+    let is_whole = |held: &Held| held.as_ref().is_none_or(|row| comparer.is_whole(row));
+    let sets_row = |step: &Step| change_in(step).is_some_and(|change| is_whole(&change.after));
+    let last_set = history.iter().rposition(|(step, filter)| {
+        filter.is_none() && step.replica == Standing::Applied && sets_row(step)
+    });
+    let mut since = history[last_set.unwrap_or(0)..].iter();
+    let passed_over = since.find_map(|(step, it)| it.filter(|_| step.replica != Standing::Pending));
+    let Some(filter) = passed_over.or(in_force.filter(|_| last_set.is_none())) else {
+        return Filtered::IsDrift;
+    };
+
+    let own = history.iter().filter(|(_, filter)| filter.is_none());
+    let own: Vec<Step> = own.map(|(step, _)| (*step).clone()).collect();
+    let leading = |has: fn(Standing) -> bool| own.iter().take_while(|it| has(it.replica)).count();
+    let certain = leading(|standing| standing == Standing::Applied);
+    let possible = leading(|standing| standing != Standing::Pending);
+    let next = own.get(certain).filter(|_| certain == possible);
+    let stops_applier =
+        (next.and_then(change_in)).is_some_and(|change| change.before.is_some() != local.is_some());
+    // Only the earlier images are the replica's. A later before image is the source's.
+    let mut images = (certain..=possible).filter_map(|cut| image_at(&own[..cut], cut));
+    if stops_applier {
+        Filtered::IsDrift
+    } else if images.any(|image| is_whole(&image) && comparer.same(&image, local))
+        || next.is_some_and(sets_row)
+    {
+        Filtered::IsRight
+    } else {
+        Filtered::MayDiffer(format!(
+            "the replica leaves out some of the source's changes because of {}, so this row may be \
+             meant to differ; decide by hand which value is right",
+            filter.setting()
+        ))
+    }
+}
+
+fn change_in(step: &Step) -> Option<&Change> {
+    match &step.event {
+        Event::Change(change) => Some(change),
+        Event::Opaque(_) => None,
+    }
+}

@@ -1,0 +1,119 @@
+//! Whether the replica's position is a point in the binlog that the source has now.
+//!
+//! After a reset the same file names, offsets and GTIDs come again, so none of them proves it.
+
+use anyhow::Result;
+use protocol::{Body, Position};
+
+use super::{last_received, relay_log, source_behind};
+use crate::fake_replica::StreamError;
+use crate::history::Tape;
+use crate::server::{GtidProgress, Pair, Receiver, ReplicaStatus, series};
+
+pub enum OneHistory {
+    Proven,
+    /// Nothing speaks against it, and more may be seen later.
+    Unproven(String),
+    Disproven(String),
+}
+
+/// For a replica whose position belongs to another binlog.
+pub(super) fn was_reset(finding: &str) -> String {
+    format!(
+        "the replica's position is not in the source's binlog: {finding}. The binlog was reset or \
+         cut short, or is another server's; compare the data by other means, point the replica at \
+         a place in the present binlog, and run again"
+    )
+}
+
+/// The test that is cheap enough for every round.
+pub(super) fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> {
+    // With GTIDs the positions may be those of an earlier source.
+    let positions = [&status.executed, &status.received].into_iter().flatten();
+    let mut positions = positions.filter(|_| !status.uses_gtid);
+    let beyond = positions.find(|at| *at > end || series(&at.file) != series(&end.file))?;
+    Some(was_reset(&format!(
+        "the replica is at {beyond}, and the binlog ends at {end}"
+    )))
+}
+
+/// `has_found_error` says that an error of the replica was found in a file that is older than it.
+pub async fn one_history(
+    pair: &mut Pair,
+    tape: &Tape,
+    status: &ReplicaStatus,
+    end: &Position,
+    has_found_error: bool,
+) -> Result<OneHistory> {
+    if let Some(why) = beyond_the_end(status, end) {
+        return Ok(OneHistory::Disproven(why));
+    }
+    let compared = match relay_log::compare(pair, tape, status).await? {
+        None => match inside_a_transaction(tape, status, end).await? {
+            None => last_received::compare(pair, tape, status).await?,
+            disproven => disproven,
+        },
+        compared => compared,
+    };
+    if let Some(disproven @ OneHistory::Disproven(_)) = compared {
+        return Ok(disproven);
+    }
+    if let Some(doubt) = source_behind::compare(pair, status).await? {
+        return Ok(doubt);
+    }
+    // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
+    let is_accepted = status.receiver == Receiver::Running;
+    // MariaDB goes on showing the old source's id after it has been pointed at another.
+    let is_same_source =
+        status.source.uuid.is_some() || pair.source.endpoint().address == status.source.address();
+    let has_found_error = has_found_error && is_same_source;
+    if compared.is_some() || is_accepted || has_found_error || has_only_others_gtids(pair, status) {
+        return Ok(OneHistory::Proven);
+    }
+    let grant = match pair.replica.dialect().is_mysql() {
+        true => ", or grant REPLICATION SLAVE on the replica so that its relay log can be read",
+        false => "",
+    };
+    Ok(OneHistory::Unproven(format!(
+        "the replica's IO thread is not running, and nothing else shows that the source's binlog \
+         has not been reset since it was last read; start the IO thread{grant}"
+    )))
+}
+
+async fn inside_a_transaction(
+    tape: &Tape,
+    status: &ReplicaStatus,
+    end: &Position,
+) -> Result<Option<OneHistory>> {
+    let executed = status.executed.as_ref();
+    let Some(executed) = executed.filter(|at| !status.uses_gtid && *at < end) else {
+        return Ok(None);
+    };
+    let is_logged = |event: &protocol::Event| {
+        let is_made_up = event.start() == event.end() || matches!(event.body(), Body::Heartbeat(_));
+        (!is_made_up).then_some(())
+    };
+    match tape.find(executed, is_logged).await {
+        Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => {
+            let finding = format!("no transaction begins at {executed}");
+            Ok(Some(OneHistory::Disproven(was_reset(&finding))))
+        }
+        // The round says what it lacks.
+        Ok(_) | Err(StreamError::Purged { .. } | StreamError::Corrupt(_)) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// A reset makes only the source's own GTIDs come again. So is a new source found after a failover.
+fn has_only_others_gtids(pair: &Pair, status: &ReplicaStatus) -> bool {
+    let source = &pair.source_facts.identity;
+    status.uses_gtid
+        && match &status.gtids {
+            GtidProgress::MariaDb { applied, .. } => {
+                (applied.iter()).all(|gtid| gtid.server_id != source.server_id)
+            }
+            GtidProgress::MySql { executed, .. } => {
+                (executed.ranges()).all(|(uuid, ..)| Some(uuid) != source.uuid)
+            }
+        }
+}

@@ -1,0 +1,153 @@
+//! Compares a transaction in the replica's relay log with the one at its place in the binlog.
+//!
+//! The XID tells them apart. It counts the source's statements, and a reset does not restart it.
+
+use anyhow::Result;
+use protocol::{Event, EventType, Position};
+
+use super::one_history::{OneHistory, was_reset};
+use crate::connection::{SqlError, TextRow, quote};
+use crate::fake_replica::StreamError;
+use crate::history::Tape;
+use crate::server::{Pair, ReplicaStatus};
+
+/// The first commit is nearly always on the first page, and the server holds a lock for each.
+const PAGES: [usize; 4] = [32, 256, 2048, 16_384];
+
+/// A row of `SHOW RELAYLOG EVENTS`.
+struct Relayed {
+    offset: u64,
+    kind: String,
+    server_id: u32,
+    end_on_source: u64,
+    info: String,
+}
+
+enum Sample {
+    Commit {
+        start: Position,
+        xid: u64,
+        /// Otherwise it is taken to be the file that the applier is in.
+        names_file: bool,
+    },
+    OtherServer(u32),
+}
+
+/// `None` if the relay log cannot be read, or has nothing to compare.
+pub async fn compare(
+    pair: &mut Pair,
+    tape: &Tape,
+    status: &ReplicaStatus,
+) -> Result<Option<OneHistory>> {
+    let disproven = |finding: String| Some(OneHistory::Disproven(was_reset(&finding)));
+    let (start, xid, names_file) = match first_commit(pair, status).await? {
+        Some(Sample::Commit {
+            start,
+            xid,
+            names_file,
+        }) => (start, xid, names_file),
+        Some(Sample::OtherServer(id)) if !status.uses_gtid => {
+            return Ok(disproven(format!(
+                "the SQL thread is in a relay log from the server with server_id {id}"
+            )));
+        }
+        _ => return Ok(None),
+    };
+    let has_xid = |event: &Event| {
+        let is_same = event.header().event_type == EventType::XID
+            && event.data().starts_with(&xid.to_le_bytes());
+        event.ends().map(|_| is_same)
+    };
+    Ok(match tape.find(&start, has_xid).await {
+        Ok(Some(true)) => Some(OneHistory::Proven),
+        Ok(_) | Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => disproven(
+            format!("its relay log has another transaction at {start} than the binlog"),
+        )
+        .filter(|_| names_file),
+        Err(StreamError::Purged { .. } | StreamError::Corrupt(_)) => None,
+        Err(error) => return Err(error.into()),
+    })
+}
+
+async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<Sample>, SqlError> {
+    // The offsets in a relay log have 32 bits.
+    let executed = status.executed.as_ref();
+    let Some(executed) = executed.filter(|at| u32::try_from(at.offset).is_ok()) else {
+        return Ok(None);
+    };
+    let known_ids = [
+        0,
+        pair.replica_facts.identity.server_id,
+        pair.source_facts.identity.server_id,
+    ];
+    let dialect = pair.replica.dialect();
+    for rows in PAGES {
+        let file = quote::string(&status.relay_log);
+        let rest = format!("EVENTS IN {file} LIMIT {rows}");
+        let query = dialect.on_channel("SHOW RELAYLOG", &status.channel, &rest);
+        let events: Vec<_> = match pair.replica.rows(&query).await {
+            Ok(rows) => rows.iter().map_while(Relayed::parse).collect(),
+            Err(error) if error.is_connection_lost() => return Err(error),
+            // The account may not, or the applier has moved on and removed the file.
+            Err(_) => return Ok(None),
+        };
+        let sample = sample(&events, executed, &known_ids, dialect.is_mariadb());
+        if sample.is_some() || events.len() < rows {
+            return Ok(sample);
+        }
+    }
+    Ok(None)
+}
+
+fn sample(
+    events: &[Relayed],
+    executed: &Position,
+    known_ids: &[u32],
+    is_mariadb: bool,
+) -> Option<Sample> {
+    let (mut file, mut start) = (None, None);
+    for (index, event) in events.iter().enumerate() {
+        match event.kind.as_str() {
+            "Rotate" | "Format_desc" if !known_ids.contains(&event.server_id) => {
+                return Some(Sample::OtherServer(event.server_id));
+            }
+            // The replica's own names its next relay log.
+            "Rotate" if event.server_id != known_ids[1] => {
+                file = Some(event.info.rsplit_once(";pos=")?.0);
+            }
+            "Gtid" if is_mariadb => {
+                let size = events.get(index + 1)?.offset.checked_sub(event.offset)?;
+                start = event.end_on_source.checked_sub(size);
+            }
+            // A dump can begin at the BEGIN. A patch from the proxy may have resized this event.
+            "Gtid" | "Anonymous_Gtid" | "Gtid_tagged_log_event" => {
+                start = Some(event.end_on_source)
+            }
+            "Xid" if start.is_some() => {
+                let xid = event.info.strip_prefix("COMMIT /* xid=")?;
+                return Some(Sample::Commit {
+                    start: Position::new(file.unwrap_or(&executed.file), start?),
+                    xid: xid.strip_suffix(" */")?.parse().ok()?,
+                    names_file: file.is_some(),
+                });
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+impl Relayed {
+    fn parse(row: &TextRow) -> Option<Self> {
+        let kind = row.text(2)?.into_owned();
+        // That of other events holds users' statements.
+        let info = row.text(5).filter(|_| kind == "Rotate" || kind == "Xid");
+        Some(Self {
+            offset: row.parse(1)?,
+            server_id: row.parse(3)?,
+            end_on_source: row.parse(4)?,
+            info: info.unwrap_or_default().into_owned(),
+            kind,
+        })
+    }
+}

@@ -1,0 +1,145 @@
+//! MariaDB's sequence numbers, where they say nothing about what the replica has applied.
+
+use sandbox::{BinlogPosition, OnError, Pair, Positioning, Server, Setup, Version};
+
+use crate::support::Home;
+use crate::support::scenario::{Gate, seeded_with, v_of};
+
+test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_can_be_pending);
+test_on!(mariadb:
+    drift_is_repaired_among_falling_numbers,
+    a_domain_that_lags_has_its_own_position,
+    another_sources_gtid_says_nothing,
+    a_gtid_from_before_a_reset_says_nothing,
+    an_ignored_servers_gtid_can_overtake_a_worker,
+);
+
+const INSERT: &str = "INSERT INTO t VALUES (12, 120, 'twelve')";
+
+/// With GTIDs as MariaDB has them by default, and an applier that stops on errors.
+fn lax(setup: Setup) -> Pair {
+    let pair = seeded_with(setup.on_error(OnError::Stop));
+    for server in [&pair.source, &pair.replica] {
+        server.run("SET GLOBAL gtid_strict_mode = OFF");
+    }
+    pair.replicate(format!("SET gtid_seq_no = 1004; {}", Gate::PASS));
+    pair
+}
+
+/// Holds the applier in a transaction that goes on to insert row 12.
+fn hold<'a>(pair: &'a Pair, settings: &str) -> (Gate<'a>, BinlogPosition) {
+    let (gate, position) = (Gate::close(&pair.replica), pair.source.binlog_position());
+    let pass = Gate::PASS;
+    (pair.source).run(format!("{settings}; BEGIN; {pass}; {INSERT}; COMMIT"));
+    gate.wait_for_applier();
+    (gate, position)
+}
+
+#[track_caller]
+fn assert_nothing_is_written(pair: &Pair, from: &BinlogPosition, more: &[&str]) {
+    let before = pair.replica.snapshot();
+    for bounds in [&["--from", &from.to_string()][..], &[]] {
+        let audit = Home::new();
+        let run = audit.repair(pair).arg("--audit").args(bounds).args(more);
+        assert_eq!(run.run().exits(0).count("repaired"), 0);
+        before.assert_same(&pair.replica.snapshot());
+    }
+}
+
+fn a_lower_sequence_number_can_be_pending(version: Version) {
+    for settings in [
+        "SET server_id = 7, gtid_seq_no = 901",
+        "SET gtid_seq_no = 901",
+        "SET gtid_seq_no = 1004",
+    ] {
+        let pair = lax(Setup::new(version));
+        let (gate, position) = hold(&pair, settings);
+        assert_nothing_is_written(&pair, &position, &[]);
+        gate.open();
+        pair.assert_same();
+    }
+}
+
+fn drift_is_repaired_among_falling_numbers(version: Version) {
+    let pair = lax(Setup::new(version));
+    pair.replicate("SET server_id = 7, gtid_seq_no = 500; UPDATE t SET v = 11 WHERE id = 1");
+    pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
+    let (gate, _) = hold(&pair, "SET server_id = 8, gtid_seq_no = 400");
+    pair.source.rotate_binlog();
+    pair.source.run("UPDATE t SET v = 100 WHERE id = 1");
+
+    let run = Home::new().repair(&pair).arg("--audit").run().exits(0);
+    assert_eq!(run.keys("repaired"), ["t:1"]);
+    assert_eq!([1, 12].map(|id| v_of(&pair.replica, id)), [Some(11), None]);
+    gate.open();
+    pair.assert_same();
+}
+
+/// The position that the replica shows is that of the domain which has overtaken the other.
+fn a_domain_that_lags_has_its_own_position(version: Version) {
+    let pair = lax(Setup::new(version).workers(4));
+    let (gate, position) = hold(&pair, "SET server_id = 7, gtid_seq_no = 901");
+    pair.source.rotate_binlog();
+    (pair.source).run("SET gtid_domain_id = 1; UPDATE t SET v = 11 WHERE id = 1");
+    pair.source.run("UPDATE t SET v = 21 WHERE id = 2");
+    pair.channel().wait_until_received(&pair.source);
+    sandbox::wait_until("the other domain", || v_of(&pair.replica, 1) == Some(11));
+
+    assert_nothing_is_written(&pair, &position, &[]);
+    gate.open();
+    sandbox::wait_until("the first domain", || v_of(&pair.replica, 2) == Some(21));
+    pair.assert_same();
+}
+
+fn another_sources_gtid_says_nothing(version: Version) {
+    let other = Server::lease(version, &[]);
+    let pair = lax(Setup::new(version).file_position());
+    let channel = pair.replica.channel("other");
+    channel.follow(&other, Positioning::FilePosition);
+    other.run("SET gtid_seq_no = 9000; CREATE TABLE theirs (id INT PRIMARY KEY)");
+    channel.sync_with(&other);
+
+    let (gate, position) = hold(&pair, "DO 0");
+    assert_nothing_is_written(&pair, &position, &["--channel", ""]);
+    gate.open();
+    pair.sync();
+    assert_eq!(v_of(&pair.replica, 12), Some(120));
+}
+
+fn a_gtid_from_before_a_reset_says_nothing(version: Version) {
+    let pair = lax(Setup::new(version).file_position());
+    pair.channel().stop();
+    pair.source.reset_binlogs();
+    let position = pair.source.binlog_position();
+    pair.channel().change(&format!(
+        "SOURCE_LOG_FILE = '{}', SOURCE_LOG_POS = {}",
+        position.file, position.offset
+    ));
+    pair.channel().start();
+
+    let (gate, position) = hold(&pair, "DO 0");
+    assert_nothing_is_written(&pair, &position, &[]);
+    gate.open();
+    pair.assert_same();
+}
+
+fn an_ignored_servers_gtid_can_overtake_a_worker(version: Version) {
+    let pair = lax(Setup::new(version).workers(4));
+    pair.channel().stop();
+    pair.channel().change("IGNORE_SERVER_IDS = (77)");
+    pair.channel().start();
+    let (gate, position) = hold(&pair, "DO 0");
+    (pair.source).run("SET server_id = 77; UPDATE t SET v = 21 WHERE id = 2");
+    sandbox::wait_until("the ignored GTID to be recorded", || {
+        pair.replica
+            .value("SELECT @@gtid_slave_pos")
+            .contains("-77-")
+    });
+
+    assert_nothing_is_written(&pair, &position, &[]);
+    gate.open();
+    sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
+    assert_eq!(pair.channel().status().error_code(), 0);
+    pair.channel().stop();
+    pair.channel().change("IGNORE_SERVER_IDS = ()");
+}

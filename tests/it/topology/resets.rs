@@ -1,0 +1,165 @@
+//! The replica's position is not a point in the binlog that the source has now.
+
+use sandbox::{Pair, Positioning, Setup, Version};
+
+use crate::check::{as_patcher, create_documented_accounts};
+use crate::support::scenario::{Gate, SEED, lose_row, seeded, seeded_with, v_of};
+use crate::support::{Finished, Home};
+
+test_on!(core: a_position_beyond_the_end_is_refused, a_new_binlog_that_has_outgrown_the_old_one_is_refused);
+test_on!(main:
+    gtids_that_have_come_again_are_refused,
+    a_reset_under_a_running_audit_ends_its_repairs,
+    a_stopped_replica_is_repaired_with_the_documented_grants,
+    a_replica_that_is_ahead_of_its_source_is_left_alone,
+    a_reset_that_leaves_the_binlog_alone_ends_nothing,
+);
+test_on!([mysql_5_7]: a_stopped_replica_that_shows_nothing_waits_for_its_io_thread);
+
+const NOT_IN_BINLOG: &str = "position is not in the source's binlog";
+
+fn by_position(version: Version) -> Pair {
+    seeded_with(Setup::new(version).file_position())
+}
+
+#[track_caller]
+fn assert_refused(run: Finished) {
+    let run = run.exits(3);
+    run.says(NOT_IN_BINLOG);
+    assert_eq!(run.count("repaired"), 0);
+}
+
+fn a_position_beyond_the_end_is_refused(version: Version) {
+    let (pair, home) = (by_position(version), Home::new());
+    let healthy = pair.replica.snapshot();
+    pair.channel().stop();
+    pair.source.reset_binlogs();
+    pair.source
+        .run("INSERT INTO t VALUES (100, 0, ''); DELETE FROM t WHERE id = 2");
+
+    assert_refused(home.repair(&pair).arg("--audit").run());
+    let check = home.check_of(&pair.replica, &pair.source).run();
+    check.exits(3).says(NOT_IN_BINLOG);
+    healthy.assert_same(&pair.replica.snapshot());
+}
+
+/// Both binlogs have the same transactions at the same offsets, but for their values. The replica
+/// stands at a boundary of the new one, and what lies before that it never got.
+fn outgrow(setup: Setup) -> Pair {
+    let pair = setup.start();
+    for server in [&pair.source, &pair.replica] {
+        server.drift(SEED);
+    }
+    pair.replicate("UPDATE t SET v = 11 WHERE id = 1; UPDATE t SET v = 21 WHERE id = 2");
+    let old_end = pair.source.binlog_position();
+    pair.channel().stop();
+    pair.source.reset_binlogs();
+    pair.source
+        .run("UPDATE t SET v = 12 WHERE id = 1; UPDATE t SET v = 22 WHERE id = 2");
+    assert_eq!(pair.source.binlog_position(), old_end);
+    pair.source.run(Gate::PASS);
+    pair
+}
+
+#[track_caller]
+fn assert_left_alone(pair: &Pair) {
+    let (healthy, home) = (pair.replica.snapshot(), Home::new());
+    assert_refused(home.repair(pair).arg("--audit").run());
+    create_documented_accounts(pair);
+    let run = as_patcher(home.program(), pair).arg("--audit").run();
+    run.exits(3).says("reset");
+    healthy.assert_same(&pair.replica.snapshot());
+}
+
+fn a_new_binlog_that_has_outgrown_the_old_one_is_refused(version: Version) {
+    assert_left_alone(&outgrow(Setup::new(version).file_position()));
+}
+
+fn gtids_that_have_come_again_are_refused(version: Version) {
+    assert_left_alone(&outgrow(Setup::new(version)));
+}
+
+fn a_reset_under_a_running_audit_ends_its_repairs(version: Version) {
+    let (pair, home) = (by_position(version), Home::new());
+    let mut audit = home.repair(&pair).args(["--follow", "--audit"]).spawn();
+    lose_row(&pair, 1);
+    audit.wait_until("the first repair", |_| v_of(&pair.replica, 1) == Some(11));
+    let healthy = pair.replica.snapshot();
+    pair.channel().stop();
+
+    // The program sees nothing until the new binlog is the longer one, and its dump lives on.
+    audit.signal(rustix::process::Signal::STOP);
+    let old_end = pair.source.binlog_position();
+    pair.source
+        .run(version.spell("RESET BINARY LOGS AND GTIDS"));
+    pair.source.run("DELETE FROM t WHERE id = 2");
+    while pair.source.binlog_position() <= old_end {
+        pair.source.run("UPDATE t SET v = v + 1 WHERE id = 3");
+    }
+    audit.signal(rustix::process::Signal::CONT);
+    audit.wait_for_output(NOT_IN_BINLOG);
+    assert_eq!(audit.terminate().keys("repaired"), ["t:1"]);
+    healthy.assert_same(&pair.replica.snapshot());
+}
+
+fn a_reset_that_leaves_the_binlog_alone_ends_nothing(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let mut follow = home.repair(&pair).args(["--follow", "--audit"]).spawn();
+    for id in [1, 2] {
+        lose_row(&pair, id);
+        follow.wait_until("the repair", |_| v_of(&pair.replica, id).is_some());
+        pair.source.run(version.spell("RESET REPLICA ALL"));
+    }
+    follow.terminate().never_says("has been reset");
+    pair.assert_same();
+}
+
+fn a_stopped_replica_is_repaired_with_the_documented_grants(version: Version) {
+    for pair in [seeded(version), by_position(version)] {
+        create_documented_accounts(&pair);
+        pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
+        pair.channel().stop();
+        pair.source.run("UPDATE t SET v = 21 WHERE id = 2");
+
+        let home = Home::new();
+        let run = as_patcher(home.program(), &pair).arg("--audit").run();
+        assert_eq!(run.exits(0).keys("repaired"), ["t:1"]);
+        pair.channel().start();
+        pair.assert_same();
+    }
+}
+
+fn a_stopped_replica_that_shows_nothing_waits_for_its_io_thread(version: Version) {
+    let (pair, home) = (by_position(version), Home::new());
+    create_documented_accounts(&pair);
+    pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
+    pair.channel().stop();
+    let audit = || as_patcher(home.program(), &pair).arg("--audit").run();
+
+    audit().exits(3).says("start the IO thread");
+    assert_eq!(v_of(&pair.replica, 1), Some(0));
+    pair.channel().start_receiver();
+    sandbox::wait_until("the IO thread", || pair.channel().status().is_receiving());
+    assert_eq!(audit().exits(0).keys("repaired"), ["t:1"]);
+}
+
+/// The replica is moved below a sibling that has yet to apply what the replica has.
+fn a_replica_that_is_ahead_of_its_source_is_left_alone(version: Version) {
+    let pair = seeded(version);
+    let sibling = Setup::new(version).replica_of(&pair.source);
+    sibling.channel("").sync_with(&pair.source);
+    sibling.channel("").stop_applier();
+    pair.replicate("UPDATE t SET v = 11 WHERE id = 1");
+    pair.channel().stop();
+    pair.channel().point_at(sibling.port(), Positioning::Gtid);
+    if version.is_mysql() {
+        pair.channel().start();
+    }
+
+    let home = Home::new();
+    let run = home.repair_of(&pair.replica, &sibling);
+    let run = run.args(["--audit", "--wait", "0s"]).run().exits(3);
+    assert_eq!(run.count("repaired"), 0);
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
+    pair.channel().stop();
+}
