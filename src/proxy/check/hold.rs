@@ -431,6 +431,10 @@ impl Checker<'_> {
             });
         };
         let patch = dock.finish();
+        let saved = self.session.engine.writer.saved_rows();
+        if let Some(path) = saved.path() {
+            self.report.writes.note_file(saved.run(), path);
+        }
         // The others are in an earlier patch, and are reported with that.
         let mut unreported = patch.keys.clone();
         repairs
