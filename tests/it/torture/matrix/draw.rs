@@ -177,6 +177,14 @@ impl Draw {
         }
     }
 
+    /// MariaDB records an ignored GTID at once, ahead of what its workers have yet to apply. If
+    /// they are stopped then, it never applies that.
+    pub fn loses_work_if_stopped(&self) -> bool {
+        self.filter == Some(Filter::IgnoreServerIds)
+            && self.positioning == Positioning::Gtid
+            && matches!(self.applier, Applier::Parallel(_))
+    }
+
     /// Whether the program has no cause to refuse any row, before the change.
     pub fn is_ordinary(&self) -> bool {
         self.format == Format::Row

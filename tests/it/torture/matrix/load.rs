@@ -9,7 +9,7 @@
 //! | `d.kept` | also by transactions that a filter leaves out | what `d.kept_twin` has, which those spare |
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{RwLock, RwLockWriteGuard};
+use std::sync::{Mutex, RwLock, RwLockWriteGuard};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
@@ -60,6 +60,7 @@ pub struct Load<'a> {
     /// The middle of a chain.
     intermediate: Option<&'a Server>,
     second_source: Option<&'a Server>,
+    writers: [Mutex<Writer<'a>>; WRITERS as usize],
     transactions: AtomicU64,
     hurries: AtomicBool,
     is_over: AtomicBool,
@@ -77,6 +78,7 @@ impl<'a> Load<'a> {
             primary: RwLock::new(primary),
             intermediate,
             second_source,
+            writers: [0, 1, 2].map(|number| Mutex::new(Writer::new(draw, number))),
             transactions: AtomicU64::new(0),
             hurries: AtomicBool::new(false),
             is_over: AtomicBool::new(false),
@@ -93,9 +95,10 @@ impl<'a> Load<'a> {
             }
         }
         thread::scope(|scope| {
-            for number in 0..WRITERS {
-                let mut writer = Writer::new(self.draw, number);
-                scope.spawn(move || self.repeat(None, |session| writer.transact(session)));
+            for writer in &self.writers {
+                scope.spawn(|| {
+                    self.repeat(None, |session| writer.lock().unwrap().transact(session))
+                });
             }
             let mut writer = Writer::new(self.draw, WRITERS);
             scope.spawn(move || {
@@ -144,6 +147,21 @@ impl<'a> Load<'a> {
         self.primary.write().unwrap()
     }
 
+    /// During a pause: has the first writer pass its gate, and only then insert a new row.
+    pub fn insert_behind_the_gate(&self, primary: &Server) {
+        let (writer, session) = (
+            &mut *self.writers[0].lock().unwrap(),
+            &mut primary.session(),
+        );
+        writer.choose_gtid(session, true);
+        writer.steps += 1;
+        let id = 1000 + writer.steps;
+        session.run(format!(
+            "BEGIN; {}; INSERT INTO t0 VALUES ({id}, {id}, 0, 'held'); COMMIT",
+            writer.pass()
+        ));
+    }
+
     pub fn transactions(&self) -> u64 {
         self.transactions.load(Relaxed)
     }
@@ -188,24 +206,28 @@ impl<'a> Writer<'a> {
     }
 
     fn transact(&mut self, session: &mut Session) {
-        let is_numbered = self.choose_gtid(session);
+        let out_of_sequence = self.rng.bool();
+        let is_numbered = self.choose_gtid(session, out_of_sequence);
         let table = format!("t{}", self.number);
         let mut statements: Vec<_> = (0..self.rng.u8(1..=3))
             .map(|_| change_of(&table, &mut self.rng))
             .collect();
         // A transaction that changes nothing would leave its number to the next.
         if is_numbered || self.rng.bool() {
-            let pass = format!(
-                "UPDATE gate SET passed = passed + 1 WHERE id = {}",
-                self.number
-            );
-            statements.insert(self.rng.usize(..=statements.len()), pass);
+            statements.insert(self.rng.usize(..=statements.len()), self.pass());
         }
         session.run(format!("BEGIN; {}; COMMIT", statements.join(";")));
     }
 
+    fn pass(&self) -> String {
+        format!(
+            "UPDATE gate SET passed = passed + 1 WHERE id = {}",
+            self.number
+        )
+    }
+
     /// Answers whether it has chosen the number too.
-    fn choose_gtid(&mut self, session: &mut Session) -> bool {
+    fn choose_gtid(&mut self, session: &mut Session, out_of_sequence: bool) -> bool {
         let is_foreign = self.draw.several_origins && self.rng.bool();
         if self.draw.version.is_mysql() {
             if is_foreign {
@@ -231,7 +253,7 @@ impl<'a> Writer<'a> {
         let Gtids::Lax(sequence) = self.draw.gtids else {
             return false;
         };
-        if sequence == Sequence::Rises || self.number != 0 || self.rng.bool() {
+        if sequence == Sequence::Rises || self.number != 0 || !out_of_sequence {
             return false;
         }
         self.sequence += 1;

@@ -24,10 +24,23 @@ use draw::Draw;
 test_on!(core: a_healthy_replica_is_left_alone);
 test_on!(main: the_general_log_shows_a_repair);
 
+/// Each set-up has led to a wrong write. Choose them anew when [`Draw::new`] changes.
 fn fixed_seeds(version: Version) -> &'static [u64] {
     match version {
-        _ if version.is_mariadb() => &[2],
-        _ => &[4],
+        // A rewrite rule that the server does not show.
+        Version::MariaDb10_5 => &[25],
+        // Sequence numbers that go back, in a chain; `skip_replication`; a reset by position.
+        Version::MariaDb10_11 => &[58, 59, 3],
+        // An ignored domain behind a BLACKHOLE.
+        Version::MariaDb11_8 => &[21],
+        // A failover by position, beside a second source.
+        Version::MySql5_7 => &[22],
+        // A re-pointing by position, with workers out of order.
+        Version::MySql8_0_21 => &[19],
+        // A reset whose new log uses the old GTIDs again.
+        Version::MySql8_0 | Version::MySql8_4 => &[12],
+        // An ignored server id.
+        Version::MySql9_6 => &[11],
     }
 }
 

@@ -272,7 +272,10 @@ impl<'a> Servers<'a> {
             self.head.rotate_binlog();
         }
         let mut primary = load.pause();
-        if by_position || matches!(change, Change::Reset { .. }) {
+        if by_position
+            || matches!(change, Change::Reset { .. })
+            || self.draw.loses_work_if_stopped()
+        {
             self.catch_up();
         }
         self.channel().stop();
@@ -358,6 +361,13 @@ impl<'a> Servers<'a> {
             );
             wrong.is_empty()
         });
+    }
+
+    /// Lets the workers finish, unless the proxy has ended or has turned the replica away.
+    pub fn wait_for_workers(&self) {
+        if self.channel().status().is_receiving() {
+            self.catch_up();
+        }
     }
 
     fn wrong_tables(&self) -> Vec<String> {

@@ -28,14 +28,22 @@ enum Hold {
     Nothing,
     /// One writer's transactions wait, so other domains and workers can run ahead.
     OneRow,
+    /// The same, from a replica that has caught up, in a transaction that has yet to insert a row.
+    NextTransaction,
     SqlThread,
     IoThread,
     BothThreads,
 }
 
+impl Hold {
+    fn stops_a_thread(self) -> bool {
+        matches!(self, Self::SqlThread | Self::IoThread | Self::BothThreads)
+    }
+}
+
 const HOLDS: [Hold; 7] = [
     Hold::Nothing,
-    Hold::OneRow,
+    Hold::NextTransaction,
     Hold::OneRow,
     Hold::OneRow,
     Hold::SqlThread,
@@ -89,6 +97,7 @@ impl Trial<'_> {
             cleared > 0 || !self.draw.is_ordinary(),
             "the old error led to no row"
         );
+        self.run_once(Mode::AuditFrom, Hold::NextTransaction);
         before.iter().for_each(|&mode| self.run(mode));
         if self.draw.change.is_some() {
             self.go_through_the_change();
@@ -104,7 +113,7 @@ impl Trial<'_> {
             let hold = pick(&mut self.rng, &HOLDS);
             self.run_once(mode, hold);
         } else if let Some(mut run) = self.begin(mode) {
-            for hold in [Hold::OneRow, pick(&mut self.rng, &HOLDS)] {
+            for hold in [Hold::NextTransaction, pick(&mut self.rng, &HOLDS)] {
                 self.holding(hold, |trial| trial.load.wait_for(A_WHILE));
             }
             if self.must_work(mode) {
@@ -116,7 +125,8 @@ impl Trial<'_> {
                 self.load
                     .wait_for_at_most(4 * A_WHILE, || run.cleared() > 0);
             }
-            self.end(run);
+            let outcome = self.end(run);
+            self.list_refusals(mode, &outcome);
         }
     }
 
@@ -131,7 +141,12 @@ impl Trial<'_> {
         });
         // On a slow machine the binlog would grow, and each run take longer than the last.
         let _pause = self.load.pause();
-        self.judge(run, Some(&home))
+        let outcome = self.judge(run, Some(&home));
+        // Some modes rightly refuse to work with a stopped thread.
+        if !hold.stops_a_thread() {
+            self.list_refusals(mode, &outcome);
+        }
+        outcome
     }
 
     /// Starts a lasting mode, unless it refuses.
@@ -140,7 +155,7 @@ impl Trial<'_> {
         let mut run = Run::start(mode, &self.home, self.draw, self.servers);
         let mut is_going = run.gets_going();
         if is_going && mode.is_proxy() {
-            self.servers.move_to(run.port.number);
+            self.safely(|| self.servers.move_to(run.port.number));
             wait_until("the proxy to serve the replica or turn it away", || {
                 let status = self.servers.channel().status();
                 is_going = !run.has_ended() && status.field("Replica_IO_Running") != "No";
@@ -161,7 +176,7 @@ impl Trial<'_> {
     fn end(&mut self, run: Run) -> Outcome {
         if run.mode.is_proxy() {
             self.servers.assert_no_error();
-            self.servers.move_to(self.servers.source_port());
+            self.safely(|| self.servers.move_to(self.servers.source_port()));
         }
         self.judge(run, None)
     }
@@ -212,25 +227,44 @@ impl Trial<'_> {
                 "BEGIN; SELECT * FROM gate WHERE id = {} LOCK IN SHARE MODE",
                 self.rng.u32(..WRITERS)
             )),
-            Hold::SqlThread => channel.stop_applier(),
+            Hold::NextTransaction => {
+                let primary = self.load.pause();
+                servers.catch_up();
+                reader.run("BEGIN; SELECT * FROM gate WHERE id = 0 LOCK IN SHARE MODE");
+                self.load.insert_behind_the_gate(*primary);
+            }
+            Hold::SqlThread => self.safely(|| channel.stop_applier()),
             Hold::IoThread => channel.stop_receiver(),
-            Hold::BothThreads => channel.stop(),
+            Hold::BothThreads => self.safely(|| channel.stop()),
         }
         self.load.wait_for(LAG);
         let result = body(self);
         // Starting the thread would wipe its error.
         servers.assert_no_error();
-        match hold {
-            Hold::SqlThread | Hold::IoThread | Hold::BothThreads => servers.start_threads(),
-            _ => reader.run("ROLLBACK"),
+        match hold.stops_a_thread() {
+            true => servers.start_threads(),
+            false => reader.run("ROLLBACK"),
         }
         result
+    }
+
+    /// Stops the SQL thread at a moment when the server itself loses nothing by it.
+    fn safely(&self, stop: impl FnOnce()) {
+        let pause = self.draw.loses_work_if_stopped().then(|| self.load.pause());
+        if pause.is_some() {
+            self.servers.wait_for_workers();
+        }
+        stop();
     }
 
     fn judge(&mut self, run: Run, home: Option<&Home>) -> Outcome {
         let mode = run.mode;
         let outcome = run.finish(home.unwrap_or(&self.home), self.servers);
         *self.tally.cleared.entry(mode).or_default() += outcome.cleared;
+        outcome
+    }
+
+    fn list_refusals(&mut self, mode: Mode, outcome: &Outcome) {
         if self.must_work(mode) && !self.servers.has_changed() {
             self.tally.refusals.extend(
                 outcome
@@ -239,6 +273,5 @@ impl Trial<'_> {
                     .map(|cause| format!("{mode:?}: {cause}")),
             );
         }
-        outcome
     }
 }
