@@ -6,6 +6,8 @@
 pub mod login_file;
 #[path = "../../src/settings/option_file.rs"]
 pub mod option_file;
+#[path = "../../src/small_file.rs"]
+pub mod small_file;
 
 use std::sync::LazyLock;
 

@@ -4,11 +4,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::login_file;
+use crate::small_file;
 
 const MAX_INCLUDE_DEPTH: usize = 10;
+/// A folder that includes itself has each of its files read many times over.
+const MOST_FILES: usize = 1000;
 
 /// One line of a wanted group. There is no `Debug`, as the value may be a password.
 pub struct Setting {
@@ -26,6 +29,8 @@ pub struct Reader<'a> {
     groups: &'a [&'a str],
     suffix: String,
     seen_groups: Vec<String>,
+    files_read: usize,
+    is_too_deep: bool,
     pub settings: Vec<Setting>,
 }
 
@@ -35,6 +40,8 @@ impl<'a> Reader<'a> {
             groups,
             suffix: String::new(),
             seen_groups: Vec::new(),
+            files_read: 0,
+            is_too_deep: false,
             settings: Vec::new(),
         }
     }
@@ -81,6 +88,11 @@ impl<'a> Reader<'a> {
     }
 
     fn parse(&mut self, bytes: &[u8], path: &Path, depth: usize) -> Result<()> {
+        self.files_read += 1;
+        ensure!(
+            self.files_read <= MOST_FILES,
+            "more than {MOST_FILES} option files are included; look for a loop of includes"
+        );
         // Honours a byte order mark, UTF-16's too.
         let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
         let mut wanted = None;
@@ -115,10 +127,12 @@ impl<'a> Reader<'a> {
         let (keyword, target) = directive.split_once([' ', '\t']).unwrap_or((directive, ""));
         let target = Path::new(target.trim_ascii());
         if depth >= MAX_INCLUDE_DEPTH {
-            tracing::warn!(
-                "ignoring !{keyword} in {}: includes are nested too deeply",
-                parent.display()
-            );
+            if !std::mem::replace(&mut self.is_too_deep, true) {
+                tracing::warn!(
+                    "ignoring !{keyword} in {}: includes are nested too deeply",
+                    parent.display()
+                );
+            }
             return Ok(());
         }
         match keyword {
@@ -156,7 +170,7 @@ fn load(path: &Path) -> io::Result<Vec<u8>> {
             "anyone may write to it; run chmod o-w on it",
         ));
     }
-    let bytes = fs::read(path)?;
+    let bytes = small_file::read(path, small_file::SETTINGS_MIB)?;
     if login_file::is_obfuscated(&bytes) {
         return login_file::reveal(&bytes)
             .ok_or_else(|| io::Error::other("it is a damaged login file"));
