@@ -33,6 +33,19 @@ pub fn start_in(text: &[u8]) -> Option<usize> {
     Some(sign.end())
 }
 
+/// Whether this column of one of the server's own tables holds a password or its hash.
+pub fn is_secret_column(schema: &str, column: &str) -> bool {
+    const COLUMNS: [&str; 6] = [
+        "authentication_string",
+        "Password",
+        "User_password",
+        "User_attributes",
+        "Priv",
+        "Options",
+    ];
+    schema == "mysql" && COLUMNS.iter().any(|name| name.eq_ignore_ascii_case(column))
+}
+
 /// A server's error message, fit to be shown. Table names and binlog positions stay.
 pub fn redact(message: &str) -> String {
     const ROWS_ENDING: &str = ", Error_code: ";

@@ -8,12 +8,20 @@ pub mod assemble;
 pub mod line;
 #[path = "../../src/suspects/error_log/message.rs"]
 pub mod message;
+#[path = "../../src/suspects/error_log/paste.rs"]
+pub mod paste;
 #[path = "../../src/suspects/error_log/record.rs"]
 pub mod record;
+#[path = "../../src/suspects/error_log/reflow.rs"]
+pub mod reflow;
 #[path = "../../src/suspects/error_log/scan.rs"]
 pub mod scan;
 #[path = "../../src/table/name.rs"]
 pub mod table;
+#[path = "../../src/suspects/error_log/thread.rs"]
+pub mod thread;
+#[path = "../../src/suspects/error_log/verdict.rs"]
+pub mod verdict;
 
 libfuzzer_sys::fuzz_target!(|log: &[u8]| {
     message::parse(&String::from_utf8_lossy(log), 1032, "");

@@ -22,13 +22,15 @@ pub enum GuardRefusal {
     Table(Refusal),
     #[error(
         "{table} uses the {engine} engine, where a repair cannot be locked and rolled back as in \
-         InnoDB; convert the table, or copy it afresh"
+         InnoDB; convert the table with sql_log_bin=0, or copy it afresh"
     )]
     Engine { table: TableName, engine: String },
 
     #[error(
-        "{table} has the trigger {trigger}, which a repair would fire; drop it on this server for \
-         the repair, with sql_log_bin=0"
+        "{table} has the trigger {trigger}, which a repair would fire; on the replica, stop the \
+         SQL thread, drop the trigger with sql_log_bin=0, repair without --resume, and create it \
+         again before the thread starts, as replicated statements need it. Never drop it on the \
+         source"
     )]
     Trigger { table: TableName, trigger: String },
     #[error(

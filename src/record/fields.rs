@@ -56,6 +56,7 @@ pub fn parse_error(mut text: &str, channel: &str, origin: Origin) -> Option<Erro
         time: None,
         thread: None,
         truncated: false,
+        is_pasted: false,
         origin,
     };
     while !text.is_empty() {

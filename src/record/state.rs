@@ -194,6 +194,10 @@ mod tests {
                 .unwrap_err()
                 .contains("damaged")
         );
+        File::create(&ours.path).unwrap().set_len(1 << 30).unwrap();
+        assert!(format!("{:#}", ours.load().unwrap_err()).contains("limit of 256 MiB"));
+        fs::write(&ours.path, format!("\"{}\"", "x".repeat(9999))).unwrap();
+        assert!(format!("{:#}", ours.load().unwrap_err()).len() < 999);
         assert!(
             load("{\"format\":2}")
                 .unwrap_err()

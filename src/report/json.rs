@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::summary::Counts;
 use super::{Commit, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
+use crate::secrets::is_secret_column;
 use crate::table::{Table, TableName};
 
 pub fn row(row: &RowReport<'_>, commit: Option<Commit>) -> Value {
@@ -32,7 +33,8 @@ fn values(table: &Table, held: &Held) -> Value {
             .columns
             .iter()
             .zip(row.cells())
-            .filter(|(_, cell)| cell.is_known());
+            .filter(|(_, cell)| cell.is_known())
+            .filter(|(column, _)| !is_secret_column(&table.name.schema, &column.name));
         known
             .map(|(column, cell)| (column.name.clone(), column.json(cell)))
             .collect()

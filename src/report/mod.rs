@@ -3,6 +3,7 @@
 mod finding;
 mod json;
 mod repeats;
+mod stops;
 mod summary;
 mod text;
 mod told;
@@ -18,6 +19,7 @@ use crate::monitor::{Monitor, RowNote};
 use crate::table::{Key, TableName};
 pub use finding::{Action, Contradiction, Damage, Outcome, RowReport, Subject};
 use repeats::{Novelty, Repeats, gist};
+pub use stops::ToldStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
 use told::{News, Told};
@@ -43,6 +45,7 @@ pub struct Report {
     is_silent: bool,
     told: Option<Told>,
     repeats: Option<Repeats>,
+    stops: ToldStops,
     pub writes: Writes,
     pub monitor: Monitor,
     pub summary: Summary,
@@ -67,6 +70,7 @@ impl Report {
             is_silent: false,
             told: None,
             repeats: None,
+            stops: ToldStops::default(),
             monitor,
             summary: Summary::default(),
         }
@@ -236,6 +240,14 @@ impl Report {
 
     /// Counts as one refusal or deferral.
     pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &str) {
+        let is_told = match subject {
+            Subject::Error(error) => !self.stops.is_news(error, reason),
+            Subject::Table(_) => self.stops.is_repeated_by(reason),
+            Subject::Other(_) => false,
+        };
+        if is_told {
+            return;
+        }
         let novelty = self
             .repeats
             .as_mut()

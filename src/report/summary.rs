@@ -68,7 +68,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(super) fn count(&mut self, table: Option<&TableName>, outcome: Outcome, rows: u64) {
+    pub fn count(&mut self, table: Option<&TableName>, outcome: Outcome, rows: u64) {
         self.total.0[outcome as usize] += rows;
         if let Some(table) = table {
             self.tables.entry(table.clone()).or_default().0[outcome as usize] += rows;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::summary::Counts;
 use super::{Action, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
+use crate::secrets::is_secret_column;
 use crate::table::Table;
 
 pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
@@ -48,7 +49,8 @@ fn values(table: &Table, held: &Held) -> String {
         .columns
         .iter()
         .zip(row.cells())
-        .filter(|(_, cell)| cell.is_known());
+        .filter(|(_, cell)| cell.is_known())
+        .filter(|(column, _)| !is_secret_column(&table.name.schema, &column.name));
     let values: Vec<_> = known
         .map(|(column, cell)| format!("{}={}", column.name, column.text(cell)))
         .collect();

@@ -33,9 +33,9 @@ pub struct Locator {
     dialect: Dialect,
     extent: Extent,
     by_gtid: HashMap<Gtid, Vec<u32>>,
-    /// The errors without a GTID, by the low 32 bits of their event's end.
+    /// The errors without a GTID of the source's, by the low 32 bits of their event's end.
     by_end: HashMap<u32, Vec<u32>>,
-    /// The errors of a stopped applier that give no GTID. They lie just ahead of the replica.
+    /// The errors of a stopped applier that give no such GTID. They lie just ahead of the replica.
     at_applier: Vec<u32>,
     /// Those of `at_applier` that have been found, with the domain that they were found in.
     found_ahead: Vec<(u32, Option<u32>)>,
@@ -56,10 +56,14 @@ impl Locator {
         let (mut by_gtid, mut by_end) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         let mut at_applier = Vec::new();
         for (index, error) in (0..).zip(errors.iter()) {
+            if let Some(gtid) = error.gtid {
+                by_gtid.entry(gtid).or_default().push(index);
+            }
+            // A MySQL replica may have made the GTID up, for a transaction that has none.
             match (error.gtid, error.end_log_pos) {
-                (Some(gtid), _) => by_gtid.entry(gtid).or_default().push(index),
+                (Some(Gtid::MariaDb(_)), _) | (Some(_), None) => {}
                 _ if error.is_from_status() => at_applier.push(index),
-                (None, Some(end)) => by_end.entry(end as u32).or_default().push(index),
+                (_, Some(end)) => by_end.entry(end as u32).or_default().push(index),
                 (None, None) => {}
             }
         }
@@ -168,6 +172,8 @@ impl Selector for Locator {
         };
         let (by_gtid, rest): (Vec<u32>, Vec<u32>) =
             self.named.iter().partition(|&&index| fits(index));
+        let is_anonymous = sighting.stamp.mark.gtid.is_none();
+        let fits = |index: u32| (is_anonymous || error(index).gtid.is_none()) && fits(index);
         let by_end = self.ending_with(event).iter().copied();
         let by_end: Vec<u32> = by_end
             .filter(|&index| self.is_in_file(index, event) && fits(index))

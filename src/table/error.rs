@@ -22,7 +22,7 @@ pub enum Refusal {
     DefinitionChanged(TableName),
     #[error(
         "{0} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told \
-         apart; add a primary key, or copy the table afresh"
+         apart; add a primary key on the source, or copy the table afresh"
     )]
     NoKey(TableName),
     #[error(

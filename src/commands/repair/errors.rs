@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use protocol::Position;
 
 use super::args::RepairArgs;
 use super::resume;
@@ -11,7 +12,9 @@ use crate::commands::session::Session;
 use crate::engine::Work;
 use crate::report::Report;
 use crate::suspects::applier::stopping_errors;
-use crate::suspects::error_log::{Entry, ErrorLog, ErrorRecord, KeptPipes, Outcome, hidden_errors};
+use crate::suspects::error_log::{
+    Entry, ErrorLog, ErrorRecord, KeptPipes, Outcome, hidden_errors, is_aftermath,
+};
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.
 const ERRORS_PER_ROUND: usize = 100_000;
@@ -25,7 +28,7 @@ pub async fn run(
     let triage = Triage::new(session, args).await?;
     let status = session.engine.link.status().await?;
     let pair = &mut session.engine.link.pair;
-    let stopping = stopping_errors(&mut pair.replica, &status).await?;
+    let mut stopping = stopping_errors(&mut pair.replica, &status).await?;
     let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
     report
         .summary
@@ -80,11 +83,22 @@ pub async fn run(
     }
     if stop.is_cancelled() {
         return Ok(());
-    } else if args.resume {
+    }
+    triage.conclude(session, report).await?;
+    if args.resume {
         return resume::run(session, &triage, errors, report).await;
     }
     let is_stopped = !stopping.is_empty();
-    errors.extend(admit_stopping(session, &triage, stopping, &errors, report));
+    // Where the status shows only a worker that gave up, the log may have the one that failed.
+    let is_ahead = |error: &ErrorRecord| {
+        let end = error.file.clone().zip(error.end_log_pos);
+        let end = end.map(|(file, end)| Position::new(file, end));
+        error.outcome == Outcome::Stopped && end > status.executed
+    };
+    if errors.iter().any(is_ahead) {
+        stopping.retain(|error| !is_aftermath(error.code));
+    }
+    errors.extend(admit_stopping(session, &triage, stopping, report));
     repair(session, errors, report).await?;
 
     if is_stopped {
@@ -102,20 +116,10 @@ pub fn admit_stopping(
     session: &Session,
     triage: &Triage,
     stopping: Vec<ErrorRecord>,
-    logged: &[ErrorRecord],
     report: &mut Report,
 ) -> Vec<ErrorRecord> {
     let admit = |error| triage.admit(Entry::Error(error), &session.patch_log, report);
-    let admitted: Vec<_> = stopping.into_iter().filter_map(admit).collect();
-    // One failure counts once, though both the log and the status show it.
-    let is_logged = |error: &&ErrorRecord| {
-        logged.iter().any(|line| {
-            line.outcome == Outcome::Stopped
-                && (line.code, line.end_log_pos) == (error.code, error.end_log_pos)
-        })
-    };
-    report.summary.errors.examined -= admitted.iter().filter(is_logged).count() as u64;
-    admitted
+    stopping.into_iter().filter_map(admit).collect()
 }
 
 pub async fn repair(

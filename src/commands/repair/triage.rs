@@ -1,19 +1,31 @@
 //! Sorts errors into those that need a round and those that are only counted or refused.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::args::{ErrorFilter, RepairArgs};
 use crate::commands::session::Session;
+use crate::engine::Conclusion;
 use crate::link::Link;
-use crate::record::{PatchLog, Standing};
-use crate::report::{Outcome, Report, Subject};
+use crate::record::{Handled, PatchLog, Standing};
+use crate::report::{Outcome, Report, Subject, ToldStops};
+use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    self, ChannelFilter, Entry, ErrorRecord, EventKind, LogTime, Visibility, hidden_errors,
+    self, ChannelFilter, Entry, ErrorRecord, EventKind, LogTime, Origin, ThreadChange, Unreadable,
+    Visibility, hidden_errors, is_aftermath,
 };
 use crate::suspects::fixers;
+use crate::suspects::past_stops::{PastStops, Sequel};
 use crate::table::TableFilter;
+
+/// Further records that cannot be read are only counted.
+const MOST_UNREADABLE: u64 = 10;
+/// Further stops are reported without a look at what became of them.
+const MOST_STOPS: usize = 1000;
 
 pub struct Triage {
     channel: ChannelFilter,
@@ -22,6 +34,21 @@ pub struct Triage {
     since: Option<Timestamp>,
     zone: TimeZone,
     visibility: Visibility,
+    /// The operator has named the logs, so they may be anything.
+    is_log_given: bool,
+    follows: bool,
+    memory: Mutex<Memory>,
+}
+
+/// What the log's entries and the applier's status have shown so far.
+#[derive(Default)]
+struct Memory {
+    counted: ToldStops,
+    unreadable: u64,
+    /// These wait for the rest of the log, which may show that they are over.
+    stops: PastStops,
+    receiver_error: Option<Origin>,
+    last_entry: Option<Instant>,
 }
 
 impl Triage {
@@ -37,10 +64,17 @@ impl Triage {
                 .transpose()?,
             zone: link.clocks().await?.log_zone,
             visibility: hidden_errors(&mut link.pair.replica, &link.pair.status.channel).await?,
+            is_log_given: !args.log_error.is_empty(),
+            follows: args.follow,
+            memory: Mutex::default(),
         })
     }
 
-    /// Returns the error if its rows are to be checked.
+    fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the error if its rows are to be checked. Some entries wait for [`Self::conclude`].
     pub fn admit(
         &self,
         entry: Entry,
@@ -49,18 +83,24 @@ impl Triage {
     ) -> Option<ErrorRecord> {
         let error = match entry {
             Entry::Error(error) => error,
-            Entry::Unreadable(entry) => {
-                if entry.may_be_on_channel(self.channel.name())
-                    && self.is_wanted(entry.code, entry.time)
-                {
-                    report.unsettled(
-                        Subject::Other(&entry.origin.to_string()),
-                        Outcome::Refused,
-                        entry.reason,
-                    );
+            Entry::NoRecord(_) if !self.is_log_given => return None,
+            Entry::Unreadable(entry) | Entry::NoRecord(entry) => {
+                self.refuse_unreadable(&entry, report);
+                return None;
+            }
+            Entry::Thread(note) if note.may_be_on_channel(self.channel.name()) => {
+                let memory = &mut *self.memory();
+                memory.last_entry = Some(Instant::now());
+                match note.change {
+                    ThreadChange::ReceiverFailed => {
+                        let is_wanted = self.is_log_given && self.is_wanted(None, note.time);
+                        memory.receiver_error = is_wanted.then_some(note.origin);
+                    }
+                    _ => memory.stops.note(&note),
                 }
                 return None;
             }
+            Entry::Thread(_) => return None,
         };
 
         let is_wanted = self.wants(&error);
@@ -74,9 +114,105 @@ impl Triage {
             _ if !is_wanted => counts.filtered_out += 1,
             Standing::Handled => counts.already_handled += 1,
             Standing::Excluded => counts.excluded += 1,
-            Standing::New => return Self::admit_new(error, report),
+            Standing::New if self.may_be_over(&error) => {
+                let memory = &mut *self.memory();
+                memory.last_entry = Some(Instant::now());
+                memory.stops.add(error);
+            }
+            Standing::New => return self.admit_new(error, "", report),
         }
         None
+    }
+
+    /// Whether it is a stop from a log that no check of rows can settle.
+    fn may_be_over(&self, error: &ErrorRecord) -> bool {
+        error.outcome == error_log::Outcome::Stopped
+            && !error.is_from_status()
+            && (fixers::for_code(error.code).is_none() || error.event == Some(EventKind::Query))
+            && self.memory().stops.len() < MOST_STOPS
+    }
+
+    /// How long the log has said nothing about the applier.
+    pub fn quiet_for(&self) -> Option<Duration> {
+        self.memory().last_entry.map(|last| last.elapsed())
+    }
+
+    /// Reports the stops that have waited for the end of the log, and records those that are over.
+    pub async fn conclude(&self, session: &mut Session, report: &mut Report) -> Result<()> {
+        let (stops, receiver_error) = {
+            let memory = &mut *self.memory();
+            memory.last_entry = None;
+            (memory.stops.take(), memory.receiver_error.take())
+        };
+        if stops.is_empty() && receiver_error.is_none() {
+            return Ok(());
+        }
+        let link = &mut session.engine.link;
+        let status = link.status().await?;
+        if let Some(origin) = receiver_error {
+            let subject = origin.to_string();
+            report.summary.errors.examined += 1;
+            match status.receiver_error {
+                None => report.notice(format!(
+                    "{subject}: the IO thread no longer has this error, so it is over"
+                )),
+                Some(_) => report.unsettled(
+                    Subject::Other(&subject),
+                    Outcome::Refused,
+                    Unreadable::OF_RECEIVER,
+                ),
+            }
+        }
+
+        let current = stopping_errors(&mut link.pair.replica, &status).await?;
+        let mut over = Conclusion::default();
+        let last = stops.len().saturating_sub(1);
+        for (index, stop) in stops.into_iter().enumerate() {
+            let is_told_apart = |now: &ErrorRecord| now.locates_event() || index == last;
+            let is_current = |now| stop.error.may_be_same_stop(now) && is_told_apart(now);
+            let sequel = match current.iter().any(is_current) {
+                true => Sequel::Pending,
+                false => stop.sequel(link, &status).await?,
+            };
+            let error = stop.error;
+            let since = match sequel {
+                Sequel::Pending => String::new(),
+                Sequel::Skipped => "the transaction has been skipped, and ".to_owned(),
+                Sequel::Unproven(cause) => {
+                    format!("the applier is past it, perhaps by a skip ({cause}), and ")
+                }
+                Sequel::Applied => {
+                    if self.memory().counted.is_news(&error, "over") {
+                        report.summary.errors.examined += 1;
+                        report.notice(format!(
+                            "{error}: the applier has since applied this transaction, so the \
+                             stop is over"
+                        ));
+                    }
+                    over.handled.push((error, Handled::InSync));
+                    continue;
+                }
+            };
+            self.admit_new(error, &since, report);
+        }
+        session.record(&over)
+    }
+
+    fn refuse_unreadable(&self, entry: &Unreadable, report: &mut Report) {
+        if !entry.may_be_on_channel(self.channel.name()) || !self.is_wanted(entry.code, entry.time)
+        {
+            return;
+        }
+        let memory = &mut *self.memory();
+        // A process that keeps running has a limit of its own on lines for one cause.
+        memory.unreadable += u64::from(!self.follows);
+        if memory.unreadable <= MOST_UNREADABLE {
+            let subject = entry.origin.to_string();
+            return report.unsettled(Subject::Other(&subject), Outcome::Refused, entry.reason);
+        } else if memory.unreadable == MOST_UNREADABLE + 1 {
+            report.notice("further records that cannot be read are only counted, as refused");
+        }
+        report.summary.count(None, Outcome::Refused, 1);
     }
 
     /// Whether the error is within the filters.
@@ -103,35 +239,53 @@ impl Triage {
         let names_rows = error.locates_event() && error.table.is_some();
         fixers::is_lock_conflict(error.code)
             && !error.is_from_status()
+            && !error.is_pasted
             && !self.visibility.is_on_skip_list(error.code)
             && (error.outcome == error_log::Outcome::Skipped || !names_rows)
     }
 
-    fn admit_new(error: ErrorRecord, report: &mut Report) -> Option<ErrorRecord> {
-        report.monitor.count_error(error.code);
+    /// `since` says what has become of a past stop.
+    fn admit_new(
+        &self,
+        error: ErrorRecord,
+        since: &str,
+        report: &mut Report,
+    ) -> Option<ErrorRecord> {
+        // One failure counts once, though both the log and the status show it.
+        let is_news = self.memory().counted.is_news(&error, "open");
+        if is_news {
+            report.monitor.count_error(error.code);
+        }
         let counts = &mut report.summary.errors;
-        if fixers::for_code(error.code).is_none() {
+        if fixers::for_code(error.code).is_none() && !is_aftermath(error.code) {
             let count = counts.without_fixer.entry(error.code).or_default();
-            // The status repeats an error that the log has shown.
-            let is_first = *count == 0;
-            *count += u64::from(is_first || !error.is_from_status());
-            if is_first {
+            if *count == 0 {
+                *count = 1;
                 report.notice(format!(
-                    "{error}: there is no fixer for code {}; see to it by hand, then paste its line into the patch log or narrow --error-filter",
+                    "{error}: {since}there is no fixer for code {}; see to it by hand, then paste its line into the patch log or narrow --error-filter",
                     error.code
                 ));
+            } else {
+                *count += u64::from(is_news);
             }
             return None;
         }
-        counts.examined += 1;
-        let reason = if error.event == Some(EventKind::Query) {
+        counts.examined += u64::from(is_news);
+        let reason = if is_aftermath(error.code) {
+            "this worker only gave up because another had failed, whose error cannot be seen; use --resume, or give the error log or SELECT on performance_schema"
+        } else if error.event == Some(EventKind::Query) {
             "it was logged as a statement, which names no rows; set binlog_format=ROW on the source, and compare the table by other means"
-        } else if !error.locates_event() && !error.is_from_status() {
-            "its record gives neither a binlog position nor a GTID; add the log that comes before it with --log-error, or use --audit"
-        } else {
+        } else if error.locates_event() || error.is_from_status() {
             return Some(error);
+        } else if error.is_pasted {
+            "this text gives neither a binlog position nor a GTID; give the replica's error log, or use --audit"
+        } else {
+            "its record gives neither a binlog position nor a GTID; add the log that comes before it with --log-error, or use --audit"
         };
-        report.unsettled(Subject::Error(&error), Outcome::Refused, reason);
+        if is_news {
+            let reason = format!("{since}{reason}");
+            report.unsettled(Subject::Error(&error), Outcome::Refused, &reason);
+        }
         None
     }
 

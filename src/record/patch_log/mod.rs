@@ -32,6 +32,12 @@ const PREAMBLE: &str = "\
 /// How much of what we last read must still be in place for the file to have only grown.
 const LANDMARK_BYTES: u64 = 512;
 
+/// A record of an error log has at most 16 KiB, also in a JSON envelope.
+const LONGEST_LINE_MIB: u64 = 1;
+/// With more lines that are no text, this is some other file, and must not be appended to.
+const MOST_BINARY_LINES: u32 = 1000;
+const MOST_WARNINGS: usize = 5;
+
 /// How an error ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Handled {
@@ -278,36 +284,46 @@ impl PatchLog {
     /// Returns the number of the last line, and whether a pasted record was left unfinished.
     fn read_lines(&mut self, mut reader: impl BufRead, mut number: u64) -> Result<(u64, bool)> {
         let path: Arc<str> = self.path.to_string_lossy().into();
-        let mut pasted = Assembler::default();
+        let mut pasted = Assembler::expecting_only_errors();
         let mut entries = Vec::new();
-        let mut bytes = Vec::new();
-        while reader.read_until(b'\n', &mut bytes)? > 0 {
+        let (mut bytes, mut binary_lines) = (Vec::new(), 0);
+        let longest = LONGEST_LINE_MIB << 20;
+        while (reader.by_ref().take(longest + 1)).read_until(b'\n', &mut bytes)? > 0 {
             number += 1;
             if number == 1 && is_utf16(&bytes) {
                 bail!("it is in UTF-16; save it as UTF-8");
             }
+            ensure!(
+                bytes.len() as u64 <= longest,
+                "line {number} is longer than the limit of {LONGEST_LINE_MIB} MiB; delete that \
+                 line, or name the right file with --patch-log"
+            );
+            binary_lines += u32::from(bytes.iter().any(|byte| matches!(byte, 0..=8)));
+            ensure!(
+                binary_lines <= MOST_BINARY_LINES,
+                "more than {MOST_BINARY_LINES} of its lines are not text; name the right file \
+                 with --patch-log"
+            );
             let origin = Origin {
                 path: path.clone(),
                 line: number,
             };
             for text in String::from_utf8_lossy(&bytes).split('\r') {
                 let text = text.trim_start_matches('\u{feff}').trim();
-                if self.read_own_line(text, &origin)? {
-                    pasted.close(&mut entries);
-                } else if !text.is_empty()
-                    && (pasted.is_open() || !text.starts_with('#'))
-                    && !pasted.push(text.as_bytes(), origin.clone(), &mut entries)
+                if self.read_own_line(text, &origin)?
+                    || (text.starts_with('#') && !pasted.is_open())
                 {
-                    self.warn(&origin, text);
+                    pasted.close(&mut entries);
+                } else if !text.is_empty() {
+                    pasted.push(text.as_bytes(), origin.clone(), &mut entries);
                 }
             }
+            entries.drain(..).for_each(|entry| self.take_pasted(entry));
             bytes.clear();
         }
-        let within_record = pasted.is_open();
+        let within_record = pasted.has_lines_in_hand();
         pasted.close(&mut entries);
-        entries
-            .into_iter()
-            .for_each(|entry| self.take_pasted(entry));
+        entries.drain(..).for_each(|entry| self.take_pasted(entry));
         Ok((number, within_record))
     }
 
@@ -335,13 +351,18 @@ impl PatchLog {
             Entry::Error(error) if error.may_be_on_channel(&self.scope.channel) => {
                 self.exclusions.insert(error);
             }
-            Entry::Error(_) => {}
+            Entry::Error(_) | Entry::NoRecord(_) | Entry::Thread(_) => {}
             Entry::Unreadable(cut) => self.warn(&cut.origin, &cut.origin.to_string()),
         }
     }
 
     fn warn(&mut self, origin: &Origin, line: &str) {
-        if self.warned.insert(stable_hash(&[line])) {
+        if self.warned.len() > MOST_WARNINGS || !self.warned.insert(stable_hash(&[line])) {
+            return;
+        }
+        if self.warned.len() > MOST_WARNINGS {
+            tracing::warn!("{origin}: this line identifies no event; further ones get no warning");
+        } else {
             tracing::warn!(
                 "{origin}: this line identifies no event, so it protects no rows; paste a whole \
                  record that has a binlog position or a GTID, or delete the line"

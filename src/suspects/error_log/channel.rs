@@ -40,6 +40,7 @@ impl ChannelFilter {
     /// In doubt an error is ours: if our source's binlog lacks it, it is refused and not lost.
     pub fn includes(&self, error: &ErrorRecord) -> bool {
         match error.gtid {
+            _ if error.is_pasted => true,
             Some(Gtid::MariaDb(gtid)) if error.channel.is_empty() && !self.names_are_reliable => {
                 !self.other_sources.contains(&gtid.server_id)
             }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
-use super::message::{COULD_NOT_EXECUTE, HANDLER_ERROR};
+use super::message::COULD_NOT_EXECUTE;
 use super::record::{LogTime, Outcome};
 
 /// A line as plain text, out of any JSON envelope.
@@ -18,7 +18,7 @@ pub fn unwrap(line: &[u8]) -> Cow<'_, str> {
     if text.contains("\u{a0}SQL") {
         text = text.replace('\u{a0}', " ").into();
     }
-    if text.contains("event\u{2019}s ") {
+    if text.contains("event\u{2019}s ") || text.contains(" for channel \u{2018}") {
         text = text.replace(['\u{2018}', '\u{2019}'], "'").into();
     }
     // Docker's json-file may in turn hold MySQL's JSON sink.
@@ -72,7 +72,9 @@ fn open_envelope(text: &str) -> Option<String> {
         Some(Payload::Bytes(line)) => String::from_utf8_lossy(&line).into_owned(),
         None => format!(
             "{} {} [{}] {}",
-            envelope.time.unwrap_or_default(),
+            envelope
+                .time
+                .or(envelope.label.as_ref().map(|_| String::new()))?,
             envelope.thread.unwrap_or(0),
             envelope.label.as_deref().unwrap_or("Note"),
             envelope.msg?
@@ -88,8 +90,26 @@ pub struct Header {
     pub outcome: Outcome,
 }
 
+impl Header {
+    pub fn is_error(self) -> bool {
+        self.outcome == Outcome::Stopped
+    }
+
+    /// The header that this text ends with.
+    pub fn at_end_of(mut text: &str) -> Option<Self> {
+        loop {
+            match read_header(text)? {
+                (header, "") => return Some(header),
+                (_, rest) => text = rest,
+            }
+        }
+    }
+}
+
 pub struct Line<'a> {
     pub header: Option<Header>,
+    /// What follows the header.
+    pub message: &'a str,
     pub applier: Option<ApplierMessage<'a>>,
 }
 
@@ -102,38 +122,37 @@ pub struct ApplierMessage<'a> {
 
 impl<'a> Line<'a> {
     pub fn read(line: &'a str) -> Self {
-        let opening = [
-            "Master '",
-            "Slave SQL",
-            "Replica SQL",
-            "Worker ",
-            COULD_NOT_EXECUTE,
-        ];
+        let opening = ["Master '", "Slave SQL", "Replica SQL"];
         let header = read_header(line);
         let start = match header {
             Some((_, rest)) => Some(line.len() - rest.len()),
-            // Syslog and the replica's status leave the header out.
+            // Syslog and `performance_schema` leave the header out.
             None => opening.iter().filter_map(|words| line.find(words)).min(),
         };
         let applier = start.and_then(|start| {
             let (prefix, rest) = line.split_at(start);
-            let (channel, text) = applier_message(rest).or_else(|| bare_message(rest))?;
+            let (channel, text) = applier_message(rest)?;
             Some(ApplierMessage {
                 prefix,
                 channel,
                 text,
             })
         });
-        let header = header.map(|(header, _)| header);
-        Line { header, applier }
+        Line {
+            header: header.map(|(header, _)| header),
+            message: header.map_or(line, |(_, message)| message),
+            applier,
+        }
     }
 }
 
 fn read_header(line: &str) -> Option<(Header, &str)> {
+    const LEVELS: [&str; 5] = ["ERROR", "Error", "Warning", "Note", "System"];
     let (before, level, mut rest) = line.match_indices('[').find_map(|(at, _)| {
-        let (level, rest) = line[at + 1..].split_once("] ")?;
-        let is_level = matches!(level, "ERROR" | "Error" | "Warning" | "Note" | "System");
-        is_level.then_some((&line[..at], level, rest))
+        LEVELS.into_iter().find_map(|level| {
+            let rest = line[at + 1..].strip_prefix(level)?.strip_prefix("] ")?;
+            Some((&line[..at], level, rest))
+        })
     })?;
     if before.contains(COULD_NOT_EXECUTE) {
         return None;
@@ -182,10 +201,4 @@ fn applier_message(text: &str) -> Option<(&str, &str)> {
         Some(rest) => rest.split_once("': "),
         None => Some(("", rest.strip_prefix(": ")?)),
     }
-}
-
-fn bare_message(text: &str) -> Option<(&str, &str)> {
-    let opens = text.starts_with("Worker ") || text.starts_with(COULD_NOT_EXECUTE);
-    let is_error = text.contains(HANDLER_ERROR) || text.contains(" failed executing transaction ");
-    (opens && is_error).then_some(("", text))
 }

@@ -20,6 +20,19 @@ pub const COULD_NOT_EXECUTE: &str = "Could not execute ";
 pub const HANDLER_ERROR: &str = " handler error ";
 const ERROR_CODE: &str = " Error_code: ";
 
+/// Whether this code says only that a worker gave up, or the applier stopped, after another error.
+pub fn is_aftermath(code: u16) -> bool {
+    const COORDINATOR_STOPPED: u16 = 1756;
+    const EARLIER_COMMIT_FAILED: u16 = 1964;
+    const EARLIER_WORKER_FAILED: u16 = 3030;
+    [
+        COORDINATOR_STOPPED,
+        EARLIER_COMMIT_FAILED,
+        EARLIER_WORKER_FAILED,
+    ]
+    .contains(&code)
+}
+
 /// What a message says. A field that was cut off is absent, never partial.
 #[derive(Default)]
 pub struct Message<'a> {
@@ -33,6 +46,8 @@ pub struct Message<'a> {
     pub is_whole: bool,
     /// It opens in one of the ways that we know.
     pub is_recognised: bool,
+    /// It says that an event could not be applied.
+    pub names_failure: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +99,35 @@ impl<'a> Message<'a> {
         self.event.is_some_and(|kind| kind != EventKind::Query)
     }
 
+    /// Whether it says that a statement failed, or rows of which table.
+    pub fn names_event(&self) -> bool {
+        self.event == Some(EventKind::Query) || (self.event.is_some() && self.table.is_some())
+    }
+
+    /// Forgets the names that a line break may have got into. Any table or file then fits.
+    pub fn tidied(mut self) -> Self {
+        let is_intact = |name: &&str| !name.contains([' ', ';', '\'']);
+        self.table = self.table.filter(is_intact);
+        for place in [&mut self.place, &mut self.worker].into_iter().flatten() {
+            place.file = place.file.filter(is_intact);
+        }
+        self
+    }
+
+    pub fn fields_known(&self) -> usize {
+        let places = [self.place, self.worker].into_iter().flatten();
+        let of_places = places.flat_map(|place| [place.file.is_some(), place.end.is_some()]);
+        let own = [
+            self.event.is_some(),
+            self.table.is_some(),
+            self.gtid.is_some(),
+        ];
+        let known = of_places
+            .chain(own)
+            .chain([self.code.is_some(), self.is_whole]);
+        known.filter(|&is_known| is_known).count()
+    }
+
     /// The record of a stopped applier, for the caller to complete.
     pub fn record(&self, code: u16, channel: Arc<str>, origin: Origin) -> ErrorRecord {
         let places = [self.place, self.worker];
@@ -102,6 +146,7 @@ impl<'a> Message<'a> {
             time: None,
             thread: None,
             truncated: false,
+            is_pasted: false,
             origin,
         }
     }
@@ -142,13 +187,16 @@ impl<'a> Message<'a> {
         } else {
             return;
         }
-        self.is_recognised = true;
+        (self.is_recognised, self.names_failure) = (true, true);
     }
 
     fn read_place(&mut self, body: &'a str) -> Option<()> {
         let (before, rest) = body.rsplit_once("; the event's ")?;
-        let (_, handler_error) = before.rsplit_once(HANDLER_ERROR)?;
-        if handler_error.contains(ERROR_CODE) {
+        let handler_error = before.rsplit_once(HANDLER_ERROR);
+        // An error that does not come from the engine has no handler error after its code.
+        let last_code = before.rsplit_once(ERROR_CODE).map(|(_, code)| code);
+        let follows_code = last_code.is_some_and(|code| matches!(number(code), Some((1000.., ""))));
+        if !follows_code && handler_error.is_none_or(|(_, name)| name.contains(ERROR_CODE)) {
             return None;
         }
         let (file, rest) = log_name(rest)?;
@@ -173,7 +221,9 @@ fn read_ending(body: &str) -> Option<(u16, Option<Gtid>)> {
     let rest = body.trim_end_matches(|c: char| c.is_ascii_digit());
     let code = body[rest.len()..].parse().ok()?;
     let Some(rest) = rest.strip_suffix(" Internal MariaDB error code: ") else {
-        let rest = rest.strip_suffix("MY-").unwrap_or(rest);
+        // MySQL 8 pads its codes, so a shorter one has been cut.
+        let is_padded = body.len() - rest.len() == "001032".len();
+        let rest = (rest.strip_suffix("MY-").filter(|_| is_padded)).unwrap_or(rest);
         return rest.ends_with(ERROR_CODE).then_some((code, None));
     };
     if code < 1000 && listed_codes(body).any(|listed| listed >= 1000) && body.len() > CUT_LENGTH {

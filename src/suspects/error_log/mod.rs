@@ -2,23 +2,32 @@
 //!
 //! Bytes pass through [`scan`] (which lines are worth a look), [`line`] (what the log's transport
 //! and the server put before the message), [`assemble`] (which lines make one record) and
-//! [`message`] (what the record says).
+//! [`message`] (what the record says). Lines that make no record go to [`paste`], which finds
+//! errors in saved statuses and in tickets, and to [`verdict`], which lets no other text pass for
+//! a clean log.
 
 mod assemble;
 mod channel;
 mod follow;
 mod line;
 mod message;
+mod paste;
 mod reader;
 mod record;
+mod reflow;
 mod scan;
 #[cfg(test)]
 mod tests;
+mod thread;
+mod verdict;
 mod visibility;
 
 pub use assemble::Assembler;
 pub use channel::ChannelFilter;
-pub use message::parse;
+pub use message::{is_aftermath, parse};
 pub use reader::{ErrorLog, KeptPipes};
-pub use record::{Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, stable_hash};
+pub use record::{
+    ApplierPlace, Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, ThreadChange,
+    ThreadNote, Unreadable, stable_hash,
+};
 pub use visibility::{HidingSetting, Visibility, hidden_errors};

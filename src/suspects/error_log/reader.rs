@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::follow;
 use super::record::{Entry, Origin, Unreadable};
@@ -94,6 +95,7 @@ pub struct ErrorLog {
     inputs: mpsc::Receiver<(usize, Input)>,
     scanners: Vec<Scanner>,
     follows: bool,
+    last_input: Instant,
 }
 
 impl ErrorLog {
@@ -145,6 +147,7 @@ impl ErrorLog {
             inputs,
             scanners,
             follows,
+            last_input: Instant::now(),
         })
     }
 
@@ -152,13 +155,13 @@ impl ErrorLog {
     pub async fn next_batch(&mut self) -> Result<Option<Vec<Entry>>> {
         let mut entries = Vec::new();
         while entries.is_empty() {
-            let waiting = self.follows && self.scanners.iter().any(Scanner::is_within_record);
+            let waiting = self.follows && self.scanners.iter().any(Scanner::holds_back);
             let input = tokio::select! {
                 biased;
                 input = self.inputs.recv() => input,
-                () = tokio::time::sleep(RECORD_PATIENCE), if waiting => {
+                () = tokio::time::sleep_until(self.last_input + RECORD_PATIENCE), if waiting => {
                     for scanner in &mut self.scanners {
-                        scanner.close_record(&mut entries);
+                        scanner.flush(&mut entries);
                     }
                     continue;
                 }
@@ -166,6 +169,7 @@ impl ErrorLog {
             let Some((lane, input)) = input else {
                 return Ok(None);
             };
+            self.last_input = Instant::now();
             let scanner = &mut self.scanners[lane];
             match input {
                 Input::File(path) => scanner.next_file(path, &mut entries),

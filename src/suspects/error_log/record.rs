@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
-use protocol::Gtid;
+use protocol::{Gtid, MariaDbGtidSet, Position};
 
 use crate::table::TableName;
 
@@ -15,6 +15,43 @@ use crate::table::TableName;
 pub enum Entry {
     Error(ErrorRecord),
     Unreadable(Unreadable),
+    /// A whole input has given no error, yet is no clean log.
+    NoRecord(Unreadable),
+    Thread(ThreadNote),
+}
+
+/// A line about one of the replication threads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadNote {
+    pub change: ThreadChange,
+    /// Not every line names it.
+    pub channel: Option<Arc<str>>,
+    pub thread: Option<u64>,
+    pub time: Option<LogTime>,
+    pub origin: Origin,
+}
+
+impl ThreadNote {
+    pub fn may_be_on_channel(&self, channel: &str) -> bool {
+        (self.channel.as_ref()).is_none_or(|own| same_channel(own, channel))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ThreadChange {
+    Started(ApplierPlace),
+    Ended(ApplierPlace),
+    /// The applier has used up `sql_slave_skip_counter`.
+    Skipped,
+    ReceiverFailed,
+}
+
+/// How far the applier had got in the source's binlog.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ApplierPlace {
+    pub position: Position,
+    /// MariaDB gives them for a channel that goes by GTID.
+    pub gtids: Option<MariaDbGtidSet>,
 }
 
 /// An event that the applier could not apply.
@@ -40,6 +77,8 @@ pub struct ErrorRecord {
     /// The server cut the record short. If that cost it its place in the binlog, it carries the
     /// event, table and place of an earlier failure of the same statement.
     pub truncated: bool,
+    /// It is from a saved status or the like, which does not say whose channel it is.
+    pub is_pasted: bool,
     pub origin: Origin,
 }
 
@@ -61,7 +100,24 @@ impl ErrorRecord {
     /// MariaDB's parallel workers do not name their channel.
     pub fn may_be_on_channel(&self, channel: &str) -> bool {
         let may_be_unnamed = self.channel.is_empty() && !matches!(self.gtid, Some(Gtid::MySql(_)));
-        may_be_unnamed || self.is_on_channel(channel)
+        self.is_pasted || may_be_unnamed || self.is_on_channel(channel)
+    }
+
+    /// Whether both can tell of the applier's stopping at one and the same event.
+    pub fn may_be_same_stop(&self, other: &Self) -> bool {
+        fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+            one.is_none() || other.is_none() || one == other
+        }
+        let end = |error: &Self| error.end_log_pos.filter(|end| *end != 0);
+        // A worker's own file name may be too old.
+        let file = |error: &Self| error.file.clone().filter(|_| error.worker_file.is_none());
+        (self.outcome, other.outcome) == (Outcome::Stopped, Outcome::Stopped)
+            && self.code == other.code
+            && agree(self.gtid, other.gtid)
+            && agree(end(self), end(other))
+            && agree(file(self), file(other))
+            && agree(self.table.as_ref(), other.table.as_ref())
+            && agree(self.event, other.event)
     }
 
     /// Whether the record can be about this table of the replica. A record that names no table
@@ -259,6 +315,9 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
+    pub const OF_RECEIVER: &str = "this error of the IO thread names no rows, so nothing can be \
+                                   repaired for it; see to the replica's connection to its source";
+
     pub fn may_be_on_channel(&self, channel: &str) -> bool {
         self.channel
             .as_ref()

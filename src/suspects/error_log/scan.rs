@@ -10,16 +10,20 @@ use memchr::{memchr_iter, memchr2, memrchr2};
 use super::assemble::Assembler;
 use super::record::{Entry, Origin};
 
-/// Every record has the first word in its first line. The second finds the end of one that has
-/// lost it.
+/// Every record has the first word in its first line, and every status has it before its error.
+/// The second finds the end of a record that has lost it.
 static SIGNS: LazyLock<[Finder<'static>; 2]> =
-    LazyLock::new(|| [Finder::new("SQL"), Finder::new("handler error ")]);
+    LazyLock::new(|| [Finder::new("SQL"), Finder::new("end_log_pos")]);
 
-/// The next sign that follows a space, or the last byte of a no-break space.
 fn find_sign(sign: &Finder<'_>, lines: &[u8], from: usize) -> Option<usize> {
     let mut found = sign.find_iter(&lines[from..]).map(|offset| from + offset);
-    found.find(|&at| matches!(lines[..at].last(), Some(b' ' | 0xa0)))
+    found.find(|&at| !lines[..at].ends_with(b"My"))
 }
+
+/// Every line is read at the start of an input, which is all of a ticket or a mail, and for a
+/// status's length after each sign.
+const FIRST_LINES: u32 = 2000;
+const LINES_AFTER_SIGN: u32 = 64;
 
 /// Of a longer line, such as the run of zeros that a truncation leaves, we look at pieces.
 const LONGEST_LINE: usize = 1 << 20;
@@ -32,6 +36,8 @@ pub struct Scanner {
     /// The start of a line whose end has not arrived.
     partial: Vec<u8>,
     lines_before: u64,
+    /// How many more lines are read whatever they hold.
+    lines_to_read: u32,
     assembler: Assembler,
 }
 
@@ -48,6 +54,7 @@ impl Scanner {
             encoding: Encoding::NotYetKnown,
             partial: Vec::new(),
             lines_before: 0,
+            lines_to_read: FIRST_LINES,
             assembler: Assembler::default(),
         }
     }
@@ -72,21 +79,22 @@ impl Scanner {
         Ok(())
     }
 
-    /// Whether a record has begun and not ended.
-    pub fn is_within_record(&self) -> bool {
-        self.assembler.is_open()
+    /// Whether some lines wait for those that follow them.
+    pub fn holds_back(&self) -> bool {
+        self.assembler.holds_back()
     }
 
-    /// Gives up waiting for the rest of a record.
-    pub fn close_record(&mut self, entries: &mut Vec<Entry>) {
-        self.assembler.close(entries);
+    /// Gives up waiting for more lines.
+    pub fn flush(&mut self, entries: &mut Vec<Entry>) {
+        self.assembler.judge(entries);
     }
 
     /// Ends this file. The next one may continue its statements, but not its lines.
     pub fn next_file(&mut self, path: Arc<str>, entries: &mut Vec<Entry>) {
         let last_line = std::mem::take(&mut self.partial);
         self.scan(&last_line, entries);
-        self.close_record(entries);
+        self.assembler.end_input(entries);
+        self.lines_to_read = FIRST_LINES;
         self.path = path;
         self.encoding = Encoding::NotYetKnown;
         self.lines_before = 0;
@@ -105,6 +113,8 @@ impl Scanner {
         }
         partial.extend_from_slice(text);
         if partial.len() > LONGEST_LINE {
+            // This is no ticket, and reading all of it closely would be slow.
+            self.lines_to_read = self.lines_to_read.min(1);
             let kept = partial.split_off(partial.len() - LONGEST_LINE / 16);
             self.scan(&partial, entries);
             partial = kept;
@@ -116,13 +126,15 @@ impl Scanner {
         let mut signs = SIGNS.each_ref().map(|sign| find_sign(sign, lines, 0));
         let (mut at, mut counted) = (0, 0);
         while at < lines.len() {
-            if !self.assembler.is_open() {
-                for (found, sign) in signs.iter_mut().zip(&*SIGNS) {
-                    if found.is_some_and(|found| found < at) {
-                        *found = find_sign(sign, lines, at);
-                    }
+            for (found, sign) in signs.iter_mut().zip(&*SIGNS) {
+                if found.is_some_and(|found| found < at) {
+                    *found = find_sign(sign, lines, at);
                 }
-                let Some(&sign) = signs.iter().flatten().min() else {
+            }
+            let sign = signs.iter().flatten().min().copied();
+            if self.lines_to_read == 0 && !self.assembler.is_open() {
+                self.assembler.close(entries);
+                let Some(sign) = sign else {
                     break;
                 };
                 at += memrchr2(b'\n', b'\r', &lines[at..sign]).map_or(0, |end| end + 1);
@@ -136,6 +148,10 @@ impl Scanner {
                     line: self.lines_before + 1,
                 };
                 self.assembler.push(&lines[at..end], origin, entries);
+                self.lines_to_read = self.lines_to_read.saturating_sub(1);
+                if sign.is_some_and(|sign| sign < end) {
+                    self.lines_to_read = self.lines_to_read.max(LINES_AFTER_SIGN);
+                }
             }
             at = end + 1;
         }

@@ -23,4 +23,11 @@ impl Fixer for DuplicateKey {
             (_, after) => after.iter().cloned().map(Lead::HoldersOf).collect(),
         }
     }
+
+    fn other_causes(&self) -> &'static str {
+        "a unique key that only the replica has, or one with a shorter prefix or a looser \
+         collation, rejects rows that the source accepts, and so does a damaged index. Compare \
+         SHOW CREATE TABLE on both servers and run CHECK TABLE on the replica. There, with \
+         sql_log_bin=0, make the keys the same, or rebuild the table with ALTER TABLE ... FORCE"
+    }
 }

@@ -29,6 +29,12 @@ pub trait Fixer: Sync {
 
     /// Where else to look, given one row change of the failed transaction.
     fn leads(&self, table: &Table, change: &Change) -> Vec<Lead>;
+
+    /// What else causes this error when the rows are right, and what gets the applier through.
+    fn other_causes(&self) -> &'static str {
+        "compare the table's definition, foreign keys and triggers on both servers, and make the \
+         replica's the same with sql_log_bin=0"
+    }
 }
 
 /// A way to find more suspects on the replica.

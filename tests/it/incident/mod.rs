@@ -4,9 +4,13 @@ mod appliers;
 mod grants;
 mod hidden;
 mod limits;
+mod messages;
+mod past_stops;
+mod pasted;
 mod read_only;
 mod resume;
 mod upstream;
+mod workers;
 
 use sandbox::{OnError, Pair, Setup, Version};
 

@@ -1,5 +1,7 @@
 //! Watches for an applier that has stopped on an error.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use protocol::Position;
 
@@ -12,6 +14,9 @@ use crate::report::Report;
 use crate::server::{ReplicaStatus, ThreadError};
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::Entry;
+
+/// A followed log has no end. After this silence, it has said what became of its past stops.
+const END_OF_LOG: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct ApplierWatch {
@@ -35,6 +40,9 @@ impl ApplierWatch {
         agenda: &mut Agenda,
         report: &mut Report,
     ) -> Result<()> {
+        if triage.quiet_for() >= Some(END_OF_LOG) {
+            triage.conclude(session, report).await?;
+        }
         if !std::mem::replace(&mut self.was_running, status.applier_running)
             && status.applier_running
         {

@@ -132,7 +132,7 @@ impl Inbox {
                         && triage.wants(error)
                         && fixers::for_code(error.code).is_some()
                 }
-                (Entry::Unreadable(_), Reading::Again) => false,
+                (_, Reading::Again) => false,
             };
             if is_news && let Some(error) = triage.admit(entry, patch_log, report) {
                 self.held.insert(error.id);

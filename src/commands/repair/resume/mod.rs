@@ -2,6 +2,7 @@
 //! and see it through. No transaction is ever skipped.
 
 mod estimate;
+mod triggers;
 mod watch;
 
 use anyhow::Result;
@@ -11,12 +12,12 @@ use tracing::info;
 use super::errors::{admit_stopping, repair};
 use super::triage::Triage;
 use crate::commands::session::Session;
-use crate::engine::{Postponed, Work};
+use crate::engine::{Conclusion, Postponed, Work};
 use crate::link::Link;
 use crate::report::{Outcome, Report, Subject};
 use crate::server::{Action, GtidProgress, ReplicaStatus, Variables, explain_denial};
-use crate::suspects::applier::stopping_errors;
-use crate::suspects::error_log::{ErrorId, ErrorRecord};
+use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
+use crate::suspects::error_log::{ErrorId, ErrorRecord, is_aftermath};
 use crate::suspects::fixers;
 use watch::{Sight, Watch};
 
@@ -166,8 +167,9 @@ impl Resumer {
             self.verdict = None;
             return Ok(Revival::Running);
         }
-        let stopping = stopping_errors(&mut session.engine.link.pair.replica, &status).await?;
-        let ids: Vec<ErrorId> = stopping.iter().map(|error| error.id).collect();
+        let replica = &mut session.engine.link.pair.replica;
+        let stopping = stopping_errors_in_words(replica, &status).await?;
+        let ids: Vec<ErrorId> = stopping.iter().map(|error| error.record.id).collect();
         let place = place_of(&status);
         if self.place != place {
             (self.place, self.tried, self.verdict) = (place, Vec::new(), None);
@@ -176,9 +178,7 @@ impl Resumer {
             return Ok(Revival::Blocked(why.clone()));
         }
 
-        let revival = self
-            .cycle(session, triage, &status, stopping, report)
-            .await?;
+        let revival = self.cycle(session, triage, stopping, report).await?;
         let Revival::Blocked(cause) = revival else {
             return Ok(revival);
         };
@@ -192,20 +192,21 @@ impl Resumer {
         &mut self,
         session: &mut Session,
         triage: &Triage,
-        status: &ReplicaStatus,
-        stopping: Vec<ErrorRecord>,
+        stopping: Vec<StoppingError>,
         report: &mut Report,
     ) -> Result<Revival> {
+        // Of several workers' errors, one without a fixer decides the matter.
+        let has_fixer = |error: &&StoppingError| fixers::for_code(error.record.code).is_some();
+        let first = stopping.iter().min_by_key(has_fixer);
+        let first = first.map(|error| (error.record.clone(), error.message.clone()));
+        let mut stopping: Vec<_> = stopping.into_iter().map(|error| error.record).collect();
+
         let is_repeat = stopping.iter().all(|error| self.tried.contains(&error.id));
         if stopping.is_empty() || !is_repeat {
             // Only the error that the applier stands at can be found by the status.
             self.carried.retain(|error| !error.is_from_status());
         }
-        // Of several workers' errors, one without a fixer decides the matter.
-        let first = stopping
-            .iter()
-            .min_by_key(|error| fixers::for_code(error.code).is_some());
-        let (Some(failure), Some(first)) = (&status.applier_error, first.cloned()) else {
+        let Some((first, message)) = first else {
             return Ok(Revival::Blocked(STOPPED_BY_OPERATOR.to_owned()));
         };
         let blocked = |cause: &str| {
@@ -213,22 +214,24 @@ impl Resumer {
                 "the applier is stopped on {first}, {cause}"
             )))
         };
+        let fixer = fixers::for_code(first.code);
         if is_repeat {
+            let causes = fixer.map_or(HIDDEN_CAUSE, |fixer| fixer.other_causes());
             return blocked(&format!(
-                "the same error as before the repair. The replica says: {}. Any row that could not \
-                 be settled is listed above, with the way out; if there is none, compare the table's definition and \
-                 unique keys on both servers. Remove the cause",
-                failure.message
+                "the same error as before the repair. The replica says: {message}. Any row that \
+                 could not be settled is listed above, with the way out. If there is none, the rows \
+                 are right: {causes}"
             ));
         }
         self.tried.extend(stopping.iter().map(|error| error.id));
 
+        // If only a worker that gave up can be seen, the one that failed is still in the backlog.
+        stopping.retain(|error| !is_aftermath(error.code));
         let count = stopping.len();
-        let admitted = admit_stopping(session, triage, stopping, &self.carried, report);
-        if fixers::for_code(first.code).is_none() {
+        let admitted = admit_stopping(session, triage, stopping, report);
+        if fixer.is_none() && count > 0 {
             return blocked(&format!(
-                "for which there is no fixer. The replica says: {}. See to it by hand",
-                failure.message
+                "for which there is no fixer. The replica says: {message}. See to it by hand"
             ));
         } else if admitted.len() < count {
             return blocked(
@@ -238,8 +241,15 @@ impl Resumer {
 
         let mut errors = std::mem::take(&mut self.carried);
         errors.extend(admitted);
-        let work = Work::Errors(errors.into());
-        let conclusion = session.engine.run_ahead(work, report).await?;
+        let conclusion = match errors.is_empty() {
+            true => Conclusion::default(),
+            false => {
+                (session
+                    .engine
+                    .run_ahead(Work::Errors(errors.into()), report))
+                .await?
+            }
+        };
         session.record(&conclusion)?;
         if !session.engine.policy.dry_run {
             self.carried = conclusion.deferred;
@@ -248,6 +258,10 @@ impl Resumer {
 
         if conclusion.refused.iter().any(|id| self.tried.contains(id)) {
             return blocked("and part of its transaction is refused above; remove the cause");
+        }
+        let link = &mut session.engine.link;
+        if let Some(missing) = triggers::missing(link, &first, &report.summary).await? {
+            return blocked(&missing);
         }
         self.start(session).await
     }
@@ -330,6 +344,9 @@ impl Resumer {
         Ok(())
     }
 }
+
+const HIDDEN_CAUSE: &str = "this worker only gave up because another had failed. Find that error \
+                            in the replica's error log, and see to it";
 
 const STOPPED_BY_OPERATOR: &str = "the applier was stopped without an error, so it is left as it \
                                    is; find out who stopped it and why";

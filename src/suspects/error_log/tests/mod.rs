@@ -8,6 +8,8 @@ use flate2::write::GzEncoder;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+mod pasted;
+
 use super::scan::Scanner;
 use super::*;
 use crate::table::TableName;
@@ -33,6 +35,7 @@ fn scan_in_pieces(log: &[u8], piece: usize) -> Vec<Entry> {
         scanner.feed(piece, &mut entries).unwrap();
     }
     scanner.next_file("".into(), &mut entries);
+    entries.retain(|entry| !matches!(entry, Entry::Thread(_)));
     entries
 }
 
@@ -43,10 +46,11 @@ fn scan(log: impl AsRef<[u8]>) -> Vec<Entry> {
 #[track_caller]
 fn records(entries: Vec<Entry>) -> Vec<ErrorRecord> {
     let record = |entry| match entry {
-        Entry::Error(record) => record,
-        Entry::Unreadable(unreadable) => panic!("{unreadable}"),
+        Entry::Error(record) => Some(record),
+        Entry::Unreadable(unreadable) | Entry::NoRecord(unreadable) => panic!("{unreadable}"),
+        Entry::Thread(_) => None,
     };
-    entries.into_iter().map(record).collect()
+    entries.into_iter().filter_map(record).collect()
 }
 
 fn ids(log: impl AsRef<[u8]>) -> Vec<ErrorId> {

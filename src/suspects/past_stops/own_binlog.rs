@@ -1,0 +1,223 @@
+//! Looks for a failed transaction in a MySQL replica's own binlog.
+
+use anyhow::Result;
+use protocol::{Body, Event, Gtid, MySqlGtid, MySqlGtidSet, Position};
+
+use super::Sequel;
+use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
+use crate::link::Link;
+use crate::server::{ReplicaStatus, Variables};
+use crate::suspects::error_log::{ErrorRecord, EventKind};
+
+/// Workers commit out of order by less than this many microseconds of the source's time.
+const REORDERING: u64 = 600_000_000;
+
+/// What a transaction is known by in the binlogs of both servers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Identity {
+    Gtid(MySqlGtid),
+    /// Its server, and the microsecond of its first commit.
+    Commit(u32, u64),
+}
+
+/// `stood_at` is the applier's position at the stop.
+pub async fn sequel(
+    link: &mut Link,
+    status: &ReplicaStatus,
+    error: &ErrorRecord,
+    stood_at: Option<&Position>,
+) -> Result<Sequel> {
+    let executed = link
+        .pair
+        .replica
+        .row("SELECT @@GLOBAL.gtid_executed")
+        .await?;
+    let executed: MySqlGtidSet = executed.parse(0).unwrap_or_default();
+    let end = (error.file.clone()).zip(error.end_log_pos);
+    let end = end.map(|(file, end)| Position::new(file, end));
+    // A channel that goes by position may give transactions GTIDs of its own.
+    let gtid = match error.gtid {
+        Some(Gtid::MySql(gtid)) if status.uses_gtid => Some(gtid),
+        _ => None,
+    };
+    let is_passed = match (gtid, &end, stood_at) {
+        (Some(gtid), ..) => executed.contains(&gtid),
+        (_, Some(end), _) => status.executed.as_ref() >= Some(end),
+        (_, _, Some(start)) => status.executed.as_ref() > Some(start),
+        _ => false,
+    };
+    if !is_passed {
+        return Ok(Sequel::Pending);
+    }
+
+    let unproven = |cause: &str| Ok(Sequel::Unproven(cause.to_owned()));
+    let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
+    let variables = Variables::read(&mut link.pair.replica, &names).await?;
+    if !variables.is_on(names[0]) || !names[1..].iter().any(|name| variables.is_on(name)) {
+        return unproven("the replica does not write what it applies to a binlog");
+    }
+    let identity = match gtid {
+        Some(gtid) => Some(Identity::Gtid(gtid)),
+        None => identify(link, error, end.as_ref(), stood_at).await?,
+    };
+    let start = match identity {
+        Some(Identity::Gtid(gtid)) => Start::AfterGtids(without(&executed, gtid)),
+        Some(Identity::Commit(..)) => file_in_use_at(link, error).await?,
+        None => return unproven("the source's binlog does not identify the transaction"),
+    };
+    match has_changes(link, start, identity).await {
+        Ok(Some(true)) => Ok(Sequel::Applied),
+        Ok(Some(false)) => Ok(Sequel::Skipped),
+        Ok(None) => unproven("the replica's own binlog does not hold the transaction"),
+        Err(StreamError::Connection(error)) if error.is_connection_lost() => Err(error.into()),
+        Err(error) => unproven(&format!("the replica's own binlog cannot be read: {error}")),
+    }
+}
+
+/// Finds the transaction in the source's binlog, by its failed event or as the next after a place.
+async fn identify(
+    link: &mut Link,
+    error: &ErrorRecord,
+    end: Option<&Position>,
+    stood_at: Option<&Position>,
+) -> Result<Option<Identity>> {
+    let start = end.map(|end| link.tape.boundary_before(end));
+    let Some(start) = start.or(stood_at.cloned()) else {
+        return Ok(None);
+    };
+    let clocks = link.clocks().await?;
+    let latest = error.time.map_or(i64::MAX, |time| clocks.latest(time));
+    let (mut open, mut found) = (None, None);
+    let search = link.tape.scout(Start::At(start), |event| {
+        if event.begins().is_some() {
+            // After a reset the same place holds a later transaction.
+            open = identity_of(event).filter(|_| i64::from(event.header().timestamp) <= latest);
+        }
+        let is_statement = matches!(event.body(), Body::Statement(_));
+        let fits = is_statement || error.event != Some(EventKind::Query);
+        let is_reached = match end {
+            Some(end) => event.transaction().is_some() && event.end_position() >= *end,
+            None => event.begins().is_some(),
+        };
+        if is_reached && end.is_none_or(|end| fits && event.end_position() == *end) {
+            found = open;
+        }
+        !is_reached
+    });
+    match search.await {
+        Err(StreamError::Connection(error)) if error.is_connection_lost() => Err(error.into()),
+        _ => Ok(found),
+    }
+}
+
+fn identity_of(first: &Event) -> Option<Identity> {
+    match first.begins()?.gtid {
+        Some(Gtid::MySql(gtid)) => Some(Identity::Gtid(gtid)),
+        _ => commit_of(first),
+    }
+}
+
+/// MySQL 8 ends a GTID event's fixed part with the time of the commit on this server. If its top
+/// bit is set, the time on the first server follows.
+fn commit_of(first: &Event) -> Option<Identity> {
+    const AT: usize = 1 + 16 + 8 + 1 + 16;
+    const LENGTH: usize = 7;
+    let time = |at: usize| {
+        let mut bytes = [0; 8];
+        bytes[..LENGTH].copy_from_slice(first.data().get(at..at + LENGTH)?);
+        Some(u64::from_le_bytes(bytes))
+    };
+    let own = time(AT)?;
+    let original = if own >> 55 == 0 {
+        own
+    } else {
+        time(AT + LENGTH)?
+    };
+    (original != 0).then_some(Identity::Commit(first.header().server_id, original))
+}
+
+fn without(set: &MySqlGtidSet, gtid: MySqlGtid) -> MySqlGtidSet {
+    let mut rest = MySqlGtidSet::default();
+    for (uuid, tag, numbers) in set.ranges() {
+        let (first, last) = numbers.clone().into_inner();
+        let parts = match (uuid, tag) == (gtid.uuid, gtid.tag) && numbers.contains(&gtid.number) {
+            true => vec![first..=gtid.number - 1, gtid.number + 1..=last],
+            false => vec![numbers],
+        };
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            rest.insert_range(uuid, tag, part);
+        }
+    }
+    rest
+}
+
+async fn open(link: &Link, start: Start) -> Result<BinlogStream, StreamError> {
+    let options = StreamOptions {
+        replica_server_id: Some(link.pair.source_facts.identity.server_id),
+        ..StreamOptions::default()
+    };
+    BinlogStream::open(link.pair.replica.endpoint(), options, start).await
+}
+
+/// The replica's last binlog file that is older than the error. A stopped applier adds little to it.
+async fn file_in_use_at(link: &mut Link, error: &ErrorRecord) -> Result<Start> {
+    let zone = link.clocks().await?.log_zone;
+    let time = error.time.map_or(0, |time| time.instant(&zone).as_second());
+    let files = match link.pair.replica.rows("SHOW BINARY LOGS").await {
+        Err(error) if error.is_denied() => Vec::new(),
+        files => files?,
+    };
+    let (mut files, mut start) = (&files[..], Start::Oldest);
+    while let Some((older, [middle, newer @ ..])) = files.split_at_checked(files.len() / 2) {
+        let name = middle.text(0).unwrap_or_default();
+        let beginning = Start::At(Position::new(&*name, Position::FIRST_EVENT));
+        match created(link, beginning.clone()).await {
+            Some(created) if i64::from(created) < time => (files, start) = (newer, beginning),
+            _ => files = older,
+        }
+    }
+    Ok(start)
+}
+
+/// A file that cannot be read only makes the search begin earlier, and fail there.
+async fn created(link: &Link, file: Start) -> Option<u32> {
+    let mut stream = open(link, file).await.ok()?;
+    loop {
+        let event = stream.next().await.ok()??;
+        if matches!(event.body(), Body::FormatDescription(_)) {
+            return Some(event.header().timestamp);
+        }
+    }
+}
+
+/// Whether the replica logged the transaction with anything in it; `None` if it did not log it.
+async fn has_changes(
+    link: &Link,
+    start: Start,
+    wanted: Option<Identity>,
+) -> Result<Option<bool>, StreamError> {
+    let mut stream = open(link, start).await?;
+    let mut is_inside = false;
+    while let Some(event) = stream.next().await? {
+        if event.begins().is_some() {
+            let identity = match wanted {
+                Some(Identity::Commit(..)) => commit_of(event),
+                _ => identity_of(event),
+            };
+            is_inside = identity == wanted;
+            if let (Some(Identity::Commit(server, time)), Some(Identity::Commit(origin, then))) =
+                (identity, wanted)
+                && server == origin
+                && time > then + REORDERING
+            {
+                break;
+            }
+        }
+        if is_inside && matches!(event.body(), Body::Rows(_) | Body::Statement(_)) {
+            return Ok(Some(true));
+        } else if is_inside && event.ends().is_some() {
+            return Ok(Some(false));
+        }
+    }
+    Ok(None)
+}
