@@ -115,3 +115,26 @@ fn length_at(file: &File, offset: u64) -> io::Result<u64> {
     file.read_exact_at(&mut bytes, offset)?;
     Ok(u64::from_le_bytes(bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_frame_is_read_unless_it_is_damaged() {
+        let payload = vec![7; TRUSTED_LENGTH as usize + 3];
+        let mut bytes = vec![0; 5];
+        push(&mut bytes, kind::WRITE, |out| {
+            io::Write::write_all(out, &payload)
+        })
+        .unwrap();
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&bytes, 0).unwrap();
+        let read = || starting_at(&file, 5, bytes.len() as u64).unwrap();
+        assert!(read().is_some_and(|frame| frame.payload == payload));
+
+        file.write_all_at(&[8], TRUSTED_LENGTH).unwrap();
+        assert!(!is_sound(&file, 5, payload.len() as u64).unwrap());
+        assert!(read().is_none());
+    }
+}

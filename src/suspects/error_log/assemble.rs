@@ -33,6 +33,7 @@ pub struct Assembler {
     latest: HashMap<u64, ErrorRecord>,
     verdict: Verdict,
     expects_only_errors: bool,
+    is_in_log: bool,
 }
 
 /// What may be one record.
@@ -63,8 +64,9 @@ struct Passage {
 }
 
 /// What a draft turns out to be.
-enum Reading {
-    Entry(Entry),
+type Reading = Result<Entry, NoError>;
+
+enum NoError {
     Aftermath,
     Notice,
 }
@@ -83,6 +85,11 @@ impl Assembler {
         self.open.is_some()
     }
 
+    /// Whether the latest line had a server's header.
+    pub fn is_in_log(&self) -> bool {
+        self.is_in_log
+    }
+
     /// Whether [`Self::close`] or [`Self::judge`] may have something to add.
     pub fn holds_back(&self) -> bool {
         self.has_lines_in_hand() || self.verdict.is_due()
@@ -97,6 +104,7 @@ impl Assembler {
         let text = line::unwrap(line);
         let text = text.trim_end();
         let line = Line::read(text);
+        self.is_in_log = line.header.is_some();
 
         if let Some(open) = &mut self.open
             && open.continues_with(&line)
@@ -170,7 +178,7 @@ impl Assembler {
             .is_as_logged(&message)
             .then(|| self.read(&open.draft, &message))
         {
-            None | Some(Reading::Entry(Entry::Unreadable(_))) => {
+            None | Some(Ok(Entry::Unreadable(_))) => {
                 for (number, line) in open.lines.lines {
                     self.keep(&open.lines.path, number, line, entries);
                 }
@@ -216,7 +224,7 @@ impl Assembler {
                 self.verdict.see_no_error();
             } else if errno.is_receivers {
                 let entry = unreadable(origin(errno.line), Unreadable::OF_RECEIVER);
-                self.take(Reading::Entry(entry), &origin(errno.line), entries);
+                self.take(Ok(entry), &origin(errno.line), entries);
             } else if !codes.contains(&errno.code) {
                 codes.push(errno.code);
                 pieces.push(Piece {
@@ -244,7 +252,7 @@ impl Assembler {
             // A status gives its error twice.
             let is_repeat = matches!(
                 (&reading, entries.last()),
-                (Reading::Entry(Entry::Error(one)), Some(Entry::Error(other)))
+                (Ok(Entry::Error(one)), Some(Entry::Error(other)))
                     if one.is_pasted && one.id == other.id
             );
             if !is_repeat {
@@ -255,15 +263,15 @@ impl Assembler {
             let reason = "this is part of a replication error whose beginning is missing or \
                           altered; give the log or the status as the server wrote it";
             let entry = unreadable(origin(line), reason);
-            self.take(Reading::Entry(entry), &origin(line), entries);
+            self.take(Ok(entry), &origin(line), entries);
         }
     }
 
     fn take(&mut self, reading: Reading, origin: &Origin, entries: &mut Vec<Entry>) {
         let entry = match reading {
-            Reading::Entry(entry) => entry,
-            Reading::Aftermath => return self.verdict.see_worker_give_up(origin),
-            Reading::Notice => return self.verdict.see_no_error(),
+            Ok(entry) => entry,
+            Err(NoError::Aftermath) => return self.verdict.see_worker_give_up(origin),
+            Err(NoError::Notice) => return self.verdict.see_no_error(),
         };
         self.verdict.see_record();
         entries.push(entry);
@@ -272,7 +280,7 @@ impl Assembler {
     fn read(&mut self, draft: &Draft, message: &Message<'_>) -> Reading {
         let time = draft.header.and_then(|header| header.time);
         let unreadable = |reason| {
-            Reading::Entry(Entry::Unreadable(Unreadable {
+            Ok(Entry::Unreadable(Unreadable {
                 origin: draft.origin.clone(),
                 reason,
                 code: message.code,
@@ -290,9 +298,9 @@ impl Assembler {
             && !message.names_failure
             && !ALWAYS_ERRORS.contains(&code);
         if is_note || code == FILTERED_OUT || (code == 0 && message.event.is_none()) {
-            return Reading::Notice;
+            return Err(NoError::Notice);
         } else if is_aftermath(code) {
-            return Reading::Aftermath;
+            return Err(NoError::Aftermath);
         }
 
         let channel = draft.channel.clone().unwrap_or_default();
@@ -331,7 +339,7 @@ impl Assembler {
             }
             self.latest.insert(thread, record.clone());
         }
-        Reading::Entry(Entry::Error(record))
+        Ok(Entry::Error(record))
     }
 
     /// MariaDB repeats a statement's earlier errors in each new record until the record overflows,

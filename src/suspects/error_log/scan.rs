@@ -21,7 +21,7 @@ fn find_sign(sign: &Finder<'_>, lines: &[u8], from: usize) -> Option<usize> {
 }
 
 /// Every line is read at the start of an input, which is all of a ticket or a mail, and for a
-/// status's length after each sign.
+/// status's length after each sign that is not in a log's own line.
 const FIRST_LINES: u32 = 2000;
 const LINES_AFTER_SIGN: u32 = 64;
 
@@ -149,7 +149,7 @@ impl Scanner {
                 };
                 self.assembler.push(&lines[at..end], origin, entries);
                 self.lines_to_read = self.lines_to_read.saturating_sub(1);
-                if sign.is_some_and(|sign| sign < end) {
+                if sign.is_some_and(|sign| sign < end) && !self.assembler.is_in_log() {
                     self.lines_to_read = self.lines_to_read.max(LINES_AFTER_SIGN);
                 }
             }

@@ -1,10 +1,10 @@
 //! What parallel workers, and the log beside the status, make of one stop.
 
-use sandbox::{Account, OnError, Pair, Setup, Version, wait_until};
+use sandbox::{Account, OnError, Pair, Positioning, Server, Setup, Version, wait_until};
 
 use super::{assert_through, resume, starts, stop_on, strict};
 use crate::support::Home;
-use crate::support::scenario::{Gate, forbid_writes, seeded_with, v_of};
+use crate::support::scenario::{Gate, SEED, forbid_writes, seeded_with, v_of};
 
 test_on!([mysql_8_0, mysql_8_4, mysql_9_6]:
     a_worker_that_only_gave_up_is_no_cause,
@@ -94,21 +94,21 @@ fn gtids_that_the_replica_assigns_do_not_hide_the_event(version: Version) {
     let setup = Setup::new(version).on_error(OnError::Stop).workers(2);
     let setup = setup.file_position().replica_flag("--gtid-mode=ON");
     let (source, replica) = (
-        sandbox::Server::lease(version, &["--gtid-mode=OFF"]),
+        Server::lease(version, &["--gtid-mode=OFF"]),
         setup.replica(),
     );
     let channel = replica.channel("");
-    channel.point_at(source.port(), sandbox::Positioning::FilePosition);
+    channel.point_at(source.port(), Positioning::FilePosition);
     channel.change("ASSIGN_GTIDS_TO_ANONYMOUS_TRANSACTIONS = LOCAL");
     channel.start();
-    source.run(crate::support::scenario::SEED);
+    source.run(SEED);
     channel.sync_with(&source);
     replica.drift("DELETE FROM t WHERE id = 1");
     source.run("UPDATE t SET v = 11 WHERE id = 1");
     channel.wait_for_error();
 
-    let program = Home::new();
-    let run = program.repair_of(&replica, &source).arg("--resume").run();
+    let home = Home::new();
+    let run = home.repair_of(&replica, &source).arg("--resume").run();
     assert_eq!(run.exits(0).keys("repaired"), ["t:1"]);
     assert_eq!(v_of(&replica, 1), Some(11));
 
