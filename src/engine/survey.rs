@@ -123,12 +123,13 @@ async fn run<S: Selector>(
         false => None,
     };
     let end = link.source_end().await?;
-    let (start, from_oldest, mut damage) =
+    let (mut start, mut from_oldest, mut damage) =
         match choose_start(link, &mut progress, logged.as_ref(), &terms.reach, &end).await {
             Ok((start, from_oldest)) => (start, from_oldest, None),
             Err(error) => (end.clone(), false, Some(unreadable_log(error)?)),
         };
     let until = Place::from(terms.until.as_ref().unwrap_or(&end).min(&end));
+    let mut is_compared = false;
     loop {
         let base = progress.applied.clone();
         let mut history = History::new(
@@ -143,7 +144,13 @@ async fn run<S: Selector>(
         if let Err(error) = history.scan(link, until, &mut selector).await {
             damage = Some(unreadable_log(error)?);
         }
-        if damage.is_some() || !history.effects.has_misread() {
+        // This comes after the read, which a reset in between would otherwise get past.
+        if !std::mem::replace(&mut is_compared, true)
+            && let OneHistory::Disproven(why) =
+                premises::history_of(link, &progress.status, &end).await?
+        {
+            (start, from_oldest, damage) = (end.clone(), false, Some(why.into()));
+        } else if damage.is_some() || !history.effects.has_misread() {
             let selected_until = history.cursor().clone();
             return Ok(Survey {
                 history,
@@ -190,7 +197,8 @@ async fn choose_start(
     reach: &Reach,
     end: &Position,
 ) -> Result<(Position, bool)> {
-    if let OneHistory::Disproven(why) = premises::history_of(link, &progress.status, end).await? {
+    if let Some(why) = premises::beyond_the_end(&progress.status, end) {
+        link.evidence.forget_history();
         bail!(NotInBinlog(why));
     }
     let floor = first_pending::find(link, progress, logged, end).await?;

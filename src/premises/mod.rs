@@ -26,7 +26,7 @@ use crate::table::{Table, TableName};
 use crate::write::Fault;
 pub use filtered::{Filtered, judge_filtered};
 pub use mirror::{HIDDEN_REWRITES, is_logged, require_mirror, require_stored, unknown_filter};
-pub use one_history::{OneHistory, one_history};
+pub use one_history::{OneHistory, beyond_the_end, one_history};
 
 /// A reset or a new source is noticed at once. This is for what nothing gives away.
 const PROOF_LIFETIME: Duration = Duration::from_secs(60);
@@ -66,7 +66,7 @@ pub async fn history_of(
     end: &Position,
 ) -> Result<OneHistory> {
     let evidence = &mut link.evidence;
-    if let Some(why) = one_history::beyond_the_end(status, end) {
+    if let Some(why) = beyond_the_end(status, end) {
         evidence.forget_history();
         return Ok(OneHistory::Disproven(why));
     }

@@ -7,7 +7,7 @@ use protocol::{Body, Position};
 
 use super::{last_received, relay_log, source_behind};
 use crate::fake_replica::StreamError;
-use crate::history::Tape;
+use crate::history::{Tape, is_absent_or_bad};
 use crate::server::{GtidProgress, Pair, Receiver, ReplicaStatus, series};
 
 pub enum OneHistory {
@@ -27,7 +27,7 @@ pub(super) fn was_reset(finding: &str) -> String {
 }
 
 /// The test that is cheap enough for every round.
-pub(super) fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> {
+pub fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> {
     // With GTIDs the positions may be those of an earlier source.
     let positions = [&status.executed, &status.received].into_iter().flatten();
     let mut positions = positions.filter(|_| !status.uses_gtid);
@@ -63,9 +63,10 @@ pub async fn one_history(
     }
     // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
     let is_accepted = status.receiver == Receiver::Running;
-    // MariaDB goes on showing the old source's id after it has been pointed at another.
-    let is_same_source =
-        status.source.uuid.is_some() || pair.source.endpoint().address == status.source.address();
+    // MariaDB goes on showing the old source's id beside a position on the new one.
+    let is_same_source = status.uses_gtid
+        || status.source.uuid.is_some()
+        || pair.source.endpoint().address == status.source.address();
     let has_found_error = has_found_error && is_same_source;
     if compared.is_some() || is_accepted || has_found_error || has_only_others_gtids(pair, status) {
         return Ok(OneHistory::Proven);
@@ -99,8 +100,8 @@ async fn inside_a_transaction(
             Ok(Some(OneHistory::Disproven(was_reset(&finding))))
         }
         // The round says what it lacks.
-        Ok(_) | Err(StreamError::Purged { .. } | StreamError::Corrupt(_)) => Ok(None),
-        Err(error) => Err(error.into()),
+        Err(error) if is_absent_or_bad(&error) => Ok(None),
+        found => Ok(found.map(|_| None)?),
     }
 }
 

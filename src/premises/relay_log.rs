@@ -8,7 +8,7 @@ use protocol::{Event, EventType, Position};
 use super::one_history::{OneHistory, was_reset};
 use crate::connection::{SqlError, TextRow, quote};
 use crate::fake_replica::StreamError;
-use crate::history::Tape;
+use crate::history::{Tape, is_absent_or_bad};
 use crate::server::{Pair, ReplicaStatus};
 
 /// The first commit is nearly always on the first page, and the server holds a lock for each.
@@ -64,7 +64,7 @@ pub async fn compare(
             format!("its relay log has another transaction at {start} than the binlog"),
         )
         .filter(|_| names_file),
-        Err(StreamError::Purged { .. } | StreamError::Corrupt(_)) => None,
+        Err(error) if is_absent_or_bad(&error) => None,
         Err(error) => return Err(error.into()),
     })
 }

@@ -7,7 +7,9 @@ use protocol::MariaDbGtidSet;
 use tokio::time::{Instant, sleep};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::server::{GtidProgress, LoggedGtids, Pair, Receiver, ReplicaStatus, logged_gtids};
+use crate::server::{
+    GtidProgress, LoggedGtids, Pair, Receiver, ReplicaStatus, Variables, logged_gtids,
+};
 
 /// How long the source gets to apply what it had received from its own source.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -25,13 +27,22 @@ struct Extra {
 /// get are errant, and so drift.
 pub async fn compare(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<OneHistory>> {
     let found = extras(pair, status).await?;
+    // Without GTIDs, the replica may keep any that it once had.
+    if found.is_empty()
+        || Variables::read(&mut pair.source, &["gtid_mode"])
+            .await?
+            .text("gtid_mode")
+            == "OFF"
+    {
+        return Ok(None);
+    }
     if let Some(Extra { gtid, .. }) = found.iter().find(|extra| extra.is_sources_own) {
         let finding =
             format!("the replica has the source's transaction {gtid}, and the source has not");
         return Ok(Some(OneHistory::Disproven(was_reset(&finding))));
     }
     // What a second source wrote is the matter of another guard.
-    if found.is_empty() || !pair.other_channels.is_empty() {
+    if !pair.other_channels.is_empty() {
         return Ok(None);
     }
     let (extra, way_out) = match ReplicaStatus::read_all(&mut pair.source).await {
@@ -69,7 +80,6 @@ async fn extras(pair: &mut Pair, status: &ReplicaStatus) -> Result<Vec<Extra>> {
                             number: *numbers.end(),
                         }
                         .to_string(),
-                        // A source that has turned GTIDs off still keeps those that it had.
                         is_sources_own: Some(uuid) == source.uuid,
                         continues_sources: last.is_some(),
                     })

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use protocol::{Body, Event, Gtid, MariaDbGtid, MariaDbGtidSet, Position};
 
 use super::{NEARBY_BYTES, NotInBinlog};
+use crate::connection::Sql;
 use crate::engine::survey::unreadable_log;
 use crate::fake_replica::StreamError;
 use crate::link::Link;
@@ -21,7 +22,7 @@ pub struct Search {
     end: Position,
     /// No domain can overtake another, so the position that is shown is that of all.
     is_in_order: bool,
-    /// The source has accepted the GTIDs, and no other channel can move them.
+    /// The source has let the replica connect, and no other channel can move its GTIDs.
     is_accepted: bool,
 }
 
@@ -178,11 +179,9 @@ impl Search {
             };
             let opening: BTreeMap<_, _> = self.wanted.iter().map(at_start).collect();
             let is_earlier = |(domain, wanted): (&u32, &Wanted)| {
-                let covers = |gtid: &MariaDbGtid| {
-                    gtid.domain == *domain
-                        && wanted.last_applied.is_none_or(|it| {
-                            it.server_id == gtid.server_id && it.sequence <= gtid.sequence
-                        })
+                let covers = |&gtid: &MariaDbGtid| match wanted.last_applied {
+                    Some(last) => covers(gtid, last),
+                    None => gtid.domain == *domain,
                 };
                 opening[domain] == Reading::BeforeIt && list.iter().any(covers)
             };
@@ -198,7 +197,8 @@ impl Search {
         }
 
         // A source that does not log what it replicates starts a replica with its GTID all the same.
-        let accepted = (self.shown.as_ref()).filter(|_| self.is_accepted && self.is_in_order);
+        let is_accepted = self.is_accepted && self.is_in_order && self.is_passed(link).await?;
+        let accepted = self.shown.as_ref().filter(|_| is_accepted);
         match (self.conclude(&readings, accepted.map(Place::from)), purged) {
             (Ok(found), _) => Ok(found),
             (Err(_), Some(purged)) => Err(purged.into()),
@@ -208,6 +208,15 @@ impl Search {
                  other means, let the replica apply a transaction of this source, and run again"
             ))),
         }
+    }
+
+    /// Whether the source has got as far as the replica, with or without logging it. Under
+    /// `gtid_ignore_duplicates` it lets a replica connect that is ahead.
+    async fn is_passed(&self, link: &mut Link) -> Result<bool> {
+        let source = &mut link.pair.source;
+        let known = listed_gtids(source, source.dialect().select_gtid_history()).await?;
+        let mut applied = self.wanted.values().filter_map(|it| it.last_applied);
+        Ok(applied.all(|last| known.iter().any(|gtid| covers(*gtid, last))))
     }
 
     /// Reads to the position that is shown, and on until every GTID has been seen.
@@ -312,14 +321,15 @@ pub async fn require_no_overtaking(link: &mut Link, domains: &[u32]) -> Result<(
         return Ok(());
     }
     let pair = &mut link.pair;
-    let state = pair.source.row("SELECT @@GLOBAL.gtid_binlog_state").await?;
-    let state = state.text(0).unwrap_or_default();
-    let mut logged = state.split(',').flat_map(str::parse::<MariaDbGtid>);
+    let logged = listed_gtids(&mut pair.source, "SELECT @@GLOBAL.gtid_binlog_state").await?;
     let is_applied = |gtid: &MariaDbGtid| {
         pair.filters.replicates_gtid(*gtid)
             && gtid.server_id != pair.replica_facts.identity.server_id
     };
-    match logged.find(|gtid| domains.contains(&gtid.domain) && is_applied(gtid)) {
+    match logged
+        .into_iter()
+        .find(|gtid| domains.contains(&gtid.domain) && is_applied(gtid))
+    {
         Some(MariaDbGtid { domain, .. }) => bail!(NotInBinlog(format!(
             "the replica's GTID in domain {domain} is from a server that it ignores (its own \
              server_id, or IGNORE_SERVER_IDS), and so does not show how far its parallel workers \
@@ -327,6 +337,18 @@ pub async fn require_no_overtaking(link: &mut Link, domains: &[u32]) -> Result<(
         ))),
         None => Ok(()),
     }
+}
+
+/// Whether a server that has come to one GTID has passed another, if its numbers only rise.
+fn covers(gtid: MariaDbGtid, other: MariaDbGtid) -> bool {
+    (gtid.domain, gtid.server_id) == (other.domain, other.server_id)
+        && other.sequence <= gtid.sequence
+}
+
+async fn listed_gtids(sql: &mut Sql, query: &str) -> Result<Vec<MariaDbGtid>> {
+    let row = sql.row(query).await?;
+    let list = row.text(0).unwrap_or_default();
+    Ok(list.split(',').flat_map(str::parse).collect())
 }
 
 fn gtid_list(event: &Event) -> Option<Vec<MariaDbGtid>> {

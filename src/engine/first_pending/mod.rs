@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use protocol::Position;
 
 use crate::link::Link;
-use crate::server::{AppliedGtids, GtidOrder, LoggedGtids, Place, Progress, series};
+use crate::server::{AppliedGtids, GtidOrder, LoggedGtids, Place, Progress, logged_gtids, series};
 
 /// How far the binlog is read beyond the position that the replica shows, before a full search.
 const NEARBY_BYTES: usize = 64 << 20;
@@ -41,8 +41,19 @@ pub async fn find(
         }
         (AppliedGtids::MariaDb(sets), Some(LoggedGtids::MariaDb(logged))) => {
             mariadb::require_no_overtaking(link, &progress.applied.overtaking).await?;
-            let search = mariadb::Search::new(link, progress, sets.least(), logged, shown, end);
-            let domains = search.run(link).await?;
+            let mut logged = logged.clone();
+            let domains = loop {
+                let (applied, shown) = (sets.least(), shown.clone());
+                let search = mariadb::Search::new(link, progress, applied, &logged, shown, end);
+                let domains = search.run(link).await?;
+                // A domain may have begun between `logged` and `end`.
+                match logged_gtids(&mut link.pair.source).await? {
+                    LoggedGtids::MariaDb(now) if now.iter().count() > logged.iter().count() => {
+                        logged = now;
+                    }
+                    _ => break domains,
+                }
+            };
             let first = domains.values().map(|domain| domain.first_pending).min();
             link.last_found = domains.clone();
             let first = first.map_or(end.clone(), |first| first.beside(&end.file));

@@ -152,9 +152,10 @@ fn a_replica_that_is_ahead_of_its_source_is_left_alone(version: Version) {
     pair.replicate("UPDATE t SET v = 11 WHERE id = 1");
     pair.channel().stop();
     pair.channel().point_at(sibling.port(), Positioning::Gtid);
-    if version.is_mysql() {
-        pair.channel().start();
+    if version.is_mariadb() {
+        pair.replica.run("SET GLOBAL gtid_ignore_duplicates = ON");
     }
+    pair.channel().start();
 
     let home = Home::new();
     let run = home.repair_of(&pair.replica, &sibling);
