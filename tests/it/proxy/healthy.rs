@@ -17,7 +17,7 @@ fn a_lower_sequence_number_can_be_pending(version: Version) {
         pair.replicate(format!("SET gtid_seq_no = 1004; {}", Gate::PASS));
         let gate = Gate::close(&pair.replica);
         pair.source.run(format!(
-            "SET server_id = 7, gtid_seq_no = 901; BEGIN; {}; INSERT INTO t VALUES (12, 0, ''); COMMIT",
+            "SET server_id = 700000, gtid_seq_no = 901; BEGIN; {}; INSERT INTO t VALUES (12, 0, ''); COMMIT",
             Gate::PASS
         ));
         gate.wait_for_applier();

@@ -41,14 +41,15 @@ fn assert_nothing_is_written(pair: &Pair, from: &BinlogPosition, more: &[&str]) 
     for bounds in [&["--from", &from.to_string()][..], &[]] {
         let audit = Home::new();
         let run = audit.repair(pair).arg("--audit").args(bounds).args(more);
-        assert_eq!(run.run().exits(0).count("repaired"), 0);
+        let run = run.run();
         before.assert_same(&pair.replica.snapshot());
+        assert_eq!(run.exits(0).count("repaired"), 0);
     }
 }
 
 fn a_lower_sequence_number_can_be_pending(version: Version) {
     for settings in [
-        "SET server_id = 7, gtid_seq_no = 901",
+        "SET server_id = 700000, gtid_seq_no = 901",
         "SET gtid_seq_no = 901",
         "SET gtid_seq_no = 1004",
     ] {
@@ -62,9 +63,9 @@ fn a_lower_sequence_number_can_be_pending(version: Version) {
 
 fn drift_is_repaired_among_falling_numbers(version: Version) {
     let pair = lax(Setup::new(version));
-    pair.replicate("SET server_id = 7, gtid_seq_no = 500; UPDATE t SET v = 11 WHERE id = 1");
+    pair.replicate("SET server_id = 700000, gtid_seq_no = 500; UPDATE t SET v = 11 WHERE id = 1");
     pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
-    let (gate, _) = hold(&pair, "SET server_id = 8, gtid_seq_no = 400");
+    let (gate, _) = hold(&pair, "SET server_id = 800000, gtid_seq_no = 400");
     pair.source.rotate_binlog();
     pair.source.run("UPDATE t SET v = 100 WHERE id = 1");
 
@@ -78,7 +79,7 @@ fn drift_is_repaired_among_falling_numbers(version: Version) {
 /// The position that the replica shows is that of the domain which has overtaken the other.
 fn a_domain_that_lags_has_its_own_position(version: Version) {
     let pair = lax(Setup::new(version).workers(4));
-    let (gate, position) = hold(&pair, "SET server_id = 7, gtid_seq_no = 901");
+    let (gate, position) = hold(&pair, "SET server_id = 700000, gtid_seq_no = 901");
     pair.source.rotate_binlog();
     (pair.source).run("SET gtid_domain_id = 1; UPDATE t SET v = 11 WHERE id = 1");
     pair.source.run("UPDATE t SET v = 21 WHERE id = 2");
@@ -126,14 +127,14 @@ fn a_gtid_from_before_a_reset_says_nothing(version: Version) {
 fn an_ignored_servers_gtid_can_overtake_a_worker(version: Version) {
     let pair = lax(Setup::new(version).workers(4));
     pair.channel().stop();
-    pair.channel().change("IGNORE_SERVER_IDS = (77)");
+    pair.channel().change("IGNORE_SERVER_IDS = (770000)");
     pair.channel().start();
     let (gate, position) = hold(&pair, "DO 0");
-    (pair.source).run("SET server_id = 77; UPDATE t SET v = 21 WHERE id = 2");
+    (pair.source).run("SET server_id = 770000; UPDATE t SET v = 21 WHERE id = 2");
     sandbox::wait_until("the ignored GTID to be recorded", || {
         pair.replica
             .value("SELECT @@gtid_slave_pos")
-            .contains("-77-")
+            .contains("-770000-")
     });
 
     assert_nothing_is_written(&pair, &position, &[]);

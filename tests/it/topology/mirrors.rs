@@ -128,9 +128,9 @@ fn changes_marked_for_skipping_are_not_made_up_for(version: Version) {
 fn an_ignored_servers_changes_are_not_made_up_for(version: Version) {
     let pair = seeded_with(Setup::new(version).file_position());
     pair.channel().stop();
-    pair.channel().change("IGNORE_SERVER_IDS = (77)");
+    pair.channel().change("IGNORE_SERVER_IDS = (770000)");
     pair.channel().start();
-    assert_filter_is_followed(&pair, as_server(77), "IGNORE_SERVER_IDS");
+    assert_filter_is_followed(&pair, as_server(770000), "IGNORE_SERVER_IDS");
     pair.channel().stop();
     pair.channel().change("IGNORE_SERVER_IDS = ()");
 }
