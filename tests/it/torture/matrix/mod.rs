@@ -29,8 +29,8 @@ fn fixed_seeds(version: Version) -> &'static [u64] {
     match version {
         // A rewrite rule that the server does not show.
         Version::MariaDb10_5 => &[25],
-        // Sequence numbers that go back, in a chain; `skip_replication`; a reset by position.
-        Version::MariaDb10_11 => &[58, 59, 3],
+        // A trailing server id; `skip_replication`; a reset by position; two sources in one domain.
+        Version::MariaDb10_11 => &[58, 59, 3, 164],
         // An ignored domain behind a BLACKHOLE.
         Version::MariaDb11_8 => &[21],
         // A failover by position, beside a second source.
