@@ -1,6 +1,9 @@
 //! What the codec's targets share: touching everything that an event can give.
 
-use protocol::{Body, Decoder, Event, Field, Image, Json, JsonOperation, Value};
+use protocol::{
+    Body, Decoder, Event, Field, Image, Json, JsonOperation, RowVisitor, RowsEvent, TextWriter,
+    Value,
+};
 
 /// Small, so that a run is not spent on expanding what is legitimately large.
 pub const LIMIT: usize = 1 << 20;
@@ -23,6 +26,9 @@ pub fn exercise(event: &Event) {
     event.commit_time();
     match event.clone().body() {
         Body::Rows(rows) => {
+            if rows.size() < 4000 {
+                compare_ways(rows);
+            }
             for change in rows.changes().take(200).flatten() {
                 for image in change.before.into_iter().chain(change.after) {
                     exercise_image(image, rows.table().columns().len());
@@ -31,6 +37,55 @@ pub fn exercise(event: &Event) {
         }
         Body::PreviousGtids(set) => assert_eq!(set.to_string().parse().as_ref(), Ok(set)),
         _ => {}
+    }
+}
+
+/// Going by columns, or by rows in one pass, must agree with iterating.
+fn compare_ways(rows: &RowsEvent) {
+    let changes: Result<Vec<_>, _> = rows.changes().collect();
+    let mut cells = Vec::new();
+    let count = rows
+        .changes()
+        .for_each_cell(|cell, field| cells.push((cell.image, cell.column, field)));
+    assert_eq!(count.ok(), changes.as_ref().ok().map(Vec::len));
+    let (mut rest, mut visited) = (rows.changes(), Visited(Vec::new()));
+    let mut whole = 0;
+    while rest.try_visit(&mut visited).is_some() {
+        whole = visited.0.len();
+    }
+    let Ok(changes) = changes else {
+        return assert!(rest.any(|change| change.is_err()));
+    };
+    let images = changes
+        .iter()
+        .flat_map(|change| change.before.into_iter().chain(change.after));
+    let expected: Vec<_> = images.flatten().collect();
+    cells.sort_by_key(|&(image, column, _)| (image, column));
+    // A NaN does not equal itself.
+    let is_same = |(one, other): (&Field<'_>, &Field<'_>)| {
+        one == other || format!("{one:?}") == format!("{other:?}")
+    };
+    assert_eq!(cells.len(), expected.len());
+    assert!(
+        cells
+            .iter()
+            .map(|(_, _, field)| field)
+            .zip(&expected)
+            .all(is_same)
+    );
+    assert!(visited.0[..whole].iter().zip(&expected).all(is_same));
+}
+
+struct Visited<'a>(Vec<Field<'a>>);
+
+impl<'a> RowVisitor<'a> for Visited<'a> {
+    fn begin_image(&mut self) -> Option<()> {
+        Some(())
+    }
+
+    fn field(&mut self, _: usize, field: Field<'a>) -> Option<()> {
+        self.0.push(field);
+        Some(())
     }
 }
 
@@ -69,11 +124,15 @@ fn exercise_field(field: Field<'_>) {
 }
 
 pub fn exercise_json(json: Json<'_>) {
+    let mut buffer = [0; 2000];
+    let mut out = TextWriter::new(&mut buffer);
+    let plain = json.write_plain(&mut out).map(|()| out.written());
     let Ok(root) = json.root() else {
-        return;
+        return assert!(plain.is_none());
     };
     let mut text = Vec::new();
     root.write_text(&mut text);
+    assert!(plain.is_none_or(|length| buffer[..length] == text));
     assert!(
         text.len() <= 40 * json.as_bytes().len().max(1),
         "a document may not expand without bound"

@@ -61,11 +61,11 @@ pub use event::{
 };
 pub use gtid::{Gtid, GtidTag, MariaDbGtid, MariaDbGtidSet, MySqlGtid, MySqlGtidSet, ServerUuid};
 pub use position::Position;
-pub use rows::{Change, Changes, Field, Fields, Image, RowsEvent, RowsKind};
+pub use rows::{Cell, Change, Changes, Field, Fields, Image, RowVisitor, RowsEvent, RowsKind};
 pub use table::{Column, ColumnType, KeyPart, TableMap};
 pub use value::{
     Compressed, Date, DateTime, Decimal, Int, Json, JsonArray, JsonDiff, JsonDiffs, JsonObject,
-    JsonOperation, JsonValue, Time, Timestamp, Value,
+    JsonOperation, JsonValue, TextWriter, Time, Timestamp, Value,
 };
 
 /// The default limit on one event, before or after decompression: the servers' largest

@@ -4,6 +4,7 @@ use tokio_util::codec::Decoder;
 use super::packet::{ERR, MAX_PAYLOAD, OK, PACKET_HEADER, end_of_stream, packet_header};
 use super::{Batch, PacketCodec, PacketError, make_room};
 use crate::cursor::Cursor;
+use crate::event::checksum;
 use crate::{Header, MAX_EVENT_SIZE};
 
 const EOF: u8 = 0xfe;
@@ -55,20 +56,31 @@ impl DumpCodec {
         self.0.set_limit(limit.saturating_add(1));
     }
 
-    /// Passes over the leading packets that each hold one whole event, and gives their length.
-    fn plain_events(&mut self, bytes: &[u8]) -> usize {
-        let mut rest = bytes;
-        while let Some((size, sequence)) = packet_header(rest)
-            && let Some((payload, after)) = rest[PACKET_HEADER..].split_at_checked(size)
+    /// Takes the leading packets that each hold one whole event.
+    ///
+    /// Nobody needs their framing again, so it is overwritten to let one CRC check all the events.
+    fn plain_events(&mut self, buffer: &mut BytesMut) -> Option<Batch> {
+        let gap = PACKET_HEADER + 1;
+        let (bytes, mut length, mut has_room) = (&mut buffer[..], 0, true);
+        while let Some((size, sequence)) = packet_header(&bytes[length..])
+            && let Some(payload) = bytes[length + PACKET_HEADER..].get(..size)
             && sequence == self.0.sequence
             && size < MAX_PAYLOAD
             && size <= self.0.limit
             && holds_one_event(payload)
         {
             self.0.sequence = sequence.wrapping_add(1);
-            rest = after;
+            has_room &= size > Header::SIZE + checksum::SIZE;
+            bytes[length..length + gap].copy_from_slice(&checksum::RESTART);
+            length += PACKET_HEADER + size;
         }
-        bytes.len() - rest.len()
+        let is_verified = has_room && checksum::all_hold_apart(bytes.get(gap..length)?);
+        let bytes = buffer.split_to(length).freeze();
+        Some(Batch {
+            bytes,
+            gap,
+            is_verified,
+        })
     }
 }
 
@@ -85,10 +97,8 @@ impl Decoder for DumpCodec {
     type Error = PacketError;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Dump>, PacketError> {
-        let length = self.plain_events(buffer);
-        if length > 0 {
-            let (bytes, gap) = (buffer.split_to(length).freeze(), PACKET_HEADER + 1);
-            return Ok(Some(Dump::Events(Batch::framed(bytes, gap))));
+        if let Some(batch) = self.plain_events(buffer) {
+            return Ok(Some(Dump::Events(batch)));
         }
         let Some(bytes) = self.0.decode(buffer)? else {
             make_room(buffer);

@@ -1,8 +1,9 @@
 use std::io::{self, Read};
+use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, BytesMut};
-use tokio_util::codec::Decoder as _;
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Batch, READ_SIZE, make_room, whole_events};
 use crate::event::checksum;
@@ -124,7 +125,7 @@ impl tokio_util::codec::Decoder for FileCodec {
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Batch>, Error> {
         let magic = self.take_magic(buffer)?;
         buffer.advance(magic);
-        let mut run = std::mem::take(&mut self.run);
+        let mut run = mem::take(&mut self.run);
         self.frame(buffer, &mut run)?;
         self.run = run;
         if self.run.length == 0 {
@@ -159,7 +160,9 @@ fn opens_a_file(bytes: &[u8]) -> bool {
 /// Reads the events of one binlog or relay log. The input needs no buffering.
 pub struct FileReader<R> {
     input: R,
-    buffer: BytesMut,
+    buffer: Bytes,
+    /// The part of the buffer that has been read from the input, and is in no batch yet.
+    unread: Range<usize>,
     codec: FileCodec,
     decoder: Decoder,
 }
@@ -170,7 +173,8 @@ impl<R: Read> FileReader<R> {
         let file = file.into();
         Self {
             input,
-            buffer: BytesMut::new(),
+            buffer: Bytes::new(),
+            unread: 0..0,
             codec: FileCodec::new(file.clone()),
             decoder: Decoder::for_file(file),
         }
@@ -209,20 +213,51 @@ impl<R: Read> FileReader<R> {
 
     #[inline(never)]
     fn next_batch(&mut self) -> Result<Option<Batch>, Error> {
+        // Using the whole buffer again spares filling it with zeros before each read.
+        let (mut buffer, mut unread) = match mem::take(&mut self.buffer).try_into_mut() {
+            Ok(own) => (own, self.unread.clone()),
+            Err(shared) => (
+                BytesMut::from(&shared[self.unread.clone()]),
+                0..self.unread.len(),
+            ),
+        };
+        let mut run = mem::take(&mut self.codec.run);
+        let found = self.fill(&mut buffer, &mut unread, &mut run);
+        let events = unread.start..unread.start + if found.is_ok() { run.length } else { 0 };
+        let is_verified = !events.is_empty() && run.all_hold(&mut buffer[events.clone()]);
+        self.codec.position.offset += events.len() as u64;
+        (self.buffer, self.unread, self.codec.run) = (buffer.freeze(), events.end..unread.end, run);
+        let batch = || Batch {
+            is_verified,
+            ..self.buffer.slice(events.clone()).into()
+        };
+        found.map(|()| (!events.is_empty()).then(batch))
+    }
+
+    /// Reads until the unread bytes begin with a run of events, which is empty at the file's end.
+    fn fill(
+        &mut self,
+        buffer: &mut BytesMut,
+        unread: &mut Range<usize>,
+        run: &mut Run,
+    ) -> Result<(), Error> {
         loop {
-            if let Some(batch) = self.codec.decode(&mut self.buffer)? {
-                return Ok(Some(batch));
+            unread.start += self.codec.take_magic(&buffer[unread.clone()])?;
+            self.codec.frame(&buffer[unread.clone()], run)?;
+            if run.length > 0 {
+                return Ok(());
             }
-            let filled = self.buffer.len();
-            self.buffer.resize(filled + READ_SIZE, 0);
-            let read = self.input.read(&mut self.buffer[filled..]);
-            self.buffer.truncate(filled + read.as_ref().unwrap_or(&0));
-            match read {
-                Ok(0) => return self.codec.decode_eof(&mut self.buffer),
-                Err(error) if error.kind() != io::ErrorKind::Interrupted => {
-                    return Err(self.codec.error(ErrorKind::Io(Arc::new(error))));
-                }
-                _ => {}
+            if unread.start > 0 {
+                buffer.copy_within(unread.clone(), 0);
+                *unread = 0..unread.len();
+            }
+            let room = unread.end..unread.end + READ_SIZE;
+            buffer.resize(buffer.len().max(room.end), 0);
+            match self.input.read(&mut buffer[room]) {
+                Ok(0) => return self.codec.end(&buffer[unread.clone()]),
+                Ok(count) => unread.end += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(self.codec.error(ErrorKind::Io(Arc::new(error)))),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
@@ -12,6 +12,8 @@ use crate::{Batch, Decoder, Error, ErrorKind, EventType, Header, Position, RowsE
 
 /// No real statement writes more tables, and a damaged file must not fill the memory with maps.
 const MAX_TABLE_MAPS: usize = 64;
+/// The buffer of a larger event goes back to the system.
+const MAX_POOLED_SIZE: usize = 4 << 20;
 
 /// Reads a binlog or relay log in pieces. It looks at little more than the events' headers, and
 /// leaves their checksums to whoever takes a piece.
@@ -23,6 +25,7 @@ pub struct FileSplitter<R> {
     /// Set once the input has ended or failed. The whole events before that point come first.
     end: Option<Result<(), ErrorKind>>,
     context: Context,
+    pool: Pool,
 }
 
 /// Consecutive whole events of a file.
@@ -31,9 +34,31 @@ pub struct FileSplitter<R> {
 /// by itself, feed it to [its own decoder](Self::decoder).
 pub struct Piece {
     start: Position,
-    events: Vec<u8>,
+    events: Lent,
     run: Run,
     context: Context,
+}
+
+/// Buffers of pieces that are done with. New ones would cost a page fault for every 4 KiB.
+type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
+
+struct Lent {
+    bytes: Vec<u8>,
+    pool: Pool,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        if let (..=MAX_POOLED_SIZE, Ok(mut pool)) = (self.bytes.capacity(), self.pool.lock()) {
+            pool.push(mem::take(&mut self.bytes));
+        }
+    }
 }
 
 /// The earlier events that seem to bear on those after a cut, each with its offset.
@@ -55,6 +80,7 @@ impl<R: Read> FileSplitter<R> {
             rest: Vec::new(),
             end: None,
             context: Context::default(),
+            pool: Pool::default(),
         }
     }
 
@@ -84,13 +110,22 @@ impl<R: Read> FileSplitter<R> {
         self.context.pass(&self.rest, &run, start.offset);
         self.codec.position.offset += run.length as u64;
 
-        let mut rest = Vec::with_capacity(self.rest.len() - run.length + size);
+        let mut rest = self
+            .pool
+            .lock()
+            .ok()
+            .and_then(|mut pool| pool.pop())
+            .unwrap_or_default();
+        rest.clear();
         rest.extend_from_slice(&self.rest[run.length..]);
         let mut events = mem::replace(&mut self.rest, rest);
         events.truncate(run.length);
         Ok(Some(Piece {
             start,
-            events,
+            events: Lent {
+                bytes: events,
+                pool: self.pool.clone(),
+            },
             run,
             context,
         }))
@@ -195,7 +230,7 @@ impl Context {
 impl Piece {
     /// The bytes of its events.
     pub fn size(&self) -> usize {
-        self.events.len()
+        self.events.bytes.len()
     }
 
     /// A decoder that has most likely seen all it needs of the events before this piece.
@@ -221,10 +256,10 @@ impl Piece {
 
     /// This is where the work of verifying checksums is done.
     pub fn into_batch(mut self) -> Batch {
-        let is_verified = self.run.all_hold(&mut self.events);
+        let is_verified = self.run.all_hold(&mut self.events.bytes);
         Batch {
             is_verified,
-            ..Bytes::from(self.events).into()
+            ..Bytes::from_owner(self.events).into()
         }
     }
 }

@@ -179,6 +179,7 @@ impl Decoder {
         self.format.as_ref()
     }
 
+    #[inline(always)]
     fn step(&mut self) -> Result<bool, ErrorKind> {
         if self.cursor >= self.event.buffer.len() && !self.refill()? {
             return Ok(false);

@@ -13,11 +13,16 @@ const CACHE_SIZE: usize = 16 << 20;
 /// The memory above which a statement's table maps are refused.
 const STATEMENT_LIMIT: usize = 256 << 20;
 
+/// A source numbers its tables in sequence, so the busy ones seldom share a slot.
+const SLOTS: usize = 32;
+
 #[derive(Default)]
 pub(super) struct Tables {
     entries: Vec<Entry>,
     /// Indexes into `entries`.
     by_id: HashMap<u64, usize, BuildHasherDefault<IdHasher>>,
+    /// The entry last found for the ids that share a slot, which spares most lookups.
+    guesses: [usize; SLOTS],
     /// The entry that was announced last, which is nearly always the one that rows ask for.
     latest: usize,
     /// Counts statements. A map is in force only during the one that announced it.
@@ -48,10 +53,15 @@ impl Tables {
         let id = id.ok_or(ErrorKind::Malformed("table map"))?;
         let repeats =
             |entry: &Entry| entry.dialect == self.dialect && are_equal(entry.map.data(), data);
-        self.latest = match self.by_id.get(&id) {
-            Some(&index) if repeats(&self.entries[index]) => index,
-            _ => self.insert(data)?,
-        };
+        let slot = id as usize % SLOTS;
+        self.latest = self.guesses[slot];
+        if !self.entries.get(self.latest).is_some_and(repeats) {
+            self.latest = match self.index_of(id) {
+                Some(index) if repeats(&self.entries[index]) => index,
+                _ => self.insert(data)?,
+            };
+            self.guesses[slot] = self.latest;
+        }
         let entry = &mut self.entries[self.latest];
         entry.statement = self.statement;
         Ok(&entry.map)
@@ -82,15 +92,15 @@ impl Tables {
     #[inline(always)]
     pub fn get(&self, id: u64) -> Result<&Arc<TableMap>, ErrorKind> {
         let latest = self.entries.get(self.latest).filter(|entry| entry.id == id);
-        match latest.or_else(|| self.earlier(id)) {
+        match latest.or_else(|| self.entries.get(self.index_of(id)?)) {
             Some(entry) if entry.statement == self.statement => Ok(&entry.map),
             _ => Err(ErrorKind::MissingTableMap(id)),
         }
     }
 
     #[inline(never)]
-    fn earlier(&self, id: u64) -> Option<&Entry> {
-        self.entries.get(*self.by_id.get(&id)?)
+    fn index_of(&self, id: u64) -> Option<usize> {
+        self.by_id.get(&id).copied()
     }
 
     /// The bytes of each map, and how they were read.

@@ -42,6 +42,14 @@ pub(crate) fn all_hold(events: &mut [u8], starts: &[usize]) -> bool {
     computed == RESIDUE
 }
 
+/// After a sound event, these bytes bring the CRC back to that of no bytes at all.
+pub(crate) const RESTART: [u8; 5] = [0x00, 0x80, 0xfd, 0xfb, 0xab];
+
+/// The same test for events that have [`RESTART`] between them.
+pub(crate) fn all_hold_apart(events: &[u8]) -> bool {
+    crc32fast::hash(events) == RESIDUE
+}
+
 #[inline(always)]
 pub(crate) fn verify(event: &[u8]) -> Result<(), ErrorKind> {
     match event.split_last_chunk() {
@@ -67,5 +75,8 @@ mod tests {
         let mut checked = events.clone();
         assert!(all_hold(&mut checked, &[0, 23, 57]));
         assert_eq!(checked, events);
+        assert!(all_hold_apart(
+            &[sealed(&[1; 19]), sealed(&[2; 30])].join(&RESTART[..])
+        ));
     }
 }

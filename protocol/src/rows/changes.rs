@@ -1,7 +1,7 @@
 use super::sparse::Selection;
 use super::{Field, Image, RowsEvent, RowsKind};
 use crate::cursor::Cursor;
-use crate::{Column, Error, ErrorKind, TableMap};
+use crate::{Column, Error, ErrorKind, TableMap, Value};
 
 /// The bit in an after image's options that announces a bitmap of partial JSON values.
 const PARTIAL_JSON: u64 = 1;
@@ -16,14 +16,14 @@ pub struct Change<'a> {
 /// The rows of a [`RowsEvent`].
 #[derive(Clone)]
 pub struct Changes<'a> {
-    event: &'a RowsEvent,
-    table: &'a TableMap,
-    input: Cursor<'a>,
-    mode: Mode,
+    pub(super) event: &'a RowsEvent,
+    pub(super) table: &'a TableMap,
+    pub(super) input: Cursor<'a>,
+    pub(super) mode: Mode,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+pub(super) enum Mode {
     /// Every image is full, with no JSON diffs, and its NULL bitmap fits in a word.
     Plain,
     General,
@@ -76,6 +76,47 @@ impl<'a> Changes<'a> {
     fn fail(&mut self, fault: ErrorKind) -> Error {
         self.input = Cursor::default();
         self.event.error(fault)
+    }
+}
+
+/// Takes the fields of one row, in order. `None` stops the visit.
+pub trait RowVisitor<'a> {
+    /// Comes before each image: an update has two, the one before first.
+    fn begin_image(&mut self) -> Option<()>;
+
+    fn field(&mut self, column: usize, field: Field<'a>) -> Option<()>;
+}
+
+impl<'a> Changes<'a> {
+    /// Visits the next row in one pass over its bytes, where [`next`](Iterator::next) takes two.
+    ///
+    /// It gives `None`, and stays before the row, if there is none, if the visitor stops, or if
+    /// the row is not of the usual kind: sound, with full images of up to 64 columns.
+    #[inline(always)]
+    pub fn try_visit(&mut self, visitor: &mut impl RowVisitor<'a>) -> Option<()> {
+        if self.mode != Mode::Plain {
+            return None;
+        }
+        let (plan, mut input) = (&self.table.plan, self.input);
+        for _ in 0..1 + usize::from(self.event.kind == RowsKind::Update) {
+            let mut nulls = input.masked(plan.null_bytes, plan.null_mask)?;
+            visitor.begin_image()?;
+            for (column, step) in plan.steps.iter().enumerate() {
+                if nulls & 1 == 1 {
+                    visitor.field(column, Field::Null)?;
+                } else {
+                    Value::read(
+                        step,
+                        &mut input,
+                        #[inline(always)]
+                        |value| visitor.field(column, Field::Value(value)),
+                    )??;
+                }
+                nulls >>= 1;
+            }
+        }
+        self.input = input;
+        Some(())
     }
 }
 

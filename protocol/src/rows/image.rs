@@ -45,11 +45,7 @@ impl<'a> Image<'a> {
     pub(super) fn read_plain(plan: &'a Plan, input: &mut Cursor<'a>) -> Option<Self> {
         let nulls = input.masked(plan.null_bytes, plan.null_mask)?;
         let (bytes, form) = (*input, Form::Plain { nulls });
-        *input = if nulls == 0 {
-            plan.skip_dense_row(bytes)?
-        } else {
-            plan.skip_row(bytes, nulls)?
-        };
+        *input = plan.skip_row(bytes, nulls)?;
         Some(Self { plan, bytes, form })
     }
 

@@ -1,5 +1,6 @@
 //! Rows events, and the row images in them.
 
+mod cells;
 mod changes;
 mod head;
 mod image;
@@ -11,7 +12,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use changes::{Change, Changes};
+pub use cells::Cell;
+pub use changes::{Change, Changes, RowVisitor};
 pub(crate) use head::{Head, Shape};
 pub use image::{Field, Fields, Image};
 

@@ -1,5 +1,7 @@
 //! How to step through a row, worked out once per table map.
 
+use std::hint::select_unpredictable;
+
 use super::{Column, ColumnType};
 use crate::Int;
 use crate::cursor::Cursor;
@@ -93,6 +95,18 @@ impl Step {
         }
     }
 
+    /// The same step again, for a caller that knows its op and size as constants.
+    #[inline(always)]
+    pub fn with(self, op: Op, size: u8) -> Self {
+        Self {
+            op,
+            size,
+            is_int: op == Op::Int,
+            is_bytes: op == Op::Bytes,
+            ..self
+        }
+    }
+
     #[inline(always)]
     pub fn is_prefixed(self) -> bool {
         self.op as u8 >= Op::Bytes as u8
@@ -118,6 +132,8 @@ pub(crate) struct Plan {
     /// A full row without NULLs is these runs, then `tail` bytes.
     runs: Box<[Run]>,
     tail: usize,
+    /// The NULL bits of the values that follow their length.
+    prefixed_mask: u64,
     /// The size and the used bits of a bitmap of all columns, if there are at most 64.
     pub null_bytes: usize,
     pub null_mask: u64,
@@ -154,6 +170,9 @@ impl PlacedInt {
 struct Run {
     fixed: u32,
     length_bytes: u8,
+    length_mask: u32,
+    /// The NULL bit of the last value, if it is among the first 64.
+    null_bit: u64,
 }
 
 impl Plan {
@@ -161,12 +180,17 @@ impl Plan {
         let types = columns.iter().map(|column| column.column_type);
         let steps: Box<[Step]> = types.clone().map(Step::new).collect();
         let (mut runs, mut fixed) = (Vec::new(), 0);
-        for step in &steps {
+        let mut prefixed_mask = 0;
+        for (index, step) in steps.iter().enumerate() {
             if step.is_prefixed() {
+                let null_bit = 1_u64.unbounded_shl(index as u32);
+                prefixed_mask |= null_bit;
                 let (fixed, length_bytes) = (std::mem::take(&mut fixed), step.size);
                 runs.push(Run {
                     fixed,
                     length_bytes,
+                    length_mask: Int::new(u64::MAX, length_bytes).unsigned() as u32,
+                    null_bit,
                 });
             } else {
                 fixed += u32::from(step.size);
@@ -192,6 +216,7 @@ impl Plan {
             leading_size: leading_size as usize,
             runs: runs.into(),
             tail: fixed as usize,
+            prefixed_mask,
             null_bytes: steps.len().div_ceil(8),
             null_mask: u64::MAX >> (64 - steps.len().clamp(1, 64)),
             json_columns: steps.iter().filter(|step| step.op == Op::Json).count(),
@@ -200,18 +225,41 @@ impl Plan {
         }
     }
 
+    /// The size of a row without NULLs, if all such rows have the same.
+    pub fn fixed_size(&self) -> Option<usize> {
+        self.runs.is_empty().then_some(self.tail)
+    }
+
     /// What follows a row in which every column has a value.
     #[inline(always)]
     pub fn skip_dense_row<'a>(&self, mut input: Cursor<'a>) -> Option<Cursor<'a>> {
         for run in &self.runs {
             input.take(run.fixed as usize)?;
-            input.prefixed(run.length_bytes.into())?;
+            let length = input.masked(run.length_bytes.into(), run.length_mask.into())?;
+            input.take(length as usize)?;
         }
         input.take(self.tail).map(|_| input)
     }
 
     /// What follows a full row with these NULLs.
-    pub fn skip_row<'a>(&self, mut input: Cursor<'a>, mut nulls: u64) -> Option<Cursor<'a>> {
+    #[inline(always)]
+    pub fn skip_row<'a>(&self, input: Cursor<'a>, nulls: u64) -> Option<Cursor<'a>> {
+        if nulls & !self.prefixed_mask != 0 {
+            return self.skip_each_value(input, nulls);
+        }
+        let mut end = 0;
+        for run in &self.runs {
+            end += run.fixed as usize;
+            // Whether a value is NULL is hard to predict, so nothing branches on it.
+            let present = (u64::from(run.length_mask), usize::from(run.length_bytes));
+            let (mask, width) = select_unpredictable(nulls & run.null_bit == 0, present, (0, 0));
+            let length = Cursor(input.0.get(end..)?).masked(0, mask)?;
+            end = (end + width).checked_add(length as usize)?;
+        }
+        input.0.get(end.checked_add(self.tail)?..).map(Cursor)
+    }
+
+    fn skip_each_value<'a>(&self, mut input: Cursor<'a>, mut nulls: u64) -> Option<Cursor<'a>> {
         for step in &self.steps {
             if nulls & 1 == 0 {
                 step.take(&mut input)?;

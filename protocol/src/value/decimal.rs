@@ -4,7 +4,7 @@
 
 use std::fmt;
 
-use super::text::{POWERS_OF_TEN, display_as_text, push_integer, push_padded};
+use super::text::{POWERS_OF_TEN, TextWriter, append, display_as_text};
 use crate::ParseError;
 
 const GROUP: u8 = 9;
@@ -92,7 +92,7 @@ impl<'a> Decimal<'a> {
         self.scale
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_negative(self) -> bool {
         self.bytes.first().is_some_and(|first| first & 0x80 == 0)
     }
@@ -126,49 +126,120 @@ impl<'a> Decimal<'a> {
         }
     }
 
+    /// The magnitude of a value of up to 16 bytes, as the groups of nine digits from the lowest up,
+    /// and the shorter group after them. The first group needs no care: it is merely smaller.
+    #[inline(always)]
+    fn short_groups(self) -> Option<([u32; 4], u32)> {
+        let bytes = self.bytes;
+        let last_bits = 8 * u32::from(GROUP_SIZES[usize::from(self.scale % GROUP)]);
+        let flip = if self.is_negative() { u64::MAX } else { 0 };
+        let unused = |size: usize| 8 * (size - bytes.len()) as u32;
+        let (high, low, last) = if bytes.len() <= 8 {
+            // Two loads that overlap take any length.
+            let word = match (bytes.first_chunk(), bytes.last_chunk()) {
+                (Some(&first), Some(&last)) => {
+                    u64::from(u32::from_be_bytes(first)) << 32
+                        | u64::from(u32::from_be_bytes(last)) << unused(8)
+                }
+                _ => bytes
+                    .iter()
+                    .rfold(0, |word, &byte| word >> 8 | u64::from(byte) << 56),
+            };
+            let number = (word ^ flip ^ 1 << 63).checked_shr(unused(8))?;
+            (0, number >> last_bits, number)
+        } else if bytes.len() <= 16 {
+            let first = (u64::from_be_bytes(*bytes.first_chunk()?) ^ flip ^ 1 << 63) >> unused(16);
+            let last = u64::from_be_bytes(*bytes.last_chunk()?) ^ flip;
+            let number = (u128::from(first) << 64 | u128::from(last)) >> (last_bits & 63);
+            ((number >> 64) as u64, number as u64, last)
+        } else {
+            return None;
+        };
+        let groups = [
+            low as u32,
+            (low >> 32) as u32,
+            high as u32,
+            (high >> 32) as u32,
+        ];
+        Some((groups, (last & ((1 << last_bits) - 1)) as u32))
+    }
+
     /// The number times ten to the power of its scale; `None` for a precision over 38.
-    #[inline]
+    #[inline(always)]
     pub fn unscaled(self) -> Option<i128> {
+        const BILLION: u64 = 1_000_000_000;
         if self.precision > 38 {
             return None;
         }
-        let mut sum = 0i128;
-        self.for_each_group(
-            #[inline(always)]
-            |value, digits, _| {
-                sum = sum
-                    .wrapping_mul(POWERS_OF_TEN[digits].into())
-                    .wrapping_add(value.into());
-            },
-        );
+        let magnitude = match self.short_groups() {
+            Some(([a, b, c, d], last)) => {
+                let pair =
+                    |low: u32, high: u32| u128::from(u64::from(high) * BILLION + u64::from(low));
+                let nines = pair(c, d) * u128::from(BILLION * BILLION) + pair(a, b);
+                let unit = POWERS_OF_TEN[usize::from(self.scale % GROUP)];
+                nines
+                    .wrapping_mul(unit.into())
+                    .wrapping_add(last.into())
+                    .cast_signed()
+            }
+            None => self.long_magnitude(),
+        };
         Some(if self.is_negative() {
-            sum.wrapping_neg()
+            magnitude.wrapping_neg()
         } else {
-            sum
+            magnitude
         })
+    }
+
+    #[inline(never)]
+    fn long_magnitude(self) -> i128 {
+        let mut sum = 0i128;
+        self.for_each_group(|value, digits, _| {
+            sum = sum
+                .wrapping_mul(POWERS_OF_TEN[digits].into())
+                .wrapping_add(value.into());
+        });
+        sum
     }
 
     /// Appends the text that the server prints, with every digit of the scale.
     pub fn write_text(self, out: &mut Vec<u8>) {
-        if self.is_negative() {
-            out.push(b'-');
+        append(out, |out| self.write_to(out));
+    }
+
+    /// Writes the same text.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut TextWriter<'_>) -> Option<()> {
+        out.push_first(b"-", self.is_negative().into())?;
+        match self.short_groups() {
+            Some(([low @ ..1_000_000_000, high, 0, 0], last)) if self.scale < GROUP => {
+                out.push_unsigned(u64::from(high) * 1_000_000_000 + u64::from(low))?;
+                if self.scale > 0 {
+                    out.push(b".")?;
+                    out.push_padded(last, self.scale.into())?;
+                }
+                Some(())
+            }
+            _ => out.lend(|out| self.write_groups(out)),
         }
-        let (mut has_digits, mut has_point) = (false, false);
+    }
+
+    #[inline(never)]
+    fn write_groups(self, out: &mut TextWriter<'_>) -> Option<()> {
+        let (mut has_digits, mut has_point, mut fits) = (false, false, Some(()));
         self.for_each_group(|value, digits, is_fraction| {
             if is_fraction && !has_point {
-                out.extend_from_slice(if has_digits { b"." } else { b"0." });
+                fits = fits.and(out.push(if has_digits { b"." } else { b"0." }));
                 (has_digits, has_point) = (true, true);
             }
             if has_digits {
-                push_padded(out, value, digits);
+                fits = fits.and(out.push_padded(value, digits));
             } else if value != 0 {
-                push_integer(out, value);
+                fits = fits.and(out.push_unsigned(value.into()));
                 has_digits = true;
             }
         });
-        if !has_digits {
-            out.push(b'0');
-        }
+        if has_digits { fits } else { out.push(b"0") }
     }
 }
 
@@ -177,5 +248,38 @@ display_as_text!(Decimal<'_>);
 impl fmt::Debug for Decimal<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_way_agrees_with_the_long_one_even_on_damaged_values() {
+        let mut state = 1_u64;
+        let mut byte = || {
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1);
+            [0, 0, 0x80, 0xff, 0x7f, (state >> 40) as u8][(state >> 50) as usize % 6]
+        };
+        for (precision, scale) in
+            (1..=38).flat_map(|precision| (0..=precision).map(move |scale| (precision, scale)))
+        {
+            for _ in 0..60 {
+                let bytes: Vec<_> = (0..size(precision, scale)).map(|_| byte()).collect();
+                let decimal = Decimal::stored(&bytes, precision, scale);
+                let (mut text, mut magnitude) = (Vec::new(), decimal.long_magnitude());
+                if decimal.is_negative() {
+                    (text, magnitude) = (b"-".to_vec(), magnitude.wrapping_neg());
+                }
+                append(&mut text, |out| decimal.write_groups(out));
+                assert_eq!(
+                    (decimal.unscaled(), decimal.to_string().into_bytes()),
+                    (Some(magnitude), text)
+                );
+            }
+        }
     }
 }

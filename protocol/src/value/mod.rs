@@ -13,6 +13,7 @@ use bytes::BytesMut;
 pub use decimal::Decimal;
 pub use json::{Json, JsonArray, JsonDiff, JsonDiffs, JsonObject, JsonOperation, JsonValue};
 pub use temporal::{Date, DateTime, Time, Timestamp};
+pub use text::TextWriter;
 
 use crate::cursor::Cursor;
 use crate::inflate::Inflater;
@@ -111,7 +112,7 @@ impl<'a> Value<'a> {
     pub(crate) fn read<T>(
         step: &Step,
         input: &mut Cursor<'a>,
-        then: impl FnOnce(Self) -> T,
+        mut then: impl FnMut(Self) -> T,
     ) -> Option<T> {
         let (size, digits) = (usize::from(step.size), step.scale);
         let int = |bits, bytes| Self::Int(Int { bits, bytes });

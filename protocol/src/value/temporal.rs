@@ -3,7 +3,7 @@
 //! The current formats are big-endian bit fields, followed by a byte for every two digits of the
 //! fraction. The old ones are decimal numbers, or in MariaDB, given a fraction, counts of its unit.
 
-use super::text::{POWERS_OF_TEN, display_as_text, push_padded, two_digits};
+use super::text::{POWERS_OF_TEN, TextWriter, append, display_as_text, two_digits};
 use crate::cursor::Cursor;
 
 /// The bytes of a value, by its digits.
@@ -76,16 +76,15 @@ fn take_place(number: &mut u64, radix: u64) -> u64 {
     place
 }
 
-#[inline]
-fn push_clock(out: &mut Vec<u8>, [hours, minutes, seconds]: [u16; 3], micros: u32, digits: u8) {
-    let ([h0, h1], [m0, m1]) = (two_digits(hours), two_digits(minutes));
-    let [s0, s1] = two_digits(seconds);
-    out.extend_from_slice(&[h0, h1, b':', m0, m1, b':', s0, s1]);
+#[inline(always)]
+fn push_clock(out: &mut TextWriter<'_>, clock: [u16; 3], micros: u32, digits: u8) -> Option<()> {
+    let digits_only =
+        two_digits(clock[0]) | two_digits(clock[1]) << 24 | two_digits(clock[2]) << 48;
+    out.push(&(digits_only | u64::from_le_bytes(*b"\0\0:\0\0:\0\0")).to_le_bytes())?;
     if digits > 0 {
-        out.push(b'.');
-        push_padded(out, micros, 6);
-        out.truncate(out.len() - usize::from(6u8.saturating_sub(digits)));
+        out.push_fraction(micros, digits)?;
     }
+    Some(())
 }
 
 impl Date {
@@ -105,9 +104,17 @@ impl Date {
     /// Appends the text that the server prints.
     #[inline]
     pub fn write_text(self, out: &mut Vec<u8>) {
-        let ([c0, c1], [y0, y1]) = (two_digits(self.year / 100), two_digits(self.year));
-        let ([m0, m1], [d0, d1]) = (two_digits(self.month), two_digits(self.day));
-        out.extend_from_slice(&[c0, c1, y0, y1, b'-', m0, m1, b'-', d0, d1]);
+        append(out, |out| self.write_to(out));
+    }
+
+    /// Writes the same text.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut TextWriter<'_>) -> Option<()> {
+        let digits_only = two_digits(self.year / 100)
+            | two_digits(self.year % 100) << 16
+            | two_digits(self.month) << 40;
+        out.push(&(digits_only | u64::from_le_bytes(*b"\0\0\0\0-\0\0-")).to_le_bytes())?;
+        out.push(&(two_digits(self.day) as u16).to_le_bytes())
     }
 }
 
@@ -166,14 +173,18 @@ impl Time {
     /// Appends the text that the server prints.
     #[inline]
     pub fn write_text(self, out: &mut Vec<u8>) {
-        if self.negative {
-            out.push(b'-');
-        }
+        append(out, |out| self.write_to(out));
+    }
+
+    /// Writes the same text.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut TextWriter<'_>) -> Option<()> {
+        out.push_first(b"-", self.negative.into())?;
         if self.hours >= 100 {
-            super::text::push_integer(out, self.hours / 100);
+            out.push_unsigned((self.hours / 100).into())?;
         }
         let clock = [self.hours, self.minutes.into(), self.seconds.into()];
-        push_clock(out, clock, self.micros, self.digits);
+        push_clock(out, clock, self.micros, self.digits)
     }
 }
 
@@ -231,10 +242,16 @@ impl DateTime {
     /// Appends the text that the server prints.
     #[inline]
     pub fn write_text(self, out: &mut Vec<u8>) {
-        self.date.write_text(out);
-        out.push(b' ');
+        append(out, |out| self.write_to(out));
+    }
+
+    /// Writes the same text.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut TextWriter<'_>) -> Option<()> {
+        self.date.write_to(out)?;
+        out.push(b" ")?;
         let clock = [self.hour, self.minute, self.second].map(u16::from);
-        push_clock(out, clock, self.micros, self.digits);
+        push_clock(out, clock, self.micros, self.digits)
     }
 }
 
@@ -265,7 +282,7 @@ impl Timestamp {
     }
 
     /// The date and time in UTC.
-    #[inline]
+    #[inline(always)]
     pub fn to_utc(self) -> DateTime {
         let Self {
             seconds,
@@ -300,7 +317,13 @@ impl Timestamp {
     /// Appends the text that the server prints when its time zone is UTC.
     #[inline]
     pub fn write_text(self, out: &mut Vec<u8>) {
-        self.to_utc().write_text(out);
+        append(out, |out| self.write_to(out));
+    }
+
+    /// Writes the same text.
+    #[inline(always)]
+    pub fn write_to(self, out: &mut TextWriter<'_>) -> Option<()> {
+        self.to_utc().write_to(out)
     }
 }
 

@@ -134,6 +134,19 @@ fn sample() -> impl Strategy<Value = Sample> {
     prop_oneof![2 => temporal(), 2 => number(), 1 => decimal, 2 => string]
 }
 
+struct Collected<'a>(Vec<Vec<Field<'a>>>);
+
+impl<'a> st_replication_protocol::RowVisitor<'a> for Collected<'a> {
+    fn begin_image(&mut self) -> Option<()> {
+        self.0.push(Vec::new());
+        Some(())
+    }
+
+    fn field(&mut self, _: usize, field: Field<'a>) -> Option<()> {
+        self.0.last_mut().map(|image| image.push(field))
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
@@ -180,6 +193,50 @@ proptest! {
             prop_assert_eq!(image.get(written.len() - 1), written.last().copied());
             prop_assert_eq!(image.is_full(), !written.contains(&Field::Absent));
         }
+    }
+
+    #[test]
+    fn the_quick_ways_give_the_fields_that_iterating_gives(
+        (samples, dice) in (vec(sample(), 1..9), vec(any::<u8>(), 97)),
+        kind in prop::sample::select(&[RowsKind::Insert, RowsKind::Update]),
+        (rows, null_below, cut) in (prop_oneof![3 => 1..9usize, 1 => 60..300usize], prop_oneof![Just(0u8), Just(3), Just(90)], prop_oneof![Just(0), 1..9usize]),
+    ) {
+        let table = table("t", &samples.iter().map(|sample| sample.column_type).collect::<Vec<_>>());
+        let (mut builder, mut dice) = (RowsBuilder::new(&table, kind), dice.iter().cycle());
+        for _ in 0..2 * rows {
+            let fields = samples.iter().zip(&mut dice).map(|(sample, &die)| match die < null_below {
+                true => Field::Null,
+                false => Field::Value(sample.value()),
+            });
+            builder.push(fields.collect::<Vec<_>>()).unwrap();
+        }
+        let mut log = Log::mysql();
+        let whole = log.encoder.rows(&builder, 0).unwrap();
+        let data = &whole[19..whole.len() - 4 - cut.min(rows)];
+        log.table_map(&table).event(EventType(whole[4]), data);
+        let mut reader = st_replication_protocol::FileReader::new("log", &log.bytes[..]);
+        reader.next_event().unwrap();
+        reader.next_event().unwrap();
+        let changes = rows_of(reader.next_event().unwrap().unwrap()).unwrap().changes_as(&table);
+
+        let images = changes.clone().flatten().flat_map(|row| row.before.into_iter().chain(row.after));
+        let expected: Vec<Vec<_>> = images.map(|image| image.into_iter().collect()).collect();
+        let count = changes.clone().try_fold(0, |count, row| row.map(|_| count + 1));
+        let mut cells = vec![Vec::new(); 2 * rows];
+        let visited = changes.clone().for_each_cell(|cell, field| {
+            assert_eq!(cells[cell.image].len(), cell.column);
+            cells[cell.image].push(field);
+        });
+        prop_assert_eq!(visited.as_ref().map_err(ToString::to_string), count.as_ref().map_err(ToString::to_string));
+        if count.is_ok() {
+            cells.retain(|image| !image.is_empty());
+            prop_assert_eq!(&cells, &expected);
+        }
+
+        let (mut rest, mut collected) = (changes, Collected(Vec::new()));
+        while rest.try_visit(&mut collected).is_some() {}
+        prop_assert_eq!(&collected.0[..expected.len()], &expected[..]);
+        prop_assert_eq!(rest.next().map(|row| row.is_err()), count.is_err().then_some(true));
     }
 
     #[test]

@@ -10,6 +10,7 @@
 mod build;
 mod check;
 mod diff;
+mod plain;
 mod text;
 
 pub use diff::{JsonDiff, JsonDiffs, JsonOperation};

@@ -86,10 +86,15 @@ fn push_string(out: &mut Vec<u8>, mut text: &[u8]) {
     out.push(b'"');
 }
 
+/// Whether MySQL prints the number as other programs do.
+pub(super) fn has_usual_form(number: f64) -> bool {
+    number == 0.0 || (1e-4..1e15).contains(&number.abs())
+}
+
 /// The shortest digits that read back exactly, with an exponent only beyond 15 places.
 fn push_double(out: &mut Vec<u8>, number: f64) {
     let mut buffer = zmij::Buffer::new();
-    if number == 0.0 || (1e-4..1e15).contains(&number.abs()) {
+    if has_usual_form(number) {
         return out.extend_from_slice(buffer.format(number).as_bytes());
     }
     let scientific = format!("{:e}", number.abs());
