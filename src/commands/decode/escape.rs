@@ -71,12 +71,23 @@ fn push_escaped(out: &mut Vec<u8>, text: &str, is_syntax: impl Fn(char) -> bool)
 }
 
 pub fn push_hex(out: &mut Vec<u8>, bytes: &[u8]) {
-    let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'A' - 10 };
-    let start = out.len();
-    out.resize(start + 2 * bytes.len(), 0);
-    for (pair, byte) in out[start..].as_chunks_mut().0.iter_mut().zip(bytes) {
-        *pair = [digit(byte >> 4), digit(byte & 15)];
-    }
+    let (words, rest) = bytes.as_chunks();
+    out.reserve(2 * bytes.len());
+    words.iter().for_each(|&word| out.extend(hex_digits(word)));
+    rest.iter()
+        .for_each(|&byte| out.extend(&hex_digits([byte, 0, 0, 0])[..2]));
+}
+
+/// Spreads the nibbles over the bytes of a word, and makes digits of all at once.
+#[inline(always)]
+pub fn hex_digits(bytes: [u8; 4]) -> [u8; 8] {
+    const EACH: u64 = u64::from_le_bytes([1; 8]);
+    let word = u64::from(u32::from_le_bytes(bytes));
+    let pairs = (word | word << 16) & 0x0000_ffff_0000_ffff;
+    let singles = (pairs | pairs << 8) & 0x00ff_00ff_00ff_00ff;
+    let nibbles = (singles >> 4 | singles << 8) & (15 * EACH);
+    let letters = ((nibbles + 6 * EACH) >> 4) & EACH;
+    (nibbles + u64::from(b'0') * EACH + u64::from(b'A' - b'9' - 1) * letters).to_le_bytes()
 }
 
 /// Escapes what is unsafe in JSON text from `start` on. Such characters can only be in its strings.
@@ -102,6 +113,16 @@ mod tests {
         push_string(&mut out, &text, Syntax::Json);
         assert_eq!(serde_json::from_slice::<String>(&out).unwrap(), text);
         assert!(!String::from_utf8(out).unwrap().contains(is_unsafe));
+    }
+
+    #[test]
+    fn hex_is_in_upper_case_at_any_length() {
+        let bytes: Vec<u8> = (0..=255).collect();
+        for start in 0..4 {
+            let mut out = Vec::new();
+            push_hex(&mut out, &bytes[start..]);
+            assert_eq!(out, hex::encode_upper(&bytes[start..]).as_bytes());
+        }
     }
 
     #[test]

@@ -1,23 +1,30 @@
 //! One JSON object per row change.
 
-use std::io::Write;
-
 use anyhow::Result;
-use protocol::{ErrorKind, Event, Field, FormatDescription, Image, RowsEvent, RowsKind, Timestamp};
+use protocol::{
+    ErrorKind, Event, Field, FormatDescription, Gtid, Image, RowsEvent, RowsKind, Timestamp,
+};
 
 use super::escape::{Syntax, push_string};
+use super::quick_json::{self, BETWEEN_IMAGES, Frame};
 use super::short::push_number;
 use super::style::TableStyle;
 use super::values::FieldWriter;
 use super::{Output, Printer};
 
+/// Lines that are longer than this take the general way.
+const ROOM: usize = 32 * 1024;
+
 #[derive(Default)]
 pub struct JsonLines {
-    /// What every line of the present event begins and ends with.
-    head: Vec<u8>,
-    tail: Vec<u8>,
+    frame: Frame,
     /// The members that stay the same through a transaction.
     origin: Vec<u8>,
+    /// The latest GTID with 0 for its number, and the text of that.
+    gtid_series: Option<(Gtid, Vec<u8>)>,
+    /// The latest second, and the end of a line that has it.
+    time: Option<(u32, Vec<u8>)>,
+    spare: Vec<u8>,
 }
 
 impl Printer for JsonLines {
@@ -44,23 +51,45 @@ impl Printer for JsonLines {
         style: &TableStyle,
         out: &mut Output,
     ) -> Result<()> {
-        self.prepare(event, rows.kind(), style)?;
-        for change in style.changes(rows) {
-            let (change, line) = (change?, &mut out.bytes);
-            line.extend_from_slice(&self.head);
-            push_image(line, change.before, style).map_err(|fault| rows.error(fault))?;
-            line.extend_from_slice(b",\"after\":");
-            push_image(line, change.after, style).map_err(|fault| rows.error(fault))?;
-            line.extend_from_slice(&self.tail);
+        self.prepare(event, rows.kind(), style);
+        let mut changes = style.changes(rows);
+        loop {
+            let length = quick_json::lines(
+                out.room(ROOM)?,
+                &mut changes,
+                &self.frame,
+                &style.columns,
+                &mut self.spare,
+            );
+            out.keep(length);
+            let Some(change) = changes.next().transpose()? else {
+                return Ok(());
+            };
+            let mut lead = &self.frame.head[..];
+            for image in change.before.into_iter().chain(change.after) {
+                out.line
+                    .extend_from_slice(std::mem::replace(&mut lead, BETWEEN_IMAGES));
+                push_fields(&mut out.line, image, style).map_err(|fault| rows.error(fault))?;
+            }
+            out.line.extend_from_slice(self.frame.tail.trim_ascii_end());
             out.end_line()?;
         }
-        Ok(())
     }
 }
 
 impl JsonLines {
-    fn prepare(&mut self, event: &Event, kind: RowsKind, style: &TableStyle) -> Result<()> {
-        let Self { head, tail, origin } = self;
+    fn prepare(&mut self, event: &Event, kind: RowsKind, style: &TableStyle) {
+        if self.origin.is_empty() {
+            self.push_gtid(event.transaction().and_then(|transaction| transaction.gtid));
+            self.origin.extend_from_slice(b",\"file\":");
+            push_string(&mut self.origin, event.file(), Syntax::Json);
+        }
+        let Self {
+            frame: Frame { head, tail },
+            origin,
+            time,
+            ..
+        } = self;
         head.clear();
         head.extend_from_slice(match kind {
             RowsKind::Insert => b"{\"op\":\"insert\",",
@@ -68,28 +97,47 @@ impl JsonLines {
             RowsKind::Delete => b"{\"op\":\"delete\",",
         });
         head.extend_from_slice(&style.json_members);
-        head.extend_from_slice(b",\"before\":");
+        head.extend_from_slice(match kind {
+            RowsKind::Insert => b",\"before\":null,\"after\":",
+            _ => b",\"before\":",
+        });
 
-        if origin.is_empty() {
-            match event.transaction().and_then(|transaction| transaction.gtid) {
-                Some(gtid) => write!(origin, ",\"gtid\":\"{gtid}\"")?,
-                None => origin.extend_from_slice(b",\"gtid\":null"),
-            }
-            origin.extend_from_slice(b",\"file\":");
-            push_string(origin, event.file(), Syntax::Json);
-        }
-        tail.clone_from(origin);
-        for (key, offset) in [
-            (&b",\"position\":"[..], event.start()),
-            (b",\"end_log_pos\":", event.end()),
-        ] {
-            tail.extend_from_slice(key);
-            push_number(tail, offset);
-        }
-        tail.extend_from_slice(b",\"time\":\"");
-        push_time(tail, event.header().timestamp);
-        tail.extend_from_slice(b"\"}");
-        Ok(())
+        tail.clear();
+        tail.extend_from_slice(match kind {
+            RowsKind::Delete => b"},\"after\":null",
+            _ => b"}",
+        });
+        tail.extend_from_slice(origin);
+        tail.extend_from_slice(b",\"position\":");
+        push_number(tail, event.start());
+        tail.extend_from_slice(b",\"end_log_pos\":");
+        push_number(tail, event.end());
+        let second = event.header().timestamp;
+        time.take_if(|(known, _)| *known != second);
+        let (_, ending) = time.get_or_insert_with(|| {
+            let mut ending = b",\"time\":\"".to_vec();
+            push_time(&mut ending, second);
+            ending.extend_from_slice(b"\"}\n");
+            (second, ending)
+        });
+        tail.extend_from_slice(ending);
+    }
+
+    fn push_gtid(&mut self, gtid: Option<Gtid>) {
+        let Some(mut series) = gtid else {
+            return self.origin.extend_from_slice(b",\"gtid\":null");
+        };
+        let number = std::mem::take(match &mut series {
+            Gtid::MySql(gtid) => &mut gtid.number,
+            Gtid::MariaDb(gtid) => &mut gtid.sequence,
+        });
+        self.gtid_series.take_if(|(known, _)| *known != series);
+        let (_, text) = (self.gtid_series)
+            .get_or_insert_with(|| (series, format!(",\"gtid\":\"{series}").into()));
+        self.origin
+            .extend_from_slice(&text[..text.len() - "0".len()]);
+        push_number(&mut self.origin, number);
+        self.origin.push(b'"');
     }
 }
 
@@ -107,34 +155,22 @@ pub fn push_time(out: &mut Vec<u8>, seconds: u32) {
     out.push(b'Z');
 }
 
-fn push_image(
-    out: &mut Vec<u8>,
-    image: Option<Image<'_>>,
-    style: &TableStyle,
-) -> Result<(), ErrorKind> {
-    let Some(image) = image else {
-        out.extend_from_slice(b"null");
-        return Ok(());
-    };
+/// An image without its closing brace.
+fn push_fields(out: &mut Vec<u8>, image: Image<'_>, style: &TableStyle) -> Result<(), ErrorKind> {
+    let start = out.len();
     let mut writer = FieldWriter {
         out,
         syntax: Syntax::Json,
     };
-    writer.out.push(b'{');
-    let (mut columns, mut result) = (style.columns.iter(), Ok(()));
-    image.into_iter().for_each(
-        #[inline(always)]
-        |field| {
-            if let Some(column) = columns.next().filter(|_| !matches!(field, Field::Absent)) {
-                column.json_key.push_to(writer.out);
-                if let Err(fault) = writer.field(field, column) {
-                    result = Err(fault);
-                }
-                writer.out.push(b',');
-            }
-        },
-    );
-    writer.out.pop_if(|last| *last == b',');
-    writer.out.push(b'}');
-    result
+    for (field, column) in image.into_iter().zip(&style.columns) {
+        if !matches!(field, Field::Absent) {
+            writer.out.extend_from_slice(column.json_key.as_bytes());
+            writer.field(field, column)?;
+        }
+    }
+    match out.get_mut(start) {
+        Some(first) => *first = b'{',
+        None => out.push(b'{'),
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod json;
 mod notices;
 mod output;
 mod pass;
+mod quick_json;
 mod range;
 mod short;
 mod sql;
@@ -158,7 +159,9 @@ trait Printer: Send + Sized + 'static {
     ) -> Result<()>;
 
     /// Runs last, also after a failure.
-    fn finish(&mut self, _: &mut Output) {}
+    fn finish(&mut self, _: &mut Output) -> Result<()> {
+        Ok(())
+    }
 
     /// A printer for another thread, as if between two transactions. `None` keeps to one thread.
     fn fork(&self) -> Option<Self> {
@@ -187,7 +190,7 @@ pub async fn run(args: DecodeArgs) -> Result<Exit> {
         )
         .exit();
     }
-    let mut out = Output::printed();
+    let mut out = Output::default();
     let result = match args.format {
         format if args.stats => {
             let stats = stats::Stats::new(format, args.top.map(|count| count as usize));
@@ -273,8 +276,8 @@ async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> 
         .threads
         .map_or_else(threads::default_count, usize::from);
     let result = pass.read(&inputs, threads, out).await;
-    out.drop_unfinished_line();
-    pass.printer.finish(out);
+    out.line.clear();
+    pass.printer.finish(out)?;
     out.flush()?;
     pass.notices.finish(result.is_ok());
     result.map(|()| pass)

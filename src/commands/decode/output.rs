@@ -1,72 +1,77 @@
 //! Standard output, which only ever gets whole lines.
 
 use std::io::{self, Write};
+use std::mem;
 
 /// Output is written in pieces of about this size.
 const WRITE_SIZE: usize = 64 * 1024;
 /// The most that a worker holds for one piece of a file.
 const HELD_SIZE: usize = 16 << 20;
 
+#[derive(Default)]
 pub struct Output {
-    pub bytes: Vec<u8>,
-    /// How much of `bytes` may be printed.
+    /// The line being written. It comes after all that is ready.
+    pub line: Vec<u8>,
+    /// Its length only grows, so that [`Self::room`] seldom has to fill it with zeros.
+    buffer: Vec<u8>,
+    /// How much of `buffer` is to be printed.
     ready: usize,
-    limit: usize,
+    is_held: bool,
+    has_overflowed: bool,
 }
 
 impl Output {
-    pub fn printed() -> Self {
-        Self {
-            bytes: Vec::new(),
-            ready: 0,
-            limit: WRITE_SIZE,
-        }
-    }
-
     /// One that waits for [`Self::take_over`], and fails when it is full.
     pub fn held() -> Self {
         Self {
-            limit: HELD_SIZE,
-            ..Self::printed()
+            is_held: true,
+            ..Self::default()
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        self.ready >= self.limit
+    pub fn has_overflowed(&self) -> bool {
+        self.has_overflowed
     }
 
-    #[inline(always)]
     pub fn end_line(&mut self) -> io::Result<()> {
-        self.write(b"\n")
+        let mut line = mem::take(&mut self.line);
+        line.push(b'\n');
+        self.write(&line)?;
+        line.clear();
+        self.line = line;
+        Ok(())
     }
 
-    /// Appends bytes, and counts all so far as ready to print.
-    #[inline(always)]
-    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.bytes.extend_from_slice(bytes);
-        self.ready = self.bytes.len();
-        if self.is_full() {
-            self.make_room()
-        } else {
-            Ok(())
+    #[inline]
+    pub fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        if lines.len() >= WRITE_SIZE && !self.is_held {
+            return self.flush().and_then(|()| print(lines));
         }
+        self.room(lines.len())?.copy_from_slice(lines);
+        self.keep(lines.len());
+        Ok(())
     }
 
-    #[cold]
-    fn make_room(&mut self) -> io::Result<()> {
-        match self.limit {
-            HELD_SIZE => Err(io::ErrorKind::OutOfMemory.into()),
-            _ => self.flush(),
+    /// A place to write lines into, of which [`Self::keep`] then takes the first bytes.
+    #[inline]
+    pub fn room(&mut self, size: usize) -> io::Result<&mut [u8]> {
+        if self.is_held && self.ready + size > HELD_SIZE {
+            self.has_overflowed = true;
+            return Err(io::ErrorKind::OutOfMemory.into());
         }
+        if !self.is_held && self.ready >= WRITE_SIZE {
+            self.flush()?;
+        }
+        let end = self.ready + size;
+        if self.buffer.len() < end {
+            self.buffer.resize(end, 0);
+        }
+        Ok(&mut self.buffer[self.ready..end])
     }
 
-    pub fn add_lines(&mut self, lines: &str) {
-        self.bytes.extend_from_slice(lines.as_bytes());
-        self.ready = self.bytes.len();
-    }
-
-    pub fn drop_unfinished_line(&mut self) {
-        self.bytes.truncate(self.ready);
+    #[inline]
+    pub fn keep(&mut self, length: usize) {
+        self.ready += length;
     }
 
     /// Prints a held output after this one, and leaves it empty.
@@ -76,10 +81,12 @@ impl Output {
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        let written = io::stdout().write_all(&self.bytes[..std::mem::take(&mut self.ready)]);
-        self.bytes.clear();
-        written.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot write the output: {error}"))
-        })
+        print(&self.buffer[..mem::take(&mut self.ready)])
     }
+}
+
+fn print(lines: &[u8]) -> io::Result<()> {
+    let written = io::stdout().write_all(lines);
+    written
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot write the output: {error}")))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use protocol::{ErrorKind, Event, Field, Image, RowsEvent, Value};
+use protocol::{ErrorKind, Event, Field, RowsEvent, Value};
 use serde_json::json;
 
 use super::style::TableStyle;
@@ -80,51 +80,56 @@ impl Printer for Stats {
         style: &TableStyle,
         _: &mut Output,
     ) -> Result<()> {
-        let count = &mut self.tables[style.number].rows[rows.kind() as usize];
-        let earlier = *count;
-        for change in style.changes(rows) {
-            let change = change?;
-            let mut fault = None;
-            if let Some(image) = change.before {
-                decode(image, &mut fault);
-            }
-            if let Some(image) = change.after {
-                decode(image, &mut fault);
-            }
-            if let Some(fault) = fault {
-                return Err(rows.error(fault).into());
-            }
-            *count += 1;
-        }
+        let mut fault = None;
+        let all = style.changes(rows).for_each_cell(
+            #[inline(always)]
+            |_, field| decode(field, &mut fault),
+        );
+        let (count, result) = match all {
+            Ok(count) if fault.is_none() => (count as u64, Ok(())),
+            _ => count_up_to_fault(rows, style),
+        };
+        self.tables[style.number].rows[rows.kind() as usize] += count;
         if let Some(top) = &mut self.top {
-            top.rows(style.number, *count - earlier);
+            top.rows(style.number, count);
         }
-        Ok(())
+        result
     }
 
-    fn finish(&mut self, out: &mut Output) {
+    fn finish(&mut self, out: &mut Output) -> Result<()> {
         if let Some(top) = &mut self.top {
             top.close();
         }
         // An input that failed at once has nothing to report.
         if self.events > 0 {
-            out.add_lines(&self.report());
+            out.write(self.report().as_bytes())?;
         }
+        Ok(())
     }
 }
 
+#[cold]
+fn count_up_to_fault(rows: &RowsEvent, style: &TableStyle) -> (u64, Result<()>) {
+    let mut count = 0;
+    let result = style.changes(rows).try_for_each(|change| {
+        let (change, mut fault) = (change?, None);
+        let images = change.before.into_iter().chain(change.after);
+        images.flatten().for_each(|field| decode(field, &mut fault));
+        count += u64::from(fault.is_none());
+        fault.map_or(Ok(()), |fault| Err(rows.error(fault).into()))
+    });
+    (count, result)
+}
+
 #[inline(always)]
-fn decode(image: Image<'_>, fault: &mut Option<ErrorKind>) {
-    image.into_iter().for_each(
-        #[inline(always)]
-        |field| match field {
-            Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
-            Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
-            Field::Value(Value::Json(json)) => note(json.root(), fault),
-            Field::Value(Value::Compressed(stored)) => note(stored.expand(), fault),
-            other => _ = black_box(other),
-        },
-    );
+fn decode(field: Field<'_>, fault: &mut Option<ErrorKind>) {
+    match field {
+        Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
+        Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
+        Field::Value(Value::Json(json)) => note(json.root(), fault),
+        Field::Value(Value::Compressed(stored)) => note(stored.expand(), fault),
+        other => _ = black_box(other),
+    }
 }
 
 #[inline(always)]

@@ -25,11 +25,13 @@ pub struct TableStyle {
 pub struct ColumnStyle {
     /// `name=`
     pub text_key: Vec<u8>,
-    /// `"name":`
+    /// `,"name":`, or for the first column `{"name":`
     pub json_key: Snippet,
     pub unsigned: Option<bool>,
     pub strings: Strings,
     pub charset: Option<Charset>,
+    /// Whether printable ASCII means itself in the character set.
+    pub keeps_ascii: bool,
     /// The members of an ENUM or SET.
     pub labels: Option<Vec<String>>,
 }
@@ -94,6 +96,7 @@ impl ColumnStyle {
         let (mut text_key, mut json_key) = (Vec::new(), Vec::new());
         push_bare(&mut text_key, name);
         text_key.push(b'=');
+        json_key.push(if index == 0 { b'{' } else { b',' });
         push_string(&mut json_key, name, Syntax::Json);
         json_key.push(b':');
 
@@ -131,10 +134,18 @@ impl ColumnStyle {
             json_key: json_key.into(),
             unsigned,
             strings,
+            keeps_ascii: charset.as_ref().is_some_and(keeps_ascii),
             charset,
             labels,
         }
     }
+}
+
+pub fn keeps_ascii(charset: &Charset) -> bool {
+    let ascii: Vec<u8> = (b' '..=b'~').collect();
+    charset
+        .decode_exactly(&ascii)
+        .is_some_and(|text| text.as_bytes() == ascii)
 }
 
 fn logged_labels(logged: &protocol::Column, charset: Option<&Charset>) -> Option<Vec<String>> {

@@ -39,7 +39,7 @@ impl Printer for Text {
 
     fn event(&mut self, event: &Event, out: &mut Output) -> Result<()> {
         if event.begins().is_some() {
-            self.finish(out);
+            self.finish(out)?;
         }
         if event.begins().is_some() || event.ends().is_some() {
             self.annotation = None;
@@ -49,7 +49,7 @@ impl Printer for Text {
             Body::Statement(statement) => self.statement(event, statement, out)?,
             Body::Incident(message) => {
                 self.begin_line(event, "incident: ", out)?;
-                push_bare(&mut out.bytes, message);
+                push_bare(&mut out.line, message);
                 out.end_line()?;
             }
             _ => {}
@@ -75,7 +75,7 @@ impl Printer for Text {
             && let Body::Annotation(text) = annotation.body()
         {
             self.begin_line(&annotation, "query: ", out)?;
-            push_statement(&mut out.bytes, text, None);
+            push_statement(&mut out.line, text, None);
             out.end_line()?;
         }
         let verb = match rows.kind() {
@@ -86,17 +86,18 @@ impl Printer for Text {
         for change in style.changes(rows) {
             let change = change?;
             self.begin_line(event, verb, out)?;
-            out.bytes.extend_from_slice(style.label.as_bytes());
-            push_change(&mut out.bytes, change, style).map_err(|fault| rows.error(fault))?;
+            out.line.extend_from_slice(style.label.as_bytes());
+            push_change(&mut out.line, change, style).map_err(|fault| rows.error(fault))?;
             out.end_line()?;
         }
         Ok(())
     }
 
-    fn finish(&mut self, out: &mut Output) {
+    fn finish(&mut self, out: &mut Output) -> Result<()> {
         if std::mem::take(&mut self.is_open) {
-            out.add_lines("  (no end was read)\n");
+            out.write(b"  (no end was read)\n")?;
         }
+        Ok(())
     }
 }
 
@@ -112,11 +113,11 @@ impl Text {
     /// Begins a line with the offset at which its event ends, as errors give it.
     fn begin_line(&mut self, event: &Event, verb: &str, out: &mut Output) -> Result<()> {
         if !std::mem::replace(&mut self.is_open, true) {
-            push_heading(&mut out.bytes, event);
+            push_heading(&mut out.line, event);
             out.end_line()?;
         }
         for part in ["  ", itoa::Buffer::new().format(event.end()), "  ", verb] {
-            out.bytes.extend_from_slice(part.as_bytes());
+            out.line.extend_from_slice(part.as_bytes());
         }
         Ok(())
     }
@@ -150,12 +151,12 @@ impl Text {
         }
         self.begin_line(event, "statement", out)?;
         if !statement.schema.is_empty() {
-            out.bytes.extend_from_slice(b" in ");
-            push_bare(&mut out.bytes, statement.schema);
+            out.line.extend_from_slice(b" in ");
+            push_bare(&mut out.line, statement.schema);
         }
-        out.bytes.extend_from_slice(b": ");
+        out.line.extend_from_slice(b": ");
 
-        push_statement(&mut out.bytes, statement.text, statement.client_collation);
+        push_statement(&mut out.line, statement.text, statement.client_collation);
         Ok(out.end_line()?)
     }
 

@@ -118,7 +118,7 @@ impl<P: Printer> Workers<P> {
                 && has_begun == pass.range.has_begun()
                 && pass.can_join(&done.pass, has_shown_rows);
             let Some(halt) = done.halt.filter(|_| is_right) else {
-                if done.out.is_full() {
+                if done.out.has_overflowed() {
                     self.piece_size = SMALLEST_PIECE.max(self.piece_size / 2);
                 }
                 self.repeated += 1;

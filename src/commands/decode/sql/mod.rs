@@ -341,28 +341,31 @@ impl SqlScript {
             return Ok(());
         }
 
-        out.add_lines(match self.direction {
-            Direction::Redo => "-- Redoes the logged changes.\n",
-            Direction::Undo => "-- Undoes the logged changes, last first.\n",
-        });
+        out.write(
+            match self.direction {
+                Direction::Redo => "-- Redoes the logged changes.\n",
+                Direction::Undo => "-- Undoes the logged changes, last first.\n",
+            }
+            .as_bytes(),
+        )?;
         for warning in warnings {
-            out.add_lines(&format!("-- Warning: {warning}\n"));
+            out.write(format!("-- Warning: {warning}\n").as_bytes())?;
         }
         if !self
             .tables
             .values()
             .all(|it| it.writer.has_only_ascii_names())
         {
-            out.add_lines(session::CLIENT_CHARSET);
+            out.write(session::CLIENT_CHARSET.as_bytes())?;
         }
-        out.add_lines(&session::opening());
+        out.write(session::opening().as_bytes())?;
         for (name, table) in &self.tables {
             if table.writer.definition.is_none() {
-                out.add_lines(&session::require_plain_columns(name));
+                out.write(session::require_plain_columns(name).as_bytes())?;
             }
         }
         self.script.copy(|bytes: &[u8]| out.write(bytes))?;
-        out.add_lines(&session::closing());
+        out.write(session::closing().as_bytes())?;
         Ok(())
     }
 
