@@ -1,10 +1,12 @@
 //! What a program costs, as the kernel accounts it.
 
+use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use wait4::Wait4;
 
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +14,8 @@ pub struct Cost {
     /// User and system time of all threads. Other work on the machine affects it far less than
     /// it does the wall clock.
     pub cpu_seconds: f64,
+    /// The part of it that the first thread took; not a number if the kernel does not tell.
+    pub main_thread_seconds: f64,
     pub wall_seconds: f64,
     pub peak_bytes: u64,
 }
@@ -46,11 +50,23 @@ fn run<T>(
         .take()
         .zip(read)
         .map(|(stdout, read)| read(&mut BufReader::new(stdout)));
+    // A process that has ended keeps its statistics until it is reaped.
+    let pid = Pid::from_child(&child);
+    waitid(
+        WaitId::Pid(pid),
+        WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+    )?;
+    let wall_seconds = started.elapsed().as_secs_f64();
+    let statistics = fs::read_to_string(format!("/proc/{0}/task/{0}/schedstat", child.id()));
+    let nanoseconds = statistics
+        .ok()
+        .and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
     let ended = child.wait4()?;
     ensure!(ended.status.success(), "{program} failed: {}", ended.status);
     let cost = Cost {
         cpu_seconds: (ended.rusage.utime + ended.rusage.stime).as_secs_f64(),
-        wall_seconds: started.elapsed().as_secs_f64(),
+        main_thread_seconds: nanoseconds.unwrap_or(f64::NAN) / 1e9,
+        wall_seconds,
         peak_bytes: ended.rusage.maxrss,
     };
     Ok((cost, output.transpose()?))

@@ -68,9 +68,12 @@ impl Contender {
             }
             Self::DecodeStats => (
                 programs.tool.clone(),
-                &["decode", "--stats", "--format=json"],
+                &["decode", "--threads=1", "--stats", "--format=json"],
             ),
-            Self::DecodeJson => (programs.tool.clone(), &["decode", "--format=json"]),
+            Self::DecodeJson => (
+                programs.tool.clone(),
+                &["decode", "--threads=1", "--format=json"],
+            ),
             Self::Mysqlbinlog => (
                 version.program("mysqlbinlog"),
                 &["--no-defaults", "-vv", "--base64-output=decode-rows"],

@@ -2,6 +2,7 @@
 
 mod chart;
 mod contenders;
+mod threads;
 mod workloads;
 
 use std::fs;
@@ -22,7 +23,7 @@ const CPU_SECONDS: f64 = 5.0;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Binlogs of your own, in place of the three workloads
+    /// Binlogs of your own, in place of the four workloads
     files: Vec<PathBuf>,
 
     /// The server that writes the workloads, and whose mysqlbinlog is measured
@@ -49,6 +50,7 @@ struct Column {
     counts: Counts,
     /// A contender that cannot read the file, or disagrees on its rows, has no costs.
     costs: Vec<(Contender, Vec<Cost>)>,
+    scaling: threads::Scaling,
     wire: Option<Wire>,
 }
 
@@ -87,13 +89,11 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     if args.files.is_empty() {
         let server = Server::start(args.server, &["--innodb-flush-log-at-trx-commit=0"]);
         discard::create_account(&server);
-        for workload in Workload::ALL {
-            eprintln!(
-                "{}: writing {} MB on {}",
-                workload.name(),
-                args.megabytes,
-                args.server
-            );
+        for workload in Workload::ALL
+            .into_iter()
+            .filter(|it| it.can_be_written_by(args.server))
+        {
+            eprintln!("{}: writing it on {}", workload.name(), args.server);
             let file = workload.write(&server, args.megabytes * 1_000_000)?;
             if let Some(folder) = &args.save {
                 fs::create_dir_all(folder)?;
@@ -155,6 +155,7 @@ fn measure_file(programs: &Programs, version: Version, name: &str, file: &Path) 
         megabytes: size as f64 / 1e6,
         counts,
         costs,
+        scaling: threads::measure(programs, file)?,
         wire: None,
     })
 }
@@ -245,6 +246,12 @@ fn report(columns: &[Column]) {
         row("Codec against the fastest peer", &|column| {
             column.ratio(Ours, &Contender::PEER_LIBRARIES)
         }),
+        row("Codec against reading and CRC alone", &|column| {
+            Some(format!(
+                "{:.2}x",
+                column.speed(Ours)? / column.speed(Contender::Limit)?
+            ))
+        }),
         row("Codec against mysql_common", &|column| {
             column.ratio(Ours, &[MysqlCommon])
         }),
@@ -253,6 +260,24 @@ fn report(columns: &[Column]) {
         }),
         row("decode --format json against mysqlbinlog", &|column| {
             column.ratio(DecodeJson, &[Mysqlbinlog])
+        }),
+    ]);
+
+    let scaling = |label, cell: fn(&threads::Scaling) -> String| {
+        row(label, &|column| Some(cell(&column.scaling)))
+    };
+    print_table(&[
+        header("decode --format json"),
+        scaling("--threads 1, seconds", |it| format!("{:.3}", it.seconds[0])),
+        scaling("--threads 2, seconds", |it| format!("{:.3}", it.seconds[1])),
+        scaling("Times as fast", |it| {
+            format!("{:.2}x", it.seconds[0] / it.seconds[1])
+        }),
+        scaling("The main thread's share of the CPU time", |it| {
+            format!("{:.0}%", 100.0 * it.serial_share)
+        }),
+        scaling("Peak memory on two threads, MB", |it| {
+            format!("{:.1}", it.peak_bytes as f64 / 1e6)
         }),
     ]);
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use sandbox::Server;
+use sandbox::{Server, Version};
 
 #[derive(Clone, Copy)]
 pub enum Workload {
@@ -13,34 +13,49 @@ pub enum Workload {
     Bulk,
     /// Eighteen mixed columns: the cost per value.
     Wide,
+    /// The same as MySQL's compressed transactions: the cost of zstd.
+    Zstd,
 }
 
 impl Workload {
-    pub const ALL: [Self; 3] = [Self::Oltp, Self::Bulk, Self::Wide];
+    pub const ALL: [Self; 4] = [Self::Oltp, Self::Bulk, Self::Wide, Self::Zstd];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Oltp => "oltp",
             Self::Bulk => "bulk",
             Self::Wide => "wide",
+            Self::Zstd => "zstd",
         }
     }
 
+    pub fn can_be_written_by(self, version: Version) -> bool {
+        !matches!(self, Self::Zstd) || version.is_modern_mysql()
+    }
+
     /// Writes at least `bytes` to a binlog of their own, which is closed and the last but one.
-    pub fn write(self, server: &Server, bytes: u64) -> Result<PathBuf> {
+    /// Compressed, a quarter of that holds about as many rows. `Zstd` comes after `Wide`.
+    pub fn write(self, server: &Server, mut bytes: u64) -> Result<PathBuf> {
         match self {
             Self::Oltp => sysbench(server, "prepare")?,
             Self::Bulk => server.run(format!("{BULK_TABLE}; {}", numbers("bulk_numbers", 10_000))),
             Self::Wide => server.run(format!("{WIDE_TABLE}; {}", numbers("wide_numbers", 1000))),
+            Self::Zstd => server.run("TRUNCATE wide"),
         }
         server.rotate_binlog();
         let mut session = server.session();
+        if let Self::Zstd = self {
+            session.run("SET binlog_transaction_compression = ON");
+            bytes /= 4;
+        }
         let mut round = 0;
         while server.binlog_position().offset < bytes {
             match self {
                 Self::Oltp => sysbench(server, "run")?,
                 Self::Bulk => session.run(format!("SET @base = {round} * 10000; {BULK_ROUND}")),
-                Self::Wide => session.run(format!("SET @base = {round} * 1000; {WIDE_ROUND}")),
+                Self::Wide | Self::Zstd => {
+                    session.run(format!("SET @base = {round} * 1000; {WIDE_ROUND}"))
+                }
             }
             round += 1;
         }

@@ -41,12 +41,21 @@ fn main() {
     };
     parser.check_magic(&mut input).unwrap();
     while !input.0.fill_buf().unwrap().is_empty() {
-        match black_box(parser.next(&mut input).unwrap().1) {
-            EventData::WriteRows(event) => counts.inserts += event.rows.len(),
-            EventData::UpdateRows(event) => counts.updates += event.rows.len(),
-            EventData::DeleteRows(event) => counts.deletes += event.rows.len(),
-            _ => {}
-        }
+        count(&black_box(parser.next(&mut input).unwrap().1), &mut counts);
     }
     counts.print();
+}
+
+fn count(event: &EventData, counts: &mut Counts) {
+    match event {
+        EventData::WriteRows(event) => counts.inserts += event.rows.len(),
+        EventData::UpdateRows(event) => counts.updates += event.rows.len(),
+        EventData::DeleteRows(event) => counts.deletes += event.rows.len(),
+        EventData::TransactionPayload(payload) => {
+            for (_, inner) in &payload.uncompressed_events {
+                count(inner, counts);
+            }
+        }
+        _ => {}
+    }
 }

@@ -1,7 +1,7 @@
 use std::hint::black_box;
 
 use peers::{Counts, input};
-use protocol::{Body, Error, Field, FileReader, Image, RowsKind, Value};
+use protocol::{Body, Error, Field, FileReader, RowsKind, Value};
 
 fn main() -> Result<(), Error> {
     let (mut reader, mut counts) = (FileReader::new("binlog", input()), Counts::default());
@@ -15,30 +15,16 @@ fn main() -> Result<(), Error> {
             RowsKind::Update => &mut counts.updates,
             RowsKind::Delete => &mut counts.deletes,
         };
-        for change in rows.changes() {
-            let change = change?;
-            if let Some(image) = change.before {
-                consume(image);
-            }
-            if let Some(image) = change.after {
-                consume(image);
-            }
-            *count += 1;
-        }
+        // Integers and decimals are still bits in a `Value`, so they are turned into numbers here.
+        *count += rows.changes().for_each_cell(
+            #[inline(always)]
+            |_, field| match field {
+                Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
+                Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
+                other => _ = black_box(other),
+            },
+        )?;
     }
     counts.print();
     Ok(())
-}
-
-/// Integers and decimals are still bits in a `Value`, so they are turned into numbers here.
-#[inline(always)]
-fn consume(image: Image<'_>) {
-    image.into_iter().for_each(
-        #[inline(always)]
-        |field| match field {
-            Field::Value(Value::Int(int)) => _ = black_box(int.signed()),
-            Field::Value(Value::Decimal(decimal)) => _ = black_box(decimal.unscaled()),
-            other => _ = black_box(other),
-        },
-    );
 }
