@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use protocol::{Event, Gtid, Position};
+use protocol::Position;
 
 use crate::fake_replica::StreamOptions;
 use crate::guards::Catalog;
@@ -129,18 +129,6 @@ impl Link {
         }
         let received = self.progress().await?.status.received;
         self.tape.probe_end(received).await
-    }
-
-    /// Whether a transaction carries the replica's server id, and nothing shows that it began
-    /// there. The replica takes it for one of its own, and passes over it.
-    pub fn has_replicas_id(&self, first: &Event) -> bool {
-        let replica = &self.pair.replica_facts.identity;
-        let began_there = |gtid| match gtid {
-            Gtid::MySql(gtid) => Some(gtid.uuid) == replica.uuid,
-            Gtid::MariaDb(_) => self.replica_gauge.has_logged(gtid),
-        };
-        first.header().server_id == replica.server_id
-            && !(first.begins().and_then(|it| it.gtid)).is_some_and(began_there)
     }
 
     /// The replica's name for a table of the source.

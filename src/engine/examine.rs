@@ -12,7 +12,7 @@ use crate::link::Link;
 use crate::premises::{self, Filtered};
 use crate::report::{Contradiction, Outcome, Report};
 use crate::rule::{self, Doubt, Event, Expected, Held, Proof, Step, Verdict};
-use crate::server::{Action, Applied, Place, Progress, Shown, Standing};
+use crate::server::{Action, Applied, Filter, Place, Progress, Shown, Standing};
 use crate::table::lookup::{self, Lock};
 use crate::table::{Key, RowsByKey, Table};
 use crate::write::Fault;
@@ -99,6 +99,10 @@ impl Round {
             return Err(Fault::busy(MOVED));
         }
         self.require_definition(id, applied, true)?;
+        let in_force = match self.history.filter_on(&table.name) {
+            None if is_sweep => premises::filter_in_force(&mut link.pair).await?,
+            seen => seen,
+        };
         let mut cases = Vec::new();
         for suspect in suspects {
             let key = self.history.window.key(suspect);
@@ -110,11 +114,10 @@ impl Round {
             let steps = with_witnesses(&entries, &logged, &witnesses);
             let verdict = rule::judge(&*table, &steps, &select, engine.policy.on_contradiction);
             if matches!(&verdict, Verdict::Proven(it) if !it.admits(&*table, &local)) {
-                let filters = entries.iter().map(|entry| entry.at.stamp.filtered);
-                let history: Vec<_> = logged.iter().zip(filters).collect();
                 // An error shows that the applier expects the row to be as on the source.
-                let in_force = link.pair.filters.of_transactions().find(|_| is_sweep);
-                let in_force = in_force.or(self.history.filter_on(&table.name));
+                let counts = |filter: &Filter| is_sweep || *filter != Filter::Trigger;
+                let filters = entries.iter().map(|it| it.at.stamp.filtered.filter(counts));
+                let history: Vec<_> = logged.iter().zip(filters).collect();
                 match premises::judge_filtered(&*table, &history, &local, in_force) {
                     Filtered::IsDrift => {}
                     Filtered::IsRight => {

@@ -125,6 +125,10 @@ impl Catalog {
 }
 
 impl IndirectWriters {
+    pub fn may_have_triggers(&self, table: &TableName) -> bool {
+        self.tables_with_triggers.contains(&table.folded()) || self.triggers.doubt(table).is_some()
+    }
+
     /// Whether a statement that writes `tables` may write others through one of them.
     pub fn are_reached(&self, tables: &[TableName], uses: &Uses) -> bool {
         let passes_on = |table: TableName| {

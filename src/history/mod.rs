@@ -6,6 +6,7 @@
 
 mod beyond;
 mod cascades;
+mod filtered;
 mod former_key;
 mod images;
 mod opaque;
@@ -22,7 +23,7 @@ mod statements;
 mod tape;
 mod window;
 
-use crate::server::{Place, Stamp};
+use crate::server::{Filter, Place, Stamp};
 pub use beyond::Crossing;
 pub use images::{convert, keys_of};
 pub use reader::{History, Until};
@@ -46,6 +47,12 @@ pub struct Moment {
 pub struct Order(Place, u32);
 
 impl Moment {
+    /// For an event that a filter keeps from the replica, unlike the rest of its transaction.
+    fn filtered_by(mut self, filter: Option<Filter>) -> Self {
+        self.stamp.filtered = self.stamp.filtered.into_iter().chain(filter).min();
+        self
+    }
+
     pub fn order(&self) -> Order {
         Order(self.stamp.mark.start, self.event)
     }

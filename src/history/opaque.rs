@@ -66,7 +66,7 @@ impl OpaqueLog {
         if long_applied && points.later.is_empty() {
             // What an earlier one did on the source alone is still so.
             let earlier = points.settled.as_ref().and_then(|it| it.at.stamp.filtered);
-            point.at.stamp.filtered = point.at.stamp.filtered.or(earlier);
+            point.at = point.at.filtered_by(earlier);
             points.settled = Some(point);
             return;
         }

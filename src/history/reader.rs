@@ -253,7 +253,7 @@ impl History {
             }
             open.events = seen;
 
-            let mut at = open.moment();
+            let at = open.moment();
             let first_time = !pass.again && seen >= open.taken_at;
             match event.body() {
                 Body::Rows(rows) => {
@@ -270,12 +270,6 @@ impl History {
                 Body::Statement(statement) => {
                     self.routes.forget();
                     if first_time {
-                        let schema = link.local_name(statement.schema, "").schema;
-                        if !link.pair.filters.replicates_schema(&schema)
-                            && event.ends() != Some(&Outcome::Standalone)
-                        {
-                            at.stamp.filtered.get_or_insert(Filter::DefaultSchema);
-                        }
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects
                             .statement(link, window, &at, &event, &statement, touched)
@@ -349,7 +343,9 @@ impl History {
         selector: &mut dyn Selector,
     ) -> bool {
         let filtered = link.pair.filters.against(event.header(), mark.domain());
-        let is_passed_over = link.has_replicas_id(event).then_some(Filter::OwnServerId);
+        let is_passed_over = self
+            .has_replicas_id(link, event, mark)
+            .then_some(Filter::OwnServerId);
         let stamp = pass.stamper.peek(mark, filtered.or(is_passed_over));
         if let Some(Gtid::MariaDb(gtid)) = mark.gtid
             && filtered != Some(Filter::Domain)
@@ -380,6 +376,17 @@ impl History {
         }
         pass.open = Some(open);
         true
+    }
+
+    /// Whether a transaction carries the replica's server id, and nothing shows that it began
+    /// there. The replica takes it for one of its own, and passes over it.
+    fn has_replicas_id(&self, link: &Link, first: &Event, mark: Mark) -> bool {
+        let replica = &link.pair.replica_facts.identity;
+        let began_there = |gtid| match gtid {
+            Gtid::MySql(gtid) => Some(gtid.uuid) == replica.uuid,
+            Gtid::MariaDb(gtid) => self.base.has_written(gtid),
+        };
+        first.header().server_id == replica.server_id && !mark.gtid.is_some_and(began_there)
     }
 
     fn sighting<'a>(&self, open: &'a Open) -> Sighting<'a> {
@@ -442,6 +449,7 @@ impl History {
                 self.filtered
                     .extend(filter.map(|it| (known.name.clone(), it)));
             }
+            let at = at.filtered_by((!known.replicated).then_some(Filter::OtherTable));
             self.effects
                 .cascade(link, &mut self.window, &at, &known.name, rows)
                 .await?;

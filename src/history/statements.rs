@@ -7,6 +7,7 @@ use anyhow::Result;
 use protocol::{Event, Outcome, Position, RowsEvent, RowsKind, Statement, XaId};
 
 use super::cascades::Cascades;
+use super::filtered::filter_on;
 use super::opaque::{Point, Scope};
 use super::origins::Origins;
 use super::schema::{Ddl, DdlEntry, Fate, SchemaLog, leaves_rows_alone};
@@ -93,8 +94,9 @@ impl SideEffects {
         let place = event.start_position();
         let is_past = |base: &Applied| base.standing(&at.stamp) == Standing::Applied;
         let local = |link: &Link, name: &TableName| link.local_name(&name.schema, &name.name);
-        let (what, scopes, ddl): (Arc<str>, Vec<Scope>, Vec<Ddl>) = match classify_event(statement)
-        {
+        let effect = classify_event(statement);
+        let filter = filter_on(link, statement, &effect).await?;
+        let (what, scopes, ddl): (Arc<str>, Vec<Scope>, Vec<Ddl>) = match effect {
             Effect::Xa(..) => return Ok(()),
             Effect::Harmless if defines_program(statement) => {
                 link.catalog.invalidate();
@@ -192,7 +194,8 @@ impl SideEffects {
                 self.schema.add(entry);
             }
         }
-        mark(&self.base, window, at, scopes, &Opacity::from(&*what));
+        let at = at.filtered_by(filter);
+        mark(&self.base, window, &at, scopes, &Opacity::from(&*what));
         Ok(())
     }
 

@@ -3,8 +3,9 @@
 //! Such a row is meant to hold what the changes that do reach the replica have made of it. Those
 //! that do not may lie before the binlog that was read, so the source's own row proves nothing.
 
+use crate::connection::SqlError;
 use crate::rule::{Change, Comparer, Event, Held, Step, image_at};
-use crate::server::{Filter, Standing};
+use crate::server::{Filter, Pair, Standing, Variables};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Filtered {
@@ -12,6 +13,16 @@ pub enum Filtered {
     IsDrift,
     IsRight,
     MayDiffer(String),
+}
+
+/// A filter that may have kept changes of any replicated table from the replica.
+pub async fn filter_in_force(pair: &mut Pair) -> Result<Option<Filter>, SqlError> {
+    let of_transactions = pair.filters.of_transactions().next();
+    if of_transactions.is_some() || !pair.filters.has_table_rules() {
+        return Ok(of_transactions);
+    }
+    let source = Variables::read(&mut pair.source, &["binlog_format"]).await?;
+    Ok((source.text("binlog_format") != "ROW").then_some(Filter::OtherTable))
 }
 
 /// `history` has each step with the filter that keeps it from the replica. `in_force` is one that
@@ -51,8 +62,8 @@ pub fn judge_filtered(
         Filtered::IsRight
     } else {
         Filtered::MayDiffer(format!(
-            "the replica leaves out some of the source's changes because of {}, so this row may be \
-             meant to differ; decide by hand which value is right",
+            "the replica does not follow all of the source's changes, because of {}, so this row may \
+             be meant to differ; decide by hand which value is right",
             filter.setting()
         ))
     }

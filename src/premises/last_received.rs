@@ -42,10 +42,7 @@ pub async fn compare(
     let Some((committed, gtid)) = row.as_ref().and_then(|row| row.parse(0).zip(row.text(1))) else {
         return Ok(None);
     };
-    // Another server's GTID may have come by way of an earlier source, with that one's time.
-    let uuid = pair.source_facts.identity.uuid;
-    let is_from_source = uuid.is_some_and(|uuid| gtid.starts_with(&uuid.to_string()));
-    if committed == 0 || (status.uses_gtid && !is_from_source) {
+    if committed == 0 {
         return Ok(None);
     }
 
@@ -59,6 +56,11 @@ pub async fn compare(
             Err(error) if is_absent_or_bad(&error) => return Ok(None),
             Err(error) => return Err(error.into()),
         }
+    }
+    // Another server's GTID may have come by way of an earlier source, with that one's time.
+    let uuid = pair.source_facts.identity.uuid;
+    if status.uses_gtid && !uuid.is_some_and(|uuid| gtid.starts_with(&uuid.to_string())) {
+        return Ok(None);
     }
     let finding = "the last transaction that the replica received is older than the first file";
     Ok(Some(OneHistory::Disproven(was_reset(finding))))

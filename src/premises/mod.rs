@@ -24,7 +24,7 @@ use crate::link::Link;
 use crate::server::ReplicaStatus;
 use crate::table::{Table, TableName};
 use crate::write::Fault;
-pub use filtered::{Filtered, judge_filtered};
+pub use filtered::{Filtered, filter_in_force, judge_filtered};
 pub use mirror::{HIDDEN_REWRITES, is_logged, require_mirror, require_stored, unknown_filter};
 pub use one_history::{OneHistory, beyond_the_end, one_history};
 

@@ -62,13 +62,13 @@ pub async fn one_history(
         return Ok(doubt);
     }
     // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
-    let is_accepted = status.receiver == Receiver::Running;
+    let is_accepted = status.receiver == Receiver::Running && status.received.as_ref() <= Some(end);
     // MariaDB goes on showing the old source's id beside a position on the new one.
     let is_same_source = status.uses_gtid
         || status.source.uuid.is_some()
         || pair.source.endpoint().address == status.source.address();
     let has_found_error = has_found_error && is_same_source;
-    if compared.is_some() || is_accepted || has_found_error || has_only_others_gtids(pair, status) {
+    if compared.is_some() || is_accepted || has_found_error || is_new_to_source(pair, status) {
         return Ok(OneHistory::Proven);
     }
     let grant = match pair.replica.dialect().is_mysql() {
@@ -105,10 +105,11 @@ async fn inside_a_transaction(
     }
 }
 
-/// A reset makes only the source's own GTIDs come again. So is a new source found after a failover.
-fn has_only_others_gtids(pair: &Pair, status: &ReplicaStatus) -> bool {
+/// After a failover: the replica has been pointed at a source of which it has nothing yet.
+fn is_new_to_source(pair: &Pair, status: &ReplicaStatus) -> bool {
     let source = &pair.source_facts.identity;
     status.uses_gtid
+        && status.received.is_none()
         && match &status.gtids {
             GtidProgress::MariaDb { applied, .. } => {
                 (applied.iter()).all(|gtid| gtid.server_id != source.server_id)

@@ -23,14 +23,14 @@ struct Relayed {
     info: String,
 }
 
-enum Sample {
-    Commit {
-        start: Position,
-        xid: u64,
-        /// Otherwise it is taken to be the file that the applier is in.
-        names_file: bool,
-    },
-    OtherServer(u32),
+/// The first commit in a relay log.
+struct Commit {
+    start: Position,
+    xid: u64,
+    /// Otherwise it is taken to be the file that the applier is in.
+    names_file: bool,
+    /// The id of the server whose binlog it was read from.
+    sender: Option<u32>,
 }
 
 /// `None` if the relay log cannot be read, or has nothing to compare.
@@ -39,47 +39,37 @@ pub async fn compare(
     tape: &Tape,
     status: &ReplicaStatus,
 ) -> Result<Option<OneHistory>> {
-    let disproven = |finding: String| Some(OneHistory::Disproven(was_reset(&finding)));
-    let (start, xid, names_file) = match first_commit(pair, status).await? {
-        Some(Sample::Commit {
-            start,
-            xid,
-            names_file,
-        }) => (start, xid, names_file),
-        Some(Sample::OtherServer(id)) if !status.uses_gtid => {
-            return Ok(disproven(format!(
-                "the SQL thread is in a relay log from the server with server_id {id}"
-            )));
-        }
-        _ => return Ok(None),
+    let Some(commit) = first_commit(pair, status).await? else {
+        return Ok(None);
     };
+    let Commit { start, xid, .. } = &commit;
+    // With GTIDs the SQL thread may well be in a relay log from an earlier source.
+    let is_earlier = |id| status.uses_gtid && id != pair.source_facts.identity.server_id;
+    let must_match = commit.names_file && !commit.sender.is_some_and(is_earlier);
     let has_xid = |event: &Event| {
         let is_same = event.header().event_type == EventType::XID
             && event.data().starts_with(&xid.to_le_bytes());
         event.ends().map(|_| is_same)
     };
-    Ok(match tape.find(&start, has_xid).await {
+    Ok(match tape.find(start, has_xid).await {
         Ok(Some(true)) => Some(OneHistory::Proven),
-        Ok(_) | Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => disproven(
-            format!("its relay log has another transaction at {start} than the binlog"),
-        )
-        .filter(|_| names_file),
+        Ok(_) | Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => {
+            let finding =
+                format!("its relay log has another transaction at {start} than the binlog");
+            must_match.then(|| OneHistory::Disproven(was_reset(&finding)))
+        }
         Err(error) if is_absent_or_bad(&error) => None,
         Err(error) => return Err(error.into()),
     })
 }
 
-async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<Sample>, SqlError> {
+async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<Commit>, SqlError> {
     // The offsets in a relay log have 32 bits.
     let executed = status.executed.as_ref();
     let Some(executed) = executed.filter(|at| u32::try_from(at.offset).is_ok()) else {
         return Ok(None);
     };
-    let known_ids = [
-        0,
-        pair.replica_facts.identity.server_id,
-        pair.source_facts.identity.server_id,
-    ];
+    let own_id = pair.replica_facts.identity.server_id;
     let dialect = pair.replica.dialect();
     for rows in PAGES {
         let file = quote::string(&status.relay_log);
@@ -91,7 +81,7 @@ async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<
             // The account may not, or the applier has moved on and removed the file.
             Err(_) => return Ok(None),
         };
-        let sample = sample(&events, executed, &known_ids, dialect.is_mariadb());
+        let sample = sample(&events, executed, own_id, dialect.is_mariadb());
         if sample.is_some() || events.len() < rows {
             return Ok(sample);
         }
@@ -102,17 +92,15 @@ async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<
 fn sample(
     events: &[Relayed],
     executed: &Position,
-    known_ids: &[u32],
+    own_id: u32,
     is_mariadb: bool,
-) -> Option<Sample> {
-    let (mut file, mut start) = (None, None);
+) -> Option<Commit> {
+    let (mut file, mut sender, mut start) = (None, None, None);
     for (index, event) in events.iter().enumerate() {
         match event.kind.as_str() {
-            "Rotate" | "Format_desc" if !known_ids.contains(&event.server_id) => {
-                return Some(Sample::OtherServer(event.server_id));
-            }
             // The replica's own names its next relay log.
-            "Rotate" if event.server_id != known_ids[1] => {
+            "Rotate" if event.server_id != own_id => {
+                sender = sender.or(Some(event.server_id).filter(|id| *id != 0));
                 file = Some(event.info.rsplit_once(";pos=")?.0);
             }
             "Gtid" if is_mariadb => {
@@ -125,7 +113,8 @@ fn sample(
             }
             "Xid" if start.is_some() => {
                 let xid = event.info.strip_prefix("COMMIT /* xid=")?;
-                return Some(Sample::Commit {
+                return Some(Commit {
+                    sender,
                     start: Position::new(file.unwrap_or(&executed.file), start?),
                     xid: xid.strip_suffix(" */")?.parse().ok()?,
                     names_file: file.is_some(),

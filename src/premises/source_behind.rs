@@ -1,131 +1,98 @@
 //! Whether the replica has transactions that its source has lost, or has yet to get.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use protocol::MariaDbGtidSet;
-use tokio::time::{Instant, sleep};
+use protocol::{Gtid, MySqlGtid, MySqlGtidSet};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::server::{
-    GtidProgress, LoggedGtids, Pair, Receiver, ReplicaStatus, Variables, logged_gtids,
-};
-
-/// How long the source gets to apply what it had received from its own source.
-const CATCH_UP: Duration = Duration::from_secs(1);
-const PAUSE: Duration = Duration::from_millis(20);
-
-/// A GTID of the replica that lies beyond the source's last of its kind.
-struct Extra {
-    gtid: String,
-    is_sources_own: bool,
-    /// The source has earlier ones of that server or domain.
-    continues_sources: bool,
-}
+use crate::server::{GtidProgress, LoggedGtids, Pair, ReplicaStatus, Variables, logged_gtids};
 
 /// `None` if nothing speaks against one history. Transactions that the source is never going to
 /// get are errant, and so drift.
 pub async fn compare(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<OneHistory>> {
-    let found = extras(pair, status).await?;
+    let extra = beyond_source(pair, status).await?;
+    let Some(&first) = extra.first() else {
+        return Ok(None);
+    };
+    let variables = Variables::read(&mut pair.source, &["gtid_mode", "gtid_slave_pos"]).await?;
     // Without GTIDs, the replica may keep any that it once had.
-    if found.is_empty()
-        || Variables::read(&mut pair.source, &["gtid_mode"])
-            .await?
-            .text("gtid_mode")
-            == "OFF"
-    {
+    if variables.text("gtid_mode") == "OFF" {
         return Ok(None);
     }
-    if let Some(Extra { gtid, .. }) = found.iter().find(|extra| extra.is_sources_own) {
+    let uuid = pair.source_facts.identity.uuid;
+    let is_sources = |gtid: &&Gtid| matches!(gtid, Gtid::MySql(it) if Some(it.uuid) == uuid);
+    if let Some(gtid) = extra.iter().find(is_sources) {
         let finding =
             format!("the replica has the source's transaction {gtid}, and the source has not");
         return Ok(Some(OneHistory::Disproven(was_reset(&finding))));
     }
     // What a second source wrote is the matter of another guard.
-    if !pair.other_channels.is_empty() {
+    if !pair.other_channels.is_empty() || has_been_overtaken(pair, status) {
         return Ok(None);
     }
-    let (extra, way_out) = match ReplicaStatus::read_all(&mut pair.source).await {
+    let is_mysql = pair.source.dialect().is_mysql();
+    let (may_replicate, to_see) = match ReplicaStatus::read_all(&mut pair.source).await {
         Err(error) if error.is_denied() => (
-            found.into_iter().find(|extra| extra.continues_sources),
-            "let the source catch up, or let the account there read the replication status",
+            is_mysql || !variables.text("gtid_slave_pos").is_empty(),
+            ", and let the account there read the replication status",
         ),
-        Err(error) => return Err(error.into()),
-        Ok(channels) if has_caught_up(pair, &channels).await? => return Ok(None),
-        Ok(_) => (
-            extras(pair, status).await?.pop(),
-            "let the source catch up, or remove its replication if it has been promoted",
-        ),
+        channels => (!channels?.is_empty(), ""),
     };
-    Ok(extra.map(|Extra { gtid, .. }| {
+    let if_errant = match is_mysql {
+        true => "commit an empty transaction under that GTID on the source",
+        false => "take it out of gtid_slave_pos",
+    };
+    Ok(may_replicate.then(|| {
         OneHistory::Unproven(format!(
-            "the replica has the transaction {gtid}, which its source may have yet to apply; {way_out}"
+            "the replica has the transaction {first}, which its source may have yet to get; let \
+             the source catch up. If the source has been promoted, remove its replication{to_see}. \
+             If the transaction will never come, {if_errant}"
         ))
     }))
 }
 
-async fn extras(pair: &mut Pair, status: &ReplicaStatus) -> Result<Vec<Extra>> {
-    let (replica, source) = (&pair.replica_facts.identity, &pair.source_facts.identity);
+/// The replica's GTIDs that lie beyond the source's last of their kind, less its own.
+async fn beyond_source(pair: &mut Pair, status: &ReplicaStatus) -> Result<Vec<Gtid>> {
+    let replica = &pair.replica_facts.identity;
     Ok(
         match (&status.gtids, logged_gtids(&mut pair.source).await?) {
             (GtidProgress::MySql { executed, .. }, LoggedGtids::MySql(logged)) => {
-                let others = executed.ranges().filter(|it| Some(it.0) != replica.uuid);
-                let beyond = others.filter_map(|(uuid, tag, numbers)| {
-                    let same = logged.ranges().filter(|it| (it.0, it.1) == (uuid, tag));
-                    let last = same.map(|it| *it.2.end()).max();
-                    (Some(*numbers.end()) > last).then(|| Extra {
-                        gtid: protocol::MySqlGtid {
-                            uuid,
-                            tag,
-                            number: *numbers.end(),
-                        }
-                        .to_string(),
-                        is_sources_own: Some(uuid) == source.uuid,
-                        continues_sources: last.is_some(),
-                    })
-                });
-                beyond.collect()
+                let others = lasts(executed).filter(|gtid| Some(gtid.uuid) != replica.uuid);
+                let is_beyond = |gtid: &MySqlGtid| {
+                    let mut same =
+                        lasts(&logged).filter(|it| (it.uuid, it.tag) == (gtid.uuid, gtid.tag));
+                    same.all(|last| last.number < gtid.number)
+                };
+                others.filter(is_beyond).map(Gtid::MySql).collect()
             }
             // By position a replica may keep any old GTID. In a domain that the source has, a GTID is
             // looked for in the binlog itself.
             (GtidProgress::MariaDb { applied, .. }, LoggedGtids::MariaDb(logged))
                 if status.uses_gtid =>
             {
-                unknown_domains(applied, &logged, replica.server_id)
+                let others = applied.iter().filter(|gtid| {
+                    gtid.server_id != replica.server_id && pair.filters.replicates_gtid(*gtid)
+                });
+                let unknown = others.filter(|gtid| logged.get(gtid.domain).is_none());
+                unknown.map(Gtid::MariaDb).collect()
             }
             _ => Vec::new(),
         },
     )
 }
 
-fn unknown_domains(applied: &MariaDbGtidSet, logged: &MariaDbGtidSet, own_id: u32) -> Vec<Extra> {
-    let unknown = (applied.iter()).filter(|gtid| logged.get(gtid.domain).is_none());
-    let extra = unknown
-        .filter(|gtid| gtid.server_id != own_id)
-        .map(|gtid| Extra {
-            gtid: gtid.to_string(),
-            // A domain can be deleted from a binlog, and stays on the replica.
-            is_sources_own: false,
-            continues_sources: false,
-        });
-    extra.collect()
+fn lasts(set: &MySqlGtidSet) -> impl Iterator<Item = MySqlGtid> {
+    set.ranges().map(|(uuid, tag, numbers)| MySqlGtid {
+        uuid,
+        tag,
+        number: *numbers.end(),
+    })
 }
 
-/// Whether the source runs all its channels, and has applied what they had received.
-async fn has_caught_up(pair: &mut Pair, channels: &[ReplicaStatus]) -> Result<bool> {
-    let deadline = Instant::now() + CATCH_UP;
-    for earlier in channels {
-        loop {
-            let now = ReplicaStatus::read(&mut pair.source, &earlier.channel).await?;
-            if !now.applier_running || now.receiver != Receiver::Running {
-                return Ok(false);
-            } else if now.executed >= earlier.received {
-                break;
-            } else if Instant::now() >= deadline {
-                return Ok(false);
-            }
-            sleep(PAUSE).await;
-        }
-    }
-    Ok(true)
+/// Whether the source has passed on, from further up, something that was new to the replica. It
+/// would have come by the replica's older transactions before that, if it were to get them.
+fn has_been_overtaken(pair: &Pair, status: &ReplicaStatus) -> bool {
+    let GtidProgress::MySql { retrieved, .. } = &status.gtids else {
+        return false;
+    };
+    status.uses_gtid && lasts(retrieved).any(|it| Some(it.uuid) != pair.source_facts.identity.uuid)
 }

@@ -10,8 +10,8 @@ use super::{ReplicaStatus, ServerFacts};
 /// In the header of each event that MariaDB logs under `skip_replication`.
 const SKIP_REPLICATION: u16 = 0x8000;
 
-/// Why a replica passes over a change of a table that it otherwise replicates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why a change of a replicated table does not do on the replica what it did on the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Filter {
     ServerId,
     Domain,
@@ -20,15 +20,24 @@ pub enum Filter {
     OwnServerId,
     /// A statement is filtered by its default database, whichever tables it writes.
     DefaultSchema,
+    /// It comes of a statement, or a cascade, from a table that is left out.
+    OtherTable,
+    /// A statement names a schema that is rewritten.
+    Rewrite,
+    /// A statement fires the replica's triggers, which need not be the source's. The least sure.
+    Trigger,
 }
 
 impl Filter {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 8] = [
         Self::ServerId,
         Self::Domain,
         Self::MarkedForSkip,
         Self::OwnServerId,
         Self::DefaultSchema,
+        Self::OtherTable,
+        Self::Rewrite,
+        Self::Trigger,
     ];
 
     pub fn setting(self) -> &'static str {
@@ -38,6 +47,9 @@ impl Filter {
             Self::MarkedForSkip => "replicate_events_marked_for_skip",
             Self::OwnServerId => "its own server_id, which the change carries",
             Self::DefaultSchema => "replicate-do-db or replicate-ignore-db, for statements",
+            Self::OtherTable => "its replicate-* rules, for statements and cascades",
+            Self::Rewrite => "replicate-rewrite-db, which leaves the names in statements alone",
+            Self::Trigger => "its own triggers, which statements fire",
         }
     }
 }

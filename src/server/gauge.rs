@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
+use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
 use super::applied::{
     Applied, AppliedGtids, Applier, LoggedGtids, Place, Readings, Standing, Visible,
@@ -25,8 +25,7 @@ pub struct ReplicaGauge {
     address: Option<Address>,
     has_other_channels: bool,
     own_id: Option<u32>,
-    /// The last GTID of each domain and server in the replica's own binlog, on MariaDB.
-    binlog_state: Vec<MariaDbGtid>,
+    written: MariaDbGtidSet,
     workers: usize,
     /// All channels' workers together.
     server_workers: usize,
@@ -71,6 +70,8 @@ impl ReplicaGauge {
         let number = |suffix| variable(suffix).and_then(|text| text.parse().ok());
         let workers = number("_threads").or(number("_workers")).unwrap_or(0);
 
+        let own_id = variable("server_id").and_then(|id| id.parse().ok());
+
         let dialect = sql.dialect();
         let exact_query = if dialect.records_applied_gtids() {
             mariadb_position_query(sql).await?
@@ -92,9 +93,10 @@ impl ReplicaGauge {
             filters: None,
             address: None,
             has_other_channels: channels > 1,
-            own_id: variable("server_id").and_then(|id| id.parse().ok()),
-            binlog_state: (variable("binlog_state").unwrap_or_default().split(','))
-                .filter_map(|gtid| gtid.trim().parse().ok())
+            own_id,
+            written: (variable("binlog_state").unwrap_or_default().split(','))
+                .flat_map(str::parse::<MariaDbGtid>)
+                .filter(|gtid| Some(gtid.server_id) == own_id)
                 .collect(),
             workers,
             server_workers: match dialect.has_channel_workers() {
@@ -149,14 +151,6 @@ impl ReplicaGauge {
             _ => return Ok(()),
         };
         Err(SqlError::unexpected(sql.endpoint(), change))
-    }
-
-    /// Whether the replica's own binlog shows that it wrote a MariaDB transaction itself.
-    pub fn has_logged(&self, gtid: Gtid) -> bool {
-        self.binlog_state.iter().any(|last| {
-            matches!(gtid, Gtid::MariaDb(gtid) if gtid.sequence <= last.sequence
-                && (gtid.domain, gtid.server_id) == (last.domain, last.server_id))
-        })
     }
 
     pub fn has_workers(&self) -> bool {
@@ -275,6 +269,7 @@ impl ReplicaGauge {
             applier,
             has_other_channels: self.has_other_channels,
             overtaking,
+            written: self.written.clone(),
             order: None,
         };
         Ok(Progress {

@@ -12,7 +12,7 @@ mod topology;
 
 pub use applied::{
     Applied, AppliedGtids, DomainPosition, GtidOrder, LoggedGtids, Mark, Milestone, Place, Shown,
-    Stamp, Standing, Visible, series,
+    Stamp, Standing, Visible, covers, series,
 };
 pub use dialect::{Dialect, Flavour};
 pub use facts::{ClusterMember, Identity, ServerFacts, Variables};

@@ -37,6 +37,8 @@ pub struct ReplicaStatus {
     pub source: SourceSettings,
     /// Whether the channel finds its place by GTID. Transactions can have GTIDs even if not.
     pub uses_gtid: bool,
+    /// `MASTER_USE_GTID=current_pos`: the channel goes on after the replica's own writes.
+    pub uses_current_pos: bool,
     pub gtids: GtidProgress,
     /// Incomplete until [`Filters::new`] has added how the server treats letter case.
     pub(super) filters: Filters,
@@ -189,6 +191,7 @@ impl ReplicaStatus {
                 uuid: row.optional("Master_UUID"),
             },
             uses_gtid,
+            uses_current_pos: row.text("Using_Gtid") == "Current_Pos",
             gtids,
             filters: Filters::from_status(
                 row.0.names().iter().map(|name| (&**name, row.text(name))),

@@ -29,7 +29,8 @@ pub async fn check_history(
             Status::Ok,
             "the replica's position is in the source's present binlog".to_owned(),
         ),
-        Ok(OneHistory::Unproven(why) | OneHistory::Disproven(why)) => (Status::Problem, why),
+        Ok(OneHistory::Unproven(why)) => (Status::Note, format!("repairs have to wait: {why}")),
+        Ok(OneHistory::Disproven(why)) => (Status::Problem, why),
         // Why the binlog cannot be read has been reported.
         Err(error) if error.is::<StreamError>() && list.count(Status::Problem) > 0 => return Ok(()),
         Err(error) if matches!(error.downcast_ref(), Some(StreamError::Denied(_))) => return Ok(()),

@@ -11,7 +11,9 @@ use crate::connection::Sql;
 use crate::engine::survey::unreadable_log;
 use crate::fake_replica::StreamError;
 use crate::link::Link;
-use crate::server::{DomainPosition, Place, Progress, Receiver};
+use crate::server::{DomainPosition, Place, Progress, Receiver, covers};
+
+const BINLOG_STATE: &str = "SELECT @@GLOBAL.gtid_binlog_state";
 
 type Found = BTreeMap<u32, DomainPosition>;
 
@@ -321,7 +323,7 @@ pub async fn require_no_overtaking(link: &mut Link, domains: &[u32]) -> Result<(
         return Ok(());
     }
     let pair = &mut link.pair;
-    let logged = listed_gtids(&mut pair.source, "SELECT @@GLOBAL.gtid_binlog_state").await?;
+    let logged = listed_gtids(&mut pair.source, BINLOG_STATE).await?;
     let is_applied = |gtid: &MariaDbGtid| {
         pair.filters.replicates_gtid(*gtid)
             && gtid.server_id != pair.replica_facts.identity.server_id
@@ -339,16 +341,34 @@ pub async fn require_no_overtaking(link: &mut Link, domains: &[u32]) -> Result<(
     }
 }
 
-/// Whether a server that has come to one GTID has passed another, if its numbers only rise.
-fn covers(gtid: MariaDbGtid, other: MariaDbGtid) -> bool {
-    (gtid.domain, gtid.server_id) == (other.domain, other.server_id)
-        && other.sequence <= gtid.sequence
-}
-
 async fn listed_gtids(sql: &mut Sql, query: &str) -> Result<Vec<MariaDbGtid>> {
     let row = sql.row(query).await?;
     let list = row.text(0).unwrap_or_default();
     Ok(list.split(',').flat_map(str::parse).collect())
+}
+
+/// The GTIDs after which the channel goes on. Under `MASTER_USE_GTID=current_pos` those of a former
+/// source include what it wrote itself, if its present source has had that.
+pub async fn starting_gtids(
+    link: &mut Link,
+    progress: &Progress,
+    applied: &MariaDbGtidSet,
+) -> Result<MariaDbGtidSet> {
+    let mut gtids = applied.clone();
+    let is_newer = |own: &MariaDbGtid| {
+        progress.status.uses_current_pos
+            && (applied.get(own.domain)).is_none_or(|last| last.sequence < own.sequence)
+    };
+    let newer: Vec<_> = progress.applied.written.iter().filter(is_newer).collect();
+    if !newer.is_empty() {
+        let logged = listed_gtids(&mut link.pair.source, BINLOG_STATE).await?;
+        let is_logged = |own: &MariaDbGtid| logged.iter().any(|gtid| covers(*gtid, *own));
+        newer
+            .into_iter()
+            .filter(is_logged)
+            .for_each(|own| gtids.insert(own));
+    }
+    Ok(gtids)
 }
 
 fn gtid_list(event: &Event) -> Option<Vec<MariaDbGtid>> {

@@ -42,8 +42,9 @@ pub async fn find(
         (AppliedGtids::MariaDb(sets), Some(LoggedGtids::MariaDb(logged))) => {
             mariadb::require_no_overtaking(link, &progress.applied.overtaking).await?;
             let mut logged = logged.clone();
-            let domains = loop {
-                let (applied, shown) = (sets.least(), shown.clone());
+            let starting = mariadb::starting_gtids(link, progress, sets.least()).await?;
+            let mut domains = loop {
+                let (applied, shown) = (&starting, shown.clone());
                 let search = mariadb::Search::new(link, progress, applied, &logged, shown, end);
                 let domains = search.run(link).await?;
                 // A domain may have begun between `logged` and `end`.
@@ -56,6 +57,10 @@ pub async fn find(
             };
             let first = domains.values().map(|domain| domain.first_pending).min();
             link.last_found = domains.clone();
+            // Later readings are compared with what the applier has recorded.
+            for (&domain, position) in &mut domains {
+                position.last_applied = sets.least().get(domain);
+            }
             let first = first.map_or(end.clone(), |first| first.beside(&end.file));
             (Some(first), domains)
         }

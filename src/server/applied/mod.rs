@@ -59,6 +59,12 @@ fn domain_of(gtid: Gtid) -> Option<u32> {
     }
 }
 
+/// Whether a server that has come to one GTID has passed another, if its numbers only rise.
+pub fn covers(gtid: MariaDbGtid, other: MariaDbGtid) -> bool {
+    (gtid.domain, gtid.server_id) == (other.domain, other.server_id)
+        && other.sequence <= gtid.sequence
+}
+
 /// A transaction, with what is needed to tell later how far a server has got with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
@@ -121,6 +127,8 @@ pub struct Applied {
     /// MariaDB's domains whose last GTID is an ignored server's, which may have been recorded
     /// before earlier transactions were applied.
     pub overtaking: Vec<u32>,
+    /// The last GTID that a MariaDB replica has itself written in each domain, as a former source has.
+    pub written: MariaDbGtidSet,
     /// Where MariaDB's GTIDs of this reading stand in the binlog, once that has been looked up.
     pub order: Option<Arc<GtidOrder>>,
     /// What is known by other means about transactions that stopped workers have left in doubt.
@@ -154,10 +162,17 @@ impl Applied {
             (_, Some(Gtid::MariaDb(_))) if stamp.filtered == Some(Filter::Domain) => {
                 self.by_position(stamp)
             }
-            (AppliedGtids::MariaDb(sets), Some(Gtid::MariaDb(gtid))) => match self.by_gtid {
-                true => self.by_last_gtid(order, sets, gtid, stamp),
-                false => self.by_position_and_gtid(order, sets, gtid, stamp),
-            },
+            (AppliedGtids::MariaDb(sets), Some(Gtid::MariaDb(gtid))) => {
+                let standing = match self.by_gtid {
+                    true => self.by_last_gtid(order, sets, gtid, stamp),
+                    false => self.by_position_and_gtid(order, sets, gtid, stamp),
+                };
+                // Its rows are there already, but later ones of the replica's may lie over them.
+                match standing == Standing::Pending && self.has_written(gtid) {
+                    true => Standing::InDoubt,
+                    false => standing,
+                }
+            }
             (AppliedGtids::MySql { executed, begun }, Some(Gtid::MySql(gtid))) => {
                 let passed = !self.by_gtid && stamp.mark.start < self.position.before;
                 if passed || executed.contains(&gtid) {
@@ -170,6 +185,10 @@ impl Applied {
             }
             _ => self.by_position(stamp),
         }
+    }
+
+    pub fn has_written(&self, gtid: MariaDbGtid) -> bool {
+        (self.written.get(gtid.domain)).is_some_and(|last| covers(last, gtid))
     }
 
     /// Whether the applier may be in the middle of this transaction, or already done with it
@@ -397,6 +416,7 @@ mod tests {
             applier: Applier::Working,
             has_other_channels: false,
             overtaking: Vec::new(),
+            written: MariaDbGtidSet::default(),
             order: None,
             deduced: Vec::new(),
         }

@@ -49,7 +49,7 @@ fn the_audit_and_check_name_one_and_go_on(version: Version) {
     assert_eq!(run.keys("repaired"), ["numbered:2"]);
     pair.assert_same();
 
-    let check = home.program().arg("check");
+    let check = home.program().arg("check").stating_rewrites(&pair.replica);
     let check = check.dsns(&pair.replica.dsn(), &pair.source.dsn());
     assert_named_once(&check.run().exits(0));
 }

@@ -9,6 +9,7 @@ test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_ca
 test_on!(mariadb:
     drift_is_repaired_among_falling_numbers,
     a_domain_that_lags_has_its_own_position,
+    a_former_source_has_what_it_wrote_itself,
     another_sources_gtid_says_nothing,
     a_gtid_from_before_a_reset_says_nothing,
     an_ignored_servers_gtid_can_overtake_a_worker,
@@ -90,6 +91,38 @@ fn a_domain_that_lags_has_its_own_position(version: Version) {
     gate.open();
     sandbox::wait_until("the first domain", || v_of(&pair.replica, 2) == Some(21));
     pair.assert_same();
+}
+
+fn a_former_source_has_what_it_wrote_itself(version: Version) {
+    for domain in [0, 2] {
+        let pair = lax(Setup::new(version));
+        let (first, second) = (&pair.source, &pair.replica);
+        let demote = |server: &Server, source: &Server| {
+            source.channel("").stop();
+            source.run("RESET SLAVE ALL; SET GLOBAL read_only = 0");
+            server.run("SET GLOBAL read_only = 1");
+            server
+                .channel("")
+                .point_at(source.port(), Positioning::Gtid);
+            server.channel("").change("MASTER_USE_GTID = current_pos");
+            server.channel("").start();
+        };
+        demote(first, second);
+        second.run(format!(
+            "SET gtid_domain_id = {domain}; UPDATE t SET v = 11 WHERE id = 1"
+        ));
+        first.channel("").sync_with(second);
+        demote(second, first);
+        if domain != 0 {
+            pair.replicate("UPDATE t SET v = 21 WHERE id = 2");
+        }
+        second.drift("UPDATE t SET v = 0 WHERE id = 2");
+
+        let run = Home::new().repair(&pair).arg("--audit").run();
+        assert_eq!(v_of(second, 1), Some(11));
+        assert_eq!(run.exits(0).keys("repaired"), ["t:2"]);
+        pair.assert_same();
+    }
 }
 
 fn another_sources_gtid_says_nothing(version: Version) {

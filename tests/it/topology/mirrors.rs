@@ -12,6 +12,8 @@ test_on!(main:
     an_ignored_servers_changes_are_not_made_up_for,
     changes_under_the_replicas_own_id_are_not_made_up_for,
     a_statement_in_an_ignored_schema_is_not_made_up_for,
+    what_a_filter_keeps_from_a_replicated_table_is_not_made_up_for,
+    a_statement_that_names_a_rewritten_schema_is_not_made_up_for,
     a_cascade_that_one_server_lacks_is_refused,
     a_parent_that_the_source_does_not_log_is_not_copied,
 );
@@ -154,6 +156,87 @@ fn a_statement_in_an_ignored_schema_is_not_made_up_for(version: Version) {
     let pair = seeded_with(Setup::new(version).replica_flag("--replicate-ignore-db=mysql"));
     let settings = under("SET binlog_format = STATEMENT; USE mysql");
     assert_filter_is_followed(&pair, settings, "replicate-ignore-db");
+}
+
+fn what_a_filter_keeps_from_a_replicated_table_is_not_made_up_for(version: Version) {
+    const STATEMENT: &str = "SET binlog_format = STATEMENT";
+    const PARTIAL: &str =
+        "SET binlog_format = ROW, binlog_row_image = MINIMAL; UPDATE d.t SET w = 1";
+    let setup = Setup::new(version).replica_flag("--replicate-ignore-db=mysql");
+    let setup = setup.replica_flag("--replicate-ignore-table=d.ignored");
+    let trigger = "CREATE TRIGGER own AFTER INSERT ON other FOR EACH ROW UPDATE t SET v = 7";
+    for (on_replica, unseen, seen, setting) in [
+        (
+            "DO 0",
+            "",
+            "USE mysql; TRUNCATE d.t".to_owned(),
+            "replicate-ignore-db",
+        ),
+        ("DO 0", "", "DELETE FROM ignored".to_owned(), "cascades"),
+        (
+            "DO 0",
+            "",
+            format!("{STATEMENT}; UPDATE ignored JOIN t USING (id) SET ignored.v = 7, t.v = 7"),
+            "replicate-* rules",
+        ),
+        (
+            trigger,
+            "",
+            format!("{STATEMENT}; INSERT INTO other VALUES (1)"),
+            "own triggers",
+        ),
+        (
+            "DO 0",
+            "USE mysql; UPDATE d.t SET v = 7",
+            PARTIAL.to_owned(),
+            "replicate-* rules",
+        ),
+    ] {
+        let pair = setup.start();
+        for server in [&pair.source, &pair.replica] {
+            server.drift(
+                "CREATE TABLE ignored (id INT PRIMARY KEY, v INT); INSERT INTO ignored VALUES (1, 1);
+                 CREATE TABLE other (id INT PRIMARY KEY);
+                 CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT,
+                   FOREIGN KEY (id) REFERENCES ignored (id) ON DELETE CASCADE)",
+            );
+        }
+        pair.replica.drift(on_replica);
+        let mut from = pair.source.binlog_position();
+        pair.replicate("INSERT INTO t VALUES (1, 1, 0)");
+        if !unseen.is_empty() {
+            pair.replicate(format!(
+                "SET GLOBAL binlog_format = MIXED; {STATEMENT}; {unseen}"
+            ));
+            from = pair.source.binlog_position();
+        }
+        pair.replicate(&seen);
+        let kept = pair.replica.table_data("d", "t");
+        assert_ne!(kept, pair.source.table_data("d", "t"), "{seen}");
+
+        let home = Home::new();
+        let run = home
+            .repair(&pair)
+            .args(["--audit", "--from", &from.to_string()])
+            .run();
+        assert_eq!(pair.replica.table_data("d", "t"), kept, "{seen}");
+        // A row that is what its last replicated image made it needs no word.
+        if run.code != Some(0) {
+            run.exits(3).says(setting);
+        }
+    }
+}
+
+fn a_statement_that_names_a_rewritten_schema_is_not_made_up_for(version: Version) {
+    let pair = Setup::new(version)
+        .replica_flag("--replicate-rewrite-db=origin->d")
+        .start();
+    pair.source.drift("CREATE DATABASE origin");
+    (pair.replica).drift(format!("CREATE DATABASE origin; USE origin; {SEED}"));
+    pair.replicate(format!("USE origin; {SEED}; TRUNCATE `origin`.t"));
+
+    Home::new().repair(&pair).arg("--audit").run();
+    assert_eq!(pair.replica.number("SELECT COUNT(*) FROM d.t"), 5);
 }
 
 const FAMILY: &str = "CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1), (2);

@@ -12,6 +12,9 @@ test_on!(main:
     a_reset_under_a_running_audit_ends_its_repairs,
     a_stopped_replica_is_repaired_with_the_documented_grants,
     a_replica_that_is_ahead_of_its_source_is_left_alone,
+    a_source_whose_own_source_lags_is_waited_for,
+    a_reset_of_a_whole_chain_is_refused,
+    a_new_server_id_is_no_reset,
     a_reset_that_leaves_the_binlog_alone_ends_nothing,
 );
 test_on!([mysql_5_7]: a_stopped_replica_that_shows_nothing_waits_for_its_io_thread);
@@ -163,4 +166,75 @@ fn a_replica_that_is_ahead_of_its_source_is_left_alone(version: Version) {
     assert_eq!(run.count("repaired"), 0);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     pair.channel().stop();
+}
+
+/// The replica's source has applied all that it has got, and has never heard of the new domain.
+fn a_source_whose_own_source_lags_is_waited_for(version: Version) {
+    let pair = seeded(version);
+    let middle = Setup::new(version).replica_of(&pair.source);
+    let low = Setup::new(version).replica_of(&middle);
+    middle.channel("").sync_with(&pair.source);
+    low.channel("").sync_with(&middle);
+    middle.channel("").stop_applier();
+    let domain = if version.is_mariadb() {
+        "SET gtid_domain_id = 1;"
+    } else {
+        ""
+    };
+    pair.replicate(format!("{domain} UPDATE t SET v = 11 WHERE id = 1"));
+    pair.channel().stop();
+    pair.channel().follow(&low, Positioning::Gtid);
+    // Without the right to read the status on MariaDB, as the manual has it.
+    low.drift(
+        "CREATE USER reader; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO reader",
+    );
+
+    let home = Home::new();
+    let reader = format!("127.0.0.1,P={},u=reader,p=", low.port());
+    let run = home.program().dsns(&pair.replica.dsn(), &reader);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
+    run.exits(3).says("may have yet to get");
+    pair.channel().stop();
+}
+
+fn a_reset_of_a_whole_chain_is_refused(version: Version) {
+    let top = Setup::new(version).start();
+    let last = Setup::new(version).replica_of(&top.replica);
+    for server in [&top.source, &top.replica, &last] {
+        server.drift(SEED);
+    }
+    top.replicate("UPDATE t SET v = 11 WHERE id = 1");
+    last.channel("").sync_with(&top.replica);
+    last.channel("").stop();
+    last.drift("CREATE USER limited; GRANT ALL ON *.* TO limited; REVOKE REPLICATION SLAVE ON *.* FROM limited");
+    top.channel().remove();
+    top.source.reset_binlogs();
+    top.replica.reset_binlogs();
+    if version.is_mariadb() {
+        top.replica.run("SET GLOBAL gtid_slave_pos = ''");
+    }
+    top.channel().follow(&top.source, Positioning::Gtid);
+    top.replicate(format!("UPDATE t SET v = 12 WHERE id = 1; {}", Gate::PASS));
+
+    let home = Home::new();
+    let limited = format!("127.0.0.1,P={},u=limited,p=", last.port());
+    let run = home
+        .program()
+        .dsns(&limited, &top.replica.dsn())
+        .arg("--audit")
+        .run();
+    assert_eq!(v_of(&last, 1), Some(11));
+    run.exits(3).says("reset");
+}
+
+/// The binlog file goes on naming the old one.
+fn a_new_server_id_is_no_reset(version: Version) {
+    let pair = by_position(version);
+    pair.channel().stop();
+    pair.source.run("SET GLOBAL server_id = 500000");
+    pair.channel().start();
+    lose_row(&pair, 1);
+    Home::new().repair(&pair).run().exits(0);
+    pair.assert_same();
 }

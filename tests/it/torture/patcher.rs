@@ -19,6 +19,7 @@ impl Patcher {
         let program = home
             .program()
             .dsns(&to_replica.dsn(), &to_source.dsn())
+            .stating_rewrites(&pair.replica)
             .json();
         let mut running = program.arg("--follow").args(arguments).spawn();
         running.wait_for_output("following");
