@@ -11,7 +11,8 @@ use super::record::{Origin, Unreadable};
 static LOG: LazyLock<Regex> = LazyLock::new(|| {
     let signs = concat!(
         r"(?:mysqld|mariadbd|systemd)[a-z_.-]*(?:\[[0-9]+\]|: )|mysqld_safe |InnoDB: ",
-        r"|MY-0[0-9]{5}|^Version: '|^-- (?:No entries|Logs begin|Journal begins|Boot) ",
+        r"|MY-0[0-9]{5}\W+(?:Server|InnoDB|Repl)\b|ERROR_CODE\W+MY-0",
+        r"|^Version: '|^-- (?:No entries|Logs begin|Journal begins|Boot) ",
     );
     Regex::new(signs).expect("the pattern is valid")
 });
@@ -22,11 +23,24 @@ static ECHO: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(echo).expect("the pattern is valid")
 });
 
+/// What is left of a record that someone has shortened or retold, and a server says of nothing else.
+static REMNANT: LazyLock<Regex> = LazyLock::new(|| {
+    let signs = concat!(
+        r#"(?i-u)(?:error|errno|code|err)[ :=#"'(-]+(?:MY-00)?(?:1032|1062)\b"#,
+        r"|\[ERROR\] (?:\[[\w-]+\] )*(?:slave|replica) SQL\b|replication (?:is )?broke",
+    );
+    Regex::new(signs).expect("the pattern is valid")
+});
+
 /// How people speak of a replication error.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
     let signs = concat!(
-        r#"(?i-u)(?:error|errno|code|err)[ :=#"'(-]+(?:MY-00)?(?:1032|1062)\b|HA_ERR_(?:KEY|FOUND)"#,
-        r"|duplicate entry|t find record|coordinator stopped|last_(?:sql_|io_)?error: +[a-z]",
+        r"(?i-u)HA_ERR_(?:KEY|FOUND)|duplicate entry|t find record|coordinator stopped",
+        r"|cannot (?:add|delete) or update a (?:child|parent) row",
+        r#"|last_(?:sql_|io_)?(?:error: +['"]?[a-z]|errno: +[1-9])"#,
+        r"|\b(?:slave|replica|replication|sql thread|it) (?:is |has |was )?",
+        r"(?:stopped|died|down|broke|failed|aborted|stuck)\b(?u:.){0,60}",
+        r"(?:(?:error|errno|code)[ :=#(]+[0-9]{4}|MY-0[0-9]{5})",
         r"|replication (?:is |has |was )?(?:error|broke|fail|stuck|stopped (?:on|with))",
     );
     Regex::new(signs).expect("the pattern is valid")
@@ -59,10 +73,14 @@ impl Verdict {
                 return self.see_worker_give_up(origin);
             }
             Some((_, Some(_))) => true,
+            _ if self.mention.is_some() => false,
+            _ if REMNANT.is_match(line) => true,
             Some((message, None)) => {
-                message.contains("Error running query, ") && self.gave_up.is_none()
+                let is_abort = |words| message.contains(words);
+                (is_abort("Error running query, ") || is_abort("SQL thread aborted"))
+                    && self.gave_up.is_none()
             }
-            None => self.mention.is_none() && MENTION.is_match(line),
+            None => MENTION.is_match(line),
         };
         if is_mention {
             self.mention.get_or_insert_with(|| origin.clone());

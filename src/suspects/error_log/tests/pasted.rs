@@ -171,6 +171,16 @@ fn text_that_speaks_of_an_error_never_passes_for_a_clean_log() {
         "Last_SQL_Errno: 1594\nLast_SQL_Error: Relay log read failure",
         "Last_IO_Errno: 1236\nLast_SQL_Errno: 0",
         "Last_SQL_Error: Relay log read failure",
+        "Last_IO_Errno: 0\nLast_SQL_Error: 'The table is full'",
+        "Last_IO_Errno: 0\nLast_SQL_Errno: 126",
+        "The replica died last night with MY-010584 on d.t",
+        "mysqld: slave stopped, error 1452 on d.t",
+        "Hi, the SQL thread stopped with error 1146 yesterday.",
+        "db2: Cannot add or update a child row, Error_code: 1452",
+        "2026-12-25T11:26:04.1Z 5 [ERROR] [MY-010584] [Repl] Replica SQL ... Error_code: MY-001452",
+        "2026-12-25T11:26:04.1Z 5 [Warning] [MY-010584] [Repl] ... in 't', Error_code: 1032 ...",
+        "2026-12-25 11:26:04,123 [ERROR] monitor: replication broken on db2",
+        "2026-12-25 11:26:04 5 [ERROR] Error reading relay log event: slave SQL thread aborted",
         &with("Last_SQL_Error:"),
         &with("Errno"),
         &table,
@@ -180,6 +190,7 @@ fn text_that_speaks_of_an_error_never_passes_for_a_clean_log() {
     }
     for text in [
         "hello",
+        "What does MY-013146 mean?",
         "2026-12-25 11:26:04 6 [ERROR] mariadbd: Can't find record in 't'",
     ] {
         assert!(matches!(scan(text)[..], [Entry::NoRecord(_)]), "{text}");
@@ -205,6 +216,10 @@ fn clean_logs_and_statuses_give_nothing() {
         "\u{feff}\r\n\n",
         "-- No entries --\n",
         "Dec 25 12:00:01 db-slave systemd[1]: mariadb.service: Failed with result 'timeout'.",
+        "2026-12-25 11:26:04 5 [Note] Error reading relay log event: slave SQL thread was killed",
+        "2026-12-25 11:26:04 0 [ERROR] Event Scheduler: [root@%][d.e] Duplicate entry '1062'",
+        "2026-12-25 11:26:04.1\t0\tSystem\tMY-010931\tServer\tready for connections.",
+        "ERROR_CODE: MY-010931\n SUBSYSTEM: Server",
         &status("healthy-vertical"),
         &status("healthy-table"),
         &format!(
