@@ -12,6 +12,7 @@ test_on!(core: a_failed_account_statement_shows_no_password);
 test_on!(main:
     a_workers_message_is_shown_without_its_password,
     the_advice_on_triggers_keeps_what_they_maintain,
+    a_replica_without_the_sources_trigger_is_started_on_row_events,
     a_stop_on_rows_that_are_right_names_other_causes,
     a_stop_on_a_lock_says_what_gets_it_through,
 );
@@ -93,10 +94,30 @@ fn the_advice_on_triggers_keeps_what_they_maintain(version: Version) {
         run.says("lacks the source's trigger counted");
         assert_stopped(&pair);
     }
+    // The backlog keeps its statement, whatever the source logs from now on.
+    pair.source.run("SET GLOBAL binlog_format = ROW");
+    let run = resume(&home, &pair).run().exits(3);
+    run.says("lacks the source's trigger counted");
+    assert_stopped(&pair);
     refusal.says("create it again before the thread starts");
 
     pair.replica.drift(TRIGGER);
     assert_eq!(starts(&resume(&home, &pair).run()), 1);
+    assert_through(&pair);
+}
+
+fn a_replica_without_the_sources_trigger_is_started_on_row_events(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    pair.replicate("CREATE TABLE heartbeat (id INT PRIMARY KEY)");
+    pair.source
+        .drift("CREATE TRIGGER doubled BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 2 * NEW.v");
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    stop_on(
+        &pair,
+        "UPDATE t SET v = 11 WHERE id = 1; INSERT INTO t VALUES (6, 30, 'six');
+         SET binlog_format = STATEMENT; INSERT INTO heartbeat VALUES (1)",
+    );
+    assert_eq!(starts(&resume(&home, &pair).run().exits(0)), 1);
     assert_through(&pair);
 }
 

@@ -3,11 +3,15 @@
 //! A table with triggers is refused, so an operator may have dropped them for the repair.
 
 use anyhow::Result;
+use protocol::Body;
 
 use crate::connection::{Sql, SqlError, quote};
+use crate::fake_replica::Start;
+use crate::history::is_absent_or_bad;
 use crate::link::Link;
 use crate::report::{Outcome, Summary};
 use crate::server::Variables;
+use crate::statement::{Effect, classify_event};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableName;
 
@@ -19,24 +23,52 @@ pub async fn missing(
 ) -> Result<Option<String>> {
     let variables = Variables::read(&mut link.pair.source, &["binlog_format"]).await?;
     let format = variables.text("binlog_format");
-    if format == "ROW" {
-        return Ok(None);
-    }
     for (table, counts) in &summary.tables {
         if counts.of(Outcome::Repaired) == 0 && !(stop.table.is_some() && stop.names_table(table)) {
             continue;
         }
         let needed = triggers(&mut link.pair.source, table).await?;
         let present = triggers(&mut link.pair.replica, table).await?;
-        if let Some(trigger) = needed.iter().find(|name| !present.contains(name)) {
-            return Ok(Some(format!(
-                "and the replica lacks the source's trigger {trigger} on {table}. With \
-                 binlog_format={format} the applier must fire it, so create it on the replica with \
-                 sql_log_bin=0"
-            )));
-        }
+        let Some(trigger) = needed.iter().find(|name| !present.contains(name)) else {
+            continue;
+        };
+        let cause = if format != "ROW" {
+            format!("With binlog_format={format}")
+        } else if has_pending_statement(link, table).await? {
+            "For a statement in its backlog".to_owned()
+        } else {
+            continue;
+        };
+        return Ok(Some(format!(
+            "and the replica lacks the source's trigger {trigger} on {table}. {cause} the applier \
+             must fire it, so create it on the replica with sql_log_bin=0"
+        )));
     }
     Ok(None)
+}
+
+/// The backlog may be older than the source's `binlog_format`, and a session can set its own.
+async fn has_pending_statement(link: &mut Link, table: &TableName) -> Result<bool> {
+    let executed = link.status().await?.executed;
+    let (link, table) = (&*link, table.folded());
+    let is_table = |name: &TableName| link.local_name(&name.schema, &name.name).folded() == table;
+    let search = async |start| {
+        let mut is_found = false;
+        let reading = link.tape.scout(start, |event| {
+            if let Body::Statement(statement) = event.body()
+                && let Effect::Write { tables, .. } = classify_event(&statement)
+            {
+                is_found = tables.iter().any(is_table);
+            }
+            !is_found
+        });
+        reading.await.map(|()| is_found)
+    };
+    match search(executed.map_or(Start::Oldest, Start::At)).await {
+        // A replica that goes by GTID may show a position of an earlier source.
+        Err(error) if is_absent_or_bad(&error) => Ok(search(Start::Oldest).await?),
+        found => Ok(found?),
+    }
 }
 
 async fn triggers(sql: &mut Sql, table: &TableName) -> Result<Vec<String>, SqlError> {
