@@ -179,6 +179,12 @@ impl Grants {
             && !self.denies_routines
     }
 
+    /// Whether a grant on the table itself gives one of the privileges.
+    pub fn on_table_itself(&self, wanted: &[&str], table: &TableName) -> bool {
+        (self.naming(Verb::Grant, wanted))
+            .any(|line| matches!(&line.scope, Scope::Table(own) if own == table))
+    }
+
     /// Whether a grant on the table or on its schema gives one of the privileges.
     pub fn specific(&self, wanted: &[&str], table: &TableName) -> bool {
         if self.withholding(wanted, Some(table)).is_some() {
@@ -205,6 +211,11 @@ impl Grants {
         patterns.extend(exact);
         patterns.into_values().any(|granted| granted)
     }
+}
+
+/// Whether a schema-level grant under this name may apply to the schema.
+pub fn may_cover(pattern: &str, schema: &str) -> bool {
+    pattern == schema || match_schema(pattern, schema).is_some()
 }
 
 enum Match {

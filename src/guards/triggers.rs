@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::grants::Grants;
+use super::grants::{Grants, may_cover};
 use crate::connection::{Sql, SqlError, TextRow, quote};
 use crate::table::TableName;
 
@@ -14,6 +14,13 @@ use crate::table::TableName;
 const TABLES_WITH_TRIGGERS_READ: &str = "SHOW SESSION STATUS LIKE 'Feature_trigger'";
 /// A `DENY` of one of these may hide a table or its triggers.
 const BEARS_ON_TRIGGERS: &[&str] = &["TRIGGER", "SELECT", "INSERT"];
+/// MySQL takes a session's schema privileges from the first row that fits its name and host. That
+/// can be the anonymous account's, or that of a namesake for another form of the same host.
+const GRANTS_OF_OTHERS_THAT_FIT: &str = "SELECT Db FROM mysql.db \
+    WHERE Trigger_priv='N' AND CONCAT(User,'@',Host)<>CURRENT_USER() \
+    AND (User='' OR CONCAT(User,'@',SUBSTRING_INDEX(CURRENT_USER(),'@',-1))=CURRENT_USER()) \
+    AND (LOWER(SUBSTRING_INDEX(USER(),'@',-1)) LIKE LOWER(CONVERT(Host USING utf8mb4)) COLLATE utf8mb4_bin \
+    OR Host='' OR Host LIKE '%/%' OR (NOT @@skip_name_resolve AND Host REGEXP '^[0-9]|:'))";
 
 #[derive(Debug)]
 pub struct Trigger {
@@ -41,6 +48,8 @@ pub struct Triggers {
     grants_at_login: Grants,
     /// MySQL's own `sys.sys_config` has triggers. This is set if the table shows and they do not.
     misses_sys_triggers: bool,
+    /// The schema patterns on which another account's grant, without `TRIGGER`, may replace ours.
+    overridden: Vec<String>,
     /// Whether every table whose triggers were read is listed, if the server counts those.
     lists_all_it_read: Option<bool>,
 }
@@ -88,9 +97,15 @@ impl Triggers {
         let grants = |lines: &[TextRow]| {
             Grants::parse(lines.iter().filter_map(|row| row.text(0)), is_set(1))
         };
+        let present = grants(lines);
+        let overridden = match tables_read.is_some() || present.global(&["TRIGGER"], None) {
+            true => Vec::new(),
+            false => overridden_schemas(sql).await?,
+        };
         Ok(Self {
+            overridden,
             lists_all_it_read: tables_read.map(|count| count <= tables_listed.len()),
-            grants: grants(lines),
+            grants: present,
             grants_at_login: grants(sql.grants_at_login()),
             names_ignore_case: is_set(0),
             misses_sys_triggers: is_set(2),
@@ -107,9 +122,16 @@ impl Triggers {
             Some(false) => return Some(Doubt::Unlisted),
             // Should a later release stop counting what it hides, these list every trigger there.
             Some(true) => self.grants.on_table(&["TRIGGER", "INSERT"], table),
-            None => self.has_global_grant(table) || self.grants.specific(&["TRIGGER"], table),
+            None => self.has_global_grant(table) || self.has_specific_grant(table),
         };
         (!is_proven).then_some(Doubt::NoPrivilege)
+    }
+
+    fn has_specific_grant(&self, table: &TableName) -> bool {
+        match (self.overridden.iter()).any(|pattern| may_cover(pattern, &table.schema)) {
+            true => self.grants.on_table_itself(&["TRIGGER"], table),
+            false => self.grants.specific(&["TRIGGER"], table),
+        }
     }
 
     fn has_global_grant(&self, table: &TableName) -> bool {
@@ -128,6 +150,15 @@ impl Trigger {
             name: text(2),
         }
     }
+}
+
+async fn overridden_schemas(sql: &mut Sql) -> Result<Vec<String>, SqlError> {
+    let rows = match sql.rows(GRANTS_OF_OTHERS_THAT_FIT).await {
+        Err(error) if error.is_denied() => Vec::new(),
+        rows => rows?,
+    };
+    let patterns = rows.iter().filter_map(|row| row.text(0));
+    Ok(patterns.map(String::from).collect())
 }
 
 fn sys_config() -> TableName {
@@ -158,6 +189,7 @@ mod tests {
             grants_at_login: Grants::parse(lines, false),
             names_ignore_case: false,
             misses_sys_triggers: false,
+            overridden: Vec::new(),
             lists_all_it_read,
         };
         triggers.doubt(&TableName::new("d", "t"))

@@ -14,6 +14,7 @@ test_on!([mariadb_10_5]:
     an_unlisted_one_makes_a_statement_opaque,
 );
 test_on!(mariadb: a_line_that_takes_something_away_is_quoted_in_the_refusal);
+test_on!([mysql_5_7, mysql_8_4]: a_schema_grant_that_another_accounts_overrides_proves_nothing);
 test_on!([mysql_8_0_21, mysql_8_4]:
     a_partial_revoke_on_sys_leaves_other_schemas_alone,
     the_end_of_a_partial_revoke_does_not_reach_an_open_session,
@@ -152,6 +153,33 @@ fn the_end_of_a_partial_revoke_does_not_reach_an_open_session(version: Version) 
     let pair = seeded(version);
     revoke_partially(&pair, "TRIGGER ON d.*");
     refuses_although_granted_later(&pair, "GRANT TRIGGER ON d.* TO patcher");
+}
+
+fn a_schema_grant_that_another_accounts_overrides_proves_nothing(version: Version) {
+    let pair = seeded(version);
+    create_documented_accounts(&pair);
+    // It would otherwise be the anonymous account that logs in.
+    pair.replica.drift(
+        "REVOKE TRIGGER ON *.* FROM patcher; GRANT TRIGGER ON `d%`.* TO patcher;
+         RENAME USER patcher TO patcher@'127.0.0.1';
+         CREATE USER ''@'10.%'; GRANT SELECT ON d.* TO ''@'10.%'",
+    );
+    lose_row(&pair, 1);
+    repair(&pair).exits(0);
+
+    pair.replica
+        .drift("RENAME USER ''@'10.%' TO ''@'127.0.0.1'");
+    add_trigger_on_t(&pair);
+    lose_row(&pair, 1);
+    let hidden = repair(&pair);
+    pair.replica
+        .drift("GRANT TRIGGER ON d.t TO patcher@'127.0.0.1'");
+    let shown = repair(&pair);
+    pair.replica
+        .drift("DROP USER ''@'127.0.0.1', patcher@'127.0.0.1'");
+    assert_not_fired(&pair);
+    hidden.exits(3).says("GRANT TRIGGER ON `d`.`t`");
+    shown.exits(3).says("has the trigger traces");
 }
 
 /// No server with `DENY` is packaged, so a relay adds the line to `SHOW GRANTS`.
