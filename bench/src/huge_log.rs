@@ -10,12 +10,18 @@ use anyhow::{Result, ensure};
 use sandbox::{Setup, Version};
 
 use crate::Programs;
-use crate::measure::print_table;
+use crate::measure::{Cost, print_table};
 use crate::repair_run::{megabytes, orders, repair};
 
-const LOG_BYTES: u64 = 5_000_000_000;
+#[derive(clap::Args)]
+pub struct Args {
+    /// The error log's size
+    #[arg(long, default_value_t = 5000)]
+    megabytes: u64,
+}
 
-pub fn run(programs: &Programs) -> Result<()> {
+pub fn run(programs: &Programs, args: &Args) -> Result<()> {
+    let bytes = args.megabytes * 1_000_000;
     let pair = Setup::new(Version::MariaDb10_11).start();
     pair.replicate(orders("t", 1));
     pair.replica.drift("DELETE FROM t");
@@ -27,7 +33,7 @@ pub fn run(programs: &Programs) -> Result<()> {
                  host: 'app.example' (Got an error reading communication packets)\n"
         .repeat(10_000);
     let mut file = File::create(&path)?;
-    for _ in 0..LOG_BYTES.div_ceil(noise.len() as u64) {
+    for _ in 0..bytes.div_ceil(noise.len() as u64) {
         file.write_all(noise.as_bytes())?;
     }
     file.write_all(pair.replica.error_log_text().as_bytes())?;
@@ -35,7 +41,7 @@ pub fn run(programs: &Programs) -> Result<()> {
 
     let mut table = vec![
         [
-            "5 GB error log",
+            "Error log",
             "read(), MB/s",
             "The whole run, MB/s",
             "Peak memory",
@@ -51,16 +57,13 @@ pub fn run(programs: &Programs) -> Result<()> {
         while file.read(&mut buffer)? > 0 {}
         let reading = started.elapsed().as_secs_f64();
 
-        prepare()?;
-        pair.replica.drift("DELETE FROM t");
-        let cost = repair(
-            programs,
-            &pair,
-            &["--log-error", &path.to_string_lossy()],
-            "repaired",
-            1,
-        )?;
-        let rate = |seconds: f64| format!("{:.0}", LOG_BYTES as f64 / 1e6 / seconds);
+        let arguments = ["--log-error", &path.to_string_lossy()];
+        let cost = Cost::typical(programs.take_turns(&format!("log, {name}"), 1, |tool| {
+            prepare()?;
+            pair.replica.drift("DELETE FROM t");
+            repair(tool, &pair, &arguments, "repaired", 1)
+        })?);
+        let rate = |seconds: f64| format!("{:.0}", bytes as f64 / 1e6 / seconds);
         table.push(vec![
             name.to_owned(),
             rate(reading),

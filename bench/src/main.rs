@@ -10,14 +10,18 @@ mod decoder;
 mod discard;
 mod follow;
 mod huge_log;
+mod large_rows;
 mod measure;
+mod mixed;
 mod proxy;
 mod repair;
 mod repair_run;
 mod restart;
+mod rounds;
 mod scale;
 mod search;
 mod sysbench;
+mod turns;
 
 use std::path::PathBuf;
 
@@ -44,6 +48,14 @@ struct Programs {
     /// The folder with the programs of bench/peers
     #[arg(long, hide = true)]
     peers: PathBuf,
+
+    /// Another build, which takes turns with this one
+    #[arg(long, hide = true)]
+    against: Option<PathBuf>,
+
+    /// How often each program runs, in place of the benchmark's own number
+    #[arg(long, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: Option<u32>,
 }
 
 #[derive(Subcommand)]
@@ -51,13 +63,13 @@ enum Benchmark {
     /// The binlog decoder against its peers, on files and over the wire
     Decoder(decoder::Args),
     /// 1,000 missing rows among 1,000,000, against pt-table-sync
-    Repair,
+    Repair(repair::Args),
     /// An error at the end of a 1 GiB binlog
-    Search,
+    Search(search::Args),
     /// An error beyond 4 GiB in one binlog file
     Wrap,
     /// An error at the end of a 5 GB error log
-    Log,
+    Log(huge_log::Args),
     /// 1,000,000 errors, and a transaction of 1,000,000 rows
     Scale(scale::Args),
     /// The time from an error to its repair, under --follow
@@ -72,6 +84,12 @@ enum Benchmark {
     Restart(restart::Args),
     /// Checking a backlog of 1,000,000 row changes, against applying it
     Backlog(backlog::Args),
+    /// Backlogs of 400 and 4,000 transactions in MIXED format
+    Mixed(mixed::Args),
+    /// The memory for an audit of rows of 6 and 60 MB
+    LargeRows(large_rows::Args),
+    /// How often the source reads its binlog for a run of several rounds
+    Rounds(rounds::Args),
 }
 
 fn main() -> Result<()> {
@@ -82,15 +100,18 @@ fn main() -> Result<()> {
     match benchmark {
         Benchmark::Decoder(args) => decoder::run(&programs, &args),
         Benchmark::Proxy(args) => proxy::run(&programs, &args),
-        Benchmark::Repair => repair::run(&programs),
-        Benchmark::Search => search::run(&programs),
+        Benchmark::Repair(args) => repair::run(&programs, &args),
+        Benchmark::Search(args) => search::run(&programs, &args),
         Benchmark::Wrap => search::past_4_gib(&programs),
         Benchmark::Latency(args) => follow::latency::run(&programs, &args),
         Benchmark::Audit(args) => follow::audit::run(&programs, &args),
         Benchmark::Idle(args) => follow::idle::run(&programs, &args),
-        Benchmark::Log => huge_log::run(&programs),
+        Benchmark::Log(args) => huge_log::run(&programs, &args),
         Benchmark::Scale(args) => scale::run(&programs, &args),
         Benchmark::Restart(args) => restart::run(&programs, &args),
         Benchmark::Backlog(args) => backlog::run(&programs, &args),
+        Benchmark::Mixed(args) => mixed::run(&programs, &args),
+        Benchmark::LargeRows(args) => large_rows::run(&programs, &args),
+        Benchmark::Rounds(args) => rounds::run(&programs, &args),
     }
 }

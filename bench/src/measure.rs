@@ -20,6 +20,20 @@ pub struct Cost {
     pub peak_bytes: u64,
 }
 
+impl Cost {
+    /// The median times of several runs, and the highest peak.
+    pub fn typical(runs: impl IntoIterator<Item = Self>) -> Self {
+        let runs: Vec<_> = runs.into_iter().collect();
+        let median_of = |figure: fn(&Self) -> f64| median(runs.iter().map(figure));
+        Self {
+            cpu_seconds: median_of(|run| run.cpu_seconds),
+            main_thread_seconds: median_of(|run| run.main_thread_seconds),
+            wall_seconds: median_of(|run| run.wall_seconds),
+            peak_bytes: runs.iter().map(|run| run.peak_bytes).fold(0, u64::max),
+        }
+    }
+}
+
 /// Runs a program to its successful end, and gives its output to `read`.
 pub fn run_reading<T>(
     command: &mut Command,

@@ -1,5 +1,6 @@
 //! What the proxy costs a replica that has no drift, against a twin that reads from the source.
 
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use serde_json::Value;
 use crate::Programs;
 use crate::measure::{median, print_table};
 use crate::repair_run::megabytes;
+use crate::turns::Sample;
 
 const TABLE_ROWS: u32 = 25_000;
 const SAMPLES_PER_ROUND: u32 = 100;
@@ -33,6 +35,42 @@ pub struct Args {
     rounds: u32,
 }
 
+/// Of each pair of times, the first is direct and the second through the proxy.
+struct Run {
+    seconds: [f64; 2],
+    latencies: [f64; 2],
+    healthy_peak: u64,
+    huge_peak: u64,
+}
+
+impl Run {
+    fn cells(&self, version: Version) -> Vec<String> {
+        let ([direct, through], [latency, slower]) = (self.seconds, self.latencies);
+        vec![
+            version.to_string(),
+            format!("{direct:.1} s"),
+            format!("{through:.1} s"),
+            format!("{:.2}", through / direct),
+            format!("{:.2} ms", latency * 1e3),
+            format!("{:.2} ms", (slower - latency) * 1e3),
+            megabytes(self.healthy_peak),
+            megabytes(self.huge_peak),
+        ]
+    }
+}
+
+impl Sample for Run {
+    fn figures(&self) -> Vec<(&'static str, f64)> {
+        let [direct, through] = self.seconds;
+        vec![
+            ("seconds", through),
+            ("times the direct", through / direct),
+            ("latency, ms", 1e3 * self.latencies[1]),
+            ("peak MB", self.huge_peak as f64 / 1e6),
+        ]
+    }
+}
+
 pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let header = [
         "Server",
@@ -46,13 +84,15 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     ];
     let mut rows = vec![header.map(String::from).to_vec()];
     for version in Version::selected() {
-        rows.push(measure(programs, args, version)?);
+        let name = format!("proxy, {version}");
+        let runs = programs.take_turns(&name, 1, |tool| measure(tool, args, version))?;
+        rows.extend(runs.iter().map(|run| run.cells(version)));
     }
     print_table(&rows);
     Ok(())
 }
 
-fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<String>> {
+fn measure(tool: &Path, args: &Args, version: Version) -> Result<Run> {
     let setup = Setup::new(version).on_error(OnError::Stop);
     let pair = setup.start();
     let proxied = setup.replica_of(&pair.source);
@@ -63,7 +103,7 @@ fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<Str
         replica.channel("").stop();
     }
     let (home, port) = (scratch_dir(), Port::reserve());
-    let mut command = tied_command(&programs.tool);
+    let mut command = tied_command(tool);
     command
         .env("HOME", home.path())
         .args([
@@ -122,18 +162,12 @@ fn measure(programs: &Programs, args: &Args, version: Version) -> Result<Vec<Str
         report()
     );
 
-    let [direct, through] = seconds.map(median);
-    let [latency, slower] = latencies.map(median);
-    Ok(vec![
-        version.to_string(),
-        format!("{direct:.1} s"),
-        format!("{through:.1} s"),
-        format!("{:.2}", through / direct),
-        format!("{:.2} ms", latency * 1e3),
-        format!("{:.2} ms", (slower - latency) * 1e3),
-        megabytes(healthy_peak),
-        megabytes(huge_peak),
-    ])
+    Ok(Run {
+        seconds: seconds.map(median),
+        latencies: latencies.map(median),
+        healthy_peak,
+        huge_peak,
+    })
 }
 
 fn peak_bytes(proxy: &Child) -> Result<u64> {

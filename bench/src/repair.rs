@@ -7,25 +7,29 @@ use anyhow::{Result, ensure};
 use sandbox::{Pair, Setup, Version};
 
 use crate::Programs;
-use crate::measure::{median, print_table};
+use crate::measure::{Cost, print_table};
 use crate::repair_run::{catch_up, orders, repair, require_equal};
 
-const ROWS: u64 = 1_000_000;
 const MISSING: u64 = 1000;
-const RUNS: usize = 3;
 
-pub fn run(programs: &Programs) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Args {
+    /// The table's size, in thousands of rows
+    #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u64).range(1..))]
+    thousands: u64,
+}
+
+pub fn run(programs: &Programs, &Args { thousands: step }: &Args) -> Result<()> {
     let pair = Setup::new(Version::MariaDb10_11)
         .flag("--innodb-buffer-pool-size=512M")
         .start();
     for server in [&pair.source, &pair.replica] {
-        server.drift(orders("t", ROWS));
+        server.drift(orders("t", step * MISSING));
     }
 
-    let mut ours = Vec::new();
     let mut our_reads = 0;
-    for _ in 0..RUNS {
-        damage(&pair)?;
+    let ours = programs.take_turns("repair", 3, |tool| {
+        damage(&pair, step)?;
         // Any lock that the tool took on a row of the source would now make it wait and fail.
         let mut holder = pair.source.session();
         holder.run("BEGIN; SELECT COUNT(*) FROM t FOR UPDATE");
@@ -33,7 +37,7 @@ pub fn run(programs: &Programs) -> Result<()> {
             rows_read(&pair),
             pair.source.counter("Innodb_row_lock_waits"),
         );
-        ours.push(repair(programs, &pair, &[], "repaired", MISSING)?.wall_seconds);
+        let cost = repair(tool, &pair, &[], "repaired", MISSING)?;
         our_reads = our_reads.max(rows_read(&pair) - before);
         ensure!(
             pair.source.counter("Innodb_row_lock_waits") == waits,
@@ -41,9 +45,13 @@ pub fn run(programs: &Programs) -> Result<()> {
         );
         drop(holder);
         require_equal(&pair, "t")?;
+        Ok(cost)
+    })?;
+    if !programs.has_peers() {
+        return Ok(());
     }
 
-    damage(&pair)?;
+    damage(&pair, step)?;
     let (before, started) = (rows_read(&pair), Instant::now());
     let status = Command::new("pt-table-sync")
         .args(["--no-version-check", "--execute", "--sync-to-master"])
@@ -56,7 +64,7 @@ pub fn run(programs: &Programs) -> Result<()> {
     catch_up(&pair);
     require_equal(&pair, "t")?;
 
-    let ours = median(ours);
+    let ours = Cost::typical(ours).wall_seconds;
     let row = |name: &str, seconds: f64, reads: u64| {
         vec![name.to_owned(), format!("{seconds:.3}"), reads.to_string()]
     };
@@ -75,10 +83,9 @@ pub fn run(programs: &Programs) -> Result<()> {
 }
 
 /// The replica loses rows all over the table, and skips one update of each.
-fn damage(pair: &Pair) -> Result<()> {
+fn damage(pair: &Pair, step: u64) -> Result<()> {
     pair.source.rotate_binlog();
     std::fs::write(pair.replica.error_log(), "")?;
-    let step = ROWS / MISSING;
     pair.replica
         .drift(format!("DELETE FROM t WHERE id % {step} = 0"));
     let updates =

@@ -1,24 +1,24 @@
 //! One run of the main command on a pair.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use sandbox::{Pair, scratch_dir};
 use serde_json::Value;
 
-use crate::Programs;
 use crate::measure::{Cost, run_reading};
 
 /// Runs with an empty patch log, and fails unless just so many rows end with this outcome.
 pub fn repair(
-    programs: &Programs,
+    tool: &Path,
     pair: &Pair,
     arguments: &[&str],
     outcome: &str,
     rows: u64,
 ) -> Result<Cost> {
     let home = scratch_dir();
-    let mut command = Command::new(&programs.tool);
+    let mut command = Command::new(tool);
     command
         .env("HOME", home.path())
         .args(["--no-defaults", "--format", "json"])

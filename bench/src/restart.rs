@@ -7,10 +7,8 @@ use anyhow::{Result, ensure};
 use sandbox::{OnError, Pair, Setup, Version, scratch_dir, spawn_tied, tied_command};
 
 use crate::Programs;
-use crate::measure::{median, print_table};
+use crate::measure::{Cost, print_table};
 use crate::repair_run::{orders, repair, require_equal};
-
-const RUNS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,13 +18,16 @@ pub struct Args {
 }
 
 pub fn run(programs: &Programs, &Args { transactions }: &Args) -> Result<()> {
-    let mut ours = Vec::new();
-    for _ in 0..RUNS {
+    let ours = programs.take_turns("restart", 3, |tool| {
         let pair = incident(transactions);
         let before = starts(&pair);
-        ours.push(repair(programs, &pair, &["--resume"], "repaired", transactions)?.wall_seconds);
+        let cost = repair(tool, &pair, &["--resume"], "repaired", transactions)?;
         ensure!(starts(&pair) == before + 1, "it took more than one start");
         require_equal(&pair, "t")?;
+        Ok(cost)
+    })?;
+    if !programs.has_peers() {
+        return Ok(());
     }
 
     let pair = incident(transactions);
@@ -35,7 +36,7 @@ pub fn run(programs: &Programs, &Args { transactions }: &Args) -> Result<()> {
     let their_starts = starts(&pair) - before;
     let wrong_rows = pair.differences().len();
 
-    let ours = median(ours);
+    let ours = Cost::typical(ours).wall_seconds;
     let row = |name: &str, seconds: f64, starts: u64, is_equal: bool| {
         let data = if is_equal { "equal" } else { "different" };
         vec![

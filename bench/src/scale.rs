@@ -4,7 +4,7 @@ use anyhow::Result;
 use sandbox::{Setup, Version};
 
 use crate::Programs;
-use crate::measure::print_table;
+use crate::measure::{Cost, print_table};
 use crate::repair_run::{catch_up, megabytes, orders, repair, require_equal};
 
 /// Single-row transactions that one statement runs.
@@ -49,9 +49,13 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
             }
             catch_up(&pair);
 
-            let cost = repair(programs, &pair, &[], "repaired", rows)?;
-            eprintln!("{damage}, {rows} rows: {cost:.1?}");
-            require_equal(&pair, "t")?;
+            let name = format!("scale, {damage}, {rows}");
+            let cost = Cost::typical(programs.take_turns(&name, 1, |tool| {
+                pair.replica.drift("TRUNCATE t");
+                let cost = repair(tool, &pair, &[], "repaired", rows)?;
+                require_equal(&pair, "t")?;
+                Ok(cost)
+            })?);
             table.push(vec![
                 damage.to_owned(),
                 rows.to_string(),

@@ -3,12 +3,18 @@
 use anyhow::{Result, ensure};
 use sandbox::{Pair, Setup, Version};
 
-use crate::measure::{median, print_table};
+use crate::measure::{Cost, median, print_table};
 use crate::repair_run::{catch_up, megabytes, orders, repair, require_equal};
 use crate::{Programs, discard};
 
 const GIB: u64 = 1 << 30;
-const RUNS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The binlog's size
+    #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u64).range(16..=1024))]
+    mebibytes: u64,
+}
 
 /// The replica need not apply the filler for the tool to have to read it.
 fn pair() -> Pair {
@@ -20,11 +26,11 @@ fn pair() -> Pair {
 }
 
 /// An error at the end of a 1 GiB file, against a client that discards the bytes.
-pub fn run(programs: &Programs) -> Result<()> {
+pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let pair = pair();
     discard::create_account(&pair.source);
     pair.source.drift(orders("filler", 10_000));
-    while pair.source.binlog_position().offset < GIB - (8 << 20) {
+    while pair.source.binlog_position().offset < (args.mebibytes - 8) << 20 {
         pair.source.run(
             "FOR i IN 1..2000 DO START TRANSACTION; \
              UPDATE filler SET k = k + 1 WHERE id BETWEEN i AND i + 2; \
@@ -34,21 +40,20 @@ pub fn run(programs: &Programs) -> Result<()> {
     pair.source.run("UPDATE t SET k = 0 WHERE id = 1");
     catch_up(&pair);
 
-    let (mut ours, mut theirs, mut peak) = (Vec::new(), Vec::new(), 0);
-    for _ in 0..RUNS {
+    let mut theirs = Vec::new();
+    let ours = programs.take_turns("search", 5, |tool| {
         std::fs::write(pair.replica.error_log(), "")?;
         pair.replica.drift("DELETE FROM t WHERE id = 1");
         pair.replicate("UPDATE t SET k = k + 1 WHERE id = 1");
         let end = pair.source.binlog_position();
         theirs.push(discard::dump(&pair.source, &end.file, end.offset)?);
-        let cost = repair(programs, &pair, &[], "repaired", 1)?;
-        ours.push(cost.wall_seconds);
-        peak = peak.max(cost.peak_bytes);
-    }
+        repair(tool, &pair, &[], "repaired", 1)
+    })?;
     require_equal(&pair, "t")?;
 
     let bytes = pair.source.binlog_position().offset;
-    let (ours, theirs) = (median(ours), median(theirs));
+    let cost = Cost::typical(ours);
+    let (ours, theirs) = (cost.wall_seconds, median(theirs));
     let row = |name: &str, seconds: f64| {
         vec![
             name.to_owned(),
@@ -64,7 +69,7 @@ pub fn run(programs: &Programs) -> Result<()> {
     println!(
         "\n{:.0}% of its rate, in {}",
         100.0 * theirs / ours,
-        megabytes(peak)
+        megabytes(cost.peak_bytes)
     );
     Ok(())
 }
@@ -88,7 +93,7 @@ pub fn past_4_gib(programs: &Programs) -> Result<()> {
     let bytes = file.map_or(Ok(0), |file| file.metadata().map(|file| file.len()))?;
     ensure!(bytes > 4 * GIB, "the file has only {bytes} bytes");
 
-    let cost = repair(programs, &pair, &[], "repaired", 1)?;
+    let cost = repair(&programs.tool, &pair, &[], "repaired", 1)?;
     require_equal(&pair, "t")?;
     println!(
         "A row at the end of one transaction of {} was repaired in {:.1} s and {}",

@@ -59,7 +59,7 @@ fn measure(programs: &Programs, version: Version, args: &Args) -> Result<Vec<Str
     pair.sync();
     let start = pair.source.binlog_position();
     let from = format!("{}:{}", start.file, start.offset);
-    let follower = Follower::start(programs, &pair, &["--audit", "--from", &from])?;
+    let follower = Follower::start(&programs.tool, &pair, &["--audit", "--from", &from])?;
     let (commits, used) = (pair.source.counter("Com_commit"), follower.cpu_time()?);
 
     let (began, time) = (Instant::now(), format!("--time={}", args.seconds));

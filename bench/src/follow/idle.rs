@@ -27,7 +27,7 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     for version in Version::selected_main() {
         let pair = Pair::start(version);
         let follower = Follower::start(
-            programs,
+            &programs.tool,
             &pair,
             &["--audit", "--metrics-listen", "127.0.0.1:0"],
         )?;

@@ -1,5 +1,6 @@
 //! The time from an error to its repair.
 
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use super::Follower;
 use crate::Programs;
 use crate::measure::{median, print_table};
 use crate::repair_run::require_equal;
+use crate::turns::Sample;
 
 /// Each error finds the tool at rest.
 const SPACING: Duration = Duration::from_millis(100);
@@ -21,6 +23,16 @@ pub struct Args {
     errors: u32,
 }
 
+struct Latencies {
+    seconds: Vec<f64>,
+}
+
+impl Sample for Latencies {
+    fn figures(&self) -> Vec<(&'static str, f64)> {
+        vec![("median ms", 1e3 * median(self.seconds.clone()))]
+    }
+}
+
 pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let mut table = vec![
         ["Server", "Median", "95th percentile", "Slowest"]
@@ -28,7 +40,9 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
             .to_vec(),
     ];
     for version in Version::selected_main() {
-        let mut samples = measure(programs, version, args.errors)?;
+        let name = format!("latency, {version}");
+        let runs = programs.take_turns(&name, 1, |tool| measure(tool, version, args.errors))?;
+        let mut samples: Vec<_> = runs.into_iter().flat_map(|run| run.seconds).collect();
         samples.sort_by(f64::total_cmp);
         let figures = [
             median(samples.clone()),
@@ -44,7 +58,7 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
 }
 
 /// The clock starts before the source is sent the update that the replica will fail on.
-fn measure(programs: &Programs, version: Version, errors: u32) -> Result<Vec<f64>> {
+fn measure(tool: &Path, version: Version, errors: u32) -> Result<Latencies> {
     let pair = Pair::start(version);
     let rows: Vec<_> = (0..errors).map(|id| format!("({id}, 0)")).collect();
     pair.replicate(format!(
@@ -52,7 +66,7 @@ fn measure(programs: &Programs, version: Version, errors: u32) -> Result<Vec<f64
         rows.join(",")
     ));
     pair.replica.drift("DELETE FROM t");
-    let follower = Follower::start(programs, &pair, &[])?;
+    let follower = Follower::start(tool, &pair, &[])?;
     let (mut source, mut replica) = (pair.source.session(), pair.replica.session());
 
     let mut samples = Vec::new();
@@ -75,5 +89,5 @@ fn measure(programs: &Programs, version: Version, errors: u32) -> Result<Vec<f64
         "expected {errors} repairs: {summary}"
     );
     require_equal(&pair, "t")?;
-    Ok(samples)
+    Ok(Latencies { seconds: samples })
 }

@@ -6,6 +6,7 @@ pub mod idle;
 pub mod latency;
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::Child;
 use std::time::Duration;
 
@@ -15,8 +16,6 @@ use sandbox::{Pair, spawn_tied, tied_command, wait_until};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::Programs;
-
 struct Follower {
     child: Child,
     /// On a real disk, so that syncing the saved rows costs what it does in use.
@@ -24,10 +23,10 @@ struct Follower {
 }
 
 impl Follower {
-    fn start(programs: &Programs, pair: &Pair, arguments: &[&str]) -> Result<Self> {
+    fn start(tool: &Path, pair: &Pair, arguments: &[&str]) -> Result<Self> {
         let home = tempfile::tempdir()?;
         let log = home.path().join("stderr");
-        let mut command = tied_command(&programs.tool);
+        let mut command = tied_command(tool);
         command
             .env("HOME", home.path())
             .args(["--follow", "--no-defaults", "--format", "json"])
