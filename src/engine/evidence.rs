@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use crate::history::{Entry, History, Order, Suspect};
+use crate::history::{Entry, History, Moment, OpaqueRuns, Order, Suspect, TableId};
 use crate::rule::{Change, Event, Held, Step};
-use crate::server::{Applied, Shown, Stamp, Standing};
+use crate::server::{Applied, Shown, Standing};
 
 /// What a key held just before one of its pending events, learnt outside the round's history.
 #[derive(Clone)]
@@ -53,29 +53,64 @@ pub(super) fn with_witnesses<'a>(
     Cow::Owned(joined)
 }
 
+/// Loads rows' histories for one reading of the replica. The binlog must not be read on meanwhile.
+pub(super) struct RowHistories<'a> {
+    applied: &'a Applied,
+    /// With it they reach back to what the source's SELECT saw, which the replica may have passed.
+    shown: Option<&'a Shown>,
+    runs: Option<(TableId, OpaqueRuns)>,
+}
+
+impl<'a> RowHistories<'a> {
+    pub fn new(applied: &'a Applied, shown: Option<&'a Shown>) -> Self {
+        Self {
+            applied,
+            shown,
+            runs: None,
+        }
+    }
+
+    pub fn load(&mut self, history: &History, suspect: Suspect) -> std::io::Result<Vec<Entry>> {
+        let (applied, shown, table) = (self.applied, self.shown, suspect.table);
+        // All that any reader of a history asks about an opaque point.
+        let kind = |at: &Moment| {
+            let (stamp, order) = (&at.stamp, at.order());
+            let later_failures = history.failed.iter().filter(|it| stamp.mark.start < **it);
+            (
+                history.standing(applied, stamp),
+                history.may_have_begun(applied, stamp),
+                shown.map(|shown| shown.standing(stamp)),
+                stamp.filtered,
+                later_failures.count(),
+                history.effects.schema.has(order).then_some(order),
+            )
+        };
+        self.runs.take_if(|(known, _)| *known != table);
+        let sort = || (table, history.window.opaque_runs(table, kind));
+        let (_, runs) = self.runs.get_or_insert_with(sort);
+        history.window.history(suspect, runs, |stamp| {
+            stamp.filtered.is_none()
+                && history.standing(applied, stamp) == Standing::Applied
+                && shown.is_none_or(|shown| shown.standing(stamp) == Standing::Applied)
+        })
+    }
+}
+
 pub(super) fn entries(
     history: &History,
     suspect: Suspect,
     applied: &Applied,
 ) -> std::io::Result<Vec<Entry>> {
-    let is_applied = |stamp: &_| is_on_replica(history, applied, stamp);
-    history.window.history(suspect, is_applied)
+    RowHistories::new(applied, None).load(history, suspect)
 }
 
-fn is_on_replica(history: &History, applied: &Applied, stamp: &Stamp) -> bool {
-    stamp.filtered.is_none() && history.standing(applied, stamp) == Standing::Applied
-}
-
-/// As [`entries`], but reaching back to what the source's SELECT saw, which the replica may have passed.
 pub(super) fn entries_since_select(
     history: &History,
     suspect: Suspect,
     applied: &Applied,
     shown: &Shown,
 ) -> std::io::Result<Vec<Entry>> {
-    history.window.history(suspect, |stamp| {
-        is_on_replica(history, applied, stamp) && shown.standing(stamp) == Standing::Applied
-    })
+    RowHistories::new(applied, Some(shown)).load(history, suspect)
 }
 
 pub(super) fn steps(

@@ -26,6 +26,7 @@ mod window;
 use crate::server::{Filter, Place, Stamp};
 pub use beyond::Crossing;
 pub use images::{convert, keys_of};
+pub use opaque::OpaqueRuns;
 pub use reader::{History, Until};
 pub use route::{Hindrance, Obstacle, merged};
 pub use routes::TooManySuspects;

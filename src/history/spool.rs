@@ -60,16 +60,27 @@ impl ReadAhead {
 }
 
 impl Spool {
-    pub fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<Extent> {
-        let start = self.tail.len();
-        write(&mut self.tail);
+    /// Stores the parts as one record.
+    pub fn append(&mut self, parts: &[&[u8]]) -> io::Result<Extent> {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
         let extent = Extent {
-            offset: self.file_len + start as u64,
-            len: u32::try_from(self.tail.len() - start).map_err(io::Error::other)?,
+            offset: self.size(),
+            len: u32::try_from(len).map_err(io::Error::other)?,
         };
-        if self.tail.len() > MEMORY_LIMIT {
-            self.flush()?;
+        if self.tail.len() + len <= MEMORY_LIMIT {
+            parts.iter().for_each(|it| self.tail.extend_from_slice(it));
+            return Ok(extent);
         }
+        let file = match &mut self.file {
+            Some(file) => file,
+            unopened => unopened.insert(tempfile::tempfile()?),
+        };
+        // It goes straight to the file, so that a huge record is never copied.
+        for part in std::iter::once(&&self.tail[..]).chain(parts) {
+            file.write_all(part)?;
+        }
+        self.file_len += (self.tail.len() + len) as u64;
+        self.tail.clear();
         Ok(extent)
     }
 
@@ -91,18 +102,6 @@ impl Spool {
         }
         Ok(record.into())
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            unopened => unopened.insert(tempfile::tempfile()?),
-        };
-        file.write_all(&self.tail)?;
-        self.file_len += self.tail.len() as u64;
-        self.tail.clear();
-        self.tail.shrink_to(2 * MEMORY_LIMIT);
-        Ok(())
-    }
 }
 
 #[cfg(test)]
@@ -114,7 +113,7 @@ mod tests {
         let mut spool = Spool::default();
         let record = |number: usize| number.to_le_bytes().repeat(1 + number % 90);
         let extents: Vec<_> = (0..30_000)
-            .map(|number| spool.append(|out| out.extend(record(number))).unwrap())
+            .map(|number| spool.append(&[&record(number)]).unwrap())
             .collect();
         let all = 0..extents.len();
         for number in all.clone().chain(all.clone().rev()).chain(all.step_by(7)) {
@@ -127,7 +126,7 @@ mod tests {
         let mut spool = Spool::default();
         let record = |number: u8| vec![number; MEMORY_LIMIT / 3 + usize::from(number)];
         let extents: Vec<_> = (0..8)
-            .map(|number| spool.append(|out| out.extend(record(number))).unwrap())
+            .map(|number| spool.append(&[&record(number)]).unwrap())
             .collect();
         assert!(spool.file.is_some() && !spool.tail.is_empty());
         for (number, extent) in (0..).zip(extents) {

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use protocol::TableMap;
 
 use super::Moment;
-use super::opaque::{OpaqueLog, Scope};
+use super::opaque::{OpaqueLog, OpaqueRuns, Scope};
 use super::spool::{Extent, Spool};
 use super::stamps::StampCodec;
 use crate::rule::{Change, Event, Held};
@@ -21,6 +21,7 @@ const CHANGES_PER_END: usize = 512;
 const BYTES_PER_END: usize = 16 << 20;
 /// Images may take this much room before the superseded ones are worth throwing out.
 const BLOATED_BYTES: u64 = 256 << 20;
+const LINK_BYTES: usize = size_of::<u64>() + size_of::<u32>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId(u32);
@@ -87,6 +88,8 @@ pub struct Window {
     /// Its size after it was last compacted.
     compacted: u64,
     codec: StampCodec,
+    /// Room for what precedes the images in a record.
+    head: Vec<u8>,
     /// Keys that are not caught up.
     behind: Vec<Suspect>,
     count: usize,
@@ -199,30 +202,49 @@ impl Window {
 
     pub fn record(&mut self, suspect: Suspect, at: &Moment, change: &Change) -> io::Result<()> {
         let previous = self.slot(suspect);
-        let extent = self.spool.append(|out| {
-            out.put_u64(previous.offset);
-            out.put_u32(previous.len);
-            self.codec.put(&at.stamp, out);
-            out.put_u32(at.event);
-            out.put_u8(change.blind.into());
-            put_held(&change.before, out);
-            put_held(&change.after, out);
-        })?;
+        let [before, after] = [&change.before, &change.after]
+            .map(|held| held.as_ref().map_or(&[][..], Row::as_bytes));
+        let head = &mut self.head;
+        head.clear();
+        head.put_slice(&link_to(Extent {
+            offset: previous.offset,
+            len: previous.len,
+        }));
+        self.codec.put(&at.stamp, head);
+        head.put_u32(at.event);
+        head.put_u8(change.blind.into());
+        head.put_u64(before.len() as u64);
+        let extent = self.spool.append(&[head, before, after])?;
         let slot = self.slot_mut(suspect);
         (slot.offset, slot.len) = (extent.offset, extent.len);
         Ok(())
     }
 
-    /// A key's changes and its table's opaque points, in binlog order.
+    /// A table's opaque points. Neighbours of the same `kind` form a run.
+    pub fn opaque_runs<K: PartialEq>(
+        &self,
+        id: TableId,
+        kind: impl Fn(&Moment) -> K,
+    ) -> OpaqueRuns {
+        self.opaque.runs(&self.table(id).scopes, kind)
+    }
+
+    /// A key's changes and its table's opaque points, in binlog order. The points come from `runs`,
+    /// whose kinds must tell apart all that `is_behind_us` and the caller do.
     ///
     /// Loading stops at the latest whole image for which `is_behind_us` holds. The middle of a
     /// very long history is replaced by an opaque entry.
     pub fn history(
         &self,
         suspect: Suspect,
+        runs: &OpaqueRuns,
         is_behind_us: impl Fn(&Stamp) -> bool,
     ) -> io::Result<Vec<Entry>> {
         let tracked = self.table(suspect.table);
+        assert!(
+            self.opaque.is_all_in(runs),
+            "an opaque point would be missed"
+        );
         let mut latest = End::default();
         let mut earliest = End::default();
         let mut left_out: Option<[Moment; 2]> = None;
@@ -264,9 +286,13 @@ impl Window {
             at,
             event: Event::Opaque("a long run of changes to this row".into()),
         });
-        let points = self
-            .opaque
-            .points(&tracked.scopes)
+        let mut entries: Vec<Entry> = earliest
+            .into_entries()
+            .chain(gap)
+            .chain(latest.into_entries())
+            .collect();
+        let points: Vec<Entry> = runs
+            .around(entries.iter().map(|entry| entry.at.order()))
             .filter(|point| {
                 complete_since.is_none_or(|since| point.at.order() > since)
                     || !is_behind_us(&point.at.stamp)
@@ -274,13 +300,10 @@ impl Window {
             .map(|point| Entry {
                 at: point.at,
                 event: Event::Opaque(point.what.clone()),
-            });
-        // The sort is stable, so an opaque point comes before the changes of its own event.
-        let mut entries: Vec<Entry> = points
-            .chain(earliest.into_entries())
-            .chain(gap)
-            .chain(latest.into_entries())
+            })
             .collect();
+        // The sort is stable, so an opaque point comes before the changes of its own event.
+        entries.splice(..0, points);
         entries.sort_by_key(|entry| entry.at.order());
         Ok(entries)
     }
@@ -318,11 +341,7 @@ impl Window {
             let mut previous = Extent { offset: 0, len: 0 };
             for extent in kept.into_iter().rev() {
                 let record = self.spool.read(extent)?;
-                previous = spool.append(|out| {
-                    out.put_u64(previous.offset);
-                    out.put_u32(previous.len);
-                    out.put_slice(&record[size_of::<u64>() + size_of::<u32>()..]);
-                })?;
+                previous = spool.append(&[&link_to(previous), &record[LINK_BYTES..]])?;
             }
             let slot = self.slot_mut(suspect);
             (slot.offset, slot.len) = (previous.offset, previous.len);
@@ -356,10 +375,12 @@ impl Window {
             stamp: self.codec.get(&mut record),
             event: record.get_u32(),
         };
+        let blind = record.get_u8() != 0;
+        let before_len = record.get_u64() as usize;
         let change = Change {
-            blind: record.get_u8() != 0,
-            before: get_held(&mut record)?,
-            after: get_held(&mut record)?,
+            blind,
+            before: held(record.split_to(before_len))?,
+            after: held(record)?,
         };
         Ok((at, change))
     }
@@ -406,19 +427,21 @@ impl End {
     }
 }
 
-fn put_held(held: &Held, out: &mut Vec<u8>) {
-    let bytes = held.as_ref().map_or(&[][..], Row::as_bytes);
-    out.put_u64(bytes.len() as u64);
-    out.put_slice(bytes);
+/// What a record opens with.
+fn link_to(previous: Extent) -> [u8; LINK_BYTES] {
+    let mut link = [0; LINK_BYTES];
+    let mut out = &mut link[..];
+    out.put_u64(previous.offset);
+    out.put_u32(previous.len);
+    link
 }
 
-fn get_held(record: &mut Bytes) -> io::Result<Held> {
-    match record.get_u64() as usize {
-        0 => Ok(None),
-        len => Row::from_bytes(record.split_to(len))
-            .map(Some)
-            .ok_or_else(|| io::Error::other("the temporary file is damaged")),
+fn held(bytes: Bytes) -> io::Result<Held> {
+    if bytes.is_empty() {
+        return Ok(None);
     }
+    let row = Row::from_bytes(bytes).map(Some);
+    row.ok_or_else(|| io::Error::other("the temporary file is damaged"))
 }
 
 #[cfg(test)]
@@ -468,7 +491,8 @@ mod tests {
         let is_applied = |stamp: &Stamp| stamp.mark.start.offset < 90;
         let histories = |window: &Window| {
             suspects.map(|suspect| {
-                let entries = window.history(suspect, is_applied).unwrap();
+                let runs = window.opaque_runs(table, |_| ());
+                let entries = window.history(suspect, &runs, is_applied).unwrap();
                 let text = |entry: &Entry| format!("{:?} {:?}", entry.at, entry.event);
                 entries.iter().map(text).collect::<Vec<_>>()
             })
