@@ -25,6 +25,7 @@ mod small_file;
 mod statement;
 mod suspects;
 mod table;
+mod text;
 mod usage;
 mod write;
 

@@ -93,8 +93,8 @@ impl MonitorArgs {
                     small_file::read(path, small_file::SETTINGS_MIB).with_context(|| {
                         format!("cannot read the console's password from {}", path.display())
                     })?;
-                let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-                ensure!(!is_malformed, "{} is not UTF-8 text", path.display());
+                let text = str::from_utf8(&bytes)
+                    .with_context(|| format!("{} is not UTF-8 text", path.display()))?;
                 text.lines().next().unwrap_or_default().to_owned()
             }
             None => std::env::var(PASSWORD_VARIABLE).unwrap_or_default(),

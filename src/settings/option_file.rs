@@ -93,8 +93,7 @@ impl<'a> Reader<'a> {
             self.files_read <= MOST_FILES,
             "more than {MOST_FILES} option files are included; look for a loop of includes"
         );
-        // Honours a byte order mark, UTF-16's too.
-        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        let text = String::from_utf8_lossy(bytes);
         let mut wanted = None;
         let line_end = if text.contains('\n') { '\n' } else { '\r' };
         for (index, line) in text.split(line_end).enumerate() {

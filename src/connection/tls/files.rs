@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -11,31 +11,17 @@ use tokio_rustls::rustls::pki_types::{
 };
 use tokio_rustls::rustls::sign::CertifiedKey;
 
-use super::certificate::Certificate;
+use super::verifier::parse;
 use crate::connection::Failure;
 use crate::settings::Tls;
 use crate::small_file;
-
-/// Where Debian, Red Hat, SUSE and the BSDs keep the system's authorities.
-const SYSTEM_BUNDLES: [&str; 4] = [
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 
 /// The authorities that the settings name, or else the system's.
 pub fn authorities(tls: &Tls) -> Result<Vec<CertificateDer<'static>>, Failure> {
     if tls.names_authority() {
         return read_all("ssl-ca", tls.ca.as_deref(), tls.ca_directory.as_deref());
     }
-    let mut bundles = std::env::var_os("SSL_CERT_FILE")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(SYSTEM_BUNDLES.map(PathBuf::from));
-    Ok(bundles
-        .find_map(|path| read_file("ssl-ca", &path).ok())
-        .unwrap_or_default())
+    Ok(rustls_native_certs::load_native_certs().certs)
 }
 
 pub fn revocations(tls: &Tls) -> Result<Vec<CertificateRevocationListDer<'static>>, Failure> {
@@ -60,8 +46,8 @@ pub fn identity(tls: &Tls, provider: &CryptoProvider) -> Result<Option<Certified
         .load_private_key(secret)
         .map_err(|error| unusable("ssl-key", key, error))?;
     // rustls would compare the two itself, but cannot read version 1 certificates.
-    if let (Some(own), Some(leaf)) = (secret.public_key(), Certificate::parse(&chain[0]))
-        && own.as_ref() != leaf.public_key_info
+    if let (Some(own), Ok(leaf)) = (secret.public_key(), parse(&chain[0]))
+        && own.as_ref() != leaf.public_key().raw
     {
         return Err(unusable(
             "ssl-key",
@@ -100,8 +86,7 @@ fn read_all<T: PemObject>(
 fn read_file<T: PemObject>(option: &str, path: &Path) -> Result<Vec<T>, Failure> {
     let bytes = small_file::read(path, small_file::SETTINGS_MIB)
         .map_err(|error| unusable(option, path, error))?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    match T::pem_slice_iter(text).collect::<Result<Vec<T>, _>>() {
+    match T::pem_slice_iter(&bytes).collect::<Result<Vec<T>, _>>() {
         Ok(items) if !items.is_empty() => Ok(items),
         _ => Err(unusable(
             option,

@@ -1,6 +1,5 @@
 //! The client side of TLS, with the `mysql` client's levels of verification.
 
-mod certificate;
 mod files;
 mod verifier;
 

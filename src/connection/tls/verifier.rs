@@ -1,4 +1,7 @@
 //! Decides whether a server's certificate meets what the settings ask for.
+//!
+//! The recipe in the servers' manuals yields version 1 certificates that name their host only in
+//! the subject. The `mysql` client accepts those and rustls does not read them.
 
 use std::sync::{Arc, OnceLock};
 
@@ -15,8 +18,9 @@ use tokio_rustls::rustls::server::ParsedCertificate;
 use tokio_rustls::rustls::{
     self, CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
 };
+use webpki::RawPublicKeyEntity;
+use x509_parser::prelude::{X509Certificate, X509Version};
 
-use super::certificate::{Certificate, PublicKey};
 use super::files;
 use crate::connection::{Failure, Security};
 use crate::server::Dialect;
@@ -27,7 +31,6 @@ pub struct Verifier {
     mode: TlsMode,
     algorithms: WebPkiSupportedAlgorithms,
     authorities: Vec<CertificateDer<'static>>,
-    roots: Arc<RootCertStore>,
     /// Absent when nothing is trusted.
     chains: Option<Arc<WebPkiServerVerifier>>,
     checks_revocation: bool,
@@ -48,11 +51,10 @@ impl Verifier {
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.iter().cloned());
-        let roots = Arc::new(roots);
         let checks_revocation = !revocations.is_empty();
         let chains = (!roots.is_empty())
             .then(|| {
-                WebPkiServerVerifier::builder_with_provider(roots.clone(), provider.clone())
+                WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
                     .with_crls(revocations)
                     .build()
             })
@@ -62,7 +64,6 @@ impl Verifier {
             mode: tls.mode,
             algorithms: provider.signature_verification_algorithms,
             authorities,
-            roots,
             chains,
             checks_revocation,
             accepts_proof_by_password: !tls.names_authority()
@@ -93,7 +94,7 @@ impl Verifier {
     ) -> Result<(), Error> {
         let certificate = parse(der)?;
         let trusted_itself = self.authorities.iter().any(|authority| authority == der);
-        if trusted_itself || certificate.is_version_1 {
+        if trusted_itself || certificate.version() == X509Version::V1 {
             if !trusted_itself && !self.is_signed_by_a_root(&certificate) {
                 return Err(CertificateError::UnknownIssuer.into());
             }
@@ -116,24 +117,14 @@ impl Verifier {
         }
     }
 
-    fn is_signed_by_a_root(&self, certificate: &Certificate<'_>) -> bool {
-        let algorithms =
-            self.algorithms.all.iter().filter(|algorithm| {
-                *algorithm.signature_alg_id() == *certificate.signature_algorithm
-            });
-        self.roots
-            .roots
-            .iter()
-            .filter(|root| *root.subject == *certificate.issuer && root.name_constraints.is_none())
-            .filter_map(|root| PublicKey::parse(&root.subject_public_key_info))
-            .any(|key| {
-                is_signed(
-                    algorithms.clone(),
-                    &key,
-                    certificate.signed_part,
-                    certificate.signature,
-                )
-            })
+    fn is_signed_by_a_root(&self, certificate: &X509Certificate<'_>) -> bool {
+        let signed_part = certificate.tbs_certificate.as_ref();
+        let signature = certificate.signature_value.as_ref();
+        (self.authorities.iter())
+            .filter_map(|der| parse(der).ok())
+            .filter(|root| root.subject().as_raw() == certificate.issuer().as_raw())
+            .filter(|root| matches!(root.name_constraints(), Ok(None)))
+            .any(|root| is_signed(self.algorithms.all, &root, signed_part, signature))
     }
 }
 
@@ -171,12 +162,7 @@ impl ServerCertVerifier for Verifier {
             .iter()
             .filter(|(scheme, _)| *scheme == signed.scheme)
             .flat_map(|(_, algorithms)| *algorithms);
-        if is_signed(
-            algorithms,
-            &parse(der)?.public_key,
-            message,
-            signed.signature(),
-        ) {
+        if is_signed(algorithms, &parse(der)?, message, signed.signature()) {
             Ok(HandshakeSignatureValid::assertion())
         } else {
             Err(CertificateError::BadSignature.into())
@@ -189,7 +175,7 @@ impl ServerCertVerifier for Verifier {
         der: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = parse(der)?.public_key_info.into();
+        let key = parse(der)?.tbs_certificate.subject_pki.raw.into();
         crypto::verify_tls13_signature_with_raw_key(message, &key, signed, &self.algorithms)
     }
 
@@ -198,25 +184,33 @@ impl ServerCertVerifier for Verifier {
     }
 }
 
-fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<Certificate<'a>, Error> {
-    Ok(Certificate::parse(der).ok_or(CertificateError::BadEncoding)?)
+pub fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Error> {
+    let parsed = x509_parser::parse_x509_certificate(der);
+    Ok(parsed.map_err(|_| CertificateError::BadEncoding)?.1)
 }
 
 fn verify_name(der: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
     let listed = ParsedCertificate::try_from(der)
         .and_then(|parsed| rustls::client::verify_server_name(&parsed, name));
-    if listed.is_ok() || parse(der)?.common_name_is(&name.to_str()) {
+    if listed.is_ok() || has_common_name(&parse(der)?, &name.to_str()) {
         Ok(())
     } else {
         Err(CertificateError::NotValidForName.into())
     }
 }
 
-fn check_dates(certificate: &Certificate<'_>, now: UnixTime) -> Result<(), Error> {
+/// The subject's common name counts only without alternative names.
+fn has_common_name(certificate: &X509Certificate<'_>, host: &str) -> bool {
+    let mut names = certificate.subject().iter_common_name();
+    matches!(certificate.subject_alternative_name(), Ok(None))
+        && names.any(|name| name.as_slice().eq_ignore_ascii_case(host.as_bytes()))
+}
+
+fn check_dates(certificate: &X509Certificate<'_>, now: UnixTime) -> Result<(), Error> {
     let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
-    if now < certificate.not_before.as_second() {
+    if now < certificate.validity().not_before.timestamp() {
         Err(CertificateError::NotValidYet.into())
-    } else if now > certificate.not_after.as_second() {
+    } else if now > certificate.validity().not_after.timestamp() {
         Err(CertificateError::Expired.into())
     } else {
         Ok(())
@@ -224,16 +218,12 @@ fn check_dates(certificate: &Certificate<'_>, now: UnixTime) -> Result<(), Error
 }
 
 fn is_signed<'a>(
-    algorithms: impl Iterator<Item = &'a &'static dyn SignatureVerificationAlgorithm>,
-    key: &PublicKey<'_>,
+    algorithms: impl IntoIterator<Item = &'a &'static dyn SignatureVerificationAlgorithm>,
+    signer: &X509Certificate<'_>,
     message: &[u8],
     signature: &[u8],
 ) -> bool {
-    algorithms
-        .filter(|algorithm| *algorithm.public_key_alg_id() == *key.algorithm)
-        .any(|algorithm| {
-            algorithm
-                .verify_signature(key.bits, message, signature)
-                .is_ok()
-        })
+    RawPublicKeyEntity::try_from(&signer.public_key().raw.into()).is_ok_and(|key| {
+        (algorithms.into_iter()).any(|it| key.verify_signature(*it, message, signature).is_ok())
+    })
 }

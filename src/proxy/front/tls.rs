@@ -3,9 +3,8 @@
 use std::io::Cursor;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use anyhow::{Context, Result};
+use rcgen::{CertificateParams, DnType, KeyPair};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
 use tokio_rustls::TlsAcceptor;
@@ -71,55 +70,10 @@ impl ServerTls {
 
 /// A certificate that never expires, for a new P-256 key.
 fn self_signed(provider: &CryptoProvider) -> Result<CertifiedKey> {
-    const COMMON_NAME: &[u8] = b"\x06\x03\x55\x04\x03";
-    const EC_PUBLIC_KEY: &[u8] = b"\x06\x07\x2a\x86\x48\xce\x3d\x02\x01";
-    const P256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
-    const ECDSA_WITH_SHA256: &[u8] = b"\x06\x08\x2a\x86\x48\xce\x3d\x04\x03\x02";
-    const VERSION_3_SERIAL_1: &[u8] = b"\xa0\x03\x02\x01\x02\x02\x01\x01";
-    let sequence = |parts: &[&[u8]]| der(0x30, parts);
-    let set = |member: &[u8]| der(0x31, &[member]);
-    let bits = |bytes: &[u8]| der(0x03, &[&[0], bytes]);
-    let text = |text: &str| der(0x0c, &[text.as_bytes()]);
-
-    let (random, kind) = (SystemRandom::new(), &ECDSA_P256_SHA256_ASN1_SIGNING);
-    let secret = EcdsaKeyPair::generate_pkcs8(kind, &random).map_err(|error| anyhow!(error))?;
-    let key = EcdsaKeyPair::from_pkcs8(kind, secret.as_ref(), &random);
-    let key = key.map_err(|error| anyhow!(error))?;
-
-    let name = sequence(&[&set(&sequence(&[
-        COMMON_NAME,
-        &text(env!("CARGO_PKG_NAME")),
-    ]))]);
-    let algorithm = sequence(&[ECDSA_WITH_SHA256]);
-    let validity = sequence(&[b"\x17\x0d200101000000Z", b"\x18\x0f99991231235959Z"]);
-    let key_kind = sequence(&[EC_PUBLIC_KEY, P256]);
-    let public_key = sequence(&[&key_kind, &bits(key.public_key().as_ref())]);
-    let signed = sequence(&[
-        VERSION_3_SERIAL_1,
-        &algorithm,
-        &name,
-        &validity,
-        &name,
-        &public_key,
-    ]);
-    let signature = key.sign(&random, &signed).map_err(|error| anyhow!(error))?;
-    let certificate = sequence(&[&signed, &algorithm, &bits(signature.as_ref())]);
-
-    let secret = PrivatePkcs8KeyDer::from(secret.as_ref().to_vec()).into();
-    Ok(CertifiedKey::from_der(
-        vec![certificate.into()],
-        secret,
-        provider,
-    )?)
-}
-
-/// One DER element of under 64 KB.
-fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let contents = parts.concat();
-    let header = match (contents.len() as u16).to_be_bytes() {
-        [0, short @ 0..0x80] => vec![tag, short],
-        [0, length] => vec![tag, 0x81, length],
-        [high, low] => vec![tag, 0x82, high, low],
-    };
-    [header, contents].concat()
+    let key = KeyPair::generate()?;
+    let mut fields = CertificateParams::default();
+    (fields.distinguished_name).push(DnType::CommonName, env!("CARGO_PKG_NAME"));
+    let chain = vec![fields.self_signed(&key)?.into()];
+    let secret = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+    Ok(CertifiedKey::from_der(chain, secret, provider)?)
 }

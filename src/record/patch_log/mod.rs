@@ -17,10 +17,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::Scope;
 use super::state::{create_directory, sync_parent};
 use crate::suspects::error_log::{Assembler, Entry, ErrorId, ErrorRecord, Origin, stable_hash};
+use crate::text;
 use exclusions::Exclusions;
 use line::{Line, LineFormat};
 
@@ -215,13 +217,18 @@ impl PatchLog {
         if !before.is_file() {
             return file.write_all(lines.as_bytes());
         }
-        let opening = match last_bytes(&file, before.len())?.last() {
-            None => PREAMBLE,
-            Some(b'\n') => "",
-            Some(_) => "\n",
+        let encoding = text::encoding_of(&file)?;
+        let opening = match last_bytes(&file, before.len())? {
+            end if end.is_empty() => PREAMBLE,
+            end if end.ends_with(&encode("\n", encoding)) => "",
+            _ => "\n",
         };
-        let text = [opening, lines].concat();
-        if let Err(error) = file.write_all(text.as_bytes()) {
+        let mut bytes = encode(&[opening, lines].concat(), encoding);
+        // A torn write may have left half a character of UTF-16.
+        if encoding != UTF_8 && before.len() % 2 == 1 {
+            bytes.insert(0, b' ');
+        }
+        if let Err(error) = file.write_all(&bytes) {
             let _ = file.set_len(before.len());
             return Err(error);
         }
@@ -261,12 +268,15 @@ impl PatchLog {
         };
         let known_exclusions = self.exclusions().len();
         file.seek(SeekFrom::Start(start))?;
-        let reader = BufReader::with_capacity(1 << 16, (&file).take(version.length - start));
+        let unread = text::reader((&file).take(version.length - start));
+        let reader = BufReader::with_capacity(1 << 16, unread);
         let (lines, within_record) = self.read_lines(reader, lines_before)?;
 
+        // UTF-16 can be read only from its byte-order mark.
+        let can_go_on = !within_record && text::encoding_of(&file)? == UTF_8;
         let landmark = last_bytes(&file, version.length).ok();
         self.seen = Some(Seen {
-            landmark: landmark.filter(|bytes| bytes.ends_with(b"\n") && !within_record),
+            landmark: landmark.filter(|bytes| bytes.ends_with(b"\n") && can_go_on),
             version,
             lines,
         });
@@ -290,9 +300,6 @@ impl PatchLog {
         let longest = LONGEST_LINE_MIB << 20;
         while (reader.by_ref().take(longest + 1)).read_until(b'\n', &mut bytes)? > 0 {
             number += 1;
-            if number == 1 && is_utf16(&bytes) {
-                bail!("it is in UTF-16; save it as UTF-8");
-            }
             ensure!(
                 bytes.len() as u64 <= longest,
                 "line {number} is longer than the limit of {LONGEST_LINE_MIB} MiB; delete that \
@@ -308,7 +315,15 @@ impl PatchLog {
                 path: path.clone(),
                 line: number,
             };
-            for text in String::from_utf8_lossy(&bytes).split('\r') {
+            let line = String::from_utf8_lossy(&bytes);
+            // A crash can leave a run of zeros. Zeros within the first line mean that no exclusion
+            // would be understood.
+            ensure!(
+                number > 1 || !line.trim_matches(['\0', '\n']).contains('\0'),
+                "it is not UTF-8 text; save it as that, or name the right file with --patch-log"
+            );
+            for text in line.split('\r') {
+                // Files that were joined have byte-order marks in the middle.
                 let text = text.trim_start_matches('\u{feff}').trim();
                 if self.read_own_line(text, &origin)?
                     || (text.starts_with('#') && !pasted.is_open())
@@ -371,14 +386,15 @@ impl PatchLog {
     }
 }
 
-fn is_utf16(start: &[u8]) -> bool {
-    matches!(
-        start,
-        [0xff, 0xfe, ..]
-            | [0xfe, 0xff, ..]
-            | [1..=0xff, 0, 1..=0xff, 0, ..]
-            | [0, 1..=0xff, 0, 1..=0xff, ..]
-    )
+/// An editor may have saved the file as UTF-16, which encoding_rs does not write.
+fn encode(text: &str, encoding: &'static Encoding) -> Vec<u8> {
+    if encoding == UTF_16LE {
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+    } else if encoding == UTF_16BE {
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+    } else {
+        text.into()
+    }
 }
 
 fn last_bytes(file: &File, end: u64) -> io::Result<Vec<u8>> {

@@ -214,11 +214,28 @@ fn an_undone_error_is_excluded_although_it_was_handled() {
 }
 
 #[test]
+fn a_log_saved_as_utf16_is_read_and_appended_to() {
+    let text = format!("\u{feff}{}\r\n", raw(1));
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved: Vec<u8> = text.encode_utf16().flat_map(to_bytes).collect();
+        for cut in [0, 1, 4] {
+            let home = Home::new();
+            let mut log = home.with(&saved[..saved.len() - cut]);
+            repair(&mut log, 2);
+            repair(&mut home.open("a"), 3);
+            log.reload().unwrap();
+            for log in [log, home.open("a")] {
+                let standings = [1, 2, 3, 4].map(|position| log.standing(&error(position)));
+                use Standing::{Excluded, Handled, New};
+                assert_eq!(standings, [Excluded, Handled, Handled, New], "{cut}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_file_that_we_cannot_read_is_an_error() {
-    for (contents, cause) in [
-        (&b"v2 new"[..], "newer release"),
-        (b"\xff\xfe#\0", "UTF-16"),
-    ] {
+    for (contents, cause) in [(&b"v2 new"[..], "newer release"), (b"#\0 \0", "not UTF-8")] {
         let home = Home::new();
         fs::write(home.path(), contents).unwrap();
         let error = PatchLog::open(home.path(), &Scope::new("a", ""))

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::follow;
 use super::record::{Entry, Origin, Unreadable};
 use super::scan::Scanner;
-use crate::gzip;
+use crate::{gzip, text};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 4;
@@ -191,7 +191,8 @@ impl ErrorLog {
 
 enum Kind {
     Text(File),
-    Gzip,
+    /// Gzipped or in UTF-16. No server writes such a file, so it is not followed.
+    SavedCopy,
     Pipe,
 }
 
@@ -206,8 +207,9 @@ fn inspect(path: &Path) -> Result<Kind> {
         return Ok(Kind::Pipe);
     }
     let mut file = File::open(path).map_err(with_way_out)?;
-    Ok(if gzip::is_packed(&mut file)? {
-        Kind::Gzip
+    let is_copy = gzip::is_packed(&mut file)? || text::encoding_of(&file)? != encoding_rs::UTF_8;
+    Ok(if is_copy {
+        Kind::SavedCopy
     } else {
         Kind::Text(file)
     })
@@ -254,7 +256,7 @@ fn read_in_background(paths: Vec<PathBuf>, lane: Lane, kept: KeptPipes) {
 }
 
 fn read_to_end(path: &Path, lane: &Lane, kept: &KeptPipes) -> io::Result<()> {
-    let mut input = gzip::unpacked(kept.open(path)?)?;
+    let mut input = text::reader(gzip::unpacked(kept.open(path)?)?);
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut listening = lane.send_blocking(Input::File(name_of(path)));
     while listening {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
-use encoding_rs::{Decoder, UTF_16BE, UTF_16LE};
 use memchr::memmem::Finder;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
@@ -27,12 +26,13 @@ const LINES_AFTER_SIGN: u32 = 64;
 
 /// Of a longer line, such as the run of zeros that a truncation leaves, we look at pieces.
 const LONGEST_LINE: usize = 1 << 20;
-const SNIFFED_BYTES: usize = 4;
+const MAGIC_BYTES: usize = 4;
 
-/// Takes the bytes of one log in pieces of any size.
+/// Takes the text of one log in pieces of any size.
 pub struct Scanner {
     path: Arc<str>,
-    encoding: Encoding,
+    /// The first bytes of the file.
+    magic: Vec<u8>,
     /// The start of a line whose end has not arrived.
     partial: Vec<u8>,
     lines_before: u64,
@@ -41,17 +41,11 @@ pub struct Scanner {
     assembler: Assembler,
 }
 
-enum Encoding {
-    NotYetKnown,
-    Bytes,
-    Utf16(Decoder),
-}
-
 impl Scanner {
     pub fn new(path: Arc<str>) -> Self {
         Scanner {
             path,
-            encoding: Encoding::NotYetKnown,
+            magic: Vec::new(),
             partial: Vec::new(),
             lines_before: 0,
             lines_to_read: FIRST_LINES,
@@ -60,22 +54,9 @@ impl Scanner {
     }
 
     pub fn feed(&mut self, bytes: &[u8], entries: &mut Vec<Entry>) -> Result<()> {
-        match &mut self.encoding {
-            Encoding::Bytes => self.feed_text(bytes, entries),
-            Encoding::Utf16(decoder) => {
-                let mut text = String::with_capacity(2 * bytes.len() + 16);
-                let _ = decoder.decode_to_string(bytes, &mut text, false);
-                self.feed_text(text.as_bytes(), entries);
-            }
-            Encoding::NotYetKnown => {
-                self.partial.extend_from_slice(bytes);
-                if self.partial.len() >= SNIFFED_BYTES {
-                    let start = std::mem::take(&mut self.partial);
-                    self.encoding = sniff(&start, &self.path)?;
-                    self.feed(&start, entries)?;
-                }
-            }
-        }
+        (self.magic).extend(bytes.iter().take(MAGIC_BYTES - self.magic.len()));
+        require_text(&self.magic, &self.path)?;
+        self.feed_text(bytes, entries);
         Ok(())
     }
 
@@ -96,7 +77,7 @@ impl Scanner {
         self.assembler.end_input(entries);
         self.lines_to_read = FIRST_LINES;
         self.path = path;
-        self.encoding = Encoding::NotYetKnown;
+        self.magic.clear();
         self.lines_before = 0;
     }
 
@@ -164,26 +145,19 @@ impl Scanner {
 }
 
 /// A file that we cannot read must not pass for a log without errors.
-fn sniff(start: &[u8], path: &str) -> Result<Encoding> {
-    let unpacker = match start {
+fn require_text(magic: &[u8], path: &str) -> Result<()> {
+    let unpacker = match magic {
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "zstdcat",
         [0xfd, b'7', b'z', b'X', ..] => "xzcat",
         [b'B', b'Z', b'h', ..] => "bzcat",
         [0x04, 0x22, 0x4d, 0x18, ..] => "lz4cat",
         [b'P', b'K', 3, 4, ..] => "unzip -p",
         [0x1f, 0x8b, ..] => "zcat",
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "iconv -f UTF-32 -t UTF-8",
         [b'L', b'P', b'K', b'S', ..] => "journalctl --file",
         [0xfe | 0xfd, b'b', b'i', b'n', ..] => {
             bail!("{path} is a binlog; --log-error takes the replica's error log")
         }
-        [0xff, 0xfe, ..] | [1..=0xff, 0, 1..=0xff, 0, ..] => {
-            return Ok(Encoding::Utf16(UTF_16LE.new_decoder()));
-        }
-        [0xfe, 0xff, ..] | [0, 1..=0xff, 0, 1..=0xff, ..] => {
-            return Ok(Encoding::Utf16(UTF_16BE.new_decoder()));
-        }
-        _ => return Ok(Encoding::Bytes),
+        _ => return Ok(()),
     };
     bail!("{path} is not plain text; pipe it through `{unpacker}` into --log-error -")
 }

@@ -138,7 +138,7 @@ impl Verdict {
         } else {
             let first = self.first_text.clone().filter(|_| !self.is_log)?;
             let reason = "nothing in it looks like an error log or a replica's status; name the \
-                          right file with --log-error";
+                          right file with --log-error, or save it as UTF-8";
             Some((Origin { line: 0, ..first }, reason))
         }
     }

@@ -31,7 +31,9 @@ fn samples() -> Vec<(String, Vec<u8>)> {
 fn scan_in_pieces(log: &[u8], piece: usize) -> Vec<Entry> {
     let mut scanner = Scanner::new("log".into());
     let mut entries = Vec::new();
-    for piece in log.chunks(piece) {
+    let mut text = Vec::new();
+    std::io::copy(&mut crate::text::reader(log), &mut text).unwrap();
+    for piece in text.chunks(piece) {
         scanner.feed(piece, &mut entries).unwrap();
     }
     scanner.next_file("".into(), &mut entries);

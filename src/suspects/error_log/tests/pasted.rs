@@ -96,7 +96,8 @@ fn an_error_is_understood_however_it_was_passed_on() {
             assert_eq!(places(form), [place], "form {number} of {text}");
         }
         let utf16: Vec<u8> = mail.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(places(utf16), [place]);
+        assert_eq!(places([&[0xff, 0xfe], &utf16[..]].concat()), [place]);
+        assert!(matches!(scan(utf16)[..], [Entry::NoRecord(_)]));
     }
 }
 
