@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use mysql_common::constants::{CapabilityFlags, Command};
+use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComRegisterSlave};
+use mysql_common::proto::MySerialize;
 
 use super::login::{self, Session};
 use super::wire::{Wire, server_error, take_length, take_string};
@@ -71,7 +73,8 @@ impl PacketConnection {
     /// Runs one statement. One that returns no columns gives no rows.
     pub async fn query(&mut self, statement: &str) -> Result<Vec<TextRow>, SqlError> {
         let outcome = within(COMMAND_TIMEOUT, async {
-            self.send(Command::COM_QUERY, statement.as_bytes()).await?;
+            let command = [&[Command::COM_QUERY as u8], statement.as_bytes()].concat();
+            self.send(&command).await?;
             self.read_result().await
         })
         .await;
@@ -80,26 +83,16 @@ impl PacketConnection {
 
     /// Enters this connection in the source's list of replicas.
     pub async fn register(&mut self, server_id: u32, host: &str) -> Result<(), SqlError> {
-        let host = &host.as_bytes()[..host.len().min(60)];
-        let mut body = Vec::new();
-        body.put_u32_le(server_id);
-        body.put_u8(host.len() as u8);
-        body.put_slice(host);
-        // No user (1), password (1), port (2), rank (4) or source id (4).
-        body.put_bytes(0, 12);
-        let outcome = within(COMMAND_TIMEOUT, async {
-            self.send(Command::COM_REGISTER_SLAVE, &body).await?;
-            self.read().await.map(drop)
-        })
-        .await;
-        self.named(outcome)
+        let mut command = Vec::new();
+        let register = ComRegisterSlave::new(server_id).with_hostname(host.as_bytes());
+        register.serialize(&mut command);
+        self.relay(&command).await
     }
 
-    /// Sends another client's command, whose answer is a bare OK.
+    /// Sends a command whose answer is a bare OK.
     pub async fn relay(&mut self, command: &[u8]) -> Result<(), SqlError> {
         let outcome = within(COMMAND_TIMEOUT, async {
-            self.wire.codec.reset_sequence();
-            self.wire.write(command).await?;
+            self.send(command).await?;
             self.read().await.map(drop)
         })
         .await;
@@ -115,34 +108,32 @@ impl PacketConnection {
         file: &str,
         offset: u32,
     ) -> Result<(), SqlError> {
-        let mut body = Vec::new();
-        body.put_u32_le(offset);
-        body.put_u16_le(flags);
-        body.put_u32_le(server_id);
-        body.put_slice(file.as_bytes());
-        let outcome = within(COMMAND_TIMEOUT, self.send(Command::COM_BINLOG_DUMP, &body)).await;
+        let mut command = Vec::new();
+        ComBinlogDump::new(server_id)
+            .with_flags(BinlogDumpFlags::from_bits_retain(flags))
+            .with_filename(file.as_bytes())
+            .with_pos(offset)
+            .serialize(&mut command);
+        let outcome = within(COMMAND_TIMEOUT, self.send(&command)).await;
         self.named(outcome)
     }
 
-    /// Asks MySQL for every transaction that is not in an encoded GTID set.
+    /// Asks MySQL for every transaction that is not in an encoded GTID set. mysql_common's
+    /// packet would need the set in its own types.
     pub async fn dump_after_gtids(
         &mut self,
         server_id: u32,
         flags: u16,
         set: &[u8],
     ) -> Result<(), SqlError> {
-        let mut body = Vec::new();
-        body.put_u16_le(flags);
-        body.put_u32_le(server_id);
-        body.put_u32_le(0); // No file name.
-        body.put_u64_le(protocol::Position::FIRST_EVENT);
-        body.put_u32_le(set.len() as u32);
-        body.put_slice(set);
-        let outcome = within(
-            COMMAND_TIMEOUT,
-            self.send(Command::COM_BINLOG_DUMP_GTID, &body),
-        )
-        .await;
+        let mut command = vec![Command::COM_BINLOG_DUMP_GTID as u8];
+        command.put_u16_le(flags);
+        command.put_u32_le(server_id);
+        command.put_u32_le(0); // No file name.
+        command.put_u64_le(protocol::Position::FIRST_EVENT);
+        command.put_u32_le(set.len() as u32);
+        command.put_slice(set);
+        let outcome = within(COMMAND_TIMEOUT, self.send(&command)).await;
         self.named(outcome)
     }
 
@@ -157,9 +148,9 @@ impl PacketConnection {
         outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
     }
 
-    async fn send(&mut self, command: Command, body: &[u8]) -> Result<(), Failure> {
+    async fn send(&mut self, command: &[u8]) -> Result<(), Failure> {
         self.wire.codec.reset_sequence();
-        self.wire.write(&[&[command as u8], body].concat()).await
+        self.wire.write(command).await
     }
 
     async fn read(&mut self) -> Result<Bytes, Failure> {

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Buf;
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::ComBinlogDump;
 use protocol::Position;
 use regex::Regex;
 use tokio_util::sync::CancellationToken;
@@ -85,13 +87,8 @@ fn connect_state(query: &str) -> Option<String> {
 }
 
 fn dump_position(command: &[u8]) -> Option<Position> {
-    let mut rest = command.strip_prefix(&[BINLOG_DUMP])?;
-    let offset = rest.try_get_u32_le().ok()?;
-    // The flags and the server id come before the name.
-    Some(Position::new(
-        String::from_utf8_lossy(rest.get(6..)?),
-        offset.into(),
-    ))
+    let dump: ComBinlogDump = ParseBuf(command).parse(()).ok()?;
+    Some(Position::new(dump.filename(), dump.pos().into()))
 }
 
 /// The replica's id in a command that registers it or asks for a dump.
