@@ -11,6 +11,7 @@ mod fake_replica;
 mod guards;
 mod gzip;
 mod history;
+mod lexer;
 mod link;
 mod monitor;
 mod premises;

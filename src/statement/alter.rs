@@ -1,8 +1,8 @@
 //! The operations of an `ALTER TABLE`.
 
 use super::cursor::Cursor;
-use super::lexer::Token;
 use super::{Change, TableChange};
+use crate::lexer::Token;
 use crate::table::TableName;
 
 /// One operation of an `ALTER TABLE`. Column and index names compare without regard to case.
@@ -356,7 +356,9 @@ fn drop(mut item: Cursor<'_>) -> Option<Operation> {
 /// Where a column definition's last words put the column. The outer `None` is an unreadable name.
 fn placement(definition: Cursor<'_>) -> Option<Option<Placement>> {
     Some(match definition.remaining() {
-        [.., after, column] if after.is("AFTER") => Some(Placement::After(column.name()?)),
+        [.., after, column] if after.is("AFTER") => {
+            Some(Placement::After(definition.session.name(*column)?))
+        }
         [.., before, first] if first.is("FIRST") && !before.is("REFERENCES") => {
             Some(Placement::First)
         }

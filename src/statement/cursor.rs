@@ -1,28 +1,38 @@
 //! Reads keywords, names and bracketed groups from a run of tokens.
 
-use super::lexer::Token;
-use crate::table::TableName;
+use crate::lexer::Token;
+use crate::table::{Charset, TableName};
+
+/// What a statement's names depend on.
+pub struct Session<'a> {
+    pub default_schema: &'a str,
+    /// A statement is logged as its client sent it. `None` stands for UTF-8.
+    pub charset: Option<Charset>,
+}
+
+impl Session<'_> {
+    /// The token as an identifier, in UTF-8 like the server's own names.
+    pub fn name(&self, token: Token<'_>) -> Option<String> {
+        token.name(|raw| match &self.charset {
+            Some(charset) if !raw.is_ascii() => charset.decode_as_server(raw),
+            _ => str::from_utf8(raw).ok().map(Into::into),
+        })
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     tokens: &'a [Token<'a>],
-    default_schema: &'a str,
+    pub session: &'a Session<'a>,
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(tokens: &'a [Token<'a>], default_schema: &'a str) -> Self {
-        Cursor {
-            tokens,
-            default_schema,
-        }
+    pub fn new(tokens: &'a [Token<'a>], session: &'a Session<'a>) -> Self {
+        Cursor { tokens, session }
     }
 
     pub fn remaining(&self) -> &'a [Token<'a>] {
         self.tokens
-    }
-
-    pub fn default_schema(&self) -> &'a str {
-        self.default_schema
     }
 
     pub fn is_empty(&self) -> bool {
@@ -86,7 +96,7 @@ impl<'a> Cursor<'a> {
             }
             depth == 0
         })?;
-        let inside = Cursor::new(&self.tokens[1..end], self.default_schema);
+        let inside = Cursor::new(&self.tokens[1..end], self.session);
         self.tokens = &self.tokens[end + 1..];
         Some(inside)
     }
@@ -104,7 +114,7 @@ impl<'a> Cursor<'a> {
         while !self.is_empty() && !stop(*self) {
             self.skip();
         }
-        Cursor::new(&all[..all.len() - self.tokens.len()], self.default_schema)
+        Cursor::new(&all[..all.len() - self.tokens.len()], self.session)
     }
 
     /// Takes the next item of a comma-separated list, and its comma.
@@ -124,7 +134,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn name(&mut self) -> Option<String> {
-        self.next()?.name()
+        self.session.name(self.next()?)
     }
 
     /// A column's own name, without the table that may qualify it.
@@ -142,10 +152,10 @@ impl<'a> Cursor<'a> {
         let first = self.name()?;
         let (schema, name) = if self.eat_symbol(b'.') {
             (first.into(), self.name()?.into())
-        } else if self.default_schema.is_empty() {
+        } else if self.session.default_schema.is_empty() {
             return None;
         } else {
-            (self.default_schema.into(), first.into())
+            (self.session.default_schema.into(), first.into())
         };
         Some(TableName { schema, name })
     }

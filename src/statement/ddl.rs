@@ -60,7 +60,7 @@ fn create(mut cursor: Cursor<'_>) -> Option<Effect> {
     let tokens = cursor.remaining();
     let query = (tokens.iter()).position(|token| token.is_any(&["SELECT", "TABLE"]));
     let query = &tokens[query.unwrap_or(tokens.len())..];
-    let uses = write::uses_in(Cursor::new(query, cursor.default_schema()))?;
+    let uses = write::uses_in(Cursor::new(query, cursor.session))?;
     let uses = (uses != Uses::default()).then_some(uses);
     if temporary {
         let tables = Vec::new();

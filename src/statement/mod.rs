@@ -4,10 +4,8 @@
 //! find the verb and the names. Whatever is not recognised errs towards "may have changed".
 
 mod alter;
-mod charset;
 mod cursor;
 mod ddl;
-mod lexer;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -17,10 +15,10 @@ use std::sync::Arc;
 
 use protocol::{Statement, XaId};
 
-use crate::table::TableName;
+use crate::lexer::{Lexer, Token};
+use crate::table::{Charset, TableName};
 pub use alter::Operation;
-use cursor::Cursor;
-use lexer::{Lexer, Token};
+use cursor::{Cursor, Session};
 
 /// What a statement may have done. Names are spelled as in the statement, so a server with
 /// `lower_case_table_names` needs them folded.
@@ -94,11 +92,14 @@ pub fn classify_event(statement: &Statement<'_>) -> Effect {
     if statement.is_uncommitted_alter {
         return Effect::Harmless;
     }
-    let (collation, sql_mode) = (statement.client_collation, statement.sql_mode);
-    match charset::with_utf8_names(statement.text, collation, sql_mode) {
-        Some(text) => classify(&text, statement.schema, sql_mode),
-        None => Effect::Unknown,
-    }
+    let &Statement {
+        text,
+        schema,
+        client_collation,
+        sql_mode,
+        ..
+    } = statement;
+    recognise(text, schema, client_collation, sql_mode).unwrap_or(Effect::Unknown)
 }
 
 /// Whether a statement creates, changes or drops a view or a stored program. That is harmless in
@@ -107,28 +108,57 @@ pub fn defines_program(statement: &Statement<'_>) -> bool {
     let mut lexer = Lexer::new(statement.text, statement.sql_mode);
     skip_statement_settings(&mut lexer, statement.text);
     let head: Vec<Token> = lexer.take(4).collect();
-    defined_object(Cursor::new(&head, "")).is_some_and(|object| object.sees_any(PROGRAMS))
+    let session = Session {
+        default_schema: "",
+        charset: None,
+    };
+    defined_object(Cursor::new(&head, &session)).is_some_and(|object| object.sees_any(PROGRAMS))
 }
 
-/// Classifies a statement whose names are in UTF-8.
+/// Classifies a statement in UTF-8.
+#[cfg(test)]
 pub fn classify(text: &[u8], default_schema: &str, sql_mode: u64) -> Effect {
-    recognise(text, default_schema, sql_mode).unwrap_or(Effect::Unknown)
+    recognise(text, default_schema, None, sql_mode).unwrap_or(Effect::Unknown)
 }
 
-fn recognise(text: &[u8], schema: &str, sql_mode: u64) -> Option<Effect> {
+fn recognise(
+    text: &[u8],
+    default_schema: &str,
+    collation: Option<u16>,
+    sql_mode: u64,
+) -> Option<Effect> {
+    let charset = match collation.filter(|_| !text.is_ascii()) {
+        // The server takes a binary client's names for UTF-8.
+        Some(id) => Some(Charset::of_collation(id)?).filter(|it| !it.is_utf8() && !it.is_binary()),
+        None => None,
+    };
+    let session = &Session {
+        default_schema,
+        charset,
+    };
     let mut lexer = Lexer::new(text, sql_mode);
+    if let Some(charset) = &session.charset {
+        lexer = lexer.in_charset(&charset.to_string());
+        // The grammars pass over what is no name, so they must not meet one that we cannot convert.
+        let mut names = lexer
+            .clone()
+            .filter(|token| token.raw_name().is_some_and(|raw| !raw.is_ascii()));
+        if names.any(|token| session.name(token).is_none()) {
+            return None;
+        }
+    }
     skip_statement_settings(&mut lexer, text)?;
 
     let verb = lexer.clone().next()?;
     if verb.is_any(&["INSERT", "REPLACE"]) {
-        return write::insert(lexer, schema);
+        return write::insert(lexer, session);
     }
 
     let mut tokens: Vec<Token> = lexer.clone().collect();
     while tokens.last() == Some(&Token::Symbol(b';')) {
         tokens.pop();
     }
-    let mut cursor = Cursor::new(&tokens, schema);
+    let mut cursor = Cursor::new(&tokens, session);
     if is_harmless(cursor) {
         return Some(Effect::Harmless);
     }

@@ -129,8 +129,6 @@ fn what_is_not_understood_may_have_changed_anything() {
     }
     assert_eq!(classify(b"DROP TABLE t", "", 0), Effect::Unknown);
     assert_eq!(classify(b"DROP TABLE caf\xe9", "d", 0), Effect::Unknown);
-    let shift_jis = b"ALTER TABLE t COMMENT '\x95\x5c', DROP a, COMMENT '\x95\x5c'";
-    assert_eq!(classify(shift_jis, "d", 0), Effect::Unknown);
 }
 
 #[test]
@@ -229,6 +227,59 @@ fn sql_mode_decides_where_a_quote_ends() {
         brief(&classify(br#"DROP TABLE "a""b\""#, "d", 4)),
         r#"drop d.a"b\"#
     );
+}
+
+#[test]
+fn a_statement_is_read_in_its_clients_character_set() {
+    let (utf8, latin1, cp1251, cp850, sjis, gbk, big5, unknown) = (45, 8, 51, 4, 13, 28, 1, 5000);
+    for (collation, sql, expected) in [
+        (utf8, "DROP TABLE é".as_bytes(), Some("drop d.é")),
+        (latin1, b"DROP TABLE \xe9", Some("drop d.é")),
+        (latin1, "DROP TABLE é".as_bytes(), Some("drop d.Ã©")),
+        (cp1251, b"DROP TABLE \xe9", Some("drop d.й")),
+        (cp850, b"DROP TABLE \xe9", None),
+        (cp850, b"ALTER TABLE t COMMENT '\xe9'", Some("d.t: Neutral")),
+        (unknown, b"ALTER TABLE t COMMENT '\xe9'", None),
+        // Second bytes that look like a backslash or a backtick.
+        (
+            sjis,
+            b"DROP TABLE \x95\\, `\x83``",
+            Some("drop d.表; drop d.チ"),
+        ),
+        (
+            sjis,
+            b"ALTER TABLE t COMMENT '\x95\\', DROP b -- '",
+            Some("d.t: Neutral, drop b"),
+        ),
+        (
+            big5,
+            b"ALTER TABLE t COMMENT '\xb3\\', DROP b -- '",
+            Some("d.t: Neutral, drop b"),
+        ),
+        (
+            gbk,
+            b"ALTER TABLE t COMMENT '\xe4\xb8\xad\\', DROP b -- '",
+            Some("d.t: Neutral, drop b"),
+        ),
+        (
+            gbk,
+            b"ALTER TABLE t COMMENT '\xd6\xd0\\', DROP b -- '",
+            Some("d.t: Neutral"),
+        ),
+        (
+            utf8,
+            b"ALTER TABLE t COMMENT '\x95\\', DROP b -- '",
+            Some("d.t: Neutral"),
+        ),
+    ] {
+        let effect = recognise(sql, "d", Some(collation), 0);
+        assert_eq!(
+            effect.as_ref().map(brief).as_deref(),
+            expected,
+            "{}",
+            sql.escape_ascii()
+        );
+    }
 }
 
 #[test]

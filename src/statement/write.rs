@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
-use super::cursor::Cursor;
-use super::lexer::{Lexer, Token};
+use super::cursor::{Cursor, Session};
 use super::{Effect, Uses};
+use crate::lexer::{Lexer, Token};
 use crate::table::TableName;
 
 const MODIFIERS: &[&str] = &[
@@ -39,14 +39,14 @@ const NOT_FUNCTIONS: &[&str] = &[
 ];
 
 /// An `INSERT` or `REPLACE` can be as large as a packet, so its tokens are never collected.
-pub fn insert(lexer: Lexer<'_>, schema: &str) -> Option<Effect> {
+pub fn insert(lexer: Lexer<'_>, session: &Session<'_>) -> Option<Effect> {
     let head: Vec<Token> = lexer.clone().take(10).collect();
-    let mut cursor = Cursor::new(&head, schema);
+    let mut cursor = Cursor::new(&head, session);
     cursor.next();
     while cursor.eat_any(MODIFIERS) {}
     cursor.eat("INTO");
     let tables = vec![cursor.table()?];
-    let uses = uses(lexer.skip(head.len() - cursor.remaining().len()), schema)?;
+    let uses = uses(lexer.skip(head.len() - cursor.remaining().len()), session)?;
     Some(Effect::Write { tables, uses })
 }
 
@@ -113,11 +113,11 @@ fn table_references(
 }
 
 pub fn uses_in(cursor: Cursor<'_>) -> Option<Uses> {
-    uses(cursor.remaining().iter().copied(), cursor.default_schema())
+    uses(cursor.remaining().iter().copied(), cursor.session)
 }
 
 /// Takes every name before a bracket for a call, and every name after a query's `FROM` for a table.
-fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, schema: &str) -> Option<Uses> {
+fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, session: &Session<'_>) -> Option<Uses> {
     let mut reads = BTreeSet::new();
     let (mut selects, mut is_reading) = (false, false);
     let mut found = IndexSet::new();
@@ -130,15 +130,15 @@ fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, schema: &str) -> Option<Use
             _ if ended => return None,
             ([first, dot, last @ (Token::Word(_) | Token::Name { .. })], Token::Symbol(b'(')) => {
                 if dot == Token::Symbol(b'.') {
-                    found.insert(Cursor::new(&[first, dot, last], schema).table()?);
-                } else if !last.is_any(NOT_FUNCTIONS) && !schema.is_empty() {
-                    found.insert(Cursor::new(&[last], schema).table()?);
+                    found.insert(Cursor::new(&[first, dot, last], session).table()?);
+                } else if !last.is_any(NOT_FUNCTIONS) && !session.default_schema.is_empty() {
+                    found.insert(Cursor::new(&[last], session).table()?);
                 }
             }
             _ => {}
         }
         if is_reading {
-            reads.extend(token.name().map(|name| name.to_lowercase()));
+            reads.extend(session.name(token).map(|name| name.to_lowercase()));
         }
         selects |= token.is("SELECT");
         is_reading |= token.is("TABLE") || (selects && token.is("FROM"));

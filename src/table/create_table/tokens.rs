@@ -1,4 +1,8 @@
-//! Splits the output of `SHOW CREATE TABLE` into tokens.
+//! The tokens of `SHOW CREATE TABLE`, as text and with each bracketed group as one.
+
+use std::borrow::Cow;
+
+use crate::lexer::{self, Lexer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Token<'a> {
@@ -8,106 +12,63 @@ pub enum Token<'a> {
     Text(String),
     /// What stood between a pair of parentheses.
     Group(&'a str),
-    Comment(&'a str),
     Symbol(char),
 }
 
 /// `None` if a quote, a comment or a parenthesis is left open.
-pub fn tokenize(mut text: &str) -> Option<Vec<Token<'_>>> {
+pub fn tokenize(text: &str) -> Option<Vec<Token<'_>>> {
+    let mut lexer = lexer(text);
     let mut tokens = Vec::new();
-    while skip_blank(&mut text) {
-        tokens.push(match next(&mut text)? {
-            Token::Symbol('(') => Token::Group(group(&mut text)?),
-            token => token,
+    while let Some(token) = lexer.next() {
+        tokens.push(match token {
+            lexer::Token::Word(raw) | lexer::Token::Name { raw, quote: None } => {
+                Token::Word(str::from_utf8(raw).ok()?)
+            }
+            lexer::Token::Name { .. } => Token::Name(quoted_name(token)?),
+            lexer::Token::Text(raw) => Token::Text(unescape(str::from_utf8(raw).ok()?)?),
+            lexer::Token::Symbol(b'(') => Token::Group(group(text, &mut lexer)?),
+            lexer::Token::Symbol(symbol) => Token::Symbol(symbol.into()),
+            lexer::Token::Unreadable => return None,
         });
     }
     Some(tokens)
 }
 
 /// Every quoted identifier in an expression, at any depth.
-pub fn names(mut text: &str) -> Vec<String> {
-    let mut names = Vec::new();
-    while skip_blank(&mut text) {
-        match next(&mut text) {
-            Some(Token::Name(name)) => names.push(name),
-            Some(_) => {}
-            None => break,
-        }
-    }
-    names
+pub fn names(text: &str) -> Vec<String> {
+    lexer(text).filter_map(quoted_name).collect()
 }
 
-/// Skips spaces and the marks around a version comment, whose content counts. False at the end.
-fn skip_blank(text: &mut &str) -> bool {
-    loop {
-        *text = text.trim_start();
-        if let Some(rest) = text.strip_prefix("/*!").or(text.strip_prefix("/*M!")) {
-            *text = rest.trim_start_matches(|c: char| c.is_ascii_digit());
-        } else if let Some(rest) = text.strip_prefix("*/") {
-            *text = rest;
-        } else {
-            return !text.is_empty();
-        }
-    }
+fn lexer(text: &str) -> Lexer<'_> {
+    Lexer::new(text.as_bytes(), 0).with_lone_backticks()
 }
 
-fn next<'a>(text: &mut &'a str) -> Option<Token<'a>> {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let first = text.chars().next()?;
-    let after_first = &text[first.len_utf8()..];
-    let (token, rest) = match first {
-        '`' => name(after_first)?,
-        '\'' => string(after_first)?,
-        '/' if after_first.starts_with('*') => {
-            let (comment, rest) = after_first[1..].split_once("*/")?;
-            (Token::Comment(comment.trim()), rest)
-        }
-        _ if is_word(first) => {
-            let (word, rest) = text.split_at(text.find(|c| !is_word(c)).unwrap_or(text.len()));
-            (Token::Word(word), rest)
-        }
-        _ => (Token::Symbol(first), after_first),
+fn quoted_name(token: lexer::Token<'_>) -> Option<String> {
+    let lexer::Token::Name { quote: Some(_), .. } = token else {
+        return None;
     };
-    *text = rest;
-    Some(token)
+    token.name(|raw| str::from_utf8(raw).ok().map(Cow::from))
 }
 
-fn group<'a>(text: &mut &'a str) -> Option<&'a str> {
-    let start = *text;
+fn group<'a>(text: &'a str, lexer: &mut Lexer<'a>) -> Option<&'a str> {
+    let start = text.len() - lexer.remaining();
     let mut depth = 1_usize;
     while depth > 0 {
-        skip_blank(text);
-        match next(text)? {
-            Token::Symbol('(') => depth += 1,
-            Token::Symbol(')') => depth -= 1,
+        match lexer.next()? {
+            lexer::Token::Symbol(b'(') => depth += 1,
+            lexer::Token::Symbol(b')') => depth -= 1,
             _ => {}
         }
     }
-    Some(&start[..start.len() - text.len() - 1])
+    text.get(start..text.len() - lexer.remaining() - 1)
 }
 
-fn name(mut text: &str) -> Option<(Token<'static>, &str)> {
-    let mut name = String::new();
-    loop {
-        let (part, rest) = text.split_once('`')?;
-        name.push_str(part);
-        text = match rest.strip_prefix('`') {
-            Some(rest) => rest,
-            // MariaDB does not double the backticks in a foreign key's parent columns.
-            None if rest.starts_with(char::is_alphanumeric) => rest,
-            None => return Some((Token::Name(name), rest)),
-        };
-        name.push('`');
-    }
-}
-
-fn string(text: &str) -> Option<(Token<'static>, &str)> {
+fn unescape(raw: &str) -> Option<String> {
     let mut value = String::new();
-    let mut chars = text.chars();
-    loop {
-        value.push(match chars.next()? {
-            '\'' if chars.as_str().starts_with('\'') => chars.next()?,
-            '\'' => return Some((Token::Text(value), chars.as_str())),
+    let mut chars = raw.chars();
+    while let Some(char) = chars.next() {
+        value.push(match char {
+            '\'' => chars.next()?,
             '\\' => match chars.next()? {
                 '0' => '\0',
                 'n' => '\n',
@@ -117,4 +78,5 @@ fn string(text: &str) -> Option<(Token<'static>, &str)> {
             other => other,
         });
     }
+    Some(value)
 }

@@ -1,4 +1,6 @@
-//! Splits a statement into tokens as the server does, without copying.
+//! Splits SQL into tokens as the server does, without copying.
+
+use std::borrow::Cow;
 
 const ANSI_QUOTES: u64 = 1 << 2;
 const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
@@ -19,7 +21,7 @@ pub enum Token<'a> {
     Unreadable,
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
     pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Token::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
     }
@@ -28,44 +30,96 @@ impl Token<'_> {
         keywords.iter().any(|keyword| self.is(keyword))
     }
 
-    /// The token as an identifier. `None` also for one in a character set other than UTF-8.
-    pub fn name(&self) -> Option<String> {
+    /// The bytes of a token that can be an identifier.
+    pub fn raw_name(&self) -> Option<&'a [u8]> {
         match *self {
-            Token::Word(raw) | Token::Name { raw, quote: None } => {
-                str::from_utf8(raw).ok().map(str::to_owned)
-            }
-            Token::Name {
-                raw,
-                quote: Some(quote),
-            } => {
-                let quote = char::from(quote).to_string();
-                Some(str::from_utf8(raw).ok()?.replace(&quote.repeat(2), &quote))
-            }
+            Token::Word(raw) | Token::Name { raw, .. } => Some(raw),
             _ => None,
         }
     }
+
+    /// The token as an identifier. `decode` turns its character set into UTF-8.
+    pub fn name(&self, decode: impl FnOnce(&'a [u8]) -> Option<Cow<'a, str>>) -> Option<String> {
+        let name = decode(self.raw_name()?)?;
+        Some(match self {
+            Token::Name {
+                quote: Some(b'`'), ..
+            } => name.replace("``", "`"),
+            Token::Name { quote: Some(_), .. } => name.replace("\"\"", "\""),
+            _ => name.into_owned(),
+        })
+    }
 }
+
+/// Whether two bytes are one character.
+type IsPair = fn(u8, u8) -> bool;
 
 #[derive(Clone)]
 pub struct Lexer<'a> {
     rest: &'a [u8],
     ansi_quotes: bool,
     backslash_escapes: bool,
-    /// In GBK, Big5 and Shift JIS a character's second byte can look like `\` or a backtick.
-    maybe_double_byte: bool,
+    /// Set for the character sets in which a second byte can look like `\` or a backtick.
+    is_pair: Option<IsPair>,
+    has_lone_backticks: bool,
     in_versioned_comment: bool,
     name_follows: bool,
 }
 
 impl<'a> Lexer<'a> {
+    /// For text in UTF-8, or in any other set whose ASCII bytes stand only for themselves.
     pub fn new(text: &'a [u8], sql_mode: u64) -> Self {
         Lexer {
             rest: text,
             ansi_quotes: sql_mode & ANSI_QUOTES != 0,
             backslash_escapes: sql_mode & NO_BACKSLASH_ESCAPES == 0,
-            maybe_double_byte: str::from_utf8(text).is_err(),
+            is_pair: None,
+            has_lone_backticks: false,
             in_versioned_comment: false,
             name_follows: false,
+        }
+    }
+
+    /// For text in the character set of this name.
+    pub fn in_charset(mut self, charset: &str) -> Self {
+        self.is_pair = match charset {
+            "gbk" | "gb18030" => {
+                Some(|a, b| matches!((a, b), (0x81..=0xfe, 0x40..=0x7e | 0x80..=0xfe)))
+            }
+            "big5" => Some(|a, b| matches!((a, b), (0xa1..=0xf9, 0x40..=0x7e | 0xa1..=0xfe))),
+            "sjis" | "cp932" => Some(|a, b| {
+                matches!(
+                    (a, b),
+                    (0x81..=0x9f | 0xe0..=0xfc, 0x40..=0x7e | 0x80..=0xfc)
+                )
+            }),
+            _ => None,
+        };
+        self
+    }
+
+    /// For `SHOW CREATE TABLE`, in which MariaDB does not double the backticks in the names of a
+    /// foreign key's parent columns.
+    pub fn with_lone_backticks(mut self) -> Self {
+        self.has_lone_backticks = true;
+        self
+    }
+
+    /// How many bytes follow the last token.
+    pub fn remaining(&self) -> usize {
+        self.rest.len()
+    }
+
+    /// The offset of the first character of one byte that is `wanted`.
+    fn find_byte(&self, text: &[u8], wanted: impl Fn(u8) -> bool) -> Option<usize> {
+        let mut at = 0;
+        loop {
+            at += match (&text[at..], self.is_pair) {
+                (&[first, second, ..], Some(is_pair)) if is_pair(first, second) => 2,
+                (&[byte, ..], _) if wanted(byte) => return Some(at),
+                ([], _) => return None,
+                _ => 1,
+            };
         }
     }
 
@@ -107,24 +161,25 @@ impl<'a> Lexer<'a> {
         let text = self.rest;
         let mut at = 1;
         loop {
-            let found = text
-                .get(at..)
-                .and_then(|s| memchr::memchr2(quote, b'\\', s));
+            let found = text.get(at..).and_then(|rest| match self.is_pair {
+                Some(_) => self.find_byte(rest, |byte| byte == quote || byte == b'\\'),
+                None => memchr::memchr2(quote, b'\\', rest),
+            });
             let Some(found) = found else {
                 return self.give_up();
             };
             at += found;
-            if self.maybe_double_byte && text[at - 1] >= 0x80 && text[at] >= 0x40 {
-                return self.give_up();
-            }
+            let next = text.get(at + 1).copied();
             if text[at] == b'\\' {
                 at += if self.backslash_escapes && !is_name {
                     2
                 } else {
                     1
                 };
-            } else if text.get(at + 1) == Some(&quote) {
+            } else if next == Some(quote) {
                 at += 2;
+            } else if self.has_lone_backticks && is_name && next.is_some_and(is_word_byte) {
+                at += 1;
             } else {
                 break;
             }
@@ -162,8 +217,8 @@ impl<'a> Iterator for Lexer<'a> {
                 matches!(first, b'.' | b'@') && rest.first().is_some_and(|&b| is_word_byte(b));
             return Some(Token::Symbol(first));
         }
-        let length = self.rest.iter().take_while(|&&b| is_word_byte(b)).count();
-        let (raw, rest) = self.rest.split_at(length);
+        let end = self.find_byte(self.rest, |byte| !is_word_byte(byte));
+        let (raw, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
         self.rest = rest;
         Some(if is_name {
             Token::Name { raw, quote: None }
