@@ -20,7 +20,7 @@ const GRANTS_OF_OTHERS_THAT_FIT: &str = "SELECT Db FROM mysql.db \
     WHERE Trigger_priv='N' AND CONCAT(User,'@',Host)<>CURRENT_USER() \
     AND (User='' OR CONCAT(User,'@',SUBSTRING_INDEX(CURRENT_USER(),'@',-1))=CURRENT_USER()) \
     AND (LOWER(SUBSTRING_INDEX(USER(),'@',-1)) LIKE LOWER(CONVERT(Host USING utf8mb4)) COLLATE utf8mb4_bin \
-    OR Host='' OR Host LIKE '%/%' OR (NOT @@skip_name_resolve AND Host REGEXP '^[0-9]|:'))";
+    OR Host='' OR Host LIKE '%/%' OR (NOT @@skip_name_resolve AND CONVERT(Host USING utf8mb4) REGEXP _utf8mb4'^[0-9]|:'))";
 
 #[derive(Debug)]
 pub struct Trigger {
