@@ -33,16 +33,3 @@ async fn within<T>(
         .await
         .unwrap_or(Err(Failure::TimedOut(limit)))
 }
-
-/// A sandbox server's account with every privilege, over TCP.
-#[cfg(test)]
-pub fn admin_endpoint(
-    server: &sandbox::Server,
-    role: crate::settings::Role,
-) -> crate::settings::Endpoint {
-    let dsn = server.dsn().parse().unwrap();
-    crate::settings::ClientOptions::from_dsn(&dsn)
-        .unwrap()
-        .into_endpoint(role)
-        .unwrap()
-}

@@ -14,8 +14,6 @@ mod purge;
 mod server_id;
 mod socket;
 mod stream;
-#[cfg(test)]
-mod tests;
 mod watch;
 
 pub use dump::require_binlog_files;

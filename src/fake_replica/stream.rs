@@ -146,12 +146,6 @@ impl BinlogStream {
         }
     }
 
-    /// The server that answers.
-    #[cfg(test)]
-    pub fn source(&self) -> Option<&crate::server::Identity> {
-        self.options.source.as_ref()
-    }
-
     #[inline]
     fn advance(&mut self) -> Result<bool, StreamError> {
         self.advance_to_new_event().inspect_err(|_| {

@@ -159,49 +159,7 @@ impl fmt::Display for Charset {
 
 #[cfg(test)]
 mod tests {
-    use sandbox::{Server, Version};
-
     use super::*;
-
-    /// Every code of one or two bytes that is decoded, and the text that they make together.
-    fn repertoire(charset: &Charset) -> (Vec<u8>, String) {
-        let singles = (0x80..=0xff).map(|byte| vec![byte]);
-        let pairs = (0x8000..=0xffff_u16).map(|code| code.to_be_bytes().to_vec());
-        let pairs = pairs.take_while(|_| charset.max_bytes_per_char() > 1);
-        let (mut codes, mut text) = (Vec::new(), String::new());
-        for code in singles.chain(pairs) {
-            let decoded = charset.decode_as_server(&code);
-            if let Some(char) = decoded.filter(|it| it.chars().count() == 1) {
-                text += &char;
-                codes.extend(&code);
-            }
-        }
-        (codes, text)
-    }
-
-    #[test]
-    fn text_that_is_decoded_as_the_server_would_has_the_servers_characters() {
-        let mut repertoires = std::collections::HashMap::new();
-        for version in Version::selected() {
-            let server = Server::lease(version, &[]);
-            let mut compared = 0;
-            for name in server.lines(
-                "SELECT CHARACTER_SET_NAME FROM information_schema.CHARACTER_SETS
-                 WHERE CHARACTER_SET_NAME NOT REGEXP '^(utf|ucs|ascii)'",
-            ) {
-                let (codes, ours) = (repertoires.entry(name.clone()))
-                    .or_insert_with(|| repertoire(&Charset::named(&name)));
-                let codes = hex::encode(codes);
-                let theirs = server.value(format!(
-                    "SELECT CONVERT(CONVERT(x'{codes}' USING {name}) USING utf8mb4)"
-                ));
-                let differing = ours.chars().zip(theirs.chars()).find(|(a, b)| a != b);
-                assert!(theirs == *ours, "{name} on {version}: {differing:?}");
-                compared += ours.chars().count();
-            }
-            assert!(compared > 80_000, "{compared}");
-        }
-    }
 
     #[test]
     fn padding_is_a_whole_space_in_the_character_set() {

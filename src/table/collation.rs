@@ -54,33 +54,3 @@ impl Charset {
         }))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use sandbox::{Server, Version};
-
-    use super::*;
-
-    #[test]
-    fn every_collation_of_the_servers_is_known() {
-        for version in Version::selected() {
-            // From 10.10 one MariaDB collation serves several sets, with an id for each.
-            let table = if version.is_mariadb() && version != Version::MariaDb10_5 {
-                "COLLATION_CHARACTER_SET_APPLICABILITY"
-            } else {
-                "COLLATIONS"
-            };
-            let query = format!("SELECT ID, CHARACTER_SET_NAME FROM information_schema.{table}");
-            let collations = Server::lease(version, &[]).rows(query);
-            assert!(collations.len() > 200);
-            for row in collations {
-                let (id, name) = (row.text(0).parse().unwrap(), row.text(1));
-                assert_eq!(
-                    Charset::of_collation(id),
-                    Some(Charset::named(&name)),
-                    "{id} on {version}"
-                );
-            }
-        }
-    }
-}

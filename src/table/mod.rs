@@ -38,8 +38,6 @@ mod name;
 mod row;
 mod select;
 mod statement;
-#[cfg(test)]
-mod tests;
 
 pub use charset::Charset;
 pub use column::{Column, DataType, Origin};

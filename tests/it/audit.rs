@@ -153,7 +153,8 @@ fn a_purged_start_is_named(version: Version) {
         .args(["--audit", "--from", "binlog.000001"])
         .run()
         .exits(3);
-    run.says("from binlog.000001:4").says("unchecked");
+    run.says("from binlog.000001:4")
+        .says("to binlog.000002:4, which went unchecked");
     pair.assert_same();
 }
 
@@ -232,5 +233,6 @@ fn a_start_beyond_the_binlog_is_an_error(version: Version) {
         .repair(&pair)
         .args(["--audit", "--from", "binlog.000001:5"])
         .run();
-    assert_ne!(run.code, Some(0), "a start inside an event");
+    run.exits(3)
+        .says("cannot read the binlog from binlog.000001:5");
 }

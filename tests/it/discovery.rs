@@ -127,7 +127,7 @@ fn the_stored_password_goes_only_with_the_stored_user(version: Version) {
 fn an_account_that_cannot_select_gets_the_grant(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     lose_row(&pair, 1);
-    let run = with_local_only(&home, &pair).run();
+    let run = with_local_only(&home, &pair).run().exits(1);
     run.says("GRANT ")
         .says(&format!("TO '{}'@'%'", REPLICATOR.user))
         .says("--upstream u=")

@@ -238,7 +238,8 @@ fn a_workers_unnamed_record_goes_to_its_own_channel(version: Version) {
         let run = home
             .repair_of(&pair.replica, source)
             .option("--channel", name)
-            .run();
+            .run()
+            .exits(0);
         assert_eq!(run.keys("repaired"), [row]);
         assert_eq!(run.count("refused"), 0);
     }

@@ -153,7 +153,7 @@ fn a_source_that_does_not_show_its_commit_yet_is_not_believed(version: Version) 
         .args(BRIEFLY)
         .run();
     assert_eq!(v_of(&pair.replica, 1), Some(100));
-    assert_eq!(early.count("refused"), 0);
+    assert_eq!(early.exits(0).count("refused"), 0);
 
     pair.source
         .run(format!("SET GLOBAL {variable}_enabled = OFF"));
@@ -228,7 +228,13 @@ fn a_prepared_xa_transaction_is_not_written_early(version: Version) {
     );
     pair.sync();
 
-    home.repair(&pair).args(BRIEFLY).run();
+    let run = home.repair(&pair).args(BRIEFLY).run().exits(3);
+    assert!(
+        run.row("t:1")
+            .reason
+            .unwrap()
+            .contains("XA transaction is prepared")
+    );
     assert_ne!(v_of(&pair.replica, 1), Some(100));
 
     branch.run("XA ROLLBACK 'x'");

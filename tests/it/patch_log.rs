@@ -148,7 +148,7 @@ fn a_pasted_error_protects_its_rows_from_other_errors(version: Version) {
     )
     .unwrap();
 
-    home.repair(&pair).run();
+    assert_eq!(home.repair(&pair).run().exits(3).keys("refused"), ["t:1"]);
     assert_eq!(pair.differences(), ["- `d`.`t` 1|12|one"]);
 }
 
@@ -162,8 +162,7 @@ fn a_line_that_identifies_no_event_gets_a_warning(version: Version) {
     .unwrap();
 
     let run = home.repair(&pair).run().exits(0);
-    run.says(".st-replication-patcher.log");
-    assert!(run.contains("line 3") || run.contains(".log:3"));
+    run.says(".st-replication-patcher.log:3: this line identifies no event");
     pair.assert_same();
 }
 
@@ -261,7 +260,7 @@ fn a_second_writing_run_is_turned_away(version: Version) {
     first.reach(&reading);
 
     // From another home, as from another host.
-    Home::new().repair(&pair).run().exits(1).says("another");
+    Home::new().repair(&pair).run().exits(1).says("another run");
     assert_eq!(v_of(&pair.replica, 1), None);
     let replica = Relay::to(&pair.replica);
     Home::new()

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Instant;
 
-use sandbox::{OnError, Pair, Relay, Setup, Trap, Version, When, wait_until};
+use sandbox::{DEADLINE, OnError, Pair, Relay, Setup, Trap, Version, When, wait_until};
 
 use crate::support::scenario::{
     BRIEFLY, Gate, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
@@ -29,6 +30,7 @@ test_on!(main:
     a_trigger_appears_just_before_the_write,
     a_foreign_key_appears_just_before_the_write,
     a_column_appears_just_before_the_write,
+    a_moved_auto_increment_is_no_new_definition,
     no_lock_is_held_while_waiting_on_the_source,
     no_lock_is_taken_on_the_source,
     a_hot_row_is_repaired,
@@ -95,7 +97,7 @@ fn an_error_is_not_judged_before_its_transaction_commits(version: Version) {
     let before = pair.replica.snapshot();
 
     let run = home.repair(&pair).args(BRIEFLY).run().exits(3);
-    run.says("deferred");
+    assert_eq!(run.keys("deferred"), ["gate:1", "t:1", "t:2"]);
     before.assert_same(&pair.replica.snapshot());
     assert_eq!(home.patch_log_lines(), [""; 0]);
 
@@ -294,6 +296,19 @@ fn defined_just_before_the_write(version: Version, ddl: &str) {
     before.assert_same(&pair.replica.snapshot());
 }
 
+fn a_moved_auto_increment_is_no_new_definition(version: Version) {
+    let pair = seeded(version);
+    pair.replicate("ALTER TABLE t MODIFY id INT AUTO_INCREMENT");
+    lose_row(&pair, 1);
+    let stage = Stage::new(&pair);
+    let (running, lock) = stage.run_to_lock();
+    pair.replicate("INSERT INTO t (v) VALUES (60)");
+    lock.release();
+
+    assert_eq!(running.finish().exits(0).keys("repaired"), ["t:1"]);
+    pair.assert_same();
+}
+
 /// The position moves under the run's lock, so the run needs more of the binlog, which is held up.
 fn no_lock_is_held_while_waiting_on_the_source(version: Version) {
     let pair = seeded(version);
@@ -331,25 +346,21 @@ fn a_hot_row_is_repaired(version: Version) {
     lose_row(&pair, 1);
     let done = AtomicBool::new(false);
     let mut writer = pair.source.session();
-    let run = thread::scope(|scope| {
-        scope.spawn(|| {
+    thread::scope(|scope| {
+        let writing = scope.spawn(|| {
             // Bounded, so that a panic below does not leave it running for ever.
-            for _ in 0..20_000 {
-                if !done.load(Ordering::Relaxed) {
-                    writer.run("UPDATE t SET v = v + 1 WHERE id = 1; DO SLEEP(0.002)");
-                }
+            let end = Instant::now() + DEADLINE;
+            while !done.load(Ordering::Relaxed) && Instant::now() < end {
+                writer.run("UPDATE t SET v = v + 1 WHERE id = 1; DO SLEEP(0.002)");
             }
         });
         wait_until("the row to be hot", || v_of(&pair.source, 1) > Some(30));
-        let run = home.repair(&pair).option("--wait", "10s").run();
+        let run = home.repair(&pair).option("--wait", "60s").run();
+        let (repaired, is_hot) = (v_of(&pair.replica, 1), !writing.is_finished());
         done.store(true, Ordering::Relaxed);
-        run
+        assert_eq!(run.exits(0).keys("repaired"), ["t:1"]);
+        assert!(repaired.is_some() && is_hot, "not repaired under load");
     });
-    assert_eq!(run.count("refused"), 0);
-    assert!(
-        v_of(&pair.replica, 1).is_some(),
-        "the row was repaired under load"
-    );
     pair.assert_same();
 }
 

@@ -56,11 +56,7 @@ fn text_names_table_key_outcome_and_columns(version: Version) {
     for part in ["d.t", "repaired", "note"] {
         assert!(line.contains(part), "{part} is not in: {line}");
     }
-    run.says("1 repaired");
-    assert!(
-        run.contains("unchecked") || run.contains("not checked"),
-        "other rows may differ"
-    );
+    run.says("Rows: 0 in-sync, 1 repaired, 0 refused, 0 deferred.");
 }
 
 fn progress_shows_only_on_a_terminal(version: Version) {
@@ -114,10 +110,11 @@ fn a_closed_output_does_not_undo_or_panic(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     lose_row(&pair, 1);
     let program = env!("CARGO_BIN_EXE_st-replication-patcher");
-    let piped = home
-        .command("sh")
-        .args(["-c", r#""$0" "$@" | true"#, program]);
-    piped.dsns(&pair.replica.dsn(), &pair.source.dsn()).run();
+    // `cat` ends when its pipe is closed, so the program starts only after that.
+    let script = r#"{ cat /dev/zero; "$0" "$@"; echo "status $?" >&2; } | true"#;
+    let piped = home.command("sh").args(["-c", script, program]);
+    let run = piped.dsns(&pair.replica.dsn(), &pair.source.dsn()).run();
+    run.says("status 0");
     pair.assert_same();
 }
 

@@ -178,10 +178,7 @@ impl Checker<'_> {
         }
         let mut is_current = is_stale;
         if self.unapplied.is_full() {
-            let reason = format!(
-                "the replica has yet to apply changes of {} rows",
-                *MOST_KEYS
-            );
+            let reason = format!("the replica has yet to apply changes of {MOST_KEYS} rows");
             return Ok(Err(reason.into()));
         }
         if self.report.monitor.is_paused() {

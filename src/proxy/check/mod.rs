@@ -63,7 +63,7 @@ impl<'a> Checker<'a> {
         terms: Terms,
         counters: Arc<Counters>,
     ) -> Self {
-        session.engine.link.most_suspects = Some(*unapplied::MOST_KEYS);
+        session.engine.link.most_suspects = Some(unapplied::MOST_KEYS);
         Self {
             tables: Tables::new(session.engine.policy.filter.clone()),
             source_id: session.engine.link.pair.source_facts.identity.server_id,

@@ -9,14 +9,8 @@ use protocol::{Gtid, Position};
 use crate::server::{Filters, GtidOrder, Milestone, ReplicaStatus};
 use crate::table::{Key, TableName};
 
-/// Beyond this many unapplied keys, transactions are passed on unchecked. The variable lets a test
-/// get there with a few rows.
-pub static MOST_KEYS: LazyLock<usize> = LazyLock::new(|| {
-    let lowered = std::env::var("ST_TEST_MOST_KEYS").ok();
-    lowered
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(750_000)
-});
+/// Beyond this many unapplied keys, transactions are passed on unchecked.
+pub const MOST_KEYS: usize = 750_000;
 /// Up to this many stretches each is as short as it came; after that they are filled up.
 const SHORT_STRETCHES: usize = 1024;
 const TRANSACTIONS_PER_STRETCH: usize = 4096;
@@ -214,7 +208,7 @@ impl Unapplied {
     }
 
     pub fn is_full(&self) -> bool {
-        self.key_count >= *MOST_KEYS
+        self.key_count >= MOST_KEYS
     }
 
     pub fn touches(&self, key: Fingerprint) -> bool {

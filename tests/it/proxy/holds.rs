@@ -75,33 +75,28 @@ fn a_hold_ends_at_its_limit(version: Version) {
 }
 
 fn too_many_unapplied_rows_go_unchecked(version: Version) {
-    let mut rig = Rig::of(strict(version));
-    rig.launch(rig.command().env("ST_TEST_MOST_KEYS", "300"));
-    rig.point_at(rig.port.number);
-    rig.pair
-        .replicate("CREATE TABLE many (id INT PRIMARY KEY, v INT)");
-    rig.pair.channel().stop_applier();
-    for first in (0..=300).step_by(100) {
-        rig.pair.source.run(format!(
-            "INSERT INTO many SELECT {first} + seq, 0 FROM seq_1_to_100"
-        ));
-        rig.pair.channel().wait_until_received(&rig.pair.source);
+    const LIMIT: usize = 750_000;
+    let mut rig = Rig::start(version, &[]);
+    let pair = &rig.pair;
+    pair.replicate("CREATE TABLE many (id INT PRIMARY KEY)");
+    pair.channel().stop_applier();
+    for ids in [format!("1_to_{LIMIT}"), "0_to_0".to_owned()] {
+        pair.source
+            .run(format!("INSERT INTO many SELECT seq FROM seq_{ids}"));
+        pair.channel().wait_until_received(&pair.source);
     }
-    rig.pair.channel().start();
-    rig.pair.sync();
+    pair.channel().start();
+    pair.sync();
 
-    // One transaction with too many, which overwrites its drift. After that, checks go on.
-    rig.pair
-        .replica
-        .drift("UPDATE many SET v = -1 WHERE id = 1; DELETE FROM t WHERE id = 1");
-    rig.pair
-        .replicate("BEGIN; UPDATE many SET v = 1; UPDATE many SET v = 2; COMMIT");
-    rig.pair.replicate("UPDATE t SET v = 0");
+    // One transaction with too many. After that, checks go on.
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    pair.replicate("DELETE FROM many");
+    pair.replicate("UPDATE t SET v = 0");
     let finished = rig.conclude();
     finished
-        .says("yet to apply changes of 300 rows")
-        .says("more than 300 rows")
-        .says("7 transactions, 2 of them unchecked");
+        .says(&format!("yet to apply changes of {LIMIT} rows"))
+        .says(&format!("more than {LIMIT} rows"))
+        .says("5 transactions, 2 of them unchecked");
     assert_eq!(finished.keys("repaired"), ["t:1"]);
 }
 

@@ -290,7 +290,10 @@ impl Drop for Running {
         let _ = self.child.kill();
         let _ = self.child.wait();
         // The test runner shows this only for a test that fails.
-        let (stdout, stderr) = (self.stdout(), self.stderr());
-        eprintln!("--- stdout\n{stdout:.4000}--- stderr\n{stderr:.4000}---");
+        for name in ["stdout", "stderr"] {
+            let text = self.stream(name);
+            let end = &text[text.floor_char_boundary(text.len().saturating_sub(4000))..];
+            eprintln!("--- end of {name}\n{end}");
+        }
     }
 }

@@ -68,8 +68,7 @@ fn hidden_columns_are_noticed(version: Version) {
          GRANT SELECT (id, n), INSERT (id, n), DELETE, TRIGGER ON d.t TO limited",
     );
     let run = repair_as_limited(&pair);
-    assert_ne!(run.code, Some(0));
-    run.says("denied");
+    run.exits(1).says("the account cannot read rows");
     assert_untouched(&pair);
 }
 

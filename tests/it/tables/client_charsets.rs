@@ -11,7 +11,7 @@ test_on!(main: a_name_in_another_character_set_is_followed);
 fn a_name_is_read_under_every_unicode_collation(version: Version) {
     let pair = seeded(version);
     lose_row(&pair, 1);
-    // One of each block of ids; a unit test compares every id with the server's list.
+    // One of each block of ids; `charsets` compares every id with the server's list.
     let collations = pair.source.lines(
         "SELECT MIN(CONCAT(CHARACTER_SET_NAME, ' COLLATE ', COLLATION_NAME))
          FROM information_schema.COLLATIONS

@@ -3,7 +3,9 @@
 mod accounts;
 mod cascades;
 mod case;
+mod charsets;
 mod client_charsets;
+mod indexes;
 mod large;
 mod random;
 mod sequences;

@@ -14,7 +14,10 @@ test_on!([mariadb_10_5]:
     an_unlisted_one_makes_a_statement_opaque,
 );
 test_on!(mariadb: a_line_that_takes_something_away_is_quoted_in_the_refusal);
-test_on!([mysql_5_7, mysql_8_4]: a_schema_grant_that_another_accounts_overrides_proves_nothing);
+test_on!([mysql_5_7, mysql_8_4]:
+    a_global_grant_does_not_reach_an_open_session,
+    a_schema_grant_that_another_accounts_overrides_proves_nothing,
+);
 test_on!([mysql_8_0_21, mysql_8_4]:
     a_partial_revoke_on_sys_leaves_other_schemas_alone,
     the_end_of_a_partial_revoke_does_not_reach_an_open_session,
@@ -58,7 +61,7 @@ fn refuses_only_the_table_with_a_trigger(pair: &Pair) -> Finished {
     assert_not_fired(pair);
     assert_eq!(run.keys("repaired"), ["_:2"]);
     assert_eq!(run.keys("refused"), ["t:1", "é:1"]);
-    run.says("trigger");
+    assert!(run.row("t:1").reason.unwrap().contains("trigger"));
     check(pair).exits(3).says("2 of 4 replicated tables");
     run.exits(3)
 }
@@ -153,6 +156,14 @@ fn the_end_of_a_partial_revoke_does_not_reach_an_open_session(version: Version) 
     let pair = seeded(version);
     revoke_partially(&pair, "TRIGGER ON d.*");
     refuses_although_granted_later(&pair, "GRANT TRIGGER ON d.* TO patcher");
+}
+
+fn a_global_grant_does_not_reach_an_open_session(version: Version) {
+    let pair = seeded(version);
+    create_documented_accounts(&pair);
+    pair.replica
+        .drift("REVOKE TRIGGER ON *.* FROM patcher; GRANT TRIGGER ON e.* TO patcher");
+    refuses_although_granted_later(&pair, "GRANT TRIGGER ON *.* TO patcher");
 }
 
 fn a_schema_grant_that_another_accounts_overrides_proves_nothing(version: Version) {

@@ -205,7 +205,7 @@ fn another_servers_archive_is_not_used(version: Version) {
     let archive = archive(&stranger, &home);
 
     let run = home.repair(&pair).option("--binlog-dir", archive).run();
-    assert!(matches!(run.code, Some(1 | 3)), "row 1 is still wrong");
+    run.exits(3).says("wrote it, and the source is server");
     assert_eq!(pair.differences(), ["- `d`.`t` 1|11|one"]);
     assert_eq!(home.patch_log_lines(), [""; 0]);
 }

@@ -5,7 +5,11 @@ use sandbox::{Pair, Setup, Version};
 use crate::support::Home;
 use crate::support::scenario::{Gate, SEED, v_of};
 
-test_on!(core: an_ignored_table_is_no_suspect, a_rewritten_schema_is_repaired_under_its_new_name);
+test_on!(core:
+    an_ignored_table_is_no_suspect,
+    an_audit_restores_just_what_the_replica_had_applied,
+    a_rewritten_schema_is_repaired_under_its_new_name,
+);
 test_on!(main: every_kind_of_filter_is_followed);
 
 /// Sets a filter such as `ignore_table` on the running replica.
@@ -59,6 +63,47 @@ fn every_kind_of_filter_is_followed(version: Version) {
         set_filter(&pair, name, value, &format!("{quote}{value}{quote}"));
         assert_only_d_is_repaired(&pair, &home);
         set_filter(&pair, name, "", "");
+    }
+}
+
+/// Letter case, wildcards and the order in which rules count.
+fn an_audit_restores_just_what_the_replica_had_applied(version: Version) {
+    let tables = ["d.t", "d.T", "d.log_1", "d.logs", "D.t", "e.t", "e.log_1"];
+    let rule_sets: [&[(&str, &str)]; 7] = [
+        &[("do_db", "d")],
+        &[("ignore_db", "D"), ("ignore_table", "e.t")],
+        &[("do_table", "d.t")],
+        &[("ignore_table", "d.T")],
+        &[("wild_do_table", "d.%"), ("ignore_table", "d.logs")],
+        &[("wild_ignore_table", "%.LOG%")],
+        &[("wild_ignore_table", "_.log_"), ("ignore_db", "e")],
+    ];
+    let on_each = |statement: &str| tables.map(|it| statement.replace("{}", it)).join(";");
+    let pair = Pair::start(version);
+    pair.replicate("CREATE DATABASE D; CREATE DATABASE e");
+    pair.replicate(on_each("CREATE TABLE {} (id INT PRIMARY KEY)"));
+    for (id, rules) in rule_sets.into_iter().enumerate() {
+        for (name, value) in rules {
+            let quote = if name.starts_with("wild") { "'" } else { "" };
+            set_filter(&pair, name, value, &format!("{quote}{value}{quote}"));
+        }
+        let from = pair.source.binlog_position().to_string();
+        pair.replicate(on_each(&format!("INSERT INTO {{}} VALUES ({id})")));
+        let applied = pair.replica.snapshot();
+        pair.replica
+            .drift(on_each(&format!("DELETE FROM {{}} WHERE id = {id}")));
+
+        let home = Home::new();
+        let run = home.repair(&pair).args(["--audit", "--from", &from]).run();
+        assert_eq!(
+            applied.differences(&pair.replica.snapshot()),
+            [""; 0],
+            "{rules:?}"
+        );
+        assert_ne!(run.exits(0).count("repaired"), 0);
+        for (name, _) in rules {
+            set_filter(&pair, name, "", "");
+        }
     }
 }
 

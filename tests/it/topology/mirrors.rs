@@ -235,7 +235,8 @@ fn a_statement_that_names_a_rewritten_schema_is_not_made_up_for(version: Version
     (pair.replica).drift(format!("CREATE DATABASE origin; USE origin; {SEED}"));
     pair.replicate(format!("USE origin; {SEED}; TRUNCATE `origin`.t"));
 
-    Home::new().repair(&pair).arg("--audit").run();
+    let run = Home::new().repair(&pair).arg("--audit").run();
+    assert_eq!(run.exits(0).count("repaired"), 0);
     assert_eq!(pair.replica.number("SELECT COUNT(*) FROM d.t"), 5);
 }
 

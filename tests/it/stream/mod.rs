@@ -1,4 +1,6 @@
-//! The binlog stream, as a repair uses it. Its own tests are in `src/fake_replica`.
+//! The binlog stream, as a repair uses it.
+
+mod continuity;
 
 use sandbox::{ADMIN, Relay, Setup, Version, When};
 
