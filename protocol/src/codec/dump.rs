@@ -74,7 +74,7 @@ impl DumpCodec {
             bytes[length..length + gap].copy_from_slice(&checksum::RESTART);
             length += PACKET_HEADER + size;
         }
-        let is_verified = has_room && checksum::all_hold_apart(bytes.get(gap..length)?);
+        let is_verified = has_room && checksum::all_valid_apart(bytes.get(gap..length)?);
         let bytes = buffer.split_to(length).freeze();
         Some(Batch {
             bytes,

@@ -18,12 +18,12 @@ pub struct FileCodec {
     pub(super) position: Position,
     limit: usize,
     /// Kept for its memory.
-    run: Run,
+    run: EventRun,
 }
 
 /// Whole events, back to back.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Run {
+pub(super) struct EventRun {
     pub length: usize,
     pub starts: Vec<usize>,
     /// The index of the last one that is a format description.
@@ -32,10 +32,10 @@ pub(super) struct Run {
     has_room: bool,
 }
 
-impl Run {
+impl EventRun {
     /// If not, the decoder checks event by event, and so finds the one at fault.
-    pub fn all_hold(&self, events: &mut [u8]) -> bool {
-        self.has_room && checksum::all_hold(events, &self.starts)
+    pub fn all_valid(&self, events: &mut [u8]) -> bool {
+        self.has_room && checksum::all_valid(events, &self.starts)
     }
 }
 
@@ -46,7 +46,7 @@ impl FileCodec {
         Self {
             position,
             limit,
-            run: Run::default(),
+            run: EventRun::default(),
         }
     }
 
@@ -73,7 +73,7 @@ impl FileCodec {
     }
 
     /// Finds the whole events at the front of `bytes`.
-    pub(super) fn frame(&self, bytes: &[u8], run: &mut Run) -> Result<(), Error> {
+    pub(super) fn frame(&self, bytes: &[u8], run: &mut EventRun) -> Result<(), Error> {
         if opens_a_file(bytes) {
             return Err(self.error(ErrorKind::Malformed(
                 "file: another binlog begins here; read the files one by one",
@@ -135,7 +135,7 @@ impl tokio_util::codec::Decoder for FileCodec {
         self.position.offset += self.run.length as u64;
         let mut events = buffer.split_to(self.run.length);
         Ok(Some(Batch {
-            is_verified: self.run.all_hold(&mut events),
+            is_verified: self.run.all_valid(&mut events),
             ..events.freeze().into()
         }))
     }
@@ -224,7 +224,7 @@ impl<R: Read> FileReader<R> {
         let mut run = mem::take(&mut self.codec.run);
         let found = self.fill(&mut buffer, &mut unread, &mut run);
         let events = unread.start..unread.start + if found.is_ok() { run.length } else { 0 };
-        let is_verified = !events.is_empty() && run.all_hold(&mut buffer[events.clone()]);
+        let is_verified = !events.is_empty() && run.all_valid(&mut buffer[events.clone()]);
         self.codec.position.offset += events.len() as u64;
         (self.buffer, self.unread, self.codec.run) = (buffer.freeze(), events.end..unread.end, run);
         let batch = || Batch {
@@ -239,7 +239,7 @@ impl<R: Read> FileReader<R> {
         &mut self,
         buffer: &mut BytesMut,
         unread: &mut Range<usize>,
-        run: &mut Run,
+        run: &mut EventRun,
     ) -> Result<(), Error> {
         loop {
             unread.start += self.codec.take_magic(&buffer[unread.clone()])?;

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::file::{FileCodec, Run};
-use crate::rows::Shape;
+use super::file::{EventRun, FileCodec};
+use crate::rows::RowsType;
 use crate::{Batch, Decoder, Error, ErrorKind, EventType, Header, Position, RowsEvent};
 
 /// No real statement writes more tables, and a damaged file must not fill the memory with maps.
@@ -34,26 +34,26 @@ pub struct FileSplitter<R> {
 /// by itself, feed it to [its own decoder](Self::decoder).
 pub struct Piece {
     start: Position,
-    events: Lent,
-    run: Run,
+    events: PooledBuffer,
+    run: EventRun,
     context: Context,
 }
 
 /// Buffers of pieces that are done with. New ones would cost a page fault for every 4 KiB.
 type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
 
-struct Lent {
+struct PooledBuffer {
     bytes: Vec<u8>,
     pool: Pool,
 }
 
-impl AsRef<[u8]> for Lent {
+impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Drop for Lent {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let (..=MAX_POOLED_SIZE, Ok(mut pool)) = (self.bytes.capacity(), self.pool.lock()) {
             pool.push(mem::take(&mut self.bytes));
@@ -86,7 +86,7 @@ impl<R: Read> FileSplitter<R> {
 
     /// A piece of about `size` bytes, or of one larger event. `None` at the end of the file.
     pub fn next_piece(&mut self, size: usize) -> Result<Option<Piece>, Error> {
-        let mut run = Run::default();
+        let mut run = EventRun::default();
         while run.length == 0 {
             if self.end.is_none() {
                 self.read(size.max(1));
@@ -122,7 +122,7 @@ impl<R: Read> FileSplitter<R> {
         events.truncate(run.length);
         Ok(Some(Piece {
             start,
-            events: Lent {
+            events: PooledBuffer {
                 bytes: events,
                 pool: self.pool.clone(),
             },
@@ -166,13 +166,13 @@ fn ends_transaction(event: &[u8]) -> bool {
 
 /// The flags of a rows event.
 fn rows_flags(event: &[u8]) -> Option<u16> {
-    let shape = Shape::of(type_of(event))?;
-    Some(shape.parse(event.get(Header::SIZE..)?)?.flags)
+    let rows_type = RowsType::of(type_of(event))?;
+    Some(rows_type.parse(event.get(Header::SIZE..)?)?.flags)
 }
 
 /// How many events to take, if not all: those before a transaction, or else up to a rows event.
 /// The others are copied, so only the last quarter is searched.
-fn best_cut(bytes: &[u8], run: &Run) -> Option<usize> {
+fn best_cut(bytes: &[u8], run: &EventRun) -> Option<usize> {
     let event = |index: usize| &bytes[run.starts[index]..];
     let mut late = (1..run.starts.len())
         .rev()
@@ -185,7 +185,7 @@ fn best_cut(bytes: &[u8], run: &Run) -> Option<usize> {
 
 impl Context {
     /// Moves on to the end of a run that begins at `offset`.
-    fn pass(&mut self, bytes: &[u8], run: &Run, offset: u64) {
+    fn pass(&mut self, bytes: &[u8], run: &EventRun, offset: u64) {
         let event = |index: usize| {
             let end = run.starts.get(index + 1).map_or(run.length, |&next| next);
             &bytes[run.starts[index]..end]
@@ -256,7 +256,7 @@ impl Piece {
 
     /// This is where the work of verifying checksums is done.
     pub fn into_batch(mut self) -> Batch {
-        let is_verified = self.run.all_hold(&mut self.events.bytes);
+        let is_verified = self.run.all_valid(&mut self.events.bytes);
         Batch {
             is_verified,
             ..Bytes::from_owner(self.events).into()

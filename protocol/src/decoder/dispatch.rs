@@ -7,7 +7,7 @@ use super::{Decoder, Origin, offsets};
 use crate::ErrorKind::{self, Malformed};
 use crate::event::statement::Parts;
 use crate::event::{Kind, Rare, checksum, control, gtid};
-use crate::rows::Shape;
+use crate::rows::RowsType;
 use crate::{
     EventType, FormatDescription, Gtid, Header, MySqlGtidSet, Outcome, Position, RowsEvent,
     Statement,
@@ -29,8 +29,8 @@ impl Decoder {
             RowsEvent::point_at(&mut event.rows, table, &event.file);
             return Ok(Kind::TableMap);
         }
-        if let Some(shape) = Shape::of(event.header.event_type) {
-            return self.rows(shape);
+        if let Some(rows_type) = RowsType::of(event.header.event_type) {
+            return self.rows(rows_type);
         }
         match event.header.event_type {
             EventType::XID => Ok(self.end(Outcome::Commit)),
@@ -159,9 +159,11 @@ impl Decoder {
     }
 
     #[inline(always)]
-    fn rows(&mut self, shape: Shape) -> Result<Kind, ErrorKind> {
+    fn rows(&mut self, rows_type: RowsType) -> Result<Kind, ErrorKind> {
         let event = &mut self.event;
-        let head = shape.parse(event.data()).ok_or(Malformed("rows event"))?;
+        let head = rows_type
+            .parse(event.data())
+            .ok_or(Malformed("rows event"))?;
         if head.is_placeholder() {
             self.tables.end_statement();
             return Ok(Kind::Other);
@@ -174,7 +176,7 @@ impl Decoder {
         let data_start = event.raw.start + Header::SIZE;
         let (bitmaps, images) = (head.bitmaps.clone(), head.images.clone());
         let rows = RowsEvent::point_at(&mut event.rows, table, &event.file);
-        if shape.is_compressed {
+        if rows_type.is_compressed {
             let data = &event.buffer[data_start..];
             rows.release();
             self.inflated.extend_from_slice(&data[bitmaps.clone()]);

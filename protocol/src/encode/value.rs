@@ -15,7 +15,7 @@ pub(super) fn write(value: Value<'_>, column_type: Type, out: &mut Vec<u8>) -> O
         scale: digits,
         ..
     } = Step::new(column_type);
-    let mut cell = Cell {
+    let mut cell = FixedWidth {
         out,
         size: size.into(),
     };
@@ -90,12 +90,12 @@ pub(super) fn write(value: Value<'_>, column_type: Type, out: &mut Vec<u8>) -> O
 }
 
 /// Room for a number of so many bytes.
-struct Cell<'a> {
+struct FixedWidth<'a> {
     out: &'a mut Vec<u8>,
     size: usize,
 }
 
-impl Cell<'_> {
+impl FixedWidth<'_> {
     fn holds(&self, number: u64) -> bool {
         u128::from(number) >> (8 * self.size) == 0
     }

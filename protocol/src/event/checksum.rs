@@ -28,7 +28,7 @@ fn as_if_closed(format_description: &[u8]) -> u32 {
 /// One long CRC is several times as fast as many short ones, and as unlikely to miss damage. A sound
 /// event leaves the CRC at [`RESIDUE`], so folding that into the next event's first bytes starts it
 /// afresh. The bytes are put back.
-pub(crate) fn all_hold(events: &mut [u8], starts: &[usize]) -> bool {
+pub(crate) fn all_valid(events: &mut [u8], starts: &[usize]) -> bool {
     let toggle = |events: &mut [u8]| {
         for &start in starts.iter().skip(1) {
             if let Some(first) = events[start..].first_chunk_mut() {
@@ -46,7 +46,7 @@ pub(crate) fn all_hold(events: &mut [u8], starts: &[usize]) -> bool {
 pub(crate) const RESTART: [u8; 5] = [0x00, 0x80, 0xfd, 0xfb, 0xab];
 
 /// The same test for events that have [`RESTART`] between them.
-pub(crate) fn all_hold_apart(events: &[u8]) -> bool {
+pub(crate) fn all_valid_apart(events: &[u8]) -> bool {
     crc32fast::hash(events) == RESIDUE
 }
 
@@ -73,9 +73,9 @@ mod tests {
         let sealed = |bytes: &[u8]| [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat();
         let events = [sealed(&[1; 19]), sealed(&[2; 30]), sealed(&[3; 500])].concat();
         let mut checked = events.clone();
-        assert!(all_hold(&mut checked, &[0, 23, 57]));
+        assert!(all_valid(&mut checked, &[0, 23, 57]));
         assert_eq!(checked, events);
-        assert!(all_hold_apart(
+        assert!(all_valid_apart(
             &[sealed(&[1; 19]), sealed(&[2; 30])].join(&RESTART[..])
         ));
     }

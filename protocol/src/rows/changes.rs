@@ -28,7 +28,7 @@ pub(super) enum Mode {
     Plain,
     General,
     /// Some widths are assumed, so the whole event has to make sense before any row is given out.
-    OnTrial,
+    AssumedWidths,
 }
 
 impl<'a> Changes<'a> {
@@ -48,14 +48,14 @@ impl<'a> Changes<'a> {
             };
         }
         let mode = if plan.is_guess {
-            Mode::OnTrial
+            Mode::AssumedWidths
         } else {
             Mode::General
         };
         Self {
             event,
             table,
-            input: General::new(event, table).1,
+            input: GeneralReader::new(event, table).1,
             mode,
         }
     }
@@ -133,9 +133,9 @@ impl<'a> Iterator for Changes<'a> {
                 return Some(Ok(change));
             }
         } else {
-            let (general, _) = General::new(self.event, self.table);
-            if std::mem::replace(&mut self.mode, Mode::General) == Mode::OnTrial
-                && !general.passes_trial(self.input)
+            let (general, _) = GeneralReader::new(self.event, self.table);
+            if std::mem::replace(&mut self.mode, Mode::General) == Mode::AssumedWidths
+                && !general.is_plausible(self.input)
             {
                 return Some(Err(self.fail(ErrorKind::UnknownTemporalWidth)));
             }
@@ -150,14 +150,14 @@ impl<'a> Iterator for Changes<'a> {
 
 /// Reads rows of any form. It takes and returns the input by value, so that the iterator's state
 /// can stay in registers.
-struct General<'a> {
+struct GeneralReader<'a> {
     event: &'a RowsEvent,
     table: &'a TableMap,
     first: Selection<'a>,
     second: Selection<'a>,
 }
 
-impl<'a> General<'a> {
+impl<'a> GeneralReader<'a> {
     /// Also gives the event's images.
     fn new(event: &'a RowsEvent, table: &'a TableMap) -> (Self, Cursor<'a>) {
         let mut input = Cursor(event.bytes());
@@ -201,7 +201,7 @@ impl<'a> General<'a> {
 
     /// Whether every image has the form that MariaDB gives it, if no old temporal has a fraction.
     #[cold]
-    fn passes_trial(&self, mut input: Cursor<'a>) -> bool {
+    fn is_plausible(&self, mut input: Cursor<'a>) -> bool {
         let is_plausible = |(field, column): (Field<'_>, &Column)| match field {
             Field::Null => column.nullable,
             Field::Value(value) => value.is_plausible(column.column_type),

@@ -8,15 +8,15 @@ use crate::cursor::Cursor;
 
 /// What the type code says about a rows event.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shape {
+pub(crate) struct RowsType {
     pub kind: RowsKind,
     pub is_v2: bool,
     pub is_compressed: bool,
     pub has_json_diffs: bool,
 }
 
-pub(crate) struct Head {
-    pub shape: Shape,
+pub(crate) struct PostHeader {
+    pub rows_type: RowsType,
     pub table_id: u64,
     pub flags: u16,
     pub columns: usize,
@@ -24,21 +24,21 @@ pub(crate) struct Head {
     pub images: Range<usize>,
 }
 
-impl Shape {
+impl RowsType {
     #[inline(always)]
     pub fn of(event_type: EventType) -> Option<Self> {
-        static BY_TYPE: [Option<Shape>; 256] = {
-            let (mut shapes, mut code) = ([None; 256], 0);
-            while code < shapes.len() {
-                shapes[code] = Shape::work_out(EventType(code as u8));
+        static BY_TYPE: [Option<RowsType>; 256] = {
+            let (mut types, mut code) = ([None; 256], 0);
+            while code < types.len() {
+                types[code] = RowsType::classify(EventType(code as u8));
                 code += 1;
             }
-            shapes
+            types
         };
         BY_TYPE[usize::from(event_type.0)]
     }
 
-    const fn work_out(event_type: EventType) -> Option<Self> {
+    const fn classify(event_type: EventType) -> Option<Self> {
         use RowsKind::{Delete, Insert, Update};
         let (kind, is_v2, is_compressed) = match event_type {
             EventType::WRITE_ROWS => (Insert, true, false),
@@ -69,7 +69,7 @@ impl Shape {
     /// 2  flags         n  column count, a bitmap of columns present per image, the images
     /// ```
     #[inline(always)]
-    pub fn parse(self, data: &[u8]) -> Option<Head> {
+    pub fn parse(self, data: &[u8]) -> Option<PostHeader> {
         let mut input = Cursor(data);
         let (table_id, flags) = (input.little(6)?, input.u16()?);
         if self.is_v2 {
@@ -80,8 +80,8 @@ impl Shape {
         let bitmaps = data.len() - input.len();
         input.take(columns.div_ceil(8) * if self.kind == RowsKind::Update { 2 } else { 1 })?;
         let images = data.len() - input.len();
-        Some(Head {
-            shape: self,
+        Some(PostHeader {
+            rows_type: self,
             table_id,
             flags,
             columns,
@@ -91,7 +91,7 @@ impl Shape {
     }
 }
 
-impl Head {
+impl PostHeader {
     /// Whether this is the empty event, of no table, with which old servers end a statement.
     #[inline]
     pub fn is_placeholder(&self) -> bool {

@@ -14,7 +14,7 @@ use bytes::Bytes;
 
 pub use cells::Cell;
 pub use changes::{Change, Changes, RowVisitor};
-pub(crate) use head::{Head, Shape};
+pub(crate) use head::{PostHeader, RowsType};
 pub use image::{Field, Fields, Image};
 
 use crate::{Error, ErrorKind, Position, TableMap};
@@ -154,7 +154,7 @@ impl RowsEvent {
     #[inline(always)]
     pub(crate) fn load(
         &mut self,
-        head: &Head,
+        head: &PostHeader,
         buffer: &Bytes,
         range: Range<usize>,
         span: Range<u64>,
@@ -163,7 +163,7 @@ impl RowsEvent {
             self.buffer = buffer.clone();
         }
         (self.range, self.span) = (range, span);
-        (self.kind, self.has_json_diffs) = (head.shape.kind, head.shape.has_json_diffs);
+        (self.kind, self.has_json_diffs) = (head.rows_type.kind, head.rows_type.has_json_diffs);
         (self.flags, self.columns) = (head.flags, head.columns);
     }
 

@@ -130,7 +130,7 @@ pub(crate) struct Plan {
     pub leading_ints: Box<[PlacedInt]>,
     pub leading_size: usize,
     /// A full row without NULLs is these runs, then `tail` bytes.
-    runs: Box<[Run]>,
+    runs: Box<[ColumnRun]>,
     tail: usize,
     /// The NULL bits of the values that follow their length.
     prefixed_mask: u64,
@@ -167,7 +167,7 @@ impl PlacedInt {
 
 /// Fixed-width values, then one that follows its length.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct ColumnRun {
     fixed: u32,
     length_bytes: u8,
     length_mask: u32,
@@ -186,7 +186,7 @@ impl Plan {
                 let null_bit = 1_u64.unbounded_shl(index as u32);
                 prefixed_mask |= null_bit;
                 let (fixed, length_bytes) = (std::mem::take(&mut fixed), step.size);
-                runs.push(Run {
+                runs.push(ColumnRun {
                     fixed,
                     length_bytes,
                     length_mask: Int::new(u64::MAX, length_bytes).unsigned() as u32,

@@ -38,19 +38,19 @@ struct Loaded {
 struct Lookahead {
     start: Position,
     stream: BinlogStream,
-    last_ddl: HashMap<Scope, Position>,
+    last_ddl: HashMap<DdlScope, Position>,
     last_write: HashMap<TableName, Position>,
 }
 
 /// What a statement may have redefined. Names are in lower case, as the server may ignore case.
 #[derive(PartialEq, Eq, Hash)]
-enum Scope {
+enum DdlScope {
     Table(String, String),
     Schema(String),
     Everything,
 }
 
-impl Scope {
+impl DdlScope {
     fn table(name: &TableName) -> Self {
         Self::Table(name.schema.to_lowercase(), name.name.to_lowercase())
     }
@@ -134,10 +134,13 @@ impl Definitions {
 
     /// Takes note of a statement in the main stream, and tells whether it redefines anything.
     pub fn pass(&mut self, event: &Event, statement: Statement<'_>) -> bool {
-        let (scopes, position) = (Scope::redefined_by(statement), Some(event.end_position()));
+        let (scopes, position) = (
+            DdlScope::redefined_by(statement),
+            Some(event.end_position()),
+        );
         self.loaded.retain(|name, loaded| {
             position <= loaded.log_end
-                || !Scope::around(name)
+                || !DdlScope::around(name)
                     .iter()
                     .any(|scope| scopes.contains(scope))
         });
@@ -178,7 +181,7 @@ impl Definitions {
             .clone()
             .map_err(anyhow::Error::msg)?;
         let last_ddl = (self.ahead.iter())
-            .flat_map(|ahead| Scope::around(name).map(|scope| ahead.last_ddl.get(&scope)))
+            .flat_map(|ahead| DdlScope::around(name).map(|scope| ahead.last_ddl.get(&scope)))
             .max();
         if let Some(ddl) = last_ddl
             .flatten()
@@ -224,7 +227,7 @@ impl Definitions {
         while let Some(event) = ahead.stream.next().await? {
             match event.body() {
                 Body::Statement(statement) => {
-                    let scopes = Scope::redefined_by(statement).into_iter();
+                    let scopes = DdlScope::redefined_by(statement).into_iter();
                     (ahead.last_ddl).extend(scopes.map(|scope| (scope, event.end_position())));
                 }
                 Body::Rows(rows) if self.is_for_sql => {

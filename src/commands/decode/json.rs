@@ -6,8 +6,8 @@ use protocol::{
 };
 
 use super::escape::{Syntax, push_string};
-use super::quick_json::{self, BETWEEN_IMAGES, Frame};
-use super::short::push_number;
+use super::fast_json::{self, BETWEEN_IMAGES, LineTemplate};
+use super::snippet::push_number;
 use super::style::TableStyle;
 use super::values::FieldWriter;
 use super::{Output, Printer};
@@ -17,7 +17,7 @@ const ROOM: usize = 32 * 1024;
 
 #[derive(Default)]
 pub struct JsonLines {
-    frame: Frame,
+    template: LineTemplate,
     /// The members that stay the same through a transaction.
     origin: Vec<u8>,
     /// The latest GTID with 0 for its number, and the text of that.
@@ -54,10 +54,10 @@ impl Printer for JsonLines {
         self.prepare(event, rows.kind(), style);
         let mut changes = style.changes(rows);
         loop {
-            let length = quick_json::lines(
+            let length = fast_json::lines(
                 out.room(ROOM)?,
                 &mut changes,
-                &self.frame,
+                &self.template,
                 &style.columns,
                 &mut self.spare,
             );
@@ -65,13 +65,14 @@ impl Printer for JsonLines {
             let Some(change) = changes.next().transpose()? else {
                 return Ok(());
             };
-            let mut lead = &self.frame.head[..];
+            let mut lead = &self.template.head[..];
             for image in change.before.into_iter().chain(change.after) {
                 out.line
                     .extend_from_slice(std::mem::replace(&mut lead, BETWEEN_IMAGES));
                 push_fields(&mut out.line, image, style).map_err(|fault| rows.error(fault))?;
             }
-            out.line.extend_from_slice(self.frame.tail.trim_ascii_end());
+            out.line
+                .extend_from_slice(self.template.tail.trim_ascii_end());
             out.end_line()?;
         }
     }
@@ -85,7 +86,7 @@ impl JsonLines {
             push_string(&mut self.origin, event.file(), Syntax::Json);
         }
         let Self {
-            frame: Frame { head, tail },
+            template: LineTemplate { head, tail },
             origin,
             time,
             ..

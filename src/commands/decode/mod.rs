@@ -2,14 +2,13 @@
 
 mod definitions;
 mod escape;
+mod fast_json;
 mod input;
 mod json;
-mod notices;
 mod output;
 mod pass;
-mod quick_json;
 mod range;
-mod short;
+mod snippet;
 mod sql;
 mod statement;
 mod stats;
@@ -18,8 +17,9 @@ mod tables;
 mod text;
 mod threads;
 mod top;
+mod truncation;
 mod values;
-mod wholeness;
+mod warnings;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -34,13 +34,13 @@ use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 use definitions::Definitions;
 use input::{Input, Source};
-use notices::Notices;
 use output::Output;
 use pass::Pass;
 use range::{Bound, Range, Target};
 use sql::{Direction, Refused, SqlScript};
 use style::TableStyle;
 use tables::Tables;
+use warnings::Warnings;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -142,7 +142,7 @@ trait Printer: Send + Sized + 'static {
     fn format(&mut self, _: &FormatDescription) {}
 
     /// Sees each table's style before its first rows.
-    fn meet(&mut self, _: &mut TableStyle) {}
+    fn add_table(&mut self, _: &mut TableStyle) {}
 
     /// Sees every event in the range, before [`Self::rows`] does.
     fn event(&mut self, _: &Event, _: &mut Output) -> Result<()> {
@@ -250,7 +250,7 @@ async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> 
         None => args.from.clone(),
     };
     let mut range = Range::new(from.clone(), args.until.clone(), &inputs)?;
-    for gap in wholeness::gaps(inputs.iter().filter_map(Input::name)) {
+    for gap in truncation::gaps(inputs.iter().filter_map(Input::name)) {
         ensure!(args.format != Format::Sql, Refused(gap));
         tracing::warn!("{gap}");
     }
@@ -268,8 +268,8 @@ async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> 
     let mut pass = Pass {
         range,
         tables: Tables::new(args.tables.clone().into(), definitions, !args.stats),
-        notices: Notices::new(args.stats || args.format == Format::Json),
-        wholeness: Default::default(),
+        warnings: Warnings::new(args.stats || args.format == Format::Json),
+        truncation: Default::default(),
         printer,
     };
     let threads = args
@@ -279,6 +279,6 @@ async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> 
     out.line.clear();
     pass.printer.finish(out)?;
     out.flush()?;
-    pass.notices.finish(result.is_ok());
+    pass.warnings.finish(result.is_ok());
     result.map(|()| pass)
 }

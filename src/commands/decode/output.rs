@@ -21,7 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// One that waits for [`Self::take_over`], and fails when it is full.
+    /// One that waits for [`Self::append_held`], and fails when it is full.
     pub fn held() -> Self {
         Self {
             is_held: true,
@@ -75,7 +75,7 @@ impl Output {
     }
 
     /// Prints a held output after this one, and leaves it empty.
-    pub fn take_over(&mut self, held: &mut Self) -> io::Result<()> {
+    pub fn append_held(&mut self, held: &mut Self) -> io::Result<()> {
         self.flush()?;
         held.flush()
     }

@@ -65,7 +65,7 @@ impl Bound {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Placement {
     Before,
     Within,
     /// Within, and nothing after it is.
@@ -119,22 +119,22 @@ impl Range {
     }
 
     #[inline(always)]
-    pub fn judge(&mut self, event: &Event) -> Verdict {
+    pub fn place(&mut self, event: &Event) -> Placement {
         let is_inside = event.transaction().is_some() && event.begins().is_none();
         if !is_inside && (!self.has_begun || self.until.is_some() || self.is_one_transaction) {
-            let verdict = self.judge_boundary(event);
-            if verdict != Verdict::Within {
-                return verdict;
+            let placement = self.place_boundary(event);
+            if placement != Placement::Within {
+                return placement;
             }
         }
         match self.has_begun {
-            false => Verdict::Before,
-            true if self.is_one_transaction && event.ends().is_some() => Verdict::Last,
-            true => Verdict::Within,
+            false => Placement::Before,
+            true if self.is_one_transaction && event.ends().is_some() => Placement::Last,
+            true => Placement::Within,
         }
     }
 
-    fn judge_boundary(&mut self, event: &Event) -> Verdict {
+    fn place_boundary(&mut self, event: &Event) -> Placement {
         let is_over = match &self.until {
             Some(until) => until.is_reached_by(event),
             None => self.is_one_transaction && self.has_begun && event.begins().is_some(),
@@ -146,9 +146,9 @@ impl Range {
                 .is_none_or(|from| from.is_reached_by(event));
         }
         if is_over {
-            Verdict::After
+            Placement::After
         } else {
-            Verdict::Within
+            Placement::Within
         }
     }
 }

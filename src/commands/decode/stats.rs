@@ -32,7 +32,7 @@ struct Counts {
 }
 
 impl Printer for Stats {
-    fn meet(&mut self, style: &mut TableStyle) {
+    fn add_table(&mut self, style: &mut TableStyle) {
         style.number = self.number_of(&style.label, &String::from_utf8_lossy(&style.json_members));
     }
 

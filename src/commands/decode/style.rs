@@ -5,7 +5,7 @@ use std::sync::Arc;
 use protocol::{Changes, ColumnType, RowsEvent, TableMap};
 
 use super::escape::{Syntax, push_bare, push_string};
-use super::short::Snippet;
+use super::snippet::Snippet;
 use crate::table::{Charset, Column, DataType, Table};
 
 pub struct TableStyle {

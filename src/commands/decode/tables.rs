@@ -17,14 +17,14 @@ pub struct Tables {
     filter: Arc<TableFilter>,
     pub definitions: Option<Definitions>,
     wants_names: bool,
-    known: Vec<Known>,
+    known: Vec<KnownTable>,
     columns: usize,
     /// Indexes `known` by the map's address, which stays unique as long as the map is held.
     by_address: HashMap<usize, usize>,
     current: usize,
 }
 
-struct Known {
+struct KnownTable {
     map: Arc<TableMap>,
     /// `None` if the table is not selected.
     style: Option<TableStyle>,
@@ -47,9 +47,9 @@ impl Tables {
         }
     }
 
-    /// Makes this map the current one, or returns false if it has to be learnt first.
+    /// Makes this map the current one, or returns false if it has to be loaded first.
     #[inline(always)]
-    pub fn turn_to(&mut self, map: &Arc<TableMap>) -> bool {
+    pub fn switch_to(&mut self, map: &Arc<TableMap>) -> bool {
         if self
             .known
             .get(self.current)
@@ -73,7 +73,7 @@ impl Tables {
     }
 
     /// Returns the new style, if the table is selected.
-    pub async fn learn(&mut self, event: &Event, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
+    pub async fn load(&mut self, event: &Event, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
         let is_wanted = self.is_selected(map) && (self.wants_names || map.lacks_temporal_digits());
         let definition = match &mut self.definitions {
             Some(definitions) if is_wanted => definitions.at(event, map).await,
@@ -83,7 +83,7 @@ impl Tables {
     }
 
     /// The same for a fork.
-    pub fn learn_from_log(&mut self, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
+    pub fn load_from_log(&mut self, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
         self.add(map, None)
     }
 
@@ -107,7 +107,7 @@ impl Tables {
         self.current = self.known.len();
         self.by_address
             .insert(Arc::as_ptr(map).addr(), self.current);
-        self.known.push(Known {
+        self.known.push(KnownTable {
             map: map.clone(),
             style,
         });

@@ -8,7 +8,7 @@ use protocol::{Body, Change, ErrorKind, Event, Field, Outcome, RowsEvent, RowsKi
 
 use super::escape::{Syntax, push_bare};
 use super::json::push_time;
-use super::short::push_number;
+use super::snippet::push_number;
 use super::statement::push_statement;
 use super::style::TableStyle;
 use super::values::FieldWriter;

@@ -16,7 +16,7 @@ use protocol::{Batch, DecoderState, Piece};
 use super::Printer;
 use super::input::{FileEvents, PIECE_SIZE};
 use super::output::Output;
-use super::pass::{Halt, Pass};
+use super::pass::{Pass, Stop};
 
 /// Beyond this, reading and writing on the main thread are the limit.
 const MOST_BY_DEFAULT: usize = 8;
@@ -61,7 +61,7 @@ struct Decoded<P> {
     pass: Pass<P>,
     out: Output,
     /// `None` if the worker gave up.
-    halt: Option<Halt>,
+    stop: Option<Stop>,
 }
 
 /// What a worker took to be so at the start of its piece.
@@ -117,7 +117,7 @@ impl<P: Printer> Workers<P> {
                 && decoder == file.decoder.state()
                 && has_begun == pass.range.has_begun()
                 && pass.can_join(&done.pass, has_shown_rows);
-            let Some(halt) = done.halt.filter(|_| is_right) else {
+            let Some(stop) = done.stop.filter(|_| is_right) else {
                 if done.out.has_overflowed() {
                     self.piece_size = SMALLEST_PIECE.max(self.piece_size / 2);
                 }
@@ -126,11 +126,11 @@ impl<P: Printer> Workers<P> {
                 return Ok(Progress::Fed);
             };
             self.accepted += 1;
-            out.take_over(&mut done.out)?;
+            out.append_held(&mut done.out)?;
             self.spare_outputs.push(done.out);
             file.decoder = done.decoder;
             pass.join(done.pass);
-            if let Halt::Done = halt {
+            if let Stop::Done = stop {
                 return Ok(Progress::RangeEnded);
             }
         }
@@ -226,7 +226,7 @@ impl<P: Printer> Job<P> {
         }
         let batch = piece.into_batch();
         decoder.feed(batch.clone());
-        let halt = pass.take_piece(&mut decoder, &mut out).ok();
+        let stop = pass.handle_piece(&mut decoder, &mut out).ok();
         // Nobody listens once the range has ended.
         _ = reply.send(Decoded {
             batch,
@@ -234,7 +234,7 @@ impl<P: Printer> Job<P> {
             decoder,
             pass,
             out,
-            halt,
+            stop,
         });
     }
 }

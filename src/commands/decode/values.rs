@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use protocol::{ErrorKind, Field, Int, Json, JsonDiffs, JsonOperation, ServerUuid, Value};
 
 use super::escape::{Syntax, is_plain, make_safe, push_hex, push_string};
-use super::short::push_number;
+use super::snippet::push_number;
 use super::style::{ColumnStyle, Strings};
 
 pub struct FieldWriter<'a> {

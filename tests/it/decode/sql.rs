@@ -31,12 +31,12 @@ test_on!(mariadb: sequences_are_left_alone_and_versioned_tables_refused);
 
 const SETTINGS: &str = "SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'";
 
-struct Scene {
+struct Fixture {
     server: Lease,
     home: Home,
 }
 
-impl Scene {
+impl Fixture {
     /// The log begins after `setup`.
     fn new(version: Version, setup: &str) -> Self {
         let server = source(version);
@@ -130,7 +130,7 @@ fn check_random_changes(version: Version, columns: &[Column]) {
     let declared = |(at, column): (usize, &Column)| format!(", c{at} {} NULL", column.declared);
     let declared: String = columns.iter().enumerate().map(declared).collect();
     let rows: Vec<_> = (0..20).map(|id| row(rng, id)).collect();
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "CREATE TABLE keyed (id INT PRIMARY KEY{declared}); CREATE TABLE heap (id INT{declared});
@@ -158,11 +158,11 @@ fn check_random_changes(version: Version, columns: &[Column]) {
         }
         changes + "COMMIT"
     };
-    scene.back_and_forth(&changes(100), Scene::live);
+    fixture.back_and_forth(&changes(100), Fixture::live);
     if version != Version::MySql5_7 {
-        log_names(&scene.server);
-        scene.server.reset_binlogs();
-        scene.back_and_forth(&changes(200), Scene::files);
+        log_names(&fixture.server);
+        fixture.server.reset_binlogs();
+        fixture.back_and_forth(&changes(200), Fixture::files);
     }
 }
 
@@ -196,7 +196,7 @@ fn no_value_or_name_breaks_out_under_any_client_character_set(version: Version) 
         "*/ \\",
     ];
     let rows = values.map(|text| format!("(_utf8mb4 x'{}')", hex::encode(text)));
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE canary (id INT); CREATE TABLE `a``; 表` (`b'表` VARCHAR(40) CHARSET utf8mb4)",
     );
@@ -208,7 +208,7 @@ fn no_value_or_name_breaks_out_under_any_client_character_set(version: Version) 
         "{annotate} INSERT INTO `a``; 表` /*\nDROP TABLE canary;\n*/ VALUES {}",
         rows.join(",")
     );
-    let undo = scene.back_and_forth(&changes, Scene::live);
+    let undo = fixture.back_and_forth(&changes, Fixture::live);
     undo.says("'it''s'").says("-- INSERT INTO");
     assert!(
         !undo
@@ -218,7 +218,7 @@ fn no_value_or_name_breaks_out_under_any_client_character_set(version: Version) 
 }
 
 fn rows_without_a_key_are_told_from_those_that_only_compare_equal(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE t (s VARCHAR(9) CHARSET latin1, f FLOAT, e ENUM('2', '1', 'x'), m SET('a', 'b'), b BINARY(3));
          INSERT INTO t VALUES ('e', 0.1, '1', 'a,b', 'a'), ('E', 0.1, '1', 'a,b', 'a'), ('é', 0.1, '1', 'a,b', 'a'),
@@ -226,8 +226,8 @@ fn rows_without_a_key_are_told_from_those_that_only_compare_equal(version: Versi
     );
     let changes = "DELETE FROM t WHERE HEX(s) IN ('E9', '7A'); UPDATE t SET e = '2' WHERE HEX(s) = '6520' LIMIT 1;
          INSERT INTO t VALUES ('È', 0.1, '1', 'a,b', 'a')";
-    scene
-        .back_and_forth(changes, Scene::live)
+    fixture
+        .back_and_forth(changes, Fixture::live)
         .says("'a,b'")
         .says("0.1e0");
 }
@@ -241,7 +241,7 @@ fn generated_and_stamped_columns_come_out_right(version: Version) {
         "v INT, kept INT AS (v * 2) STORED, computed INT AS (v + 1) VIRTUAL, note TEXT, unseen INT INVISIBLE DEFAULT 7,
          stamp TIMESTAMP(6) NULL DEFAULT '2020-01-01' ON UPDATE CURRENT_TIMESTAMP(6), {index}"
     );
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "CREATE TABLE keyed (id INT AUTO_INCREMENT PRIMARY KEY, {columns}); CREATE TABLE heap (id INT, {columns});
@@ -256,35 +256,35 @@ fn generated_and_stamped_columns_come_out_right(version: Version) {
              DELETE FROM {table} WHERE id = 0; INSERT INTO {table} (id, v, note) VALUES (3, 3, 'n')"
         )
     });
-    scene
-        .back_and_forth(&changes.join(";"), Scene::live)
+    fixture
+        .back_and_forth(&changes.join(";"), Fixture::live)
         .never_says("WARN");
 }
 
 fn a_file_alone_is_enough_unless_a_table_has_generated_columns(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE t (id INT PRIMARY KEY, v INT, stamp DATETIME DEFAULT '2020-01-01' ON UPDATE CURRENT_TIMESTAMP);
          CREATE TABLE g (v INT, kept INT AS (v * 2) STORED); INSERT INTO t (id, v) VALUES (1, 1)",
     );
-    log_names(&scene.server);
-    let undo = scene.back_and_forth("UPDATE t SET v = 2, stamp = stamp", Scene::files);
+    log_names(&fixture.server);
+    let undo = fixture.back_and_forth("UPDATE t SET v = 2, stamp = stamp", Fixture::files);
     undo.says("without --upstream").says("WHERE `id` = 1;");
 
-    scene
+    fixture
         .server
         .run("INSERT INTO g (v) VALUES (1); DELETE FROM t");
     let (undo, data) = (
-        scene.files().arg("--flashback").run(),
-        scene.server.snapshot(),
+        fixture.files().arg("--flashback").run(),
+        fixture.server.snapshot(),
     );
-    let client = scene.client("utf8mb4", &undo.exits(0).stdout).exits(1);
+    let client = fixture.client("utf8mb4", &undo.exits(0).stdout).exits(1);
     client.says("d.g has generated columns");
-    data.assert_same(&scene.server.snapshot());
+    data.assert_same(&fixture.server.snapshot());
 }
 
 fn only_what_committed_is_included(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE t (id INT PRIMARY KEY, v INT); CREATE TABLE m (id INT) ENGINE=MyISAM; INSERT INTO t VALUES (1, 0)",
     );
@@ -294,7 +294,7 @@ fn only_what_committed_is_included(version: Version) {
     } else {
         ""
     };
-    let mut waiting = scene.server.session();
+    let mut waiting = fixture.server.session();
     waiting.run("XA START 'late'; INSERT INTO t VALUES (8, 0); XA END 'late'; XA PREPARE 'late'");
     let changes = format!(
         "BEGIN; UPDATE t SET v = 1 WHERE id = 1; SAVEPOINT Sp; INSERT INTO t VALUES (2, 0); {irrevocable}
@@ -303,7 +303,7 @@ fn only_what_committed_is_included(version: Version) {
          XA START 'yes'; UPDATE t SET v = 2 WHERE id = 1; XA END 'yes'; XA PREPARE 'yes'; XA COMMIT 'yes';
          UPDATE t SET v = 3 WHERE id = 1"
     );
-    let undo = scene.back_and_forth(&changes, Scene::live);
+    let undo = fixture.back_and_forth(&changes, Fixture::live);
     waiting.run("XA ROLLBACK 'late'");
     undo.says("rolled back: 1")
         .says("end is not in the range: 1");
@@ -316,14 +316,14 @@ fn only_what_committed_is_included(version: Version) {
         transactions
     );
 
-    log_names(&scene.server);
-    scene.server.reset_binlogs();
-    scene
+    log_names(&fixture.server);
+    fixture.server.reset_binlogs();
+    fixture
         .server
         .run("INSERT INTO t VALUES (5, 0); INSERT INTO t VALUES (6, 0)");
-    let log = std::fs::read(&scene.server.binlogs()[0]).unwrap();
+    let log = std::fs::read(&fixture.server.binlogs()[0]).unwrap();
     let flashback = |log: &[u8]| {
-        scene
+        fixture
             .home
             .program()
             .args(["decode", "-", "--flashback"])
@@ -346,22 +346,22 @@ fn only_what_committed_is_included(version: Version) {
 }
 
 fn a_deleted_table_comes_back_and_later_changes_are_told(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(9)); CREATE TABLE other (id INT);
          INSERT INTO t VALUES (1, 'ann'), (2, 'bob')",
     );
-    scene
+    fixture
         .server
         .run("DELETE FROM t; INSERT INTO other VALUES (1); INSERT INTO t VALUES (3, 'cy')");
-    let top = scene
+    let top = fixture
         .live()
         .args(["--stats", "--top", "1"])
         .json()
         .run()
         .exits(0);
     let gtid = top.records_of("transaction")[0]["gtid"].clone();
-    let undo = scene
+    let undo = fixture
         .live()
         .args(["--flashback", "--at", gtid.as_str().unwrap()])
         .run()
@@ -369,12 +369,12 @@ fn a_deleted_table_comes_back_and_later_changes_are_told(version: Version) {
     undo.says("INSERT INTO `d`.`t` (`id`, `name`) VALUES\n  (2, 'bob'),\n  (1, 'ann');\nCOMMIT;")
         .says("d.t was changed again after the range");
     let script = format!("{}SELECT @@time_zone, @@character_set_client", undo.stdout);
-    scene
+    fixture
         .client("latin1", &script)
         .exits(0)
         .says("+05:30\tlatin1");
     assert_eq!(
-        scene
+        fixture
             .server
             .value("SELECT GROUP_CONCAT(name ORDER BY t.id) FROM t, other"),
         "ann,bob,cy"
@@ -382,29 +382,29 @@ fn a_deleted_table_comes_back_and_later_changes_are_told(version: Version) {
 }
 
 fn what_cannot_be_undone_is_refused_before_any_sql(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE fine (id INT); CREATE TABLE t (id INT PRIMARY KEY, v INT, b BLOB); CREATE DATABASE e;
          CREATE TABLE `a\\b` (id INT); INSERT INTO t VALUES (1, 1, 'b')",
     );
     let only_fine = || {
-        scene
+        fixture
             .live()
             .args(["--flashback", "--tables", "d.fine"])
             .run()
     };
     for image in ["MINIMAL", "NOBLOB"] {
-        scene.server.reset_binlogs();
-        scene.server.run(format!(
+        fixture.server.reset_binlogs();
+        fixture.server.run(format!(
             "INSERT INTO fine VALUES (1); SET binlog_row_image = {image}; UPDATE t SET v = v + 1"
         ));
-        let refused = scene.live().arg("--flashback").run().exits(3);
+        let refused = fixture.live().arg("--flashback").run().exits(3);
         assert_eq!(refused.says("d.t has a partial row image").stdout, "");
     }
-    let unnamed = scene.files().arg("--flashback").run().exits(3);
+    let unnamed = fixture.files().arg("--flashback").run().exits(3);
     assert_eq!(unnamed.says("binlog_row_metadata=FULL").stdout, "");
 
-    scene.refuses(
+    fixture.refuses(
         "SET binlog_format = STATEMENT; UPDATE t SET v = 9",
         "a write to d.t in statement format",
     );
@@ -412,19 +412,21 @@ fn what_cannot_be_undone_is_refused_before_any_sql(version: Version) {
         .exits(0)
         .says("DELETE FROM `d`.`fine`")
         .says("other tables in statement format");
-    scene.refuses("INSERT INTO `a\\b` VALUES (1)", "backslash");
+    fixture.refuses("INSERT INTO `a\\b` VALUES (1)", "backslash");
     for (ddl, cause) in [
         ("TRUNCATE t", "DDL on d.t"),
         ("ALTER TABLE t ADD c INT", "--until binlog.000001:"),
         ("RENAME TABLE t TO u", "DDL on d.t"),
         ("DROP DATABASE e", "drops the database e"),
     ] {
-        scene.refuses(ddl, cause);
+        fixture.refuses(ddl, cause);
         only_fine().exits(0).says("DELETE FROM `d`.`fine`");
     }
 
-    let log = std::fs::read(&scene.server.binlogs()[0]).unwrap();
-    let with_gap = scene.files().arg(scene.home.write("binlog.000003", log));
+    let log = std::fs::read(&fixture.server.binlogs()[0]).unwrap();
+    let with_gap = fixture
+        .files()
+        .arg(fixture.home.write("binlog.000003", log));
     with_gap
         .arg("--flashback")
         .run()
@@ -435,29 +437,29 @@ fn what_cannot_be_undone_is_refused_before_any_sql(version: Version) {
         ["--format=sql", "--stats"],
         ["--format=sql", "--follow"],
     ] {
-        scene.live().args(options).run().exits(2);
+        fixture.live().args(options).run().exits(2);
     }
 }
 
 fn minimal_images_can_be_redone(version: Version) {
     let setup = "INSERT INTO t (id, v) VALUES (1, 1), (2, 2)";
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "CREATE TABLE t (id INT PRIMARY KEY, v INT, w INT DEFAULT 5, stamp TIMESTAMP NULL ON UPDATE CURRENT_TIMESTAMP); {setup}"
         ),
     );
-    scene.server.run(
+    fixture.server.run(
         "SET binlog_row_image = MINIMAL, timestamp = 2000000000;
          UPDATE t SET v = 7 WHERE id = 1; DELETE FROM t WHERE id = 2; INSERT INTO t (id) VALUES (3)",
     );
     let (redo, after) = (
-        scene.live().arg("--format=sql").run(),
-        scene.server.snapshot(),
+        fixture.live().arg("--format=sql").run(),
+        fixture.server.snapshot(),
     );
-    scene.server.run(format!("DELETE FROM t; {setup}"));
-    scene.client("utf8mb4", &redo.exits(0).stdout).exits(0);
-    after.assert_same(&scene.server.snapshot());
+    fixture.server.run(format!("DELETE FROM t; {setup}"));
+    fixture.client("utf8mb4", &redo.exits(0).stdout).exits(0);
+    after.assert_same(&fixture.server.snapshot());
 }
 
 const FAMILY: &str = "CREATE TABLE p (id INT PRIMARY KEY, v INT);
@@ -466,34 +468,34 @@ const FAMILY: &str = "CREATE TABLE p (id INT PRIMARY KEY, v INT);
     INSERT INTO p VALUES (1, 0), (2, 0); INSERT INTO c VALUES (1, 1), (2, 2); INSERT INTO g VALUES (1, 1)";
 
 fn rekeyed_parents_take_their_children_along(version: Version) {
-    let scene = Scene::new(version, FAMILY);
+    let fixture = Fixture::new(version, FAMILY);
     let mut changes = "UPDATE p SET id = 5 WHERE id = 2; SET foreign_key_checks = 0; INSERT INTO c VALUES (9, 99);
          DELETE FROM p WHERE id = 5; SET foreign_key_checks = 1"
         .to_owned();
     if version == Version::MySql9_6 {
         changes += "; DELETE FROM p WHERE id = 1";
     }
-    scene.back_and_forth(&changes, Scene::live);
+    fixture.back_and_forth(&changes, Fixture::live);
 }
 
 fn triggers_and_cascades_are_warned_of(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "{FAMILY}; CREATE TRIGGER on_insert BEFORE INSERT ON p FOR EACH ROW SET NEW.v = 1"
         ),
     );
     let flashback = |tables: &str| {
-        scene
+        fixture
             .live()
             .args(["--flashback", "--tables", tables])
             .run()
             .exits(0)
     };
-    scene.server.run("UPDATE p SET v = 3");
+    fixture.server.run("UPDATE p SET v = 3");
     flashback("%").never_says("WARN");
 
-    scene.server.run("DELETE FROM p WHERE id = 1");
+    fixture.server.run("DELETE FROM p WHERE id = 1");
     let undo = flashback("%");
     undo.says("-- Warning: the SQL fires the trigger on_insert of d.p");
     assert!(
@@ -501,14 +503,14 @@ fn triggers_and_cascades_are_warned_of(version: Version) {
             .contains("may have cascaded from d.p to d.c through the foreign key up")
     );
     flashback("d.g").says("from d.c to d.g through the foreign key further");
-    let redo = scene.live().arg("--format=sql").run().exits(0);
+    let redo = fixture.live().arg("--format=sql").run().exits(0);
     redo.says("the SQL can cascade from d.p to d.c")
         .never_says("on_insert");
 }
 
 fn a_flashback_larger_than_its_memory_works(version: Version) {
     let numbers: Vec<_> = (0..20).map(|id| format!("({id})")).collect();
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "CREATE TABLE n (n INT); INSERT INTO n VALUES {}; CREATE TABLE t (id INT PRIMARY KEY, v MEDIUMTEXT CHARSET ascii);
@@ -516,18 +518,18 @@ fn a_flashback_larger_than_its_memory_works(version: Version) {
             numbers.join(",")
         ),
     );
-    let undo = scene.back_and_forth("DELETE FROM t WHERE id % 2; DELETE FROM t", Scene::live);
+    let undo = fixture.back_and_forth("DELETE FROM t WHERE id % 2; DELETE FROM t", Fixture::live);
     assert!(undo.stdout.len() > 3 << 20);
-    let without_room = scene
+    let without_room = fixture
         .live()
         .arg("--flashback")
-        .env("TMPDIR", scene.home.path().join("absent"));
+        .env("TMPDIR", fixture.home.path().join("absent"));
     assert_eq!(without_room.run().exits(1).says("set TMPDIR").stdout, "");
 }
 
 fn json_edits_go_back_and_forth(version: Version) {
     let document = "JSON_OBJECT('price', 1.5e0, 'exact', 0.10, 'pad', REPEAT('x', 300), 'list', JSON_ARRAY(1, 2))";
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         &format!(
             "CREATE TABLE t (id INT PRIMARY KEY, j JSON); CREATE TABLE heap (j JSON);
@@ -538,30 +540,32 @@ fn json_edits_go_back_and_forth(version: Version) {
     let changes = format!(
         "SET binlog_row_value_options = PARTIAL_JSON, binlog_transaction_compression = 1; UPDATE t {edit}; UPDATE heap {edit}"
     );
-    scene
-        .back_and_forth(&changes, Scene::live)
+    fixture
+        .back_and_forth(&changes, Fixture::live)
         .says("'price', 1.5e0");
     assert_eq!(
-        scene.server.value("SELECT JSON_TYPE(j->'$.exact') FROM t"),
+        fixture
+            .server
+            .value("SELECT JSON_TYPE(j->'$.exact') FROM t"),
         "DECIMAL"
     );
 }
 
 fn sequences_are_left_alone_and_versioned_tables_refused(version: Version) {
-    let scene = Scene::new(
+    let fixture = Fixture::new(
         version,
         "CREATE TABLE fine (id INT); CREATE SEQUENCE s; CREATE TABLE implicit (id INT) WITH SYSTEM VERSIONING;
          CREATE TABLE explicit (id INT, a TIMESTAMP(6) AS ROW START, b TIMESTAMP(6) AS ROW END, PERIOD FOR SYSTEM_TIME (a, b)) WITH SYSTEM VERSIONING",
     );
-    scene.server.run("INSERT INTO fine VALUES (NEXTVAL(s))");
-    let undo = scene.live().arg("--flashback").run().exits(0);
-    scene
+    fixture.server.run("INSERT INTO fine VALUES (NEXTVAL(s))");
+    let undo = fixture.live().arg("--flashback").run().exits(0);
+    fixture
         .client("utf8mb4", &undo.says("d.s is not wound back").stdout)
         .exits(0);
-    assert_eq!(scene.server.number("SELECT COUNT(*) FROM fine"), 0);
-    log_names(&scene.server);
+    assert_eq!(fixture.server.number("SELECT COUNT(*) FROM fine"), 0);
+    log_names(&fixture.server);
     for table in ["implicit", "explicit"] {
-        scene.refuses(
+        fixture.refuses(
             &format!("INSERT INTO {table} (id) VALUES (1)"),
             "system-versioned",
         );

@@ -49,8 +49,8 @@ impl JsonValue<'_> {
                 typed(SMALL_OBJECT + object.width / 4, object.bytes)
             }
             Self::Decimal(decimal) => {
-                let shape = [decimal.precision(), decimal.scale()];
-                opaque(code::DECIMAL, &[&shape, decimal.as_bytes()].concat())
+                let rows_type = [decimal.precision(), decimal.scale()];
+                opaque(code::DECIMAL, &[&rows_type, decimal.as_bytes()].concat())
             }
             Self::Date(date) => opaque(
                 code::DATE,

@@ -17,7 +17,7 @@ use crate::server::Dialect;
 use crate::table::{Charset, Json, Unwritable};
 
 /// Why a value has no constant.
-pub enum Fault {
+pub enum LiteralError {
     Damaged,
     /// The log has edits to a JSON document, and not the document.
     OnlyEdits,
@@ -55,8 +55,8 @@ fn text(bytes: &[u8], charset: &Charset) -> String {
     (readable.and_then(|text| quoted(&text))).unwrap_or_else(|| charset.literal(bytes))
 }
 
-/// How to spell the values of one column.
-pub struct Speller {
+/// How to write the values of one column.
+pub struct LiteralWriter {
     /// In backticks.
     pub name: String,
     column_type: ColumnType,
@@ -68,7 +68,7 @@ pub struct Speller {
     dialect: Dialect,
 }
 
-impl Speller {
+impl LiteralWriter {
     pub fn new(name: &str, column_type: ColumnType, style: &ColumnStyle, dialect: Dialect) -> Self {
         Self {
             name: quote::identifier(name),
@@ -79,13 +79,13 @@ impl Speller {
             labels: style
                 .labels
                 .clone()
-                .filter(|labels| are_unmistakable(labels)),
+                .filter(|labels| are_unambiguous(labels)),
             dialect,
         }
     }
 
     /// What to assign so that the column holds the field. `before` is what JSON edits apply to.
-    pub fn constant(&self, field: Field<'_>, before: Field<'_>) -> Result<String, Fault> {
+    pub fn constant(&self, field: Field<'_>, before: Field<'_>) -> Result<String, LiteralError> {
         match field {
             Field::Null => Ok("NULL".into()),
             Field::Absent => Ok(self.name.clone()),
@@ -94,12 +94,12 @@ impl Speller {
         }
     }
 
-    fn json(&self, json: &Json) -> Result<String, Fault> {
+    fn json(&self, json: &Json) -> Result<String, LiteralError> {
         json.to_literal(self.dialect, utf8)
-            .map_err(Fault::Unwritable)
+            .map_err(LiteralError::Unwritable)
     }
 
-    fn value(&self, value: Value<'_>) -> Result<String, Fault> {
+    fn value(&self, value: Value<'_>) -> Result<String, LiteralError> {
         Ok(match value {
             Value::Int(int) if self.is_unsigned => int.unsigned().to_string(),
             Value::Int(int) => int.signed().to_string(),
@@ -115,10 +115,14 @@ impl Speller {
             Value::Enum(index) => self.member(index).unwrap_or_else(|| index.to_string()),
             Value::Set(mask) => self.members(mask).unwrap_or_else(|| mask.to_string()),
             Value::Bytes(bytes) => self.string(bytes)?,
-            Value::Compressed(stored) => self.string(&stored.expand().or(Err(Fault::Damaged))?)?,
+            Value::Compressed(stored) => {
+                self.string(&stored.expand().or(Err(LiteralError::Damaged))?)?
+            }
             Value::Geometry(bytes) | Value::Vector(bytes) => hex(bytes),
-            Value::Json(json) => self.json(&Json::from_image(json).ok_or(Fault::Damaged)?)?,
-            _ => return Err(Fault::Damaged),
+            Value::Json(json) => {
+                self.json(&Json::from_image(json).ok_or(LiteralError::Damaged)?)?
+            }
+            _ => return Err(LiteralError::Damaged),
         })
     }
 
@@ -148,7 +152,7 @@ impl Speller {
         quoted(&members.collect::<Option<Vec<_>>>()?.join(","))
     }
 
-    fn string(&self, bytes: &[u8]) -> Result<String, Fault> {
+    fn string(&self, bytes: &[u8]) -> Result<String, LiteralError> {
         let in_words = match (&self.strings, &self.charset) {
             (Strings::Uuid, _) => padded(bytes).map(|all| ServerUuid(all).to_string()),
             (Strings::Inet4, _) => padded::<4>(bytes).map(|all| Ipv4Addr::from(all).to_string()),
@@ -161,7 +165,7 @@ impl Speller {
         };
         in_words
             .map(|text| format!("'{text}'"))
-            .ok_or(Fault::Damaged)
+            .ok_or(LiteralError::Damaged)
     }
 
     fn unpadded<'a>(&self, text: &'a [u8], charset: &Charset) -> &'a [u8] {
@@ -172,7 +176,7 @@ impl Speller {
     }
 
     /// True where the column equals the field, as an index sees it.
-    pub fn equals(&self, field: Field<'_>, before: Field<'_>) -> Result<String, Fault> {
+    pub fn equals(&self, field: Field<'_>, before: Field<'_>) -> Result<String, LiteralError> {
         let name = &self.name;
         Ok(match field {
             Field::Null => format!("{name} IS NULL"),
@@ -188,7 +192,7 @@ impl Speller {
     }
 
     /// True where the column holds just this field, and not one that merely compares equal.
-    pub fn is_exactly(&self, field: Field<'_>, before: Field<'_>) -> Result<String, Fault> {
+    pub fn is_exactly(&self, field: Field<'_>, before: Field<'_>) -> Result<String, LiteralError> {
         let name = &self.name;
         let has_bytes = |bytes: &[u8]| {
             let constant = quoted_utf8(bytes).unwrap_or_else(|| hex(bytes));
@@ -208,14 +212,16 @@ impl Speller {
                 let mut text = Vec::new();
                 let written =
                     stored.and_then(|it| protocol::Json::new(&it).write_text(&mut text).ok());
-                written.map(|()| has_bytes(&text)).ok_or(Fault::Damaged)?
+                written
+                    .map(|()| has_bytes(&text))
+                    .ok_or(LiteralError::Damaged)?
             }
             (Field::Value(Value::Json(_)) | Field::JsonDiffs(_), _) => {
                 let json = self.constant(field, before)?;
                 format!("CAST({name} AS BINARY) = CAST({json} AS BINARY)")
             }
             (Field::Value(Value::Compressed(stored)), Some(_)) => {
-                has_bytes(&stored.expand().or(Err(Fault::Damaged))?)
+                has_bytes(&stored.expand().or(Err(LiteralError::Damaged))?)
             }
             (Field::Value(Value::Bytes(bytes)), Some(charset)) => {
                 let is_same = has_bytes(self.unpadded(bytes, charset));
@@ -231,15 +237,15 @@ impl Speller {
 }
 
 /// The JSON that a field stands for.
-fn document(field: Field<'_>, before: Field<'_>) -> Result<Json, Fault> {
+fn document(field: Field<'_>, before: Field<'_>) -> Result<Json, LiteralError> {
     match (field, before) {
-        (Field::Value(Value::Json(json)), _) => Json::from_image(json).ok_or(Fault::Damaged),
+        (Field::Value(Value::Json(json)), _) => Json::from_image(json).ok_or(LiteralError::Damaged),
         (Field::JsonDiffs(diffs), Field::Value(Value::Json(before))) => {
-            let mut json = Json::from_image(before).ok_or(Fault::Damaged)?;
+            let mut json = Json::from_image(before).ok_or(LiteralError::Damaged)?;
             let applied = diffs.iter().try_for_each(|diff| json.apply(diff));
-            applied.map(|()| json).ok_or(Fault::Damaged)
+            applied.map(|()| json).ok_or(LiteralError::Damaged)
         }
-        _ => Err(Fault::OnlyEdits),
+        _ => Err(LiteralError::OnlyEdits),
     }
 }
 
@@ -252,7 +258,7 @@ fn double(number: f64) -> String {
 }
 
 /// The server matches a label by the column's collation, and prints some characters as `?`.
-fn are_unmistakable(labels: &[String]) -> bool {
+fn are_unambiguous(labels: &[String]) -> bool {
     let is_word = |label: &str| {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_- ".contains(&byte);
         !label.is_empty() && label.trim() == label && label.bytes().all(is_plain)

@@ -18,10 +18,10 @@ use anyhow::Result;
 use protocol::{Body, Event, Outcome, Position, RowsEvent, RowsKind, Statement};
 
 use super::definitions::Definitions;
-use super::notices::Tally;
 use super::statement::{push_abridged, savepoint_name};
 use super::style::TableStyle;
 use super::text::push_heading;
+use super::warnings::Occurrences;
 use super::{Output, Printer};
 use crate::report::printable;
 use crate::server::{Dialect, Flavour};
@@ -81,19 +81,19 @@ pub struct SqlScript {
     /// That of the server that wrote the log.
     dialect: Option<Dialect>,
     script: Script,
-    tables: BTreeMap<TableName, Written>,
+    tables: BTreeMap<TableName, ScriptTable>,
     comment: Option<Comment>,
     cascades: Cascades,
     longest_statement: usize,
     /// Where the last transaction in the range ends.
     end: Option<Position>,
-    rolled_back: Tally,
+    rolled_back: Occurrences,
     unfinished: u64,
-    prepared_earlier: Tally,
-    other_statement_writes: Tally,
+    prepared_earlier: Occurrences,
+    other_statement_writes: Occurrences,
 }
 
-struct Written {
+struct ScriptTable {
     writer: TableWriter,
     /// The kinds of statement that the script has for the table.
     kinds: Vec<RowsKind>,
@@ -165,7 +165,7 @@ impl Printer for SqlScript {
         let writer = || TableWriter::new(rows, style, dialect, self.direction);
         let table = match self.tables.entry(name.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Written {
+            Entry::Vacant(new) => new.insert(ScriptTable {
                 writer: writer()?,
                 kinds: Vec::new(),
             }),
@@ -209,10 +209,10 @@ impl SqlScript {
             cascades: Cascades::default(),
             longest_statement: 0,
             end: None,
-            rolled_back: Tally::default(),
+            rolled_back: Occurrences::default(),
             unfinished: 0,
-            prepared_earlier: Tally::default(),
-            other_statement_writes: Tally::default(),
+            prepared_earlier: Occurrences::default(),
+            other_statement_writes: Occurrences::default(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use protocol::{Change, ColumnType, Field, Image, RowsEvent, RowsKind, TableMap, Value};
 
-use super::literal::{Fault, Speller, is_quotable};
+use super::literal::{LiteralError, LiteralWriter, is_quotable};
 use super::{Direction, Refused};
 use crate::commands::decode::style::TableStyle;
 use crate::server::Dialect;
@@ -29,10 +29,10 @@ pub struct TableWriter {
 struct Column {
     place: usize,
     name: String,
-    speller: Speller,
+    literals: LiteralWriter,
     is_generated: bool,
     /// An UPDATE that does not name it may set it to the present time.
-    may_be_stamped: bool,
+    may_have_on_update: bool,
 }
 
 /// The statements for one rows event.
@@ -99,11 +99,11 @@ impl TableWriter {
             columns.push(Column {
                 place,
                 name: own_name.to_owned(),
-                speller: Speller::new(own_name, logged.column_type, style, dialect),
+                literals: LiteralWriter::new(own_name, logged.column_type, style, dialect),
                 is_generated: defined.is_some_and(table::Column::is_generated),
-                may_be_stamped: match defined {
+                may_have_on_update: match defined {
                     Some(defined) => defined.origin == Origin::WrittenOrStamped,
-                    None => can_be_stamped(logged.column_type),
+                    None => allows_on_update(logged.column_type),
                 },
             });
         }
@@ -203,14 +203,18 @@ impl TableWriter {
         self.columns.iter().filter(|column| !column.is_generated)
     }
 
-    fn constant(column: &Column, row: &Row<'_>, out: &mut Statements) -> Result<String, Fault> {
+    fn constant(
+        column: &Column,
+        row: &Row<'_>,
+        out: &mut Statements,
+    ) -> Result<String, LiteralError> {
         let field = row.new[column.place];
         out.needs_lax_mode |= field == Field::Value(Value::Enum(0));
-        column.speller.constant(field, row.before(column))
+        column.literals.constant(field, row.before(column))
     }
 
     /// All rows of an event have the same columns.
-    fn insert(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+    fn insert(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), LiteralError> {
         let present = self
             .written()
             .filter(|column| row.new[column.place] != Field::Absent);
@@ -222,7 +226,7 @@ impl TableWriter {
             out.end();
         }
         if out.unfinished() == 0 {
-            let names: Vec<_> = present.map(|column| &*column.speller.name).collect();
+            let names: Vec<_> = present.map(|column| &*column.literals.name).collect();
             out.text += &format!(
                 "INSERT INTO {} ({}) VALUES",
                 self.name.quoted(),
@@ -235,7 +239,7 @@ impl TableWriter {
         Ok(())
     }
 
-    fn update(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+    fn update(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), LiteralError> {
         let changes = |column: &Column| is_change(row.old[column.place], row.new[column.place]);
         if !self.written().any(changes) {
             return Ok(());
@@ -245,9 +249,9 @@ impl TableWriter {
             if changes(column) && !out.changed.contains(&column.name) {
                 out.changed.insert(column.name.clone());
             }
-            if !column.is_generated && (changes(column) || column.may_be_stamped) {
+            if !column.is_generated && (changes(column) || column.may_have_on_update) {
                 let value = Self::constant(column, row, out)?;
-                assignments.push(format!("{} = {value}", column.speller.name));
+                assignments.push(format!("{} = {value}", column.literals.name));
             }
         }
         let (table, condition) = (self.name.quoted(), self.condition(row)?);
@@ -259,7 +263,7 @@ impl TableWriter {
         Ok(())
     }
 
-    fn delete(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), Fault> {
+    fn delete(&self, row: &Row<'_>, out: &mut Statements) -> Result<(), LiteralError> {
         let (table, condition) = (self.name.quoted(), self.condition(row)?);
         out.text += &format!("DELETE FROM {table} WHERE {condition}");
         out.end();
@@ -267,7 +271,7 @@ impl TableWriter {
     }
 
     /// Finds the row by its key, or else one of the rows that are just like it.
-    fn condition(&self, row: &Row<'_>) -> Result<String, Fault> {
+    fn condition(&self, row: &Row<'_>) -> Result<String, LiteralError> {
         let known = self
             .columns
             .iter()
@@ -280,14 +284,14 @@ impl TableWriter {
             if !key.is_empty() && key.len() == self.key.len() {
                 let term = |column: &Column| {
                     column
-                        .speller
+                        .literals
                         .equals(row.old[column.place], row.before(column))
                 };
                 (key.into_iter().map(term).collect(), "")
             } else {
                 let term = |column: &Column| {
                     column
-                        .speller
+                        .literals
                         .is_exactly(row.old[column.place], row.before(column))
                 };
                 (known.map(term).collect(), " LIMIT 1")
@@ -295,14 +299,14 @@ impl TableWriter {
         Ok(terms?.join(" AND ") + limit)
     }
 
-    fn explain(&self, fault: Fault, rows: &RowsEvent) -> anyhow::Error {
+    fn explain(&self, fault: LiteralError, rows: &RowsEvent) -> anyhow::Error {
         let refused = |why: &str| Refused::table(rows, &self.name, why).into();
         match fault {
-            Fault::Damaged => anyhow!(rows.error(protocol::ErrorKind::Malformed("value"))),
-            Fault::OnlyEdits => refused(
+            LiteralError::Damaged => anyhow!(rows.error(protocol::ErrorKind::Malformed("value"))),
+            LiteralError::OnlyEdits => refused(
                 "has edits to a JSON document that is not in the log; log with binlog_row_image=FULL",
             ),
-            Fault::Unwritable(Unwritable(what)) => refused(&format!(
+            LiteralError::Unwritable(Unwritable(what)) => refused(&format!(
                 "has {what} inside a JSON document, which no SQL can write"
             )),
         }
@@ -320,7 +324,7 @@ fn is_index_column(name: &str) -> bool {
     name.starts_with("DB_ROW_HASH_") || name.starts_with("!hidden!")
 }
 
-fn can_be_stamped(column_type: ColumnType) -> bool {
+fn allows_on_update(column_type: ColumnType) -> bool {
     use ColumnType::{DateTime, OldDateTime, OldTimestamp, Timestamp};
     matches!(
         column_type,

@@ -5,29 +5,29 @@ use protocol::{Event, Outcome, Position, Statement};
 use crate::statement::{Change, Effect, TableChange, classify_event};
 
 #[derive(Default)]
-pub struct Notices {
+pub struct Warnings {
     is_on: bool,
     /// Whether rows of the present transaction have been shown.
     has_rows: bool,
     /// Rows events in the range, and those of them that were shown.
     rows_events: u64,
     shown_events: u64,
-    statement_writes: Tally,
-    wholesale: Tally,
-    undone: Tally,
-    prepared: Tally,
+    statement_writes: Occurrences,
+    destructive_ddl: Occurrences,
+    undone: Occurrences,
+    prepared: Occurrences,
     unfinished: u64,
     is_fork: bool,
     has_incident: bool,
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Occurrences {
     count: u64,
     first: Option<Position>,
 }
 
-impl Tally {
+impl Occurrences {
     #[cold]
     pub fn add(&mut self, event: &Event) {
         self.count += 1;
@@ -51,7 +51,7 @@ impl Tally {
     }
 }
 
-impl Notices {
+impl Warnings {
     pub fn new(is_on: bool) -> Self {
         Self {
             is_on,
@@ -79,7 +79,7 @@ impl Notices {
         self.rows_events += later.rows_events;
         self.shown_events += later.shown_events;
         self.statement_writes.join(later.statement_writes);
-        self.wholesale.join(later.wholesale);
+        self.destructive_ddl.join(later.destructive_ddl);
         self.undone.join(later.undone);
         self.prepared.join(later.prepared);
         self.unfinished += later.unfinished;
@@ -98,8 +98,10 @@ impl Notices {
         }
         match classify_event(&statement) {
             Effect::Write { .. } => self.statement_writes.add(event),
-            Effect::Ddl(changes) if changes.iter().any(removes_rows) => self.wholesale.add(event),
-            Effect::DropSchema(_) | Effect::Unknown => self.wholesale.add(event),
+            Effect::Ddl(changes) if changes.iter().any(removes_rows) => {
+                self.destructive_ddl.add(event)
+            }
+            Effect::DropSchema(_) | Effect::Unknown => self.destructive_ddl.add(event),
             Effect::RollbackToSavepoint if self.has_rows => self.undone.add(event),
             _ => {}
         }
@@ -142,7 +144,7 @@ impl Notices {
         if !self.is_on {
             return;
         }
-        self.wholesale
+        self.destructive_ddl
             .warn("statements such as TRUNCATE and DROP, which may remove or add rows unlisted");
         self.statement_writes
             .warn("writes logged as statements, which have no rows");

@@ -11,7 +11,7 @@ use super::values::FieldWriter;
 
 /// What all lines of one rows event have in common.
 #[derive(Default)]
-pub struct Frame {
+pub struct LineTemplate {
     /// Up to the first image.
     pub head: Vec<u8>,
     /// From after the last field.
@@ -27,7 +27,7 @@ pub const BETWEEN_IMAGES: &[u8] = b"},\"after\":";
 pub fn lines(
     room: &mut [u8],
     changes: &mut Changes<'_>,
-    frame: &Frame,
+    template: &LineTemplate,
     columns: &[ColumnStyle],
     spare: &mut Vec<u8>,
 ) -> usize {
@@ -39,8 +39,8 @@ pub fn lines(
     };
     loop {
         let (length, mut rest) = (line.out.written(), changes.clone());
-        line.head = Some(&frame.head);
-        if rest.try_visit(&mut line).is_none() || line.out.push(&frame.tail).is_none() {
+        line.head = Some(&template.head);
+        if rest.try_visit(&mut line).is_none() || line.out.push(&template.tail).is_none() {
             return length;
         }
         *changes = rest;

@@ -1,4 +1,4 @@
-//! Notices what is missing from a file whose every event is sound.
+//! Finds what is missing from a file whose every event is sound.
 
 use anyhow::{Result, bail};
 use protocol::{Decoder, Event, EventType, Header, Position};
@@ -22,14 +22,14 @@ enum Kind {
 
 /// The state of one file.
 #[derive(Clone, Copy, Default)]
-pub struct Wholeness {
+pub struct TruncationCheck {
     kind: Kind,
     latest: EventType,
     is_displaced: bool,
     is_fork: bool,
 }
 
-impl Wholeness {
+impl TruncationCheck {
     /// `None` until the file's first event has told its kind.
     pub fn fork(&self) -> Option<Self> {
         (self.kind != Kind::Unknown).then_some(Self {
