@@ -38,6 +38,10 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     save: Option<PathBuf>,
 
+    /// Leave out the other decoders, which take most of the time
+    #[arg(long, conflicts_with = "chart")]
+    no_peers: bool,
+
     /// Draw the result as an SVG file
     #[arg(long, value_name = "PATH")]
     chart: Option<PathBuf>,
@@ -84,7 +88,7 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     let mut columns = Vec::new();
     for file in &args.files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        columns.push(measure_file(programs, args.server, &name, file)?);
+        columns.push(measure_file(programs, args, &name, file)?);
     }
     if args.files.is_empty() {
         let server = Server::start(args.server, &["--innodb-flush-log-at-trx-commit=0"]);
@@ -99,7 +103,7 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
                 fs::create_dir_all(folder)?;
                 fs::copy(&file, folder.join(workload.name()))?;
             }
-            let mut column = measure_file(programs, args.server, workload.name(), &file)?;
+            let mut column = measure_file(programs, args, workload.name(), &file)?;
             column.wire = Some(measure_wire(programs, &server, &file, &column)?);
             columns.push(column);
         }
@@ -112,12 +116,12 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn measure_file(programs: &Programs, version: Version, name: &str, file: &Path) -> Result<Column> {
+fn measure_file(programs: &Programs, args: &Args, name: &str, file: &Path) -> Result<Column> {
     let size = file
         .metadata()
         .with_context(|| format!("cannot read {}", file.display()))?
         .len();
-    let command = |contender: Contender| contender.command(programs, version, file);
+    let command = |contender: Contender| contender.command(programs, args.server, file);
     let count = |contender: Contender| {
         run_reading(&mut command(contender), |output| contender.counts(output))
     };
@@ -125,6 +129,9 @@ fn measure_file(programs: &Programs, version: Version, name: &str, file: &Path) 
 
     let mut costs = Vec::new();
     for contender in Contender::ALL {
+        if args.no_peers && !contender.is_ours() && contender != Contender::Limit {
+            continue;
+        }
         eprintln!("{name}: checking the row counts of {}", contender.name());
         let checked = count(contender).and_then(|(cost, found)| {
             ensure!(
