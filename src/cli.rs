@@ -10,9 +10,9 @@ use tracing::level_filters::LevelFilter;
 
 use crate::commands::{check, decode, packaging, proxy, repair, undo};
 use crate::fake_replica::StreamError;
+use crate::model::ClusterMember;
 use crate::proxy::setup::Unfit;
 use crate::report::{Exit, printable};
-use crate::server::ClusterMember;
 use crate::usage;
 
 const EXAMPLES: &str = "\

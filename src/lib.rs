@@ -3,19 +3,23 @@
 //! This is the `st-replication-patcher` program. Its interface is the command line; the binlog
 //! codec is a library of its own, `st-replication-protocol`.
 
+mod catalog;
 mod cli;
 mod commands;
 mod connection;
+mod dialect;
 mod engine;
+mod events;
 mod fake_replica;
-mod guards;
 mod gzip;
 mod history;
 mod lexer;
-mod link;
+mod model;
 mod monitor;
+mod mysql;
 mod premises;
 mod proxy;
+mod quote;
 mod record;
 mod report;
 mod rule;

@@ -86,6 +86,7 @@ impl PolicyArgs {
             filter: self.filter.clone(),
             patience: self.wait,
             limits: self.limits(),
+            most_suspects: None,
         }
     }
 

@@ -15,13 +15,15 @@ use super::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
 use super::session::{Session, stop_on_signal};
 use crate::connection::PacketConnection;
 use crate::engine::Limit;
+use crate::model::SourceSettings;
 use crate::monitor::{ListenAddress, Monitor, MonitorArgs};
+use crate::mysql::Pair;
 use crate::proxy::{
     Account, Checker, Counters, Front, Journal, Method, ServerTls, Terms, setup, turn_away,
 };
 use crate::record::{Checkpoint, SavedRows, Scope, Target};
 use crate::report::{Exit, Report};
-use crate::server::{Pair, SourceSettings};
+use crate::server::{Replica, Server};
 use crate::settings::{ClientOptions, ConnectionArgs, Dsn, DsnParser, Tls};
 use crate::write::{Dock, StreamWriter};
 
@@ -93,7 +95,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         getrandom::u64().map_err(|error| anyhow!(error))?
     );
     let opened = tokio::select! {
-        opened = open(&args, address, stop.clone()) => opened,
+        opened = open(&args, address, stop.clone(), &monitor) => opened,
         never = turn_away(&listener, &not_ready) => match never {},
         () = stop.cancelled() => bail!("interrupted before anything was done"),
     };
@@ -102,7 +104,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         false => error,
     })?;
 
-    let pair = &session.engine.link.pair;
+    let pair = &session.pair;
     let source = pair.source.endpoint().clone();
     let greeted = PacketConnection::connect(&source).await?;
     let counters = Counters::exposed_on(&monitor);
@@ -111,7 +113,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         tls,
         source,
         source_version: Mutex::new(greeted.session().server_version.clone()),
-        replica_server_id: pair.replica_facts.identity.server_id,
+        replica_server_id: pair.replica.facts.identity.server_id,
         counters: counters.clone(),
     };
     greeted.quit();
@@ -120,7 +122,7 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
     report.notice(format!("to point the replica at the proxy: {there}"));
     report.notice(format!("to point it back at the source: {back}"));
     report.flush();
-    if address.ip().is_loopback() && !pair.replica_facts.on_this_host {
+    if address.ip().is_loopback() && !pair.replica.facts.on_this_host {
         warn!(
             "the replica seems to be on another host, from which {address} cannot be reached; \
              give --listen HOST:PORT"
@@ -155,6 +157,7 @@ async fn open(
     args: &ProxyArgs,
     address: SocketAddr,
     stop: CancellationToken,
+    monitor: &Monitor,
 ) -> Result<(Session, Terms, Account)> {
     let is_ours =
         async |source: &SourceSettings| setup::leads_to(address, &source.host, source.port).await;
@@ -164,8 +167,15 @@ async fn open(
     let account = account(args, &mut pair).await?;
 
     let scope = Scope::new(pair.replica_identity(), pair.channel());
-    let mut session =
-        Session::on(pair, &args.connection, &args.policy, &args.records, stop).await?;
+    let mut session = Session::on(
+        pair,
+        &args.connection,
+        &args.policy,
+        &args.records,
+        stop,
+        monitor,
+    )
+    .await?;
     let state = args.records.state_dir()?;
     let mut terms = Terms {
         method: Method::Local,
@@ -191,7 +201,7 @@ async fn open(
 /// The login that the replica will present.
 async fn account(args: &ProxyArgs, pair: &mut Pair) -> Result<Account> {
     let given = ClientOptions::from_dsn(&args.replica_login.clone().unwrap_or_default())?;
-    let stored_user = &pair.status.source.user;
+    let stored_user = &pair.replica.channel().status.source.user;
     let user = given.user.unwrap_or_else(|| stored_user.clone());
     let upstream = pair.source.endpoint();
     let known = upstream.password.clone().filter(|_| upstream.user == user);

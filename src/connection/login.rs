@@ -11,7 +11,7 @@ use super::Failure;
 use super::tls::{self, Unproven};
 use super::transport::{self, Link, Security};
 use super::wire::{Wire, server_error, take_length, take_string};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::settings::{Endpoint, TlsMode};
 
 /// The largest `max_allowed_packet` that a server can have.

@@ -7,16 +7,21 @@ mod bridge;
 mod error;
 mod login;
 mod packets;
-pub mod quote;
+mod privileges;
 mod settings;
 mod sql;
 mod text_row;
 mod tls;
 mod transport;
+mod variables;
 mod wire;
 
 pub use error::{Failure, SqlError};
 pub use packets::PacketConnection;
+pub use privileges::{
+    Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,
+    grant_statement_on,
+};
 pub use sql::Sql;
 pub use text_row::TextRow;
 pub use tls::{identity as tls_identity, provider as tls_provider};

@@ -11,7 +11,7 @@ use mysql_common::proto::MySerialize;
 use super::login::{self, Session};
 use super::wire::{Wire, server_error, take_length, take_string};
 use super::{Failure, SqlError, TextRow, settings, transport, within};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::settings::Endpoint;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);

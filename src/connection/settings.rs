@@ -1,7 +1,7 @@
 //! Shields a session from the server's global settings and its `init_connect`.
 
 use super::{PacketConnection, SqlError};
-use crate::server::Variables;
+use crate::dialect::Variables;
 
 /// What every version has, and the limits that could cut short the question for the rest.
 const COMMON: &str = "SET NAMES utf8mb4, SESSION time_zone='+00:00', \

@@ -8,7 +8,7 @@ use mysql_async::{Conn, Value};
 
 use super::bridge::Bridge;
 use super::{Failure, Link, PacketConnection, SqlError, TextRow, within};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::settings::Endpoint;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use crate::history::{Entry, History, Moment, OpaqueRuns, Order, Suspect, TableId};
+use crate::model::{Applied, Shown, Standing};
 use crate::rule::{Change, Event, Held, Step};
-use crate::server::{Applied, Shown, Standing};
 
 /// What a key held just before one of its pending events, learnt outside the round's history.
 #[derive(Clone)]
-pub(super) struct Witness {
+pub struct Witness {
     pub before: Order,
     /// The row may be partial.
     pub held: Held,
@@ -125,6 +125,6 @@ pub(super) fn steps(
         event: entry.event.clone(),
     };
     let mut steps: Vec<Step> = entries.iter().map(step).collect();
-    super::gaps::resolve(history, entries, applied, &mut steps);
+    crate::suspects::gaps::resolve(history, entries, applied, &mut steps);
     steps
 }

@@ -1,76 +1,47 @@
-//! The pipeline that every mode shares.
+//! The pipeline that every mode shares. It has no connection of its own, and prints nothing.
 //!
 //! ```text
-//! open        examine                                  mend                  conclude
-//! suspects -> what should the row be? -> compare  ->   guards -> write  ->   record
+//! suspects::Origin   compare                                 repair              conclude
+//! suspects       ->  what should the row be? -> compare  ->  guards -> write ->  outcomes
 //! ```
 //!
-//! A mode hands the [`Engine`] some [`Work`]. That becomes a [`Round`], which is stepped until
-//! every suspect is settled or the mode stops waiting.
+//! A mode hands an [`Origin`] to a [`Driver`], which steps a round until every suspect is settled
+//! or the mode stops waiting.
 
+mod compare;
 mod conclude;
-mod confirm;
+mod driver;
 mod evidence;
-mod examine;
-mod exclusions;
-mod first_pending;
-mod gaps;
-mod ledger;
 mod limits;
-mod mend;
-mod open;
-mod parents;
-mod recheck;
+mod repair;
 mod round;
+mod row_states;
+mod rows;
 mod search;
-mod survey;
-mod widen;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::Position;
-use tokio::time::Instant;
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::guards::LiveWrites;
-use crate::link::Link;
-use crate::report::Report;
+use crate::events::Sink;
+use crate::premises::Evidence;
 use crate::rule::OnContradiction;
-use crate::suspects::error_log::ErrorRecord;
+use crate::server::Servers;
+use crate::suspects::Origin;
 use crate::table::TableFilter;
 use crate::write::Writer;
+use repair::{Exclusions, LiveWrites};
+
 pub use conclude::{Conclusion, Postponed};
-pub use exclusions::Exclusions;
-pub use ledger::QueuedRepair;
+pub use driver::{Driver, Patience};
 pub use limits::{Limit, Limits, Meter};
-pub use round::{Round, Step, Swept};
+pub use repair::Exposure;
+pub use round::{Round, Step};
+pub use row_states::QueuedRepair;
 pub use search::Search;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-
-/// Where a round's suspects come from.
-#[derive(Clone, Debug)]
-pub enum Work {
-    /// Every key of the transactions that these errors name. Each must have a fixer.
-    Errors(Arc<[ErrorRecord]>),
-    /// Every key that the replica has yet to touch, from its own position or else `from`, up to
-    /// the end of the binlog or else `until`.
-    Backlog {
-        from: Option<Position>,
-        until: Option<Position>,
-    },
-    /// Every key that the replica has touched, from `from` or else the oldest binlog, in
-    /// transactions logged no earlier than `since` (seconds since 1970), up to its position or
-    /// else `until`.
-    Audit {
-        from: Option<Position>,
-        since: Option<i64>,
-        until: Option<Position>,
-    },
-}
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -80,129 +51,94 @@ pub struct Policy {
     /// How long rows are waited for, once nothing settles any more, before they are deferred.
     pub patience: Duration,
     pub limits: Limits,
+    /// For a process that would rather give a round up than let one transaction take its memory.
+    pub most_suspects: Option<usize>,
 }
 
 pub struct Engine {
-    pub link: Link,
     pub policy: Policy,
     pub writer: Box<dyn Writer>,
     pub exclusions: Exclusions,
     /// Once cancelled, the write in hand is finished and no other is begun.
     pub stop: CancellationToken,
+    /// While true, rows wait instead of being written.
+    paused: watch::Receiver<bool>,
+    evidence: Evidence,
     live_writes: LiveWrites,
-    /// Present while a round is stepped with a search.
-    search: Option<Search>,
 }
 
 impl Engine {
     pub fn new(
-        link: Link,
         policy: Policy,
         writer: Box<dyn Writer>,
         stop: CancellationToken,
+        paused: watch::Receiver<bool>,
     ) -> Self {
         policy.limits.start_clock(&stop);
         Self {
-            link,
             policy,
             writer,
             exclusions: Exclusions::default(),
             stop,
+            paused,
+            evidence: Evidence::default(),
             live_writes: LiveWrites::default(),
-            search: None,
         }
     }
 
+    /// For new connections, at whose ends anything may have changed.
+    pub fn forget_servers(&mut self) {
+        (self.evidence, self.live_writes) = Default::default();
+    }
+
     /// Does one round, and waits a bounded time for what cannot be settled at once.
-    pub async fn run(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
-        let round = self.open_and_settle(work, report).await?;
-        Ok(round.map_or_else(Conclusion::default, |(round, _)| round.conclude(report)))
+    pub async fn run(
+        &mut self,
+        servers: &mut Servers<'_>,
+        origin: impl Origin + 'static,
+        events: &mut dyn Sink,
+    ) -> Result<Conclusion> {
+        let driver = self.settle(servers, Arc::new(origin), events).await?;
+        Ok(driver.map_or_else(Conclusion::default, |driver| driver.conclude(events)))
     }
 
     /// Like [`Self::run`], for a caller that is about to start the applier. What only the applier's
     /// progress can make provable is handed back, and not reported. A dry run reports it.
-    pub async fn run_ahead(&mut self, work: Work, report: &mut Report) -> Result<Conclusion> {
-        let Some((mut round, search)) = self.open_and_settle(work, report).await? else {
+    pub async fn run_ahead(
+        &mut self,
+        servers: &mut Servers<'_>,
+        origin: impl Origin + 'static,
+        events: &mut dyn Sink,
+    ) -> Result<Conclusion> {
+        let Some(mut driver) = self.settle(servers, Arc::new(origin), events).await? else {
             return Ok(Conclusion::default());
         };
         let postponed = match self.policy.dry_run {
             true => Postponed::new(),
-            false => round.postpone(),
+            false => driver.round.postpone(),
         };
         Ok(Conclusion {
             postponed,
-            leaves_damage: !search.wanted.is_empty(),
-            ..round.conclude(report)
+            leaves_damage: driver.search.as_ref().is_some_and(Search::has_wanted_rows),
+            ..driver.conclude(events)
         })
     }
 
-    async fn open_and_settle(
+    async fn settle(
         &mut self,
-        work: Work,
-        report: &mut Report,
-    ) -> Result<Option<(Round, Search)>> {
-        let stop = self.stop.clone();
-        let opening = stop.run_until_cancelled(Round::open(self, work, report));
-        let Some(mut round) = opening.await.transpose()? else {
+        servers: &mut Servers<'_>,
+        origin: Arc<dyn Origin>,
+        events: &mut dyn Sink,
+    ) -> Result<Option<Driver>> {
+        let (stop, patience) = (self.stop.clone(), Patience::Idle(self.policy.patience));
+        let opening = Driver::open(self, servers, origin, patience, events);
+        let Some(mut driver) = stop.run_until_cancelled(opening).await.transpose()? else {
             return Ok(None);
         };
-        self.search = Some(Search::default());
-        let settled = self.settle(&mut round, report).await;
-        let search = self.search.take().unwrap_or_default();
-        settled.map(|()| Some((round, search)))
-    }
-
-    /// Steps a round until it is done, or patience runs out.
-    async fn settle(&mut self, round: &mut Round, report: &mut Report) -> Result<()> {
-        let mut deadline = None;
-        let mut fewest = usize::MAX;
-        let mut pause = FIRST_PAUSE;
-        while self.step_and_search(round, report).await? == Step::Waiting {
-            if round.waiting() < fewest {
-                (fewest, deadline, pause) = (round.waiting(), None, FIRST_PAUSE);
-            }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.policy.patience);
-            if Instant::now() >= deadline {
-                break;
-            }
-            report.progress(|| format!("waiting for {} rows to become provable", round.waiting()));
-            tokio::select! {
-                () = tokio::time::sleep(pause) => pause = LONGEST_PAUSE.min(pause * 2),
-                () = self.stop.cancelled() => break,
-            }
-        }
-        Ok(())
-    }
-
-    /// One step of a caller's round. With a search, proof is also sought in older binlogs.
-    pub async fn step_with(
-        &mut self,
-        search: &mut Option<Search>,
-        round: &mut Round,
-        report: &mut Report,
-    ) -> Result<Step> {
-        self.search = search.take();
-        let step = self.step_and_search(round, report).await;
-        *search = self.search.take();
-        step
-    }
-
-    /// Steps again for as long as a search turns up more to go by.
-    async fn step_and_search(&mut self, round: &mut Round, report: &mut Report) -> Result<Step> {
-        loop {
-            self.search
-                .iter_mut()
-                .for_each(|search| search.wanted.clear());
-            let step = round.step(self, report).await?;
-            let Some(search) = self.search.as_mut().filter(|_| !round.is_outdated) else {
-                return Ok(step);
-            };
-            if !search
-                .go_on(round, &mut self.link, &self.policy, &self.stop, report)
-                .await?
-            {
-                return Ok(step);
-            }
-        }
+        driver.search = Some(Search::default());
+        while driver.step(self, servers, events).await? == Step::Waiting
+            && driver.pause(&stop, events).await
+        {}
+        Ok(Some(driver))
     }
 }

@@ -1,24 +1,23 @@
-//! One piece of work in progress, and the stepping that settles its suspects batch by batch.
+//! One origin's suspects, and the stepping that settles them batch by batch.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use protocol::Position;
 
-use super::ledger::{Finding, Ledger, QueuedRepair};
-use super::survey::{self};
-use super::{Engine, Work};
-use crate::history::{Hindrance, History, Obstacle, Suspect, TableId};
-use crate::monitor::RowNote;
-use crate::report::{Outcome, Report};
-use crate::server::{Place, ReplicaStatus, Stamp, Standing};
-use crate::suspects::error_log::ErrorRecord;
-use crate::suspects::fixers::{FIXERS, Fixer};
-use crate::suspects::locate::Incident;
-use crate::suspects::sweep::{Passed, Side};
+use super::compare::{Comparison, LastRead};
+use super::conclude::{self, Conclusion, Postponed};
+use super::repair::Repairer;
+use super::row_states::{Finding, Ledger, QueuedRepair};
+use super::rows::Rows;
+use super::{Engine, Search};
+use crate::events::{Activity, Event, Outcome, Sink, UNVERIFIED};
+use crate::history::{Hindrance, Obstacle, SchemaLog, Suspect};
+use crate::model::{Stamp, Standing};
+use crate::premises::first_pending::unreadable_log;
+use crate::server::{Fault, Replica, Servers};
+use crate::suspects::{Cause, Origin, Provenance, Scanner, Side, Swept};
 use crate::table::{Key, Table, TableName};
-use crate::write::Fault;
 
 const BATCH_ROWS: usize = 1000;
 /// Each batch costs several looks at the replica's position, which adds up over a long sweep.
@@ -34,234 +33,230 @@ pub enum Step {
     Stalled,
 }
 
-#[derive(Clone, Debug)]
-pub struct Swept {
-    pub from: Position,
-    pub until: Position,
-    pub transactions: u64,
-    pub has_more: bool,
-    /// The last transaction before `until`, if the sweep passed any.
-    pub last: Option<Passed>,
-    /// Where to go on, if the binlog could not be read.
-    pub resumption: Option<Position>,
-}
-
-/// Where the suspects came from, with what the survey found out about that.
-pub(super) enum Origin {
-    Errors {
-        errors: Arc<[ErrorRecord]>,
-        incidents: Vec<Incident>,
-        /// The errors that no transaction was found for, and why.
-        lost: Vec<(u32, Arc<str>)>,
-        /// The fixers of each failed transaction.
-        fixers: HashMap<Place, Vec<&'static dyn Fixer>>,
-    },
-    Sweep {
-        side: Side,
-        obstacles: Vec<Obstacle>,
-        swept: Swept,
-        /// Why a stretch of the binlog went unchecked.
-        gap: Option<Arc<str>>,
-    },
-}
-
 pub struct Round {
-    pub(super) work: Work,
-    pub(super) origin: Origin,
-    pub(super) history: History,
-    pub(super) ledger: Ledger,
-    pub(super) source_tables: HashMap<TableId, Arc<Table>>,
-    /// The replica's status when it was last read.
-    pub(super) status: ReplicaStatus,
-    /// A definition that was loaded no longer holds, so the round must start again.
-    pub(super) is_outdated: bool,
-    /// Rows of a sweep that look wrong are only set aside, so that a few among very many share
-    /// their queries and their writes.
-    pub(super) is_sifting: bool,
-    /// The mean size of the rows last read from each table, of which a partial image says nothing.
-    pub(super) row_bytes: HashMap<TableId, usize>,
+    origin: Arc<dyn Origin>,
+    provenance: Provenance,
+    rows: Rows,
+    last_read: LastRead,
     /// Why nothing can be proven.
-    pub(super) damage: Option<Arc<str>>,
+    damage: Option<Arc<str>>,
 }
 
 impl Round {
+    pub(super) async fn open(
+        engine: &mut Engine,
+        servers: &mut Servers<'_>,
+        origin: Arc<dyn Origin>,
+        schema: SchemaLog,
+    ) -> Result<Self> {
+        let mut scanner = Scanner {
+            servers,
+            evidence: &mut engine.evidence,
+            filter: &engine.policy.filter,
+            most_suspects: engine.policy.most_suspects,
+            schema,
+        };
+        let (scan, provenance) = origin.find(&mut scanner).await?;
+        Ok(Self {
+            rows: Rows::new(scan.history, Ledger::new(&provenance, &scan.progress)),
+            last_read: LastRead {
+                status: scan.progress.status,
+                row_bytes: HashMap::new(),
+            },
+            damage: scan.damage,
+            origin,
+            provenance,
+        })
+    }
+
     pub fn swept(&self) -> Option<&Swept> {
-        match &self.origin {
-            Origin::Sweep { swept, .. } => Some(swept),
-            Origin::Errors { .. } => None,
-        }
+        self.provenance.swept.as_ref()
     }
 
     pub fn suspects(&self) -> usize {
-        self.history.window.len()
+        self.rows.history.window.len()
     }
 
     /// How many suspects have no outcome yet.
     pub fn waiting(&self) -> usize {
-        self.ledger.waits.len() + self.ledger.fresh.len()
+        self.rows.states.waits.len() + self.rows.states.fresh.len()
     }
 
     /// Whether nothing but the applier's progress can settle what is left.
     pub fn waits_only_on_applier(&self) -> bool {
-        !self.is_outdated && self.ledger.waits.values().all(|wait| wait.on_applier)
+        !self.rows.is_outdated && self.rows.states.waits.values().all(|wait| wait.on_applier)
     }
 
-    /// The rows that were refused, or that a dry run would have repaired.
-    pub fn rows_left_broken(&self) -> impl Iterator<Item = (&TableName, &Key)> {
-        let window = &self.history.window;
-        let is_left = |&suspect: &Suspect| {
-            matches!(
-                self.ledger.outcome(suspect),
-                Some(Outcome::Refused | Outcome::WouldRepair)
-            )
-        };
-        let named = |suspect: Suspect| {
+    /// Every suspect, with its outcome if it has one.
+    pub fn outcomes(&self) -> impl Iterator<Item = (&TableName, &Key, Option<Outcome>)> {
+        let rows = &self.rows;
+        (rows.history.window.suspects()).map(|it| {
             (
-                &window.table(suspect.table).definition.name,
-                window.key(suspect),
+                &rows.table(it.table).name,
+                rows.key(it),
+                rows.states.outcome(it),
             )
-        };
-        window.suspects().filter(is_left).map(named)
+        })
     }
 
-    /// The rows that have no outcome yet.
-    pub fn rows_unsettled(&self) -> impl Iterator<Item = (&TableName, &Key)> {
-        let window = &self.history.window;
-        (window.suspects())
-            .filter(|&suspect| self.ledger.outcome(suspect).is_none())
-            .map(|suspect| {
-                (
-                    &window.table(suspect.table).definition.name,
-                    window.key(suspect),
-                )
-            })
+    /// The waiting suspects, each with its reason.
+    pub fn pending_rows(&self) -> impl Iterator<Item = (&Table, &Key, &str)> {
+        let rows = &self.rows;
+        (rows.states.waits.iter())
+            .map(|(&it, wait)| (&**rows.table(it.table), rows.key(it), &*wait.reason))
     }
 
     /// The repairs that wait in the writer's patch. They are the caller's to report.
     pub fn take_queued(&mut self) -> Vec<QueuedRepair> {
-        std::mem::take(&mut self.ledger.queued)
+        std::mem::take(&mut self.rows.states.queued)
     }
 
-    /// The waiting suspects, as the console lists them.
-    pub fn pending_rows(&self) -> impl Iterator<Item = RowNote> + '_ {
-        self.ledger.waits.iter().map(|(&suspect, wait)| {
-            let table = &self.history.window.table(suspect.table).definition;
-            let key = table.key_text(self.history.window.key(suspect));
-            RowNote::new(&table.name, &key, Outcome::Deferred.name(), &wait.reason)
-        })
-    }
-
-    /// Examines every open suspect once, and repairs what can be proven.
-    pub async fn step(&mut self, engine: &mut Engine, report: &mut Report) -> Result<Step> {
-        if self.is_outdated || self.has_passed_ddl(engine).await? {
-            self.reopen(engine, report).await?;
+    /// Examines every open suspect and repairs what can be proven, and does so again for as long
+    /// as the search turns up more to go by.
+    pub(super) async fn step(
+        &mut self,
+        engine: &mut Engine,
+        servers: &mut Servers<'_>,
+        mut search: Option<&mut Search>,
+        events: &mut dyn Sink,
+    ) -> Result<Step> {
+        loop {
+            search.iter_mut().for_each(|search| search.wanted.clear());
+            self.examine_all(engine, servers, search.as_deref_mut(), events)
+                .await?;
+            let step = self.state(engine);
+            let Some(search) = search.as_mut().filter(|_| !self.rows.is_outdated) else {
+                return Ok(step);
+            };
+            if !search
+                .go_on(&mut self.rows, servers, engine, events)
+                .await?
+            {
+                return Ok(step);
+            }
         }
-        self.is_sifting = self.swept().is_some() && self.ledger.fresh.len() > BATCH_ROWS;
-        self.ledger.fresh.extend(self.ledger.waits.keys());
-        while !self.ledger.fresh.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
-            let mut queue = std::mem::take(&mut self.ledger.fresh);
+    }
+
+    async fn examine_all(
+        &mut self,
+        engine: &mut Engine,
+        servers: &mut Servers<'_>,
+        mut search: Option<&mut Search>,
+        events: &mut dyn Sink,
+    ) -> Result<()> {
+        if self.rows.is_outdated || self.has_passed_ddl(servers.replica).await? {
+            self.reopen(engine, servers, events).await?;
+        }
+        let states = &mut self.rows.states;
+        let mut is_sifting =
+            self.provenance.cause != Cause::Error && states.fresh.len() > BATCH_ROWS;
+        states.fresh.extend(states.waits.keys());
+        let stop = engine.stop.clone();
+        let may_go_on = |rows: &Rows| !rows.is_outdated && !stop.is_cancelled();
+        while !self.rows.states.fresh.is_empty() && may_go_on(&self.rows) {
+            let mut queue = std::mem::take(&mut self.rows.states.fresh);
             queue.sort_unstable();
             queue.dedup();
-            let mut rest = &queue[..];
-            while !rest.is_empty() && !self.is_outdated && !engine.stop.is_cancelled() {
-                report.progress(|| {
-                    format!(
-                        "checking rows: {} of {}",
-                        queue.len() - rest.len(),
-                        queue.len()
-                    )
-                });
+            let (mut rest, total) = (&queue[..], queue.len());
+            while !rest.is_empty() && may_go_on(&self.rows) {
+                let done = total - rest.len();
+                events.emit(Event::Activity(Activity::Checking { done, total }));
                 let batch;
-                (batch, rest) = rest.split_at(self.batch_length(rest));
-                self.settle_batch(engine, report, batch).await?;
+                (batch, rest) = rest.split_at(self.batch_length(rest, is_sifting));
+                self.settle_batch(
+                    engine,
+                    servers,
+                    search.as_deref_mut(),
+                    events,
+                    batch,
+                    is_sifting,
+                )
+                .await?;
             }
-            self.ledger.fresh.extend(rest);
-            self.is_sifting = false;
+            self.rows.states.fresh.extend(rest);
+            is_sifting = false;
         }
-        report.flush();
+        events.emit(Event::StepEnded);
+        Ok(())
+    }
 
-        let is_ahead = self.awaited_ddl().next().is_some();
-        let applier_will_move = self.status.applier_running
-            && self
-                .status
-                .remaining_delay
-                .is_none_or(|delay| delay < engine.policy.patience);
-        Ok(if self.waiting() == 0 && !is_ahead && !self.is_outdated {
+    fn state(&self, engine: &Engine) -> Step {
+        let status = &self.last_read.status;
+        let applier_will_move = status.applier_running
+            && (status.remaining_delay).is_none_or(|delay| delay < engine.policy.patience);
+        if self.waiting() == 0 && !self.is_partial() {
             Step::Done
-        } else if applier_will_move
-            || self.is_outdated
-            || self.ledger.waits.values().any(|wait| !wait.on_applier)
-        {
+        } else if applier_will_move || !self.waits_only_on_applier() {
             Step::Waiting
         } else {
             Step::Stalled
-        })
+        }
+    }
+
+    /// Whether DDL keeps some rows from being judged.
+    fn is_partial(&self) -> bool {
+        self.rows.is_outdated || self.awaited_ddl().next().is_some()
     }
 
     /// The DDL that may be what keeps some rows out of reach: they were logged after it, or the
     /// replica was applying it while their table's definition was loaded.
-    pub(super) fn awaited_ddl(&self) -> impl Iterator<Item = Stamp> + Send + '_ {
-        let awaits = |obstacle: &&Obstacle| match (obstacle.hindrance, &self.origin) {
-            (Hindrance::Ahead, Origin::Errors { .. }) => true,
-            (
-                Hindrance::Unreadable,
-                Origin::Errors { .. }
-                | Origin::Sweep {
-                    side: Side::Applied,
-                    ..
-                },
-            ) => self.status.applier_running,
+    fn awaited_ddl(&self) -> impl Iterator<Item = Stamp> + Send + '_ {
+        let awaits = |obstacle: &&Obstacle| match (obstacle.hindrance, self.provenance.cause) {
+            (Hindrance::Ahead, Cause::Error) => true,
+            (Hindrance::Unreadable, Cause::Error | Cause::Touched(Side::Applied)) => {
+                self.last_read.status.applier_running
+            }
             _ => false,
         };
-        let schema = &self.history.effects.schema;
-        let upcoming = self
-            .obstacles()
-            .filter(awaits)
-            .flat_map(|obstacle| schema.upcoming(&obstacle.table));
+        let schema = &self.rows.history.effects.schema;
+        let awaited = self.provenance.all_obstacles().filter(awaits);
+        let upcoming = awaited.flat_map(|obstacle| schema.upcoming(&obstacle.table));
         upcoming.map(|entry| entry.at.stamp)
     }
 
-    async fn has_passed_ddl(&mut self, engine: &mut Engine) -> Result<bool> {
+    async fn has_passed_ddl(&self, replica: &mut dyn Replica) -> Result<bool> {
         if self.awaited_ddl().next().is_none() {
             return Ok(false);
         }
-        let applied = engine.link.progress().await?.applied;
-        Ok(self
-            .awaited_ddl()
-            .any(|stamp| self.history.standing(&applied, &stamp) == Standing::Applied))
+        let applied = self.rows.progress(replica).await?.applied;
+        let is_applied = |stamp| self.rows.history.standing(&applied, &stamp) == Standing::Applied;
+        Ok(self.awaited_ddl().any(is_applied))
     }
 
-    /// Surveys again under the present definitions. What was settled stays settled.
-    async fn reopen(&mut self, engine: &mut Engine, report: &mut Report) -> Result<()> {
-        let schema = self.history.effects.schema.clone();
-        let mut next = Self::survey(engine, self.work.clone(), schema).await?;
-        let (old, new) = (&self.history.window, &next.history.window);
+    /// Scans again under the present definitions. What was settled stays settled.
+    async fn reopen(
+        &mut self,
+        engine: &mut Engine,
+        servers: &mut Servers<'_>,
+        events: &mut dyn Sink,
+    ) -> Result<()> {
+        let schema = self.rows.history.effects.schema.clone();
+        let mut next = Self::open(engine, servers, self.origin.clone(), schema).await?;
+        let (old, new) = (&self.rows.history.window, &next.rows.history.window);
         for suspect in old.suspects() {
             let table = new.find_table(&old.table(suspect.table).definition.name);
             if let Some(same) = table.and_then(|table| new.find(table, old.key(suspect))) {
-                next.ledger.inherit(same, &mut self.ledger, suspect);
+                next.rows
+                    .states
+                    .inherit(same, &mut self.rows.states, suspect);
             }
         }
-        next.ledger.queued = std::mem::take(&mut self.ledger.queued);
+        next.rows.states.queued = self.take_queued();
         // A row that was written may be no suspect any more.
-        std::mem::replace(self, next).abandon(report);
+        std::mem::replace(self, next).abandon(events);
         Ok(())
     }
 
-    fn batch_length(&self, suspects: &[Suspect]) -> usize {
-        let row_bytes = self.row_bytes.get(&suspects[0].table).copied();
+    fn batch_length(&self, suspects: &[Suspect], is_sifting: bool) -> usize {
+        let row_bytes = self.last_read.row_bytes.get(&suspects[0].table).copied();
         let most = match row_bytes {
-            Some(_) if self.is_sifting => SIFTED_BATCH_ROWS,
+            Some(_) if is_sifting => SIFTED_BATCH_ROWS,
             _ => BATCH_ROWS,
         };
         let mut bytes = 0;
         let fits = |suspect: &&Suspect| {
             let had_room = bytes < BATCH_BYTES;
-            bytes += self
-                .history
-                .window
-                .weight(**suspect)
-                .max(row_bytes.unwrap_or(0));
+            bytes += (self.rows.history.window.weight(**suspect)).max(row_bytes.unwrap_or(0));
             had_room && suspect.table == suspects[0].table
         };
         suspects.iter().take(most).take_while(fits).count()
@@ -270,79 +265,95 @@ impl Round {
     async fn settle_batch(
         &mut self,
         engine: &mut Engine,
-        report: &mut Report,
+        servers: &mut Servers<'_>,
+        search: Option<&mut Search>,
+        events: &mut dyn Sink,
         batch: &[Suspect],
+        is_sifting: bool,
     ) -> Result<()> {
         let mut open = batch.to_vec();
-        open.retain(|&suspect| self.ledger.outcome(suspect).is_none());
-        if open.is_empty() {
+        open.retain(|&suspect| self.rows.states.outcome(suspect).is_none());
+        let Some(&Suspect { table, .. }) = open.first() else {
             return Ok(());
+        };
+        if let Some(damage) = self.damage.clone() {
+            return self.rows.fail(events, open, Fault::Refused(damage));
         }
-        let outcome = match self.damage.clone() {
-            Some(damage) => Err(Fault::Refused(damage)),
-            None => match self.mend(engine, report, open.clone()).await {
-                Err(fault) => Err(self
-                    .unless_altered(&mut engine.link, open[0].table, fault)
-                    .await),
-                mended => mended,
-            },
-        };
-        let fault = match outcome {
-            Ok(()) => return Ok(()),
-            Err(Fault::Fatal(error)) => {
-                Fault::Refused(self.damage.insert(survey::unreadable_log(error)?).clone())
-            }
-            Err(fault) => fault,
-        };
-        self.fail(report, open, fault)
-    }
-
-    /// Refuses the suspects, or has them wait.
-    pub(super) fn fail(
-        &mut self,
-        report: &mut Report,
-        suspects: impl IntoIterator<Item = Suspect>,
-        fault: Fault,
-    ) -> Result<()> {
-        let (reason, on_applier) = match fault {
-            Fault::Fatal(error) => return Err(error),
-            Fault::Busy(reason) => (reason, false),
-            Fault::Early(reason) => (reason, true),
-            Fault::Refused(reason) => {
-                let finding = Finding::because(Outcome::Refused, &reason);
-                for suspect in suspects {
-                    self.ledger
-                        .settle(&self.history.window, report, suspect, finding);
-                }
+        let Self {
+            rows,
+            provenance,
+            last_read,
+            ..
+        } = self;
+        let settled = async {
+            let mut comparison = Comparison {
+                servers,
+                events,
+                evidence: &mut engine.evidence,
+                rows,
+                last_read,
+                provenance,
+                search,
+                on_contradiction: engine.policy.on_contradiction,
+                is_sifting,
+            };
+            let groups = comparison.broken_rows(open.clone()).await?;
+            if groups.is_empty() {
                 return Ok(());
             }
+            let mut repairer = Repairer {
+                engine,
+                servers,
+                events,
+                rows,
+                provenance,
+            };
+            repairer.repair(table, groups, &last_read.status).await
         };
-        for suspect in suspects {
-            self.ledger.wait(suspect, reason.clone(), on_applier);
-        }
-        Ok(())
+        let Err(fault) = settled.await else {
+            return Ok(());
+        };
+        let fault = match self.rows.unless_altered(servers, table, fault).await {
+            Fault::Fatal(error) => {
+                Fault::Refused(self.damage.insert(unreadable_log(error)?).clone())
+            }
+            fault => fault,
+        };
+        self.rows.fail(events, open, fault)
     }
 
-    /// The fixers to ask about a change of the transaction that starts here.
-    pub(super) fn fixers_at(&self, start: Place, is_applied: bool) -> &[&'static dyn Fixer] {
-        match &self.origin {
-            Origin::Errors { fixers, .. } => fixers.get(&start).map_or(&[], Vec::as_slice),
-            Origin::Sweep {
-                side: Side::Pending,
-                ..
-            } if !is_applied => FIXERS,
-            Origin::Sweep { .. } => &[],
+    /// Defers in silence whatever waits for the applier, or in a sweep could not be read.
+    pub(super) fn postpone(&mut self) -> Postponed {
+        let mut postponed = Postponed::new();
+        let window = &self.rows.history.window;
+        self.rows.states.postpone(|suspect, reason| {
+            let table = &window.table(suspect.table).definition.name;
+            postponed.entry(table.clone()).or_insert(reason);
+        });
+        let is_unchecked =
+            |it: &mut Obstacle| matches!(it.hindrance, Hindrance::Ahead | Hindrance::Unreadable);
+        let unchecked = self.provenance.obstacles.extract_if(.., is_unchecked);
+        postponed.extend(unchecked.map(|it| (it.table, it.reason)));
+        postponed
+    }
+
+    pub(super) fn abandon(&mut self, events: &mut dyn Sink) {
+        let mut written: Vec<Suspect> = self.rows.states.unverified.keys().copied().collect();
+        written.sort_unstable();
+        for suspect in written {
+            self.rows.settle(
+                events,
+                suspect,
+                Finding::because(Outcome::Deferred, UNVERIFIED),
+            );
         }
     }
 
-    fn obstacles(&self) -> Box<dyn Iterator<Item = &Obstacle> + Send + '_> {
-        match &self.origin {
-            Origin::Errors { incidents, .. } => Box::new(
-                incidents
-                    .iter()
-                    .flat_map(|incident| &incident.haul.obstacles),
-            ),
-            Origin::Sweep { obstacles, .. } => Box::new(obstacles.iter()),
-        }
+    pub(super) fn conclude(self, events: &mut dyn Sink) -> Conclusion {
+        let is_partial = self.is_partial();
+        let mut conclusion =
+            conclude::conclude(self.rows, self.provenance, &self.last_read.status, events);
+        conclusion.is_partial |= is_partial;
+        conclusion
     }
 }

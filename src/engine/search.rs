@@ -10,20 +10,17 @@ use std::time::Duration;
 use anyhow::Result;
 use protocol::Position;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
-use super::confirm::require_one_origin;
+use super::Engine;
 use super::evidence::{Witness, entries, steps};
-use super::survey::unreadable_log;
-use super::{Policy, Round};
-use crate::fake_replica::{Start, StreamError};
+use super::rows::{Rows, require_one_origin};
+use crate::events::{self, Activity, Sink};
 use crate::history::{Crossing, Entry, History, Suspect, TableId, Until};
-use crate::link::Link;
-use crate::report::Report;
+use crate::model::{Place, Shown, Standing};
+use crate::premises::first_pending::unreadable_log;
 use crate::rule::{self, Event};
-use crate::server::{Place, Shown, Standing};
-use crate::table::{Key, Table, TableName};
-use crate::write::Fault;
+use crate::server::{Fault, Servers, Start, StreamError};
+use crate::table::{Key, TableName};
 
 /// Each look back covers this many times as many files as the one before.
 const GROWTH: u32 = 4;
@@ -67,13 +64,17 @@ impl Search {
         }
     }
 
+    pub(super) fn has_wanted_rows(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
     pub(super) fn witnesses(&self, table: &TableName, key: &Key) -> &[Witness] {
         let trail = self.trails.get(table).and_then(|trails| trails.get(key));
         trail.map_or(&[], |trail| &trail.witnesses)
     }
 
-    fn trail(&mut self, round: &Round, suspect: Suspect) -> &mut Trail {
-        let window = &round.history.window;
+    fn trail(&mut self, rows: &Rows, suspect: Suspect) -> &mut Trail {
+        let window = &rows.history.window;
         let name = window.table(suspect.table).definition.name.clone();
         let trails = self.trails.entry(name).or_default();
         trails.entry(window.key(suspect).clone()).or_default()
@@ -82,30 +83,32 @@ impl Search {
     /// Takes the wanted rows one stage further. Returns false if there is nowhere left to look.
     pub(super) async fn go_on(
         &mut self,
-        round: &mut Round,
-        link: &mut Link,
-        policy: &Policy,
-        stop: &CancellationToken,
-        report: &mut Report,
+        rows: &mut Rows,
+        servers: &mut Servers<'_>,
+        engine: &Engine,
+        events: &mut dyn Sink,
     ) -> Result<bool> {
+        let Engine { policy, stop, .. } = engine;
         let mut by_stage = BTreeMap::<Stage, Vec<Suspect>>::new();
         self.wanted.sort_unstable();
         self.wanted.dedup();
         for suspect in self.wanted.clone() {
-            let stage = self.trail(round, suspect).next;
+            let stage = self.trail(rows, suspect).next;
             by_stage.entry(stage).or_default().push(suspect);
         }
         let Some((stage, suspects)) = by_stage.pop_first().filter(|_| !stop.is_cancelled()) else {
             return Ok(false);
         };
-        report.progress(|| format!("searching the binlog for {} rows", suspects.len()));
+        events.emit(events::Event::Activity(Activity::Searching {
+            rows: suspects.len(),
+        }));
         let began = Instant::now();
         let (found, next) = match stage {
             Stage::Exhausted => return Ok(false),
             Stage::Beyond => {
                 let mut found = Vec::new();
                 for same_table in suspects.chunk_by(|a, b| a.table == b.table) {
-                    found.extend(or_nothing(round.look_beyond(link, same_table).await)?);
+                    found.extend(or_nothing(look_beyond(rows, servers, same_table).await)?);
                 }
                 (found, Stage::Back { files: 1 })
             }
@@ -113,13 +116,13 @@ impl Search {
                 if files > 1 && self.spent >= self.patience.unwrap_or(policy.patience) =>
             {
                 let limit = self.patience.map_or("--wait", |_| "--max-hold");
-                report.notice(format!(
+                events.emit(events::Event::Notice(&format!(
                     "the search of older binlogs ended at {limit}; a longer one may prove more rows"
-                ));
+                )));
                 (Vec::new(), Stage::Exhausted)
             }
             Stage::Back { files } => {
-                let looking = round.look_back(link, policy, &suspects, files);
+                let looking = look_back(&rows.history, servers, &suspects, files);
                 let Some(looked) = stop.run_until_cancelled(looking).await else {
                     return Ok(false);
                 };
@@ -132,10 +135,10 @@ impl Search {
         };
         self.spent += began.elapsed();
         for &suspect in &suspects {
-            self.trail(round, suspect).next = next;
+            self.trail(rows, suspect).next = next;
         }
         for (suspect, witness) in found {
-            let witnesses = &mut self.trail(round, suspect).witnesses;
+            let witnesses = &mut self.trail(rows, suspect).witnesses;
             witnesses.retain(|known| known.is_from_beyond != witness.is_from_beyond);
             witnesses.push(witness);
         }
@@ -154,175 +157,169 @@ fn or_nothing<T: Default>(found: Result<T, Fault>) -> Result<T> {
 
 type Found = Vec<(Suspect, Witness)>;
 
-impl Round {
-    /// For suspects of one table: what each held just before the table's first pending `ALTER`.
-    async fn look_beyond(&mut self, link: &mut Link, suspects: &[Suspect]) -> Result<Found, Fault> {
-        let tracked = self.history.window.table(suspects[0].table);
-        let (table, on_source) = (tracked.definition.clone(), tracked.name_on_source.clone());
-        let count_ddl = |history: &History| history.effects.schema.upcoming(&table.name).count();
-        let ddl_before = count_ddl(&self.history);
-        if ddl_before == 0 {
-            return Ok(Vec::new());
-        }
-        let Some(altered) = Table::load(&mut link.pair.source, &on_source).await? else {
-            return Ok(Vec::new());
-        };
-        require_one_origin(link, &table.name, &on_source).await?;
-        let altered = Arc::new(altered);
-        let Some(crossing) = Crossing::new(&self.history.effects.schema, &table, altered.clone())
-        else {
-            return Ok(Vec::new());
-        };
-
-        let (source, base) = (&mut link.pair.source, &self.history.base);
-        let certain = link.source_gauge.open_snapshot(source, base).await?;
-        let mut selected = self.read_and_end(source, &altered, suspects).await?;
-        let end = Place::from(&link.source_end().await?);
-        self.history.advance(link, Until::Place(end)).await?;
-        let shown = Shown { certain, end };
-        let is_settled = count_ddl(&self.history) == ddl_before
-            && (crossing.moments()).all(|at| shown.standing(&at.stamp) == Standing::Applied);
-        let Some(&first) = crossing.moments().next().filter(|_| is_settled) else {
-            return Ok(Vec::new());
-        };
-
-        let window = &self.history.window;
-        let keys: HashSet<Key> = suspects.iter().map(|&it| window.key(it).clone()).collect();
-        let from = self.position_of(first.stamp.mark.start);
-        let Some(mut changes) = crossing.first_changes(link, &keys, &from, end).await? else {
-            return Ok(Vec::new());
-        };
-        let mut found = Vec::new();
-        for &suspect in suspects {
-            let key = window.key(suspect);
-            let (seen_at, held) = match changes.remove(key) {
-                Some(change) => (change.start, change.before),
-                None => (end, selected.remove(key)),
-            };
-            let hides_it = |entry: &Entry| {
-                entry.at.order() > first.order()
-                    && entry.at.stamp.mark.start <= seen_at
-                    && crossing.moments().all(|at| at.order() != entry.at.order())
-            };
-            let entries = entries(&self.history, suspect, &self.history.base)?;
-            let former = crossing.former(key, &held);
-            if let Some(held) = former.filter(|_| !entries.iter().any(hides_it)) {
-                let witness = Witness {
-                    before: first.order(),
-                    held,
-                    is_from_beyond: true,
-                };
-                found.push((suspect, witness));
-            }
-        }
-        Ok(found)
+/// For suspects of one table: what each held just before the table's first pending `ALTER`.
+async fn look_beyond(
+    rows: &mut Rows,
+    servers: &mut Servers<'_>,
+    suspects: &[Suspect],
+) -> Result<Found, Fault> {
+    let tracked = rows.history.window.table(suspects[0].table);
+    let (table, on_source) = (tracked.definition.clone(), tracked.name_on_source.clone());
+    let count_ddl = |history: &History| history.effects.schema.upcoming(&table.name).count();
+    let ddl_before = count_ddl(&rows.history);
+    if ddl_before == 0 {
+        return Ok(Vec::new());
     }
+    let Some(altered) = servers.source.table(&on_source).await? else {
+        return Ok(Vec::new());
+    };
+    require_one_origin(servers, &table.name, &on_source).await?;
+    let altered = Arc::new(altered);
+    let Some(crossing) = Crossing::new(&rows.history.effects.schema, &table, altered.clone())
+    else {
+        return Ok(Vec::new());
+    };
 
-    /// What so many binlog files, up to the replica's, say of each suspect just before its first
-    /// pending event. Also whether there are older files.
-    async fn look_back(
-        &self,
-        link: &mut Link,
-        policy: &Policy,
-        suspects: &[Suspect],
-        files: u32,
-    ) -> Result<(Found, bool), Fault> {
-        let base = &self.history.base;
-        let mut unapplied = Vec::new();
-        for &suspect in suspects {
-            let entries = entries(&self.history, suspect, base)?;
-            let steps = steps(&self.history, &entries, base, None);
-            let first = steps
-                .iter()
-                .position(|step| step.replica != Standing::Applied);
-            unapplied.extend(first.map(|first| entries[first].at.stamp.mark.start));
-        }
-        let (Some(earliest), Some(latest)) = (unapplied.iter().min(), unapplied.iter().max())
-        else {
-            return Ok(Default::default());
-        };
-        let start = self.position_of(Place {
-            file: earliest.file.saturating_sub(files - 1),
-            offset: Position::FIRST_EVENT,
-        });
-        let (start, has_more) = match link.tape.seek(&start).await {
-            Err(StreamError::Purged { .. } | StreamError::Rejected { .. }) => {
-                let restarted = link.tape.restart(Start::Oldest).await;
-                restarted.map_err(anyhow::Error::from)?;
-                (link.tape.position(), false)
-            }
-            sought => {
-                sought.map_err(anyhow::Error::from)?;
-                (start, earliest.file > files)
-            }
-        };
+    let (keys, base) = (rows.keys(suspects), &rows.history.base);
+    let (mut selected, certain) = servers.source.rows(&altered, &keys, base).await?;
+    let end = rows.history.advance_to_end(servers).await?;
+    let shown = Shown { certain, end };
+    let is_settled = count_ddl(&rows.history) == ddl_before
+        && (crossing.moments()).all(|at| shown.standing(&at.stamp) == Standing::Applied);
+    let Some(&first) = crossing.moments().next().filter(|_| is_settled) else {
+        return Ok(Vec::new());
+    };
 
-        let offset = latest.offset + 1;
-        let until = Until::Place(Place { offset, ..*latest });
-        let mut schema = self.history.effects.schema.clone();
-        let (older, twins) = loop {
-            let filter = policy.filter.clone();
-            let mut older = History::new(link, start.clone(), base.clone(), schema, filter).await?;
-            let twins = self.admit_into(&mut older, link, suspects).await?;
-            older.advance(link, until).await?;
-            if !older.effects.has_misread() {
-                break (older, twins);
-            }
-            schema = older.effects.schema;
+    let window = &rows.history.window;
+    let keys = HashSet::from_iter(keys);
+    let from = rows.history.position_of(first.stamp.mark.start);
+    let Some(mut changes) = crossing.first_changes(servers, &keys, &from, end).await? else {
+        return Ok(Vec::new());
+    };
+    let mut found = Vec::new();
+    for &suspect in suspects {
+        let key = window.key(suspect);
+        let (seen_at, held) = match changes.remove(key) {
+            Some(change) => (change.start, change.before),
+            None => (end, selected.remove(key)),
         };
-
-        let mut found = Vec::new();
-        for (suspect, twin) in twins {
-            let entries = entries(&older, twin, base)?;
-            let steps = steps(&older, &entries, base, None);
-            let cut = steps
-                .iter()
-                .position(|step| step.replica != Standing::Applied);
-            let has_past = |cut: &usize| {
-                let last = steps[..*cut].last();
-                last.is_some_and(|step| matches!(step.event, Event::Change(_)))
+        let hides_it = |entry: &Entry| {
+            entry.at.order() > first.order()
+                && entry.at.stamp.mark.start <= seen_at
+                && crossing.moments().all(|at| at.order() != entry.at.order())
+        };
+        let entries = entries(&rows.history, suspect, &rows.history.base)?;
+        let former = crossing.former(key, &held);
+        if let Some(held) = former.filter(|_| !entries.iter().any(hides_it)) {
+            let witness = Witness {
+                before: first.order(),
+                held,
+                is_from_beyond: true,
             };
-            if let Some(cut) = cut.filter(has_past)
-                && let Some(held) = rule::image_at(&steps, cut)
-                && older.why_unreadable(twin.table).is_none()
-            {
-                let witness = Witness {
-                    before: entries[cut].at.order(),
-                    held,
-                    is_from_beyond: false,
-                };
-                found.push((suspect, witness));
-            }
+            found.push((suspect, witness));
         }
-        Ok((found, has_more))
     }
+    Ok(found)
+}
 
-    /// Has another history follow the suspects, and pairs each with its twin there.
-    async fn admit_into(
-        &self,
-        other: &mut History,
-        link: &mut Link,
-        suspects: &[Suspect],
-    ) -> Result<Vec<(Suspect, Suspect)>> {
-        let window = &self.history.window;
-        let mut twins = Vec::new();
-        for same_table in suspects.chunk_by(|a, b| a.table == b.table) {
-            let tracked = window.table(same_table[0].table);
-            let (name, on_source) = (&tracked.definition.name, tracked.name_on_source.clone());
-            let id = other.track(link, name, on_source).await?.ok();
-            let is_alike = |&id: &TableId| other.window.table(id).definition == tracked.definition;
-            let Some(id) = id.filter(is_alike) else {
-                continue;
+/// What so many binlog files, up to the replica's, say of each suspect just before its first
+/// pending event. Also whether there are older files.
+async fn look_back(
+    history: &History,
+    servers: &mut Servers<'_>,
+
+    suspects: &[Suspect],
+    files: u32,
+) -> Result<(Found, bool), Fault> {
+    let base = &history.base;
+    let mut unapplied = Vec::new();
+    for &suspect in suspects {
+        let entries = entries(history, suspect, base)?;
+        let steps = steps(history, &entries, base, None);
+        let first = steps
+            .iter()
+            .position(|step| step.replica != Standing::Applied);
+        unapplied.extend(first.map(|first| entries[first].at.stamp.mark.start));
+    }
+    let (Some(earliest), Some(latest)) = (unapplied.iter().min(), unapplied.iter().max()) else {
+        return Ok(Default::default());
+    };
+    let start = history.position_of(Place {
+        file: earliest.file.saturating_sub(files - 1),
+        offset: Position::FIRST_EVENT,
+    });
+    let (start, has_more) = match servers.binlog.seek(&start).await {
+        Err(StreamError::Purged { .. } | StreamError::Rejected { .. }) => {
+            let restarted = servers.binlog.restart(Start::Oldest).await;
+            restarted.map_err(anyhow::Error::from)?;
+            (servers.binlog.position(), false)
+        }
+        sought => {
+            sought.map_err(anyhow::Error::from)?;
+            (start, earliest.file > files)
+        }
+    };
+
+    let offset = latest.offset + 1;
+    let until = Until::Place(Place { offset, ..*latest });
+    let mut schema = history.effects.schema.clone();
+    let (older, twins) = loop {
+        let setup = history.setup.clone();
+        let mut older = History::new(servers, start.clone(), base.clone(), schema, setup).await?;
+        let twins = admit_into(history, &mut older, servers, suspects).await?;
+        older.advance(servers, until).await?;
+        if !older.effects.has_misread() {
+            break (older, twins);
+        }
+        schema = older.effects.schema;
+    };
+
+    let mut found = Vec::new();
+    for (suspect, twin) in twins {
+        let entries = entries(&older, twin, base)?;
+        let steps = steps(&older, &entries, base, None);
+        let cut = steps
+            .iter()
+            .position(|step| step.replica != Standing::Applied);
+        let has_past = |cut: &usize| {
+            let last = steps[..*cut].last();
+            last.is_some_and(|step| matches!(step.event, Event::Change(_)))
+        };
+        if let Some(cut) = cut.filter(has_past)
+            && let Some(held) = rule::image_at(&steps, cut)
+            && older.why_unreadable(twin.table).is_none()
+        {
+            let witness = Witness {
+                before: entries[cut].at.order(),
+                held,
+                is_from_beyond: false,
             };
-            let twin = |&suspect| (suspect, other.window.admit(id, window.key(suspect).clone()));
-            twins.extend(same_table.iter().map(twin));
+            found.push((suspect, witness));
         }
-        other.window.mark_caught_up();
-        Ok(twins)
     }
+    Ok((found, has_more))
+}
 
-    /// Gives a place the name of its file.
-    pub(super) fn position_of(&self, place: Place) -> Position {
-        place.beside(&self.history.cursor().file)
+/// Has another history follow the suspects, and pairs each with its twin there.
+async fn admit_into(
+    history: &History,
+    other: &mut History,
+    servers: &mut Servers<'_>,
+    suspects: &[Suspect],
+) -> Result<Vec<(Suspect, Suspect)>> {
+    let window = &history.window;
+    let mut twins = Vec::new();
+    for same_table in suspects.chunk_by(|a, b| a.table == b.table) {
+        let tracked = window.table(same_table[0].table);
+        let (name, on_source) = (&tracked.definition.name, tracked.name_on_source.clone());
+        let id = other.track(servers, name, on_source).await?.ok();
+        let is_alike = |&id: &TableId| other.window.table(id).definition == tracked.definition;
+        let Some(id) = id.filter(is_alike) else {
+            continue;
+        };
+        let twin = |&suspect| (suspect, other.window.admit(id, window.key(suspect).clone()));
+        twins.extend(same_table.iter().map(twin));
     }
+    other.window.mark_caught_up();
+    Ok(twins)
 }

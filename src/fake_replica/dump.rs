@@ -14,8 +14,9 @@ use super::server_id::{self, REPORTED_HOST, ServerIds};
 use super::socket::Socket;
 use super::watch::Watch;
 use super::{Start, StreamCounters, StreamError, StreamOptions};
-use crate::connection::{Failure, PacketConnection, Sql, SqlError};
-use crate::server::{Action, Denial, Identity, Variables, account_name};
+use crate::connection::{Denial, Failure, PacketConnection, Sql, SqlError, account_name};
+use crate::dialect::{Action, Variables};
+use crate::model::Identity;
 use crate::settings::Endpoint;
 
 const STORAGE_ENGINE: &str = "binlog_storage_engine";

@@ -7,7 +7,7 @@ use protocol::Position;
 use super::Start;
 use super::purge::PurgeRisk;
 use crate::connection::SqlError;
-use crate::server::Identity;
+use crate::model::Identity;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StreamError {

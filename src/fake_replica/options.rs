@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use protocol::{MySqlGtidSet, Position};
 
-use crate::server::{Identity, Pair};
+use crate::model::Identity;
 use crate::settings::ConnectionArgs;
 
 #[derive(Clone, Debug)]
@@ -79,19 +79,6 @@ impl StreamOptions {
             server_id: args.server_id,
             binlog_dir: args.binlog_dir.clone(),
             ..Self::default()
-        }
-    }
-
-    pub fn for_pair(pair: &Pair, args: &ConnectionArgs) -> Self {
-        // After a failover the status can still name a file of the former source.
-        let is_of_source =
-            pair.status.source.server_id == Some(pair.source_facts.identity.server_id);
-        let executed = pair.status.executed.as_ref().filter(|_| is_of_source);
-        Self {
-            replica_file: executed.map(|position| position.file.clone()),
-            replica_server_id: Some(pair.replica_facts.identity.server_id),
-            source: Some(pair.source_facts.identity.clone()),
-            ..Self::from_args(args)
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use protocol::{EventType, Header, Position};
 
 use crate::connection::{PacketConnection, SqlError, TextRow};
-use crate::server::Variables;
+use crate::dialect::Variables;
 use crate::settings::Endpoint;
 
 pub const NEEDED_FOR_PURGE: &str = "slave_connections_needed_for_purge";

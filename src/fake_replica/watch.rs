@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::purge::{PurgeCheck, Purging};
 use super::socket::Closer;
 use crate::connection::{Failure, PacketConnection, SqlError};
-use crate::server::{Identity, Variables};
+use crate::dialect::Variables;
+use crate::model::Identity;
 use crate::settings::Endpoint;
 
 /// The shortest expiry that a server takes is a second.

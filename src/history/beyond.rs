@@ -12,9 +12,9 @@ use protocol::{Body, Position};
 use super::route::Route;
 use super::schema::Fate;
 use super::{Ddl, Moment, SchemaLog, Window, keys_of};
-use crate::link::Link;
+use crate::model::Place;
 use crate::rule::Held;
-use crate::server::Place;
+use crate::server::Servers;
 use crate::statement::{Change, Operation};
 use crate::table::{Cell, DataType, Key, Row, Table};
 
@@ -106,27 +106,33 @@ impl Crossing {
     /// Reads from the first `ALTER`, which starts at `from`. `None` if an event cannot be understood.
     pub async fn first_changes(
         &self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         keys: &HashSet<Key>,
         from: &Position,
         end: Place,
     ) -> Result<Option<HashMap<Key, FirstChange>>> {
         let on_source = &self.altered.name;
-        let local = link.local_name(&on_source.schema, &on_source.name);
+        let local = servers
+            .replica
+            .channel()
+            .filters
+            .local_name(&on_source.schema, &on_source.name);
         let mut window = Window::default();
         window.track_table(self.altered.clone(), on_source.clone());
         let mut found = HashMap::new();
         let mut start = Place::from(from);
         let mut known = None;
 
-        link.tape.seek(from).await?;
-        while link.tape.in_transaction() || (link.tape.place() < end && found.len() < keys.len()) {
-            let event = link.tape.next().await?.clone();
+        servers.binlog.seek(from).await?;
+        while servers.binlog.in_transaction()
+            || (servers.binlog.place() < end && found.len() < keys.len())
+        {
+            let event = servers.binlog.next().await?.clone();
             if let Some(transaction) = event.begins() {
                 let offset = transaction.start;
                 start = Place {
                     offset,
-                    ..link.tape.place()
+                    ..servers.binlog.place()
                 };
             }
             let rows = match event.body() {
@@ -138,7 +144,13 @@ impl Crossing {
                 _ => continue,
             };
             let map = rows.table();
-            if link.local_name(map.schema(), map.name()) != local {
+            if servers
+                .replica
+                .channel()
+                .filters
+                .local_name(map.schema(), map.name())
+                != local
+            {
                 continue;
             }
             let (_, route) = match known.take().filter(|(own, _)| Arc::ptr_eq(own, map)) {
@@ -152,7 +164,8 @@ impl Crossing {
                         name: on_source.clone(),
                         alters: later.map(|(_, operations)| operations.clone()).collect(),
                     };
-                    let route = Route::find(link, &mut window, map, on_source, fate).await?;
+                    let route =
+                        Route::find(servers.replica, &mut window, map, on_source, fate).await?;
                     known.insert((map.clone(), route))
                 }
             };
@@ -234,7 +247,7 @@ fn holds_all_of(wider: &DataType, former: &DataType) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::{Mark, Stamp};
+    use crate::model::{Mark, Stamp};
     use crate::statement::{Effect, classify};
 
     /// What `(id, a, b)` was, if key 1 holds these cells, or none, after the `ALTER`.

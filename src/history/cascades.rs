@@ -8,9 +8,9 @@ use indexmap::{IndexMap, IndexSet};
 use protocol::{RowsEvent, RowsKind, TableMap};
 
 use super::opaque::Scope;
-use crate::guards::Reference;
-use crate::link::Link;
+use crate::catalog::Reference;
 use crate::rule::Opacity;
+use crate::server::Replica;
 use crate::table::{Action, Layout, Table, TableError, TableName};
 
 /// By the folded name of the parent.
@@ -68,12 +68,8 @@ enum Cause {
 type Children<'a> = HashMap<TableName, Vec<&'a Reference>>;
 
 impl Cascades {
-    pub async fn read(link: &mut Link) -> Result<Self> {
-        match link.catalog.cascades(&mut link.pair.replica).await {
-            // The guards refuse every write for an account that cannot see the keys.
-            Err(error) if error.is_denied() => Ok(Self::default()),
-            keys => Ok(Self::of(&keys?)),
-        }
+    pub async fn read(replica: &mut dyn Replica) -> Result<Self> {
+        Ok(Self::of(&replica.cascades().await?))
     }
 
     fn of(keys: &[Reference]) -> Self {
@@ -116,7 +112,7 @@ impl Cascades {
     /// under the definition that the replica has.
     pub async fn is_harmless(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         parent: &TableName,
         update: &RowsEvent,
     ) -> Result<bool> {
@@ -124,11 +120,10 @@ impl Cascades {
             return Ok(true);
         };
         if descendants.definition.is_none() {
-            descendants.definition =
-                Some(match Table::load(&mut link.pair.replica, parent).await {
-                    Err(TableError::Sql(error)) if !error.is_denied() => return Err(error.into()),
-                    loaded => loaded.ok().flatten(),
-                });
+            descendants.definition = Some(match replica.table(parent).await {
+                Err(TableError::Sql(error)) if !error.is_denied() => return Err(error.into()),
+                loaded => loaded.ok().flatten(),
+            });
         }
         let is_it = |table: &Table| table.name == *parent;
         Ok(descendants.definition.iter().flatten().any(is_it)

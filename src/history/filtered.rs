@@ -5,14 +5,14 @@
 use anyhow::Result;
 use protocol::Statement;
 
-use crate::link::Link;
-use crate::server::{Filter, Filters};
+use crate::model::{Filter, Filters};
+use crate::server::Replica;
 use crate::statement::{Change, Effect};
 use crate::table::TableName;
 
 /// The setting because of which it may not.
 pub async fn filter_on(
-    link: &mut Link,
+    replica: &mut dyn Replica,
     statement: &Statement<'_>,
     effect: &Effect,
 ) -> Result<Option<Filter>> {
@@ -27,16 +27,27 @@ pub async fn filter_on(
         }
         Effect::Unknown => Vec::new(),
         Effect::DropSchema(name) => {
-            let is_rewritten = link.pair.filters.rewrite(name) != &**name;
+            let is_rewritten = replica.channel().filters.rewrite(name) != &**name;
             return Ok(is_rewritten.then_some(Filter::Rewrite));
         }
         Effect::Harmless | Effect::Xa(..) | Effect::RollbackToSavepoint => return Ok(None),
     };
-    let local = |name: &&TableName| link.local_name(&name.schema, &name.name);
+    let local = |name: &&TableName| {
+        replica
+            .channel()
+            .filters
+            .local_name(&name.schema, &name.name)
+    };
     let locals: Vec<TableName> = targets.iter().map(local).collect();
-    let filters = &link.pair.filters;
+    let filters = &replica.channel().filters;
     let is_left_out = |name: &TableName| !filters.replicates(&name.schema, &name.name);
-    if !filters.replicates_schema(&link.local_name(statement.schema, "").schema) {
+    if !filters.replicates_schema(
+        &replica
+            .channel()
+            .filters
+            .local_name(statement.schema, "")
+            .schema,
+    ) {
         return Ok(Some(Filter::DefaultSchema));
     } else if locals.iter().any(is_left_out) {
         return Ok(Some(Filter::OtherTable));
@@ -45,10 +56,7 @@ pub async fn filter_on(
     } else if !matches!(effect, Effect::Write { .. }) {
         return Ok(None);
     }
-    let indirect = link
-        .catalog
-        .indirect_writers(&mut link.pair.replica)
-        .await?;
+    let indirect = replica.indirect_writers().await?;
     let fires = locals.iter().any(|name| indirect.may_have_triggers(name));
     Ok(fires.then_some(Filter::Trigger))
 }

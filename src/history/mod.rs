@@ -1,6 +1,6 @@
 //! What the source's binlog says about the suspect rows.
 //!
-//! A [`History`] reads one unbroken stretch of the binlog from the [`Tape`]. A [`Selector`] picks
+//! A [`History`] reads one unbroken stretch of the binlog from the [`Tape`](crate::server::Tape). A [`Selector`] picks
 //! the transactions whose keys become suspects, and from then on every image of those keys is
 //! kept in the [`Window`], so that the replica's position can move without a second read.
 
@@ -20,19 +20,18 @@ mod selector;
 mod spool;
 mod stamps;
 mod statements;
-mod tape;
+
 mod window;
 
-use crate::server::{Filter, Place, Stamp};
+use crate::model::{Filter, Place, Stamp};
 pub use beyond::Crossing;
 pub use images::{convert, keys_of};
 pub use opaque::OpaqueRuns;
-pub use reader::{History, Until};
+pub use reader::{History, Setup, Until};
 pub use route::{Hindrance, Obstacle, merged};
 pub use routes::TooManySuspects;
 pub use schema::{Ddl, SchemaLog, leaves_rows_alone};
 pub use selector::{Haul, Pick, Selector, Sighting};
-pub use tape::{Tape, is_absent_or_bad};
 pub use window::{Entry, Suspect, TableId, Window};
 
 /// One event of one transaction.

@@ -154,7 +154,7 @@ impl OpaqueLog {
 mod tests {
     use super::*;
     use crate::rule::{self, Change, Event, OnContradiction, Step};
-    use crate::server::{Mark, Place, Stamp, Standing};
+    use crate::model::{Mark, Place, Stamp, Standing};
     use crate::table::{Cell, Row, Table};
 
     fn moment(index: usize) -> Moment {

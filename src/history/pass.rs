@@ -4,8 +4,7 @@ use protocol::{Event, Position};
 
 use super::stamps::Stamper;
 use super::{Haul, Moment};
-use crate::link::Link;
-use crate::server::{Stamp, Standing};
+use crate::model::{Stamp, Standing};
 use crate::table::TableName;
 
 /// One pass over the binlog.
@@ -33,10 +32,10 @@ pub struct Open {
 }
 
 impl Pass {
-    pub fn new(link: &Link, start: Position, again: bool) -> Self {
+    pub fn new(reach: usize, start: Position, again: bool) -> Self {
         Self {
             next: start,
-            stamper: Stamper::new(link.replica_gauge.reach()),
+            stamper: Stamper::new(reach),
             open: None,
             again,
         }

@@ -14,8 +14,8 @@ use super::routes::Routes;
 use super::selector::Nothing;
 use super::statements::SideEffects;
 use super::{Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
-use crate::link::Link;
-use crate::server::{Applied, Filter, GtidOrder, Mark, Place, Stamp, Standing};
+use crate::model::{Applied, Filter, GtidOrder, Mark, Place, Stamp, Standing};
+use crate::server::Servers;
 use crate::table::{TableFilter, TableName};
 
 /// Where a read ends. It always ends between transactions, unless its deadline passes.
@@ -24,6 +24,16 @@ pub enum Until<'a> {
     Place(Place),
     /// That place, or sooner if every lane of the stream is beyond what the replica has applied.
     Beyond(&'a Applied, Place),
+}
+
+#[derive(Clone)]
+pub struct Setup {
+    /// The tables whose rows may become suspects.
+    pub filter: TableFilter,
+    /// For a process that would rather give a round up than let one transaction take its memory.
+    pub most_suspects: Option<usize>,
+    /// As in [`Progress`](crate::model::Progress).
+    pub reach: usize,
 }
 
 pub struct History {
@@ -40,7 +50,7 @@ pub struct History {
     /// The first transaction that `base` lacks.
     floor: Option<Position>,
     routes: Routes,
-    filter: TableFilter,
+    pub setup: Setup,
     file_created: Option<u32>,
     /// Suspects whose earlier pending changes were passed before they were admitted.
     late: Vec<Suspect>,
@@ -50,27 +60,40 @@ pub struct History {
 impl History {
     /// Everything before `start` must be in `base`. `schema` holds the DDL of an earlier attempt.
     pub async fn new(
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         start: Position,
         base: Applied,
         schema: SchemaLog,
-        filter: TableFilter,
+        setup: Setup,
     ) -> Result<Self> {
+        let source = servers.source.dialect();
         Ok(Self {
             window: Window::default(),
-            effects: SideEffects::new(link, schema, &base).await?,
+            effects: SideEffects::new(servers.replica, schema, &base, source).await?,
             order: base.order.as_deref().cloned().unwrap_or_default(),
             filtered: HashMap::new(),
             base,
             failed: Vec::new(),
-            pass: Some(Pass::new(link, start, false)),
+            pass: Some(Pass::new(setup.reach, start, false)),
             floor: None,
-            routes: Routes::default(),
-            filter,
+            routes: Routes::new(setup.most_suspects),
+            setup,
             file_created: None,
             late: Vec::new(),
             needs_old_changes: true,
         })
+    }
+
+    /// Gives a place the name of its file.
+    pub fn position_of(&self, place: Place) -> Position {
+        place.beside(&self.cursor().file)
+    }
+
+    /// Reads on to where the source's binlog ends now, and returns that place.
+    pub async fn advance_to_end(&mut self, servers: &mut Servers<'_>) -> Result<Place> {
+        let end = Place::from(&servers.binlog_end().await?);
+        self.advance(servers, Until::Place(end)).await?;
+        Ok(end)
     }
 
     /// The boundary that reading has reached.
@@ -112,19 +135,19 @@ impl History {
     /// Reads on and lets `selector` add suspects.
     pub async fn scan(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         until: Place,
         selector: &mut dyn Selector,
     ) -> Result<()> {
         self.needs_old_changes = selector.needs_old_changes();
-        self.read_on(link, Until::Place(until), selector, None)
+        self.read_on(servers, Until::Place(until), selector, None)
             .await?;
         self.window.set_back(std::mem::take(&mut self.late));
         Ok(())
     }
 
-    pub async fn advance(&mut self, link: &mut Link, until: Until<'_>) -> Result<()> {
-        self.read_on(link, until, &mut Nothing, None)
+    pub async fn advance(&mut self, servers: &mut Servers<'_>, until: Until<'_>) -> Result<()> {
+        self.read_on(servers, until, &mut Nothing, None)
             .await
             .map(drop)
     }
@@ -132,35 +155,35 @@ impl History {
     /// Like [`Self::advance`], for a caller that holds locks. Returns false if time ran out.
     pub async fn advance_by(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         until: Place,
         deadline: Instant,
     ) -> Result<bool> {
-        self.read_on(link, Until::Place(until), &mut Nothing, Some(deadline))
+        self.read_on(servers, Until::Place(until), &mut Nothing, Some(deadline))
             .await
     }
 
     /// Starts tracking a table that no event has named.
     pub async fn track(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         name: &TableName,
         on_source: TableName,
     ) -> Result<Result<TableId, String>> {
         self.routes.forget();
         self.effects.watch(name);
-        track(link, &mut self.window, name, on_source).await
+        track(servers.replica, &mut self.window, name, on_source).await
     }
 
     /// Reads the pending changes of keys that became suspects after those had gone by.
-    pub async fn catch_up(&mut self, link: &mut Link) -> Result<()> {
+    pub async fn catch_up(&mut self, servers: &mut Servers<'_>) -> Result<()> {
         if let Some(floor) = self.floor.clone().filter(|_| self.window.has_keys_behind()) {
             // A read that ran out of time may have left a transaction half done.
             let reached = self.cursor().into();
-            self.advance(link, Until::Place(reached)).await?;
+            self.advance(servers, Until::Place(reached)).await?;
             let until = Until::Place(self.cursor().into());
-            let mut pass = Pass::new(link, floor, true);
-            self.read(link, &mut pass, until, &mut Nothing, None)
+            let mut pass = Pass::new(self.setup.reach, floor, true);
+            self.read(servers, &mut pass, until, &mut Nothing, None)
                 .await?;
         }
         self.window.mark_caught_up();
@@ -169,7 +192,7 @@ impl History {
 
     async fn read_on(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         until: Until<'_>,
         selector: &mut dyn Selector,
         deadline: Option<Instant>,
@@ -178,7 +201,9 @@ impl History {
             .pass
             .take()
             .expect("a failed history is not used again");
-        let outcome = self.read(link, &mut pass, until, selector, deadline).await;
+        let outcome = self
+            .read(servers, &mut pass, until, selector, deadline)
+            .await;
         self.order.reach((&pass.next).into());
         self.pass = Some(pass);
         outcome
@@ -186,7 +211,7 @@ impl History {
 
     async fn read(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         pass: &mut Pass,
         until: Until<'_>,
         selector: &mut dyn Selector,
@@ -197,8 +222,8 @@ impl History {
             return Ok(true);
         }
         if deadline.is_none() {
-            link.tape.seek(&pass.next).await?;
-        } else if !link.tape.try_seek(&pass.next) {
+            servers.binlog.seek(&pass.next).await?;
+        } else if !servers.binlog.try_seek(&pass.next) {
             return Ok(false);
         }
         self.routes.forget();
@@ -207,16 +232,19 @@ impl History {
         // Counts the events of the open transaction, some of which may have been handled already.
         let mut seen = 0;
         let reached = loop {
-            if !link.tape.in_transaction() && pass.open.is_none() && link.tape.place() >= end {
+            if !servers.binlog.in_transaction()
+                && pass.open.is_none()
+                && servers.binlog.place() >= end
+            {
                 break true;
             }
             let event = match deadline {
                 Some(deadline) if Instant::now() > deadline => break false,
-                Some(deadline) => match timeout_at(deadline, link.tape.next()).await {
+                Some(deadline) => match timeout_at(deadline, servers.binlog.next()).await {
                     Ok(event) => event?,
                     Err(_) => break false,
                 },
-                None => link.tape.next().await?,
+                None => servers.binlog.next().await?,
             };
             let event = event.clone();
 
@@ -224,7 +252,7 @@ impl History {
                 seen = 0;
                 let start = Place {
                     offset: transaction.start,
-                    ..link.tape.place()
+                    ..servers.binlog.place()
                 };
                 if pass
                     .open
@@ -237,14 +265,14 @@ impl History {
                         start,
                         gtid: transaction.gtid,
                     };
-                    if !self.begin(link, pass, mark, &event, selector) {
+                    if !self.begin(servers, pass, mark, &event, selector) {
                         pass.next = Position::new(event.file().clone(), start.offset);
                         return Ok(true);
                     }
                 }
             }
             let Some(open) = pass.open.as_mut().filter(|_| event.transaction().is_some()) else {
-                self.between_transactions(link, pass, &event);
+                self.between_transactions(servers, pass, &event);
                 continue;
             };
             seen += 1;
@@ -258,12 +286,12 @@ impl History {
             match event.body() {
                 Body::Rows(rows) => {
                     let taken_now = self
-                        .rows(link, open, &event, rows, first_time, selector)
+                        .rows(servers, open, &event, rows, first_time, selector)
                         .await?;
                     if taken_now {
                         (open.taken_at, open.events) = (seen, 0);
                         let start = Position::new(event.file().clone(), at.stamp.mark.start.offset);
-                        link.tape.seek(&start).await?;
+                        servers.binlog.seek(&start).await?;
                         continue;
                     }
                 }
@@ -272,7 +300,7 @@ impl History {
                     if first_time {
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects
-                            .statement(link, window, &at, &event, &statement, touched)
+                            .statement(servers.replica, window, &at, &event, &statement, touched)
                             .await?;
                     }
                 }
@@ -303,14 +331,14 @@ impl History {
                 }
             }
         };
-        pass.next = link.tape.position();
+        pass.next = servers.binlog.position();
         if let Some(open) = &pass.open {
             pass.next = open.start();
         }
         Ok(reached)
     }
 
-    fn between_transactions(&mut self, link: &Link, pass: &mut Pass, event: &Event) {
+    fn between_transactions(&mut self, servers: &Servers<'_>, pass: &mut Pass, event: &Event) {
         match event.body() {
             Body::FormatDescription(_) => {
                 self.file_created = Some(event.header().timestamp).filter(|time| *time != 0);
@@ -319,7 +347,7 @@ impl History {
             Body::Incident(message) if !pass.again => {
                 let start = Place {
                     offset: event.start(),
-                    ..link.tape.place()
+                    ..servers.binlog.place()
                 };
                 let stamp = pass.stamper.peek(Mark { start, gtid: None }, None);
                 self.effects.incident(
@@ -336,15 +364,19 @@ impl History {
     /// Returns false if the selector wants no more.
     fn begin(
         &mut self,
-        link: &Link,
+        servers: &Servers<'_>,
         pass: &mut Pass,
         mark: Mark,
         event: &Event,
         selector: &mut dyn Selector,
     ) -> bool {
-        let filtered = link.pair.filters.against(event.header(), mark.domain());
+        let filtered = servers
+            .replica
+            .channel()
+            .filters
+            .against(event.header(), mark.domain());
         let is_passed_over = self
-            .has_replicas_id(link, event, mark)
+            .has_replicas_id(servers, event, mark)
             .then_some(Filter::OwnServerId);
         let stamp = pass.stamper.peek(mark, filtered.or(is_passed_over));
         if let Some(Gtid::MariaDb(gtid)) = mark.gtid
@@ -380,8 +412,8 @@ impl History {
 
     /// Whether a transaction carries the replica's server id, and nothing shows that it began
     /// there. The replica takes it for one of its own, and passes over it.
-    fn has_replicas_id(&self, link: &Link, first: &Event, mark: Mark) -> bool {
-        let replica = &link.pair.replica_facts.identity;
+    fn has_replicas_id(&self, servers: &Servers<'_>, first: &Event, mark: Mark) -> bool {
+        let replica = &servers.replica.facts().identity;
         let began_there = |gtid| match gtid {
             Gtid::MySql(gtid) => Some(gtid.uuid) == replica.uuid,
             Gtid::MariaDb(gtid) => self.base.has_written(gtid),
@@ -425,7 +457,7 @@ impl History {
     /// Returns true if the selector has just taken the transaction, which must then be read again.
     async fn rows(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         open: &mut Open,
         event: &Event,
         rows: &RowsEvent,
@@ -435,7 +467,9 @@ impl History {
         let at = open.moment();
         let kind = rows.kind();
         let sighting = self.sighting(open);
-        let known = self.routes.know(link, &self.window, rows.table());
+        let known = self
+            .routes
+            .know(servers.replica, &self.window, rows.table());
         let eligible = known.replicated && open.replicated;
         if first_time {
             let matches = eligible && selector.rows(&sighting, event, &known.name, kind);
@@ -451,7 +485,7 @@ impl History {
             }
             let at = at.filtered_by((!known.replicated).then_some(Filter::OtherTable));
             self.effects
-                .cascade(link, &mut self.window, &at, &known.name, rows)
+                .cascade(servers.replica, &mut self.window, &at, &known.name, rows)
                 .await?;
         }
 
@@ -464,14 +498,14 @@ impl History {
             .haul
             .as_mut()
             .filter(|_| eligible && selector.wants(event, &known.name, kind));
-        if let Some(haul) = haul.take_if(|_| !self.filter.includes(&known.name)) {
+        if let Some(haul) = haul.take_if(|_| !self.setup.filter.includes(&known.name)) {
             haul.left_out = true;
         }
         if haul.is_some() || known.tracked.is_some() {
             let intent = Intent { at: &at, keys };
             self.routes
                 .file(
-                    link,
+                    servers.replica,
                     &mut self.window,
                     &mut self.effects,
                     rows,

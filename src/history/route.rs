@@ -8,8 +8,8 @@ use protocol::TableMap;
 use super::former_key::{PresentColumn, former_key};
 use super::schema::Fate;
 use super::{TableId, Window};
-use crate::link::Link;
-use crate::server::{Action, explain_denial};
+use crate::dialect::Action;
+use crate::server::Replica;
 use crate::statement::Operation;
 use crate::table::{DataType, Layout, Refusal, Table, TableError, TableName};
 
@@ -47,7 +47,7 @@ pub enum Hindrance {
 impl Route {
     /// Tracks the table in `window`, unless something blocks it.
     pub async fn find(
-        link: &mut Link,
+        replica: &mut dyn Replica,
         window: &mut Window,
         map: &TableMap,
         name: &TableName,
@@ -89,7 +89,7 @@ impl Route {
             false => &present.name,
         };
         let on_source = TableName::new(schema, table);
-        let id = match track_or_tell(link, window, &present, on_source).await? {
+        let id = match track_or_tell(replica, window, &present, on_source).await? {
             Ok(id) => id,
             Err(Untracked { hindrance, reason }) => return Ok(blocked(hindrance, reason)),
         };
@@ -121,12 +121,12 @@ const COMPARE_INSTEAD: &str = "compare the whole table with the source's instead
 
 /// Loads a table's definition from the replica. The inner error says why it cannot be used.
 pub async fn track(
-    link: &mut Link,
+    replica: &mut dyn Replica,
     window: &mut Window,
     name: &TableName,
     on_source: TableName,
 ) -> Result<Result<TableId, String>> {
-    let tracked = track_or_tell(link, window, name, on_source).await?;
+    let tracked = track_or_tell(replica, window, name, on_source).await?;
     Ok(tracked.map_err(|untracked| untracked.reason))
 }
 
@@ -136,7 +136,7 @@ struct Untracked {
 }
 
 async fn track_or_tell(
-    link: &mut Link,
+    replica: &mut dyn Replica,
     window: &mut Window,
     name: &TableName,
     on_source: TableName,
@@ -150,8 +150,8 @@ async fn track_or_tell(
             false => unreadable(merged(known, &on_source, name)),
         };
     }
-    let replica = &mut link.pair.replica;
-    let table = match Table::load(replica, name).await {
+
+    let table = match replica.table(name).await {
         Ok(Some(table)) => table,
         Ok(None) => {
             return unreadable(format!(
@@ -160,7 +160,7 @@ async fn track_or_tell(
         }
         Err(TableError::Refused(refusal)) => return unreadable(refusal.to_string()),
         Err(TableError::Sql(error)) => {
-            return Err(explain_denial(replica, Action::ReadRows, error).await);
+            return Err(replica.explain_denial(Action::ReadRows, error).await);
         }
     };
     match table.require_key() {

@@ -11,7 +11,7 @@ use super::route::Route;
 use super::schema::Fate;
 use super::statements::SideEffects;
 use super::{Haul, Hindrance, Obstacle, TableId, Window};
-use crate::link::Link;
+use crate::server::Replica;
 use crate::table::TableName;
 
 const MAX_KNOWN_MAPS: usize = 4096;
@@ -33,6 +33,7 @@ pub struct Known {
 
 #[derive(Default)]
 pub struct Routes {
+    most_suspects: Option<usize>,
     /// By the address of the map, which the decoder keeps for as long as its bytes repeat.
     known: foldhash::HashMap<usize, Known>,
     /// Tables with an event that fits neither their definition nor any DDL that we saw.
@@ -40,6 +41,13 @@ pub struct Routes {
 }
 
 impl Routes {
+    pub fn new(most_suspects: Option<usize>) -> Self {
+        Self {
+            most_suspects,
+            ..Self::default()
+        }
+    }
+
     pub fn forget(&mut self) {
         self.known.clear();
     }
@@ -48,17 +56,28 @@ impl Routes {
         self.unreadable.get(&table)
     }
 
-    pub fn know(&mut self, link: &Link, window: &Window, map: &Arc<TableMap>) -> &mut Known {
+    pub fn know(
+        &mut self,
+        replica: &dyn Replica,
+        window: &Window,
+        map: &Arc<TableMap>,
+    ) -> &mut Known {
         if self.known.len() > MAX_KNOWN_MAPS {
             self.forget();
         }
         self.known
             .entry(Arc::as_ptr(map) as usize)
             .or_insert_with(|| {
-                let name = link.local_name(map.schema(), map.name());
+                let name = replica
+                    .channel()
+                    .filters
+                    .local_name(map.schema(), map.name());
                 Known {
                     _map: map.clone(),
-                    replicated: link.pair.filters.replicates(&name.schema, &name.name),
+                    replicated: replica
+                        .channel()
+                        .filters
+                        .replicates(&name.schema, &name.name),
                     tracked: window.find_table(&name),
                     name,
                     route: None,
@@ -69,18 +88,18 @@ impl Routes {
     /// Records the event's images. With a `haul`, its keys become suspects first.
     pub async fn file(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         window: &mut Window,
         effects: &mut SideEffects,
         rows: &RowsEvent,
         intent: Intent<'_>,
         mut haul: Option<&mut Haul>,
     ) -> Result<()> {
-        if let Some(most) = link.most_suspects.filter(|most| window.len() > *most) {
+        if let Some(most) = self.most_suspects.filter(|most| window.len() > *most) {
             return Err(TooManySuspects(most).into());
         }
         let tables = window.table_count();
-        let known = self.know(link, window, rows.table());
+        let known = self.know(replica, window, rows.table());
         let route = match &mut known.route {
             Some(route) => route,
             unknown => {
@@ -89,7 +108,7 @@ impl Routes {
                     return Ok(());
                 }
                 effects.watch(&known.name);
-                unknown.insert(Route::find(link, window, rows.table(), &known.name, fate).await?)
+                unknown.insert(Route::find(replica, window, rows.table(), &known.name, fate).await?)
             }
         };
 

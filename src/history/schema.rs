@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Moment, Order};
-use crate::server::Stamp;
+use crate::model::Stamp;
 use crate::statement::{Change, Operation};
 use crate::table::TableName;
 
@@ -162,7 +162,7 @@ pub fn leaves_rows_alone(operations: &[Operation]) -> bool {
 mod tests {
     use super::*;
     use crate::history::former_key::{PresentColumn, former_key};
-    use crate::server::{Mark, Place};
+    use crate::model::{Mark, Place};
     use crate::statement::{Effect, classify};
 
     fn moment(offset: u64) -> Moment {

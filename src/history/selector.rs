@@ -3,7 +3,7 @@
 use protocol::{Event, RowsKind, XaId};
 
 use super::{Obstacle, Suspect};
-use crate::server::{Stamp, Standing};
+use crate::model::{Stamp, Standing};
 use crate::table::TableName;
 
 /// A transaction that is about to be read.

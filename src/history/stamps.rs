@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use indexmap::IndexSet;
 use protocol::Gtid;
 
-use crate::server::{Filter, Mark, Place, Stamp};
+use crate::model::{Filter, Mark, Place, Stamp};
 
 /// Gives each transaction of one unbroken stretch of the binlog its gate.
 pub struct Stamper {

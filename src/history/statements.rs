@@ -12,10 +12,11 @@ use super::opaque::{Point, Scope};
 use super::origins::Origins;
 use super::schema::{Ddl, DdlEntry, Fate, SchemaLog, leaves_rows_alone};
 use super::{Moment, Window};
-use crate::guards::logs_its_cascades;
-use crate::link::Link;
+use crate::catalog::logs_its_cascades;
+use crate::dialect::Dialect;
+use crate::model::{Applied, Place, Stamp, Standing};
 use crate::rule::Opacity;
-use crate::server::{Applied, Place, Stamp, Standing};
+use crate::server::Replica;
 use crate::statement::{Change, Effect, Uses, classify_event, defines_program};
 use crate::table::TableName;
 
@@ -25,6 +26,7 @@ const AT_THE_END: u32 = u32::MAX;
 pub struct SideEffects {
     pub schema: SchemaLog,
     base: Applied,
+    source: Dialect,
     cascades: Cascades,
     /// Tables whose events were read for suspects.
     watched: HashSet<TableName>,
@@ -48,15 +50,17 @@ struct Prepared {
 
 impl SideEffects {
     pub(super) async fn new(
-        link: &mut Link,
+        replica: &mut dyn Replica,
         mut schema: SchemaLog,
         base: &Applied,
+        source: Dialect,
     ) -> Result<Self> {
         schema.rebase(|stamp| base.standing(stamp) == Standing::Applied);
         Ok(Self {
             schema,
+            source,
             base: base.clone(),
-            cascades: Cascades::read(link).await?,
+            cascades: Cascades::read(replica).await?,
             watched: HashSet::new(),
             misread: false,
             unfilled: HashSet::new(),
@@ -84,7 +88,7 @@ impl SideEffects {
 
     pub(super) async fn statement(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         window: &mut Window,
         at: &Moment,
         event: &Event,
@@ -93,13 +97,18 @@ impl SideEffects {
     ) -> Result<()> {
         let place = event.start_position();
         let is_past = |base: &Applied| base.standing(&at.stamp) == Standing::Applied;
-        let local = |link: &Link, name: &TableName| link.local_name(&name.schema, &name.name);
+        let local = |replica: &dyn Replica, name: &TableName| {
+            replica
+                .channel()
+                .filters
+                .local_name(&name.schema, &name.name)
+        };
         let effect = classify_event(statement);
-        let filter = filter_on(link, statement, &effect).await?;
+        let filter = filter_on(replica, statement, &effect).await?;
         let (what, scopes, ddl): (Arc<str>, Vec<Scope>, Vec<Ddl>) = match effect {
             Effect::Xa(..) => return Ok(()),
             Effect::Harmless if defines_program(statement) => {
-                link.catalog.invalidate();
+                replica.forget_schema();
                 self.origins.program_defined(at.order());
                 self.has_unseen_programs |= !is_past(&self.base);
                 // Earlier statements may have written through one that the catalog shows no more.
@@ -109,7 +118,7 @@ impl SideEffects {
             }
             Effect::Harmless => {
                 if event.ends() == Some(&Outcome::Standalone) {
-                    link.catalog.invalidate();
+                    replica.forget_schema();
                 }
                 return Ok(());
             }
@@ -122,8 +131,8 @@ impl SideEffects {
                 )
             }
             Effect::Write { tables, uses } => {
-                let tables: Vec<_> = tables.iter().map(|name| local(link, name)).collect();
-                let scopes = self.written_by(link, &tables, &uses).await?;
+                let tables: Vec<_> = tables.iter().map(|name| local(replica, name)).collect();
+                let scopes = self.written_by(replica, &tables, &uses).await?;
                 for table in &tables {
                     self.origins.written_by_statement(table, at.order());
                 }
@@ -131,10 +140,10 @@ impl SideEffects {
                 (what.into(), scopes, self.filled(&tables, &uses))
             }
             Effect::Ddl(changes) => {
-                link.catalog.invalidate();
+                replica.forget_schema();
                 let (mut scopes, mut ddl) = (Vec::new(), Vec::new());
                 for mut change in changes {
-                    let table = local(link, &change.table);
+                    let table = local(replica, &change.table);
                     let mut replaced = None;
                     match &mut change.change {
                         Change::Create { if_not_exists } => {
@@ -145,13 +154,13 @@ impl SideEffects {
                         Change::RowsLeft => self.origins.copied_into(&table),
                         Change::Fill(uses) => {
                             let tables = [table];
-                            scopes.extend(self.written_by(link, &tables, uses).await?);
+                            scopes.extend(self.written_by(replica, &tables, uses).await?);
                             ddl.extend(self.filled(&tables, uses));
                             continue;
                         }
                         Change::Alter(operations) if leaves_rows_alone(operations) => continue,
                         Change::Rename { to } => {
-                            *to = local(link, to);
+                            *to = local(replica, to);
                             scopes.push(Scope::table(to));
                             let may_bring_drift = self.origins.renamed(&table, to);
                             replaced = may_bring_drift.then(|| Ddl::Replaced(to.clone()));
@@ -165,7 +174,7 @@ impl SideEffects {
                 (format!("the DDL at {place}").into(), scopes, ddl)
             }
             Effect::DropSchema(name) => {
-                let schema = link.local_name(&name, "").schema;
+                let schema = replica.channel().filters.local_name(&name, "").schema;
                 let what = format!("the DROP DATABASE at {place}");
                 (
                     what.into(),
@@ -174,7 +183,7 @@ impl SideEffects {
                 )
             }
             Effect::Unknown => {
-                link.catalog.invalidate();
+                replica.forget_schema();
                 self.origins.unknown_statement();
                 let what = format!("the unrecognised statement at {place}");
                 (what.into(), vec![Scope::Everything], vec![Ddl::Unknown])
@@ -202,13 +211,12 @@ impl SideEffects {
     /// All that a statement with these targets may have written.
     async fn written_by(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         tables: &[TableName],
         uses: &Uses,
     ) -> Result<Vec<Scope>> {
         self.has_statement_writes = true;
-        let replica = &mut link.pair.replica;
-        let indirect = link.catalog.indirect_writers(replica).await?;
+        let indirect = replica.indirect_writers().await?;
         let may_write_elsewhere = self.has_unseen_programs || indirect.are_reached(tables, uses);
         Ok(match may_write_elsewhere {
             true => vec![Scope::Everything],
@@ -246,21 +254,19 @@ impl SideEffects {
     /// The log may leave out what a foreign key does to the children of a row.
     pub(super) async fn cascade(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         window: &mut Window,
         at: &Moment,
         parent: &TableName,
         rows: &RowsEvent,
     ) -> Result<()> {
         let kind = rows.kind();
-        if self.cascades.of_rows(parent, kind).is_empty()
-            || logs_its_cascades(rows, link.pair.source.dialect())
-        {
+        if self.cascades.of_rows(parent, kind).is_empty() || logs_its_cascades(rows, self.source) {
             return Ok(());
         }
         if kind == RowsKind::Update && self.schema.fate(parent, at.order()) == Fate::Unchanged {
             self.watch(parent);
-            if self.cascades.is_harmless(link, parent, rows).await? {
+            if self.cascades.is_harmless(replica, parent, rows).await? {
                 return Ok(());
             }
         }

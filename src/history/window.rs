@@ -12,8 +12,8 @@ use super::Moment;
 use super::opaque::{OpaqueLog, OpaqueRuns, Scope};
 use super::spool::{Extent, Spool};
 use super::stamps::StampCodec;
+use crate::model::Stamp;
 use crate::rule::{Change, Event, Held};
-use crate::server::Stamp;
 use crate::table::{Key, Row, Table, TableName};
 
 /// How much of a long history is loaded: this many changes, or bytes, at each of its two ends.
@@ -447,7 +447,7 @@ fn held(bytes: Bytes) -> io::Result<Held> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::{Mark, Place};
+    use crate::model::{Mark, Place};
     use crate::table::Cell;
 
     #[test]

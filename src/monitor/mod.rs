@@ -172,6 +172,11 @@ impl Monitor {
     }
 
     /// Whether the operator has asked that nothing be written.
+    /// For an engine.
+    pub fn pause_switch(&self) -> watch::Receiver<bool> {
+        self.0.paused.subscribe()
+    }
+
     pub fn is_paused(&self) -> bool {
         *self.0.paused.borrow()
     }

@@ -3,9 +3,9 @@
 //! Such a row is meant to hold what the changes that do reach the replica have made of it. Those
 //! that do not may lie before the binlog that was read, so the source's own row proves nothing.
 
-use crate::connection::SqlError;
+use crate::model::{Filter, Standing};
 use crate::rule::{Change, Comparer, Event, Held, Step, image_at};
-use crate::server::{Filter, Pair, Standing, Variables};
+use crate::server::{Servers, SqlError};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Filtered {
@@ -16,12 +16,12 @@ pub enum Filtered {
 }
 
 /// A filter that may have kept changes of any replicated table from the replica.
-pub async fn filter_in_force(pair: &mut Pair) -> Result<Option<Filter>, SqlError> {
-    let of_transactions = pair.filters.of_transactions().next();
-    if of_transactions.is_some() || !pair.filters.has_table_rules() {
+pub async fn filter_in_force(servers: &mut Servers<'_>) -> Result<Option<Filter>, SqlError> {
+    let of_transactions = servers.replica.channel().filters.of_transactions().next();
+    if of_transactions.is_some() || !servers.replica.channel().filters.has_table_rules() {
         return Ok(of_transactions);
     }
-    let source = Variables::read(&mut pair.source, &["binlog_format"]).await?;
+    let source = servers.source.variables(&["binlog_format"]).await?;
     Ok((source.text("binlog_format") != "ROW").then_some(Filter::OtherTable))
 }
 

@@ -5,9 +5,8 @@ use anyhow::Result;
 use protocol::{Body, Event, EventType, Position};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::connection::quote;
-use crate::history::{Tape, is_absent_or_bad};
-use crate::server::{Pair, Place, ReplicaStatus};
+use crate::model::{Place, ReplicaStatus};
+use crate::server::{LastReceived, Servers, is_absent_or_bad};
 
 const MICROSECONDS: u64 = 1_000_000;
 
@@ -21,35 +20,24 @@ enum InFile {
 
 /// `None` if the replica does not show the moment, or the files of that time are purged.
 pub async fn compare(
-    pair: &mut Pair,
-    tape: &Tape,
+    servers: &mut Servers<'_>,
     status: &ReplicaStatus,
 ) -> Result<Option<OneHistory>> {
-    let (Some(received), true) = (&status.received, pair.replica.dialect().is_mysql()) else {
+    let Some(received) = &status.received else {
         return Ok(None);
     };
-    let query = format!(
-        "SELECT CAST(UNIX_TIMESTAMP(LAST_QUEUED_TRANSACTION_IMMEDIATE_COMMIT_TIMESTAMP) * {MICROSECONDS} \
-         AS UNSIGNED), LAST_QUEUED_TRANSACTION \
-         FROM performance_schema.replication_connection_status WHERE CHANNEL_NAME = {}",
-        quote::text(&status.channel)
-    );
-    let row = match pair.replica.rows(&query).await {
-        Err(error) if error.is_connection_lost() => return Err(error.into()),
-        // The account may not read it, or the server is older than the column.
-        rows => rows.unwrap_or_default().pop(),
-    };
-    let Some((committed, gtid)) = row.as_ref().and_then(|row| row.parse(0).zip(row.text(1))) else {
+    let Some(LastReceived { committed, gtid }) = servers.replica.last_received().await? else {
         return Ok(None);
     };
-    if committed == 0 {
-        return Ok(None);
-    }
 
     for file in (1..=received.file_number()).rev() {
         let offset = Position::FIRST_EVENT;
         let start = Place { file, offset }.beside(&received.file);
-        match tape.find(&start, |event| look(event, committed)).await {
+        match servers
+            .binlog
+            .find(&start, |event| look(event, committed))
+            .await
+        {
             Ok(Some(InFile::NotReset)) => return Ok(Some(OneHistory::Proven)),
             Ok(Some(InFile::LookEarlier) | None) => {}
             Ok(Some(InFile::Unknown)) => return Ok(None),
@@ -58,7 +46,7 @@ pub async fn compare(
         }
     }
     // Another server's GTID may have come by way of an earlier source, with that one's time.
-    let uuid = pair.source_facts.identity.uuid;
+    let uuid = servers.source.facts().identity.uuid;
     if status.uses_gtid && !uuid.is_some_and(|uuid| gtid.starts_with(&uuid.to_string())) {
         return Ok(None);
     }

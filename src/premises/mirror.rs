@@ -1,7 +1,7 @@
 //! Whether a table of the replica is meant to hold what the source's holds.
 
-use crate::connection::{Sql, SqlError};
-use crate::server::{Filters, Variables};
+use crate::model::Filters;
+use crate::server::{Replica, SqlError};
 use crate::settings::Role;
 use crate::table::{ForeignKey, Table};
 
@@ -35,7 +35,7 @@ pub fn require_stored(table: &Table, role: Role) -> Result<(), String> {
 
 /// The inner error says why the replica's table may rightly differ.
 pub async fn require_mirror(
-    replica: &mut Sql,
+    replica: &mut dyn Replica,
     ours: &Table,
     theirs: Option<&Table>,
 ) -> Result<Result<(), String>, SqlError> {
@@ -70,29 +70,19 @@ fn require_same_cascades(ours: &Table, theirs: &Table) -> Result<(), String> {
 
 /// MariaDB can fire the replica's triggers for row events, and they may write any table.
 async fn require_no_trigger_writes(
-    replica: &mut Sql,
+    replica: &mut dyn Replica,
     table: &Table,
 ) -> Result<Result<(), String>, SqlError> {
     const SETTING: &str = "slave_run_triggers_for_rbr";
     if replica.dialect().is_mysql() {
         return Ok(Ok(()));
     }
-    let variables = Variables::read(replica, &[SETTING]).await?;
+    let variables = replica.variables(&[SETTING]).await?;
     let value = variables.text(SETTING);
     if value == "NO" {
         return Ok(Ok(()));
     }
-    let results = replica
-        .batch(
-            "SELECT TRIGGER_NAME, ACTION_STATEMENT FROM information_schema.TRIGGERS; \
-             SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA <> 'sys' \
-             UNION SELECT TABLE_NAME FROM information_schema.VIEWS WHERE TABLE_SCHEMA <> 'sys'; \
-             SELECT COUNT(*) FROM information_schema.USER_PRIVILEGES \
-             WHERE PRIVILEGE_TYPE IN ('TRIGGER', 'SELECT') \
-             AND REPLACE(GRANTEE, '''', '') = CURRENT_USER()",
-        )
-        .await?;
-    let rows = |index: usize| results.get(index).into_iter().flatten();
+    let bodies = replica.trigger_bodies().await?;
     let refusal = |cause: String| {
         Ok(Err(format!(
             "{SETTING}={value} lets the replica's own triggers write, and {cause}, so its rows \
@@ -100,17 +90,16 @@ async fn require_no_trigger_writes(
         )))
     };
     let name = &table.name;
-    if !rows(2).any(|row| row.parse(0) == Some(2)) {
+    if !bodies.is_complete {
         return refusal(format!(
             "without global TRIGGER and SELECT grants the account cannot see whether they write {name}"
         ));
     }
-    let indirect = rows(1).filter_map(|row| Some(row.text(0)?.to_lowercase()));
+    let indirect = bodies.routines_and_views.iter().map(|it| it.to_lowercase());
     let ways: Vec<_> = indirect.chain([name.name.to_lowercase()]).collect();
-    for trigger in rows(0) {
-        let body = trigger.text(1).map(|body| body.to_lowercase());
+    for (trigger, body) in bodies.triggers {
+        let body = body.map(|body| body.to_lowercase());
         if body.is_none_or(|body| ways.iter().any(|name| mentions(&body, name))) {
-            let trigger = trigger.text(0).unwrap_or_default();
             return refusal(format!("the trigger {trigger} may write {name}"));
         }
     }
@@ -125,18 +114,4 @@ fn mentions(body: &str, name: &str) -> bool {
             !is_in_word(body[..at].chars().next_back())
                 && !is_in_word(body[at + name.len()..].chars().next())
         })
-}
-
-/// Whether the source logs the row changes of a schema. `None` if the account cannot see that.
-pub async fn is_logged(source: &mut Sql, schema: &str) -> Result<Option<bool>, SqlError> {
-    let status = match source.row(source.dialect().show_binlog_status()).await {
-        Err(error) if error.is_denied() => return Ok(None),
-        status => status?,
-    };
-    let list = |column| status.named(column).filter(|list| !list.is_empty());
-    let has = |list: &str| format!(",{list},").contains(&format!(",{schema},"));
-    Ok(Some(match list("Binlog_Do_DB") {
-        Some(logged) => has(&logged),
-        None => !list("Binlog_Ignore_DB").is_some_and(|ignored| has(&ignored)),
-    }))
 }

@@ -6,9 +6,8 @@ use anyhow::Result;
 use protocol::{Body, Position};
 
 use super::{last_received, relay_log, source_behind};
-use crate::fake_replica::StreamError;
-use crate::history::{Tape, is_absent_or_bad};
-use crate::server::{GtidProgress, Pair, Receiver, ReplicaStatus, series};
+use crate::model::{GtidProgress, Receiver, ReplicaStatus, series};
+use crate::server::{Servers, StreamError, Tape, is_absent_or_bad};
 
 pub enum OneHistory {
     Proven,
@@ -39,8 +38,7 @@ pub fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> 
 
 /// `has_found_error` says that an error of the replica was found in a file that is older than it.
 pub async fn one_history(
-    pair: &mut Pair,
-    tape: &Tape,
+    servers: &mut Servers<'_>,
     status: &ReplicaStatus,
     end: &Position,
     has_found_error: bool,
@@ -48,9 +46,9 @@ pub async fn one_history(
     if let Some(why) = beyond_the_end(status, end) {
         return Ok(OneHistory::Disproven(why));
     }
-    let compared = match relay_log::compare(pair, tape, status).await? {
-        None => match inside_a_transaction(tape, status, end).await? {
-            None => last_received::compare(pair, tape, status).await?,
+    let compared = match relay_log::compare(servers, status).await? {
+        None => match inside_a_transaction(servers.binlog, status, end).await? {
+            None => last_received::compare(servers, status).await?,
             disproven => disproven,
         },
         compared => compared,
@@ -58,7 +56,7 @@ pub async fn one_history(
     if let Some(disproven @ OneHistory::Disproven(_)) = compared {
         return Ok(disproven);
     }
-    if let Some(doubt) = source_behind::compare(pair, status).await? {
+    if let Some(doubt) = source_behind::compare(servers, status).await? {
         return Ok(doubt);
     }
     // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
@@ -66,12 +64,12 @@ pub async fn one_history(
     // MariaDB goes on showing the old source's id beside a position on the new one.
     let is_same_source = status.uses_gtid
         || status.source.uuid.is_some()
-        || pair.source.endpoint().address == status.source.address();
+        || servers.source.endpoint().address == status.source.address();
     let has_found_error = has_found_error && is_same_source;
-    if compared.is_some() || is_accepted || has_found_error || is_new_to_source(pair, status) {
+    if compared.is_some() || is_accepted || has_found_error || is_new_to_source(servers, status) {
         return Ok(OneHistory::Proven);
     }
-    let grant = match pair.replica.dialect().is_mysql() {
+    let grant = match servers.replica.dialect().is_mysql() {
         true => ", or grant REPLICATION SLAVE on the replica so that its relay log can be read",
         false => "",
     };
@@ -106,8 +104,8 @@ async fn inside_a_transaction(
 }
 
 /// After a failover: the replica has been pointed at a source of which it has nothing yet.
-fn is_new_to_source(pair: &Pair, status: &ReplicaStatus) -> bool {
-    let source = &pair.source_facts.identity;
+fn is_new_to_source(servers: &Servers<'_>, status: &ReplicaStatus) -> bool {
+    let source = &servers.source.facts().identity;
     status.uses_gtid
         && status.received.is_none()
         && match &status.gtids {

@@ -6,22 +6,11 @@ use anyhow::Result;
 use protocol::{Event, EventType, Position};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::connection::{SqlError, TextRow, quote};
-use crate::fake_replica::StreamError;
-use crate::history::{Tape, is_absent_or_bad};
-use crate::server::{Pair, ReplicaStatus};
+use crate::model::ReplicaStatus;
+use crate::server::{RelayedEvent, Replica, Servers, SqlError, StreamError, is_absent_or_bad};
 
 /// The first commit is nearly always on the first page, and the server holds a lock for each.
 const PAGES: [usize; 4] = [32, 256, 2048, 16_384];
-
-/// A row of `SHOW RELAYLOG EVENTS`.
-struct Relayed {
-    offset: u64,
-    kind: String,
-    server_id: u32,
-    end_on_source: u64,
-    info: String,
-}
 
 /// The first commit in a relay log.
 struct Commit {
@@ -35,23 +24,22 @@ struct Commit {
 
 /// `None` if the relay log cannot be read, or has nothing to compare.
 pub async fn compare(
-    pair: &mut Pair,
-    tape: &Tape,
+    servers: &mut Servers<'_>,
     status: &ReplicaStatus,
 ) -> Result<Option<OneHistory>> {
-    let Some(commit) = first_commit(pair, status).await? else {
+    let Some(commit) = first_commit(servers.replica, status).await? else {
         return Ok(None);
     };
     let Commit { start, xid, .. } = &commit;
     // With GTIDs the SQL thread may well be in a relay log from an earlier source.
-    let is_earlier = |id| status.uses_gtid && id != pair.source_facts.identity.server_id;
+    let is_earlier = |id| status.uses_gtid && id != servers.source.facts().identity.server_id;
     let must_match = commit.names_file && !commit.sender.is_some_and(is_earlier);
     let has_xid = |event: &Event| {
         let is_same = event.header().event_type == EventType::XID
             && event.data().starts_with(&xid.to_le_bytes());
         event.ends().map(|_| is_same)
     };
-    Ok(match tape.find(start, has_xid).await {
+    Ok(match servers.binlog.find(start, has_xid).await {
         Ok(Some(true)) => Some(OneHistory::Proven),
         Ok(_) | Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => {
             let finding =
@@ -63,25 +51,21 @@ pub async fn compare(
     })
 }
 
-async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<Commit>, SqlError> {
+async fn first_commit(
+    replica: &mut dyn Replica,
+    status: &ReplicaStatus,
+) -> Result<Option<Commit>, SqlError> {
     // The offsets in a relay log have 32 bits.
     let executed = status.executed.as_ref();
     let Some(executed) = executed.filter(|at| u32::try_from(at.offset).is_ok()) else {
         return Ok(None);
     };
-    let own_id = pair.replica_facts.identity.server_id;
-    let dialect = pair.replica.dialect();
+    let own_id = replica.facts().identity.server_id;
     for rows in PAGES {
-        let file = quote::string(&status.relay_log);
-        let rest = format!("EVENTS IN {file} LIMIT {rows}");
-        let query = dialect.on_channel("SHOW RELAYLOG", &status.channel, &rest);
-        let events: Vec<_> = match pair.replica.rows(&query).await {
-            Ok(rows) => rows.iter().map_while(Relayed::parse).collect(),
-            Err(error) if error.is_connection_lost() => return Err(error),
-            // The account may not, or the applier has moved on and removed the file.
-            Err(_) => return Ok(None),
+        let Some(events) = replica.relay_log(status, rows).await? else {
+            return Ok(None);
         };
-        let sample = sample(&events, executed, own_id, dialect.is_mariadb());
+        let sample = sample(&events, executed, own_id, replica.dialect().is_mariadb());
         if sample.is_some() || events.len() < rows {
             return Ok(sample);
         }
@@ -90,7 +74,7 @@ async fn first_commit(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<
 }
 
 fn sample(
-    events: &[Relayed],
+    events: &[RelayedEvent],
     executed: &Position,
     own_id: u32,
     is_mariadb: bool,
@@ -124,19 +108,4 @@ fn sample(
         }
     }
     None
-}
-
-impl Relayed {
-    fn parse(row: &TextRow) -> Option<Self> {
-        let kind = row.text(2)?.into_owned();
-        // That of other events holds users' statements.
-        let info = row.text(5).filter(|_| kind == "Rotate" || kind == "Xid");
-        Some(Self {
-            offset: row.parse(1)?,
-            server_id: row.parse(3)?,
-            end_on_source: row.parse(4)?,
-            info: info.unwrap_or_default().into_owned(),
-            kind,
-        })
-    }
 }

@@ -4,21 +4,28 @@ use anyhow::Result;
 use protocol::{Gtid, MySqlGtid, MySqlGtidSet};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::server::{GtidProgress, LoggedGtids, Pair, ReplicaStatus, Variables, logged_gtids};
+use crate::model::{GtidProgress, LoggedGtids, ReplicaStatus};
+use crate::server::Servers;
 
 /// `None` if nothing speaks against one history. Transactions that the source is never going to
 /// get are errant, and so drift.
-pub async fn compare(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<OneHistory>> {
-    let extra = beyond_source(pair, status).await?;
+pub async fn compare(
+    servers: &mut Servers<'_>,
+    status: &ReplicaStatus,
+) -> Result<Option<OneHistory>> {
+    let extra = beyond_source(servers, status).await?;
     let Some(&first) = extra.first() else {
         return Ok(None);
     };
-    let variables = Variables::read(&mut pair.source, &["gtid_mode", "gtid_slave_pos"]).await?;
+    let variables = servers
+        .source
+        .variables(&["gtid_mode", "gtid_slave_pos"])
+        .await?;
     // Without GTIDs, the replica may keep any that it once had.
     if variables.text("gtid_mode") == "OFF" {
         return Ok(None);
     }
-    let uuid = pair.source_facts.identity.uuid;
+    let uuid = servers.source.facts().identity.uuid;
     let is_sources = |gtid: &&Gtid| matches!(gtid, Gtid::MySql(it) if Some(it.uuid) == uuid);
     if let Some(gtid) = extra.iter().find(is_sources) {
         let finding =
@@ -26,11 +33,11 @@ pub async fn compare(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<O
         return Ok(Some(OneHistory::Disproven(was_reset(&finding))));
     }
     // What a second source wrote is the matter of another guard.
-    if !pair.other_channels.is_empty() || has_been_overtaken(pair, status) {
+    if !servers.replica.channel().others.is_empty() || has_been_overtaken(servers, status) {
         return Ok(None);
     }
-    let is_mysql = pair.source.dialect().is_mysql();
-    let (may_replicate, to_see) = match ReplicaStatus::read_all(&mut pair.source).await {
+    let is_mysql = servers.source.dialect().is_mysql();
+    let (may_replicate, to_see) = match servers.source.channels().await {
         Err(error) if error.is_denied() => (
             is_mysql || !variables.text("gtid_slave_pos").is_empty(),
             ", and let the account there read the replication status",
@@ -51,33 +58,33 @@ pub async fn compare(pair: &mut Pair, status: &ReplicaStatus) -> Result<Option<O
 }
 
 /// The replica's GTIDs that lie beyond the source's last of their kind, less its own.
-async fn beyond_source(pair: &mut Pair, status: &ReplicaStatus) -> Result<Vec<Gtid>> {
-    let replica = &pair.replica_facts.identity;
-    Ok(
-        match (&status.gtids, logged_gtids(&mut pair.source).await?) {
-            (GtidProgress::MySql { executed, .. }, LoggedGtids::MySql(logged)) => {
-                let others = lasts(executed).filter(|gtid| Some(gtid.uuid) != replica.uuid);
-                let is_beyond = |gtid: &MySqlGtid| {
-                    let mut same =
-                        lasts(&logged).filter(|it| (it.uuid, it.tag) == (gtid.uuid, gtid.tag));
-                    same.all(|last| last.number < gtid.number)
-                };
-                others.filter(is_beyond).map(Gtid::MySql).collect()
-            }
-            // By position a replica may keep any old GTID. In a domain that the source has, a GTID is
-            // looked for in the binlog itself.
-            (GtidProgress::MariaDb { applied, .. }, LoggedGtids::MariaDb(logged))
-                if status.uses_gtid =>
-            {
-                let others = applied.iter().filter(|gtid| {
-                    gtid.server_id != replica.server_id && pair.filters.replicates_gtid(*gtid)
-                });
-                let unknown = others.filter(|gtid| logged.get(gtid.domain).is_none());
-                unknown.map(Gtid::MariaDb).collect()
-            }
-            _ => Vec::new(),
-        },
-    )
+async fn beyond_source(servers: &mut Servers<'_>, status: &ReplicaStatus) -> Result<Vec<Gtid>> {
+    let logged = servers.source.logged_gtids().await?;
+    let replica = &servers.replica.facts().identity;
+    Ok(match (&status.gtids, logged) {
+        (GtidProgress::MySql { executed, .. }, LoggedGtids::MySql(logged)) => {
+            let others = lasts(executed).filter(|gtid| Some(gtid.uuid) != replica.uuid);
+            let is_beyond = |gtid: &MySqlGtid| {
+                let mut same =
+                    lasts(&logged).filter(|it| (it.uuid, it.tag) == (gtid.uuid, gtid.tag));
+                same.all(|last| last.number < gtid.number)
+            };
+            others.filter(is_beyond).map(Gtid::MySql).collect()
+        }
+        // By position a replica may keep any old GTID. In a domain that the source has, a GTID is
+        // looked for in the binlog itself.
+        (GtidProgress::MariaDb { applied, .. }, LoggedGtids::MariaDb(logged))
+            if status.uses_gtid =>
+        {
+            let others = applied.iter().filter(|gtid| {
+                gtid.server_id != replica.server_id
+                    && servers.replica.channel().filters.replicates_gtid(*gtid)
+            });
+            let unknown = others.filter(|gtid| logged.get(gtid.domain).is_none());
+            unknown.map(Gtid::MariaDb).collect()
+        }
+        _ => Vec::new(),
+    })
 }
 
 fn lasts(set: &MySqlGtidSet) -> impl Iterator<Item = MySqlGtid> {
@@ -90,9 +97,10 @@ fn lasts(set: &MySqlGtidSet) -> impl Iterator<Item = MySqlGtid> {
 
 /// Whether the source has passed on, from further up, something that was new to the replica. It
 /// would have come by the replica's older transactions before that, if it were to get them.
-fn has_been_overtaken(pair: &Pair, status: &ReplicaStatus) -> bool {
+fn has_been_overtaken(servers: &Servers<'_>, status: &ReplicaStatus) -> bool {
     let GtidProgress::MySql { retrieved, .. } = &status.gtids else {
         return false;
     };
-    status.uses_gtid && lasts(retrieved).any(|it| Some(it.uuid) != pair.source_facts.identity.uuid)
+    status.uses_gtid
+        && lasts(retrieved).any(|it| Some(it.uuid) != servers.source.facts().identity.uuid)
 }

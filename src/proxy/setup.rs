@@ -4,8 +4,11 @@ use std::net::{SocketAddr, UdpSocket};
 
 use anyhow::Result;
 
-use crate::connection::quote;
-use crate::server::{Pair, ReplicaStatus, SourceSettings, Topology, Variables};
+use crate::dialect::Variables;
+use crate::model::{ReplicaStatus, SourceSettings, Topology};
+use crate::mysql::Pair;
+use crate::quote;
+use crate::server::{Replica, Server};
 use crate::settings::Address;
 
 pub const NO_SEMI_SYNC: &str = "the proxy does not serve a semi-synchronous replica, as each hold \
@@ -35,19 +38,22 @@ pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(),
 }
 
 pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
-    check_channel(&pair.status, patches_stream)?;
+    check_channel(&pair.replica.channel().status, patches_stream)?;
     let names = [
         "rpl_semi_sync_slave_enabled",
         "rpl_semi_sync_replica_enabled",
     ];
-    let variables = Variables::read(&mut pair.replica, &names).await?;
+    let variables = Variables::read(&mut pair.replica.sql, &names).await?;
     if names.iter().any(|name| variables.is_on(name)) {
         return Err(Unfit(NO_SEMI_SYNC).into());
     }
     if !patches_stream {
         return Ok(());
     }
-    if Topology::read(pair).await?.has_replicas {
+    if Topology::read(&mut pair.source, &mut pair.replica)
+        .await?
+        .has_replicas
+    {
         return Err(Unfit(crate::write::HAS_REPLICAS).into());
     }
     Ok(())
@@ -69,18 +75,18 @@ pub async fn leads_to(listener: SocketAddr, host: &str, port: u16) -> bool {
 pub async fn directions(pair: &Pair, listener: SocketAddr) -> [String; 2] {
     let own_host = match listener.ip() {
         ip if !ip.is_unspecified() => ip.to_string(),
-        _ if pair.replica_facts.on_this_host => "127.0.0.1".to_owned(),
+        _ if pair.replica.facts.on_this_host => "127.0.0.1".to_owned(),
         _ => rustix::system::uname()
             .nodename()
             .to_string_lossy()
             .into_owned(),
     };
-    let SourceSettings { host, port, .. } = &pair.status.source;
+    let SourceSettings { host, port, .. } = &pair.replica.channel().status.source;
     let source = match &pair.source.endpoint().address {
         _ if !leads_to(listener, host, *port).await => (host.as_str(), port.to_string()),
         Address::Tcp { host, port } => (host.as_str(), port.to_string()),
         Address::Socket(_) => (
-            pair.source_facts.identity.hostname.as_str(),
+            pair.source.facts.identity.hostname.as_str(),
             "<port>".to_owned(),
         ),
     };
@@ -95,7 +101,7 @@ fn repoint(pair: &Pair, host: &str, port: &str) -> String {
         "TO {word}_HOST = {}, {word}_PORT = {port}",
         quote::string(host)
     );
-    if !pair.status.uses_gtid {
+    if !pair.replica.channel().status.uses_gtid {
         // A new host or port makes the replica forget its position.
         options += &format!(
             ", {word}_LOG_FILE = '<Relay_{word}_Log_File>', {word}_LOG_POS = <Exec_{word}_Log_Pos>"
@@ -104,7 +110,7 @@ fn repoint(pair: &Pair, host: &str, port: &str) -> String {
     let keyword = dialect.replica_keyword();
     let on_channel = |verb: &str, rest: &str| dialect.on_channel(verb, pair.channel(), rest) + ";";
     let mut statements = vec![on_channel(&format!("STOP {keyword}"), "")];
-    if !pair.status.uses_gtid {
+    if !pair.replica.channel().status.uses_gtid {
         statements.push(on_channel(&format!("SHOW {keyword}"), "STATUS"));
     }
     statements.extend([

@@ -1,6 +1,5 @@
 //! Results, for people or as JSON lines, and the exit status that they add up to.
 
-mod finding;
 mod json;
 mod repeats;
 mod stops;
@@ -11,19 +10,21 @@ mod writes;
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
 
+use crate::events::{Commit, Event, Outcome, RowReport, Sink, Subject};
 use crate::monitor::{Monitor, RowNote};
 use crate::table::{Key, TableName};
-pub use finding::{Action, Contradiction, Damage, Outcome, RowReport, Subject};
+
 use repeats::{Novelty, Repeats, gist};
 pub use stops::ToldStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
 use told::{News, Told};
-pub use writes::{Commit, UNVERIFIED, Writes};
+use writes::Writes;
 
 /// How many healthy tables the summary of a process that keeps running lists, and how many others.
 const MOST_TABLES: usize = 10_000;
@@ -46,7 +47,7 @@ pub struct Report {
     told: Option<Told>,
     repeats: Option<Repeats>,
     stops: ToldStops,
-    pub writes: Writes,
+    writes: Writes,
     pub monitor: Monitor,
     pub summary: Summary,
 }
@@ -54,13 +55,15 @@ pub struct Report {
 impl Report {
     pub fn new(format: Format, monitor: Monitor) -> Self {
         let writes = Writes::default();
-        let (committed, unknown) = (writes.clone(), writes.clone());
+        let (committed, unknown) = (writes.committed.clone(), writes.unknown.clone());
         let help = "Rows written, whatever their outcome.";
         monitor.expose("writes_committed", help, move || {
-            committed.counts().committed
+            committed.load(Ordering::Relaxed)
         });
         let help = "Rows that may or may not have been written.";
-        monitor.expose("writes_unknown", help, move || unknown.counts().unknown);
+        monitor.expose("writes_unknown", help, move || {
+            unknown.load(Ordering::Relaxed)
+        });
         Self {
             writes,
             format,
@@ -122,7 +125,7 @@ impl Report {
         let repeats = self.repeats.as_mut();
         let is_retrying = repeats.as_ref().is_some_and(|repeats| repeats.is_retrying);
         if repeats.is_some_and(|repeats| repeats.settle((table, key))) {
-            self.emit(|| text::row(row, false), || json::row(row, None));
+            self.print(|| text::row(row, false), || json::row(row, None));
         } else if is_retrying {
             return;
         }
@@ -158,7 +161,7 @@ impl Report {
             let message = format!(
                 "for up to an hour, whatever else is {outcome} for this cause is only counted: {reason}"
             );
-            self.emit(|| text::notice(&message), || json::notice(&message));
+            self.print(|| text::notice(&message), || json::notice(&message));
         }
         novelty == Novelty::Fresh
     }
@@ -225,7 +228,7 @@ impl Report {
             self.monitor.note_repair(note);
         }
         let is_undo = self.summary.undone.is_some();
-        self.emit(|| text::row(row, is_undo), || json::row(row, commit));
+        self.print(|| text::row(row, is_undo), || json::row(row, commit));
     }
 
     /// For rows that need no line of their own.
@@ -266,7 +269,7 @@ impl Report {
         if !self.gets_a_line(novelty, outcome, reason) {
             return;
         }
-        self.emit(
+        self.print(
             || text::unsettled(&subject, outcome, reason),
             || json::unsettled(&subject, outcome, reason),
         );
@@ -278,7 +281,7 @@ impl Report {
         if repeats.is_some_and(|repeats| !repeats.is_new(&message, Outcome::InSync)) {
             return;
         }
-        self.emit(|| text::notice(&message), || json::notice(&message));
+        self.print(|| text::notice(&message), || json::notice(&message));
     }
 
     pub fn shows_progress(&self) -> bool {
@@ -309,18 +312,18 @@ impl Report {
         let mut summary = std::mem::take(&mut self.summary);
         summary.writes = self.writes.counts();
         // A process that keeps running begins a new file with each session and each day.
-        let mut files = self.writes.take_files();
+        let mut files = std::mem::take(&mut self.writes.files);
         summary.saved = summary.saved.or(files.last().cloned());
         files.retain(|file| Some(file) != summary.saved.as_ref());
         summary.remarks.extend(files.iter().map(|(run, path)| {
             format!("the old rows of run {run} are saved in {}", path.display())
         }));
-        self.emit(|| text::summary(&summary), || json::summary(&summary));
+        self.print(|| text::summary(&summary), || json::summary(&summary));
         self.flush();
         self.failure.take().map_or(Ok(summary.exit()), Err)
     }
 
-    fn emit(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> serde_json::Value) {
+    fn print(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> serde_json::Value) {
         if self.is_silent {
             return;
         }
@@ -345,6 +348,28 @@ impl Report {
             tracing::warn!("cannot write to standard output: {error}; repairs go on unreported");
         }
         self.failure = self.failure.take().or(failure);
+    }
+}
+
+impl Sink for Report {
+    fn emit(&mut self, event: Event<'_>) {
+        match event {
+            Event::Row(row) => self.row(row),
+            Event::Healthy(row) => self.healthy(row),
+            Event::Unreached(table) => self.count(table, Outcome::Deferred, 1),
+            Event::Unsettled {
+                subject,
+                outcome,
+                reason,
+            } => self.unsettled(subject, outcome, reason),
+            Event::Notice(message) => self.notice(message),
+            Event::Activity(activity) => self.progress(|| text::activity(activity)),
+            Event::Saved(run, path) => self.writes.note_file(run, path),
+            Event::Committing(table, rows) => self.writes.begin(table, rows),
+            Event::Commit(commit) => self.writes.end(commit),
+            Event::StepEnded => self.flush(),
+            Event::Abandoned => self.account_for_writes(),
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::summary::Counts;
-use super::{Action, Outcome, RowReport, Subject, Summary};
+use super::{Outcome, RowReport, Subject, Summary};
+use crate::events::{Action, Activity};
 use crate::rule::Held;
 use crate::secrets::is_secret_column;
 use crate::table::Table;
@@ -175,4 +176,14 @@ fn counts(counts: &Counts, always: &[Outcome]) -> String {
         .map(|outcome| format!("{} {}", counts.of(outcome), outcome.name()))
         .collect();
     parts.join(", ")
+}
+
+pub fn activity(activity: Activity<'_>) -> String {
+    match activity {
+        Activity::ReadingBinlog => "reading the source's binlog".to_owned(),
+        Activity::Checking { done, total } => format!("checking rows: {done} of {total}"),
+        Activity::Repairing(table) => format!("repairing rows of {table}"),
+        Activity::Searching { rows } => format!("searching the binlog for {rows} rows"),
+        Activity::Waiting { rows } => format!("waiting for {rows} rows to become provable"),
+    }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Comparer, Event, Step};
-use crate::server::Standing;
+use crate::model::Standing;
 use crate::table::Row;
 
 /// Drops the cascades that the replica has yet to apply, and that the row came through unharmed:

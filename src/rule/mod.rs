@@ -11,7 +11,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::server::Standing;
+use crate::model::Standing;
 use crate::table::{Action, ForeignKey, Row, Table};
 use cascade::without_misses;
 use image::Gap;

@@ -10,8 +10,7 @@ use secrecy::SecretString;
 
 use super::client::GROUPS;
 use super::option_file::Reader;
-use super::{ClientOptions, Dsn, DsnParser, Endpoint, Role};
-use crate::server::StatedRewrite;
+use super::{ClientOptions, Dsn, DsnParser, Endpoint, Role, StatedRewrite};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Connections")]

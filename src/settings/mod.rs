@@ -6,6 +6,7 @@ mod dsn;
 mod endpoint;
 mod login_file;
 mod option_file;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 
@@ -13,3 +14,4 @@ pub use args::{ConnectionArgs, ask_no_more, ask_password, hide_passwords};
 pub use client::ClientOptions;
 pub use dsn::{Dsn, DsnParser};
 pub use endpoint::{Address, Endpoint, Role, Tls, TlsMode};
+pub use rewrite::{Rewrite, StatedRewrite};

@@ -1,9 +1,10 @@
 //! The error that an applier has stopped on, which needs no error log.
 
 use super::error_log::{ErrorRecord, is_aftermath, parse};
-use crate::connection::{Sql, SqlError, quote};
+use crate::connection::{Sql, SqlError};
+use crate::model::{ReplicaStatus, ThreadError};
+use crate::quote;
 use crate::secrets::redact;
-use crate::server::{ReplicaStatus, ThreadError};
 
 /// A worker that is killed, as the applier stops, reports one of these.
 const INTERRUPTIONS: [u16; 3] = [1053, 1317, 1927];

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use protocol::{Event, Gtid, Position, RowsKind};
 
-pub use super::clocks::Clocks;
 use super::error_log::{ErrorRecord, EventKind};
-use crate::history::{Haul, Pick, Selector, Sighting, Tape};
-use crate::server::{Dialect, Standing};
+use crate::dialect::Dialect;
+use crate::history::{Haul, Pick, Selector, Sighting};
+use crate::model::{Clocks, Standing};
+use crate::server::Tape;
 use crate::table::TableName;
 
 /// Looking each error up among the tape's recent events pays only when there are few.
@@ -121,7 +122,7 @@ impl Locator {
             return false;
         };
         let logged = created.min(sighting.first_event.header().timestamp);
-        i64::from(logged) > self.clocks.latest(time)
+        i64::from(logged) > time.latest(&self.clocks)
     }
 
     fn is_in_file(&self, index: u32, event: &Event) -> bool {

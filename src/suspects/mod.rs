@@ -1,9 +1,103 @@
-//! Where suspect rows come from.
+//! Where suspect rows come from. Each [`Origin`] has a file: `errors`, and `sweep` for the audit
+//! and the backlog.
 
 pub mod applier;
-mod clocks;
 pub mod error_log;
+mod errors;
 pub mod fixers;
+pub mod gaps;
 pub mod locate;
 pub mod past_stops;
-pub mod sweep;
+mod scan;
+mod sweep;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use crate::history::Obstacle;
+use crate::model::Place;
+use error_log::ErrorRecord;
+pub use errors::Errors;
+use fixers::{FIXERS, Fixer};
+use locate::Incident;
+pub use scan::{Scan, Scanner};
+pub use sweep::{Passed, Side, Sweep, Swept};
+
+#[async_trait]
+pub trait Origin: Send + Sync {
+    /// Scans the binlog, and admits the suspects to the scan's history. A round asks again when DDL
+    /// has outdated what it read.
+    async fn find(&self, scanner: &mut Scanner<'_, '_>) -> Result<(Scan, Provenance)>;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// The applier has failed on the row's transaction.
+    Error,
+    /// Nothing speaks against the row, so most such suspects are healthy.
+    Touched(Side),
+}
+
+/// Why the suspects are suspects, and what should have yielded some and could not.
+pub struct Provenance {
+    pub cause: Cause,
+    pub errors: Arc<[ErrorRecord]>,
+    pub incidents: Vec<Incident>,
+    /// The errors that no transaction was found for, and why.
+    pub lost: Vec<(u32, Arc<str>)>,
+    /// The fixers of each failed transaction.
+    fixers: HashMap<Place, Vec<&'static dyn Fixer>>,
+    /// Those that belong to no incident.
+    pub obstacles: Vec<Obstacle>,
+    pub swept: Option<Swept>,
+    /// Why a stretch of the binlog went unchecked.
+    pub gap: Option<Arc<str>>,
+}
+
+impl Provenance {
+    fn of(cause: Cause) -> Self {
+        Self {
+            cause,
+            errors: Arc::default(),
+            incidents: Vec::new(),
+            lost: Vec::new(),
+            fixers: HashMap::new(),
+            obstacles: Vec::new(),
+            swept: None,
+            gap: None,
+        }
+    }
+
+    pub fn has_fixers(&self) -> bool {
+        self.cause != Cause::Touched(Side::Applied)
+    }
+
+    /// The fixers to ask about a change of the transaction that starts here.
+    pub fn fixers_at(&self, start: Place, is_applied: bool) -> &[&'static dyn Fixer] {
+        match self.cause {
+            Cause::Touched(Side::Pending) if !is_applied => FIXERS,
+            _ => self.fixers.get(&start).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    pub fn all_obstacles(&self) -> impl Iterator<Item = &Obstacle> + Send {
+        let of_incidents = self.incidents.iter().flat_map(|it| &it.haul.obstacles);
+        of_incidents.chain(&self.obstacles)
+    }
+
+    /// At most so many errors of one incident, each with the transaction's GTID. MariaDB 11 gives
+    /// a stopped applier's error no position, so only that can find it again.
+    pub fn errors_of(&self, incident: u32, most: usize) -> impl Iterator<Item = ErrorRecord> {
+        let Incident { haul, errors } = &self.incidents[incident as usize];
+        errors.iter().take(most).map(|&index| {
+            let error = self.errors[index as usize].clone();
+            ErrorRecord {
+                gtid: error.gtid.or(haul.stamp.mark.gtid),
+                ..error
+            }
+        })
+    }
+}

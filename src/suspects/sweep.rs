@@ -1,10 +1,14 @@
 //! Suspects every row that a stretch of the binlog touches: the audit, and the backlog.
 
+use anyhow::Result;
+use async_trait::async_trait;
 use indexmap::IndexSet;
 use protocol::{Event, Position};
 
-use crate::history::{Haul, Obstacle, Pick, Selector, Sighting};
-use crate::server::{Place, Standing};
+use super::scan::{Reach, Scan};
+use super::{Cause, Origin, Provenance, Scanner};
+use crate::history::{Haul, Hindrance, Obstacle, Pick, Selector, Sighting};
+use crate::model::{Place, Standing};
 
 /// A sweep ends at the first transaction boundary after this many suspects, to bound memory.
 const MAX_SUSPECTS: usize = 500_000;
@@ -49,34 +53,111 @@ impl Side {
     }
 }
 
+/// Every key that is touched on one side of the replica's position, within these bounds.
+#[derive(Clone, Debug)]
 pub struct Sweep {
-    side: Side,
-    from: Option<Place>,
+    pub side: Side,
+    /// By default the oldest binlog for an audit, and the replica's position for a backlog.
+    pub from: Option<Position>,
     /// Transactions logged before this time, in seconds since 1970, are passed over.
-    since: Option<i64>,
-    pub obstacles: IndexSet<Obstacle>,
+    pub since: Option<i64>,
+    pub until: Option<Position>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Swept {
+    pub from: Position,
+    pub until: Position,
     pub transactions: u64,
-    /// It ended for want of room, and there is more to sweep.
-    pub is_cut_short: bool,
-    /// The first event of the last transaction that was taken, or passed over for its age.
-    pub last: Option<Event>,
+    pub has_more: bool,
+    /// The last transaction before `until`, if the sweep passed any.
+    pub last: Option<Passed>,
+    /// Where to go on, if the binlog could not be read.
+    pub resumption: Option<Position>,
 }
 
 impl Sweep {
-    pub fn new(side: Side, from: Option<Place>, since: Option<i64>) -> Self {
+    pub fn audit(from: Option<Position>, since: Option<i64>, until: Option<Position>) -> Self {
         Self {
-            side,
+            side: Side::Applied,
             from,
             since,
-            obstacles: IndexSet::new(),
-            transactions: 0,
-            is_cut_short: false,
-            last: None,
+            until,
+        }
+    }
+
+    pub fn backlog(from: Option<Position>, until: Option<Position>) -> Self {
+        Self {
+            side: Side::Pending,
+            from,
+            since: None,
+            until,
         }
     }
 }
 
-impl Selector for Sweep {
+#[async_trait]
+impl Origin for Sweep {
+    async fn find(&self, scanner: &mut Scanner<'_, '_>) -> Result<(Scan, Provenance)> {
+        let reach = match self.side {
+            Side::Pending => Reach::Replica,
+            Side::Applied => self.from.clone().map_or(Reach::Oldest, Reach::Back),
+        };
+        let selector = || SweepSelector {
+            side: self.side,
+            from: self.from.as_ref().map(Place::from),
+            since: self.since,
+            obstacles: IndexSet::new(),
+            transactions: 0,
+            is_cut_short: false,
+            last: None,
+        };
+        let (mut scan, selector) = scanner.scan(reach, self.until.as_ref(), &selector).await?;
+        if (selector.obstacles.iter()).any(|obstacle| obstacle.hindrance != Hindrance::Sequence) {
+            scan.look_for_ddl(scanner.servers).await?;
+        }
+
+        let purged =
+            (self.from.as_ref()).filter(|from| **from < scan.start && self.side == Side::Applied);
+        let gap = purged.map(|from| {
+            let start = &scan.start;
+            format!(
+                "the source no longer has its binlog from {from} to {start}, which went unchecked"
+            )
+            .into()
+        });
+        let from = (self.from.clone().into_iter()).fold(scan.start.clone(), Position::max);
+        let last = selector.last.as_ref().and_then(Passed::of);
+        let provenance = Provenance {
+            obstacles: selector.obstacles.into_iter().collect(),
+            swept: Some(Swept {
+                until: scan.selected_until.clone().max(from.clone()),
+                from,
+                transactions: selector.transactions,
+                has_more: selector.is_cut_short,
+                last: last.filter(|_| scan.damage.is_none()),
+                resumption: scan.resumption.clone(),
+            }),
+            gap: scan.damage.clone().or(gap),
+            ..Provenance::of(Cause::Touched(self.side))
+        };
+        Ok((scan, provenance))
+    }
+}
+
+struct SweepSelector {
+    side: Side,
+    from: Option<Place>,
+    since: Option<i64>,
+    obstacles: IndexSet<Obstacle>,
+    transactions: u64,
+    /// It ended for want of room, and there is more to sweep.
+    is_cut_short: bool,
+    /// The first event of the last transaction that was taken, or passed over for its age.
+    last: Option<Event>,
+}
+
+impl Selector for SweepSelector {
     fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick {
         let is_applied = sighting.standing == Standing::Applied;
         let logged = i64::from(sighting.first_event.header().timestamp);

@@ -10,7 +10,7 @@ use super::json::{Json, Unwritable};
 use super::statement::{Statement, Strings, decimal_text, double_of};
 use super::{Cell, Column, Key, Refusal, Row, Table, TableError, condition, lookup};
 use crate::connection::Sql;
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 
 /// The protocol counts parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;

@@ -1,7 +1,7 @@
 //! A column and its type.
 
 use super::charset::Charset;
-use crate::connection::quote;
+use crate::quote;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {

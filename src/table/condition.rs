@@ -7,8 +7,8 @@ use super::display::labels_of;
 use super::json::Json;
 use super::statement::{Statement, Strings, decimal_text, double_of, temporal_text};
 use super::{Cell, Column, Key, Refusal, Table, create_table};
-use crate::connection::quote;
-use crate::server::Dialect;
+use crate::dialect::Dialect;
+use crate::quote;
 
 /// Well below the counts at which an optimizer gives up on ranges or rewrites the list.
 const KEYS_PER_LIST: usize = 500;

@@ -3,8 +3,9 @@
 use super::{
     Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, create_table,
 };
-use crate::connection::{Sql, quote};
-use crate::server::Flavour;
+use crate::connection::Sql;
+use crate::dialect::Flavour;
+use crate::quote;
 
 const UNKNOWN_DATABASE: u16 = 1049;
 pub(super) const NO_SUCH_TABLE: u16 = 1146;

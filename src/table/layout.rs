@@ -6,7 +6,7 @@ use super::column::{DataType, Size, Temporal};
 use super::json::Json;
 use super::row::Packer;
 use super::{Cell, Column, Key, Row, Table, TableName};
-use crate::server::Flavour;
+use crate::dialect::Flavour;
 
 /// The log and the definition do not describe the same table.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

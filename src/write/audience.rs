@@ -5,11 +5,10 @@ use std::sync::Arc;
 use anyhow::Result;
 use protocol::MariaDbGtidSet;
 
-use super::{Fault, Repair};
-use crate::fake_replica::REPORTED_HOST;
-use crate::link::Link;
-use crate::server::{Action, Receiver, ReplicaStatus, Variables, explain_denial};
-use crate::suspects::error_log::hidden_errors;
+use super::Repair;
+use crate::dialect::Action;
+use crate::model::Receiver;
+use crate::server::{Fault, Server, Servers};
 
 const MISSING_ROW: &str = "1032";
 
@@ -22,9 +21,9 @@ pub struct Audience {
 }
 
 impl Audience {
-    pub async fn read(link: &mut Link, allow_unchecked_replicas: bool) -> Result<Self> {
-        let objection = match objection(link).await? {
-            None if !allow_unchecked_replicas => unchecked_replicas(link).await?.map(|which| {
+    pub async fn read(servers: &mut Servers<'_>, allow_unchecked_replicas: bool) -> Result<Self> {
+        let objection = match objection(servers).await? {
+            None if !allow_unchecked_replicas => unchecked_replicas(servers).await?.map(|which| {
                 format!(
                     "{which}; a replica that lacks the row and does not skip error 1032 would stop \
                      on the rewrite, so check them and add --allow-unchecked-replicas"
@@ -32,17 +31,22 @@ impl Audience {
             }),
             objection => objection,
         };
-        let pair = &mut link.pair;
-        let errors = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
-        let mut skipped = errors.skipped_codes.iter().flat_map(|list| list.split(','));
+        let names = [
+            "slave_skip_errors",
+            "replica_skip_errors",
+            "slave_exec_mode",
+            "replica_exec_mode",
+        ];
+        let settings = servers.replica.variables(&names).await?;
+        let mut skipped = names.iter().flat_map(|name| settings.text(name).split(','));
         let names = ["gtid_binlog_pos", "gtid_domain_id"];
-        let variables = Variables::read(&mut pair.source, &names).await?;
+        let variables = servers.source.variables(&names).await?;
         let logged: MariaDbGtidSet = variables.parse(names[0]).unwrap_or_default();
         let own_domain = variables.parse(names[1]);
         Ok(Self {
             objection: objection.map(Into::into),
-            skips_missing_rows: errors.idempotent
-                || skipped.any(|code| code == MISSING_ROW || code.eq_ignore_ascii_case("all")),
+            skips_missing_rows: skipped
+                .any(|it| [MISSING_ROW, "ALL", "IDEMPOTENT"].contains(&&*it.to_uppercase())),
             may_reorder: logged.iter().any(|gtid| Some(gtid.domain) != own_domain),
         })
     }
@@ -61,32 +65,35 @@ impl Audience {
     }
 }
 
-async fn objection(link: &mut Link) -> Result<Option<String>> {
-    let status = link.status().await?;
+async fn objection(servers: &mut Servers<'_>) -> Result<Option<String>> {
+    let status = servers.replica.status().await?;
     let instead = |cause: &str| Ok(Some(format!("{cause}; use --repair-on local")));
     if !status.applier_running {
         return instead("the applier is stopped, so a write on the source would not reach it");
     } else if status.receiver == Receiver::Stopped {
         return instead("the receiver is stopped, so a write on the source would not reach it");
-    } else if link.pair.source_facts.cluster.is_some() {
+    } else if servers.source.facts().cluster.is_some() {
         return instead("the source is a cluster member, whose peers cannot be inspected");
     }
-    let source = &mut link.pair.source;
-    match ReplicaStatus::read_all(source).await {
+    let source = &mut servers.source;
+    match source.channels().await {
         Ok(channels) if channels.is_empty() => Ok(None),
         Ok(_) => {
             instead("the source is itself a replica, and a write there would be an errant GTID")
         }
-        Err(error) => Err(explain_denial(source, Action::ReadReplicaStatus, error).await),
+        Err(error) => Err(source
+            .explain_denial(Action::ReadReplicaStatus, error)
+            .await),
     }
 }
 
 /// Describes the other replicas that the write would reach, if there may be any.
-async fn unchecked_replicas(link: &mut Link) -> Result<Option<String>> {
-    let pair = &mut link.pair;
-    let own_id = pair.replica_facts.identity.server_id;
-    for (role, sql) in [("source", &mut pair.source), ("replica", &mut pair.replica)] {
-        let listed = match sql.rows(sql.dialect().show_replicas()).await {
+async fn unchecked_replicas(servers: &mut Servers<'_>) -> Result<Option<String>> {
+    let own_id = servers.replica.facts().identity.server_id;
+    let both: [&mut dyn Server; 2] = [servers.source, servers.replica];
+    for server in both {
+        let role = server.endpoint().role;
+        let listed = match server.registered_replicas().await {
             Err(error) if error.is_denied() => {
                 return Ok(Some(format!(
                     "the account may not list the replicas of the {role}"
@@ -96,9 +103,8 @@ async fn unchecked_replicas(link: &mut Link) -> Result<Option<String>> {
         };
         let others: Vec<String> = listed
             .iter()
-            .filter(|row| row.parse(0) != Some(own_id))
-            .filter(|row| row.text(1).as_deref() != Some(REPORTED_HOST))
-            .filter_map(|row| Some(row.text(0)?.into_owned()))
+            .filter(|id| **id != own_id)
+            .map(u32::to_string)
             .collect();
         if !others.is_empty() {
             return Ok(Some(format!(

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use crate::connection::Sql;
+use crate::connection::{Sql, explain_denial};
+use crate::dialect::{Action, Variables};
 use crate::record::{Checkpoint, Scope, StateDir};
-use crate::server::{Action, Variables, explain_denial};
 use crate::settings::Endpoint;
 
 /// Unlike its `ON`, this leaves `read_only` as it is.
@@ -32,30 +32,6 @@ pub struct Lift {
     note: Checkpoint<Note>,
     /// The session that holds the lock, once this run has lifted the setting.
     holder: Option<Sql>,
-}
-
-/// What to tell the operator when the setting is in the way.
-pub fn blocked_by_super_read_only() -> String {
-    format!(
-        "super_read_only blocks every write on the replica; lift it with `{LIFT}` and restore it \
-         with `{RESTORE}`, or have --lift-super-read-only do both"
-    )
-}
-
-pub async fn is_super_read_only(sql: &mut Sql) -> Result<bool> {
-    let name = "super_read_only";
-    Ok(sql.dialect().has_super_read_only() && Variables::read(sql, &[name]).await?.is_on(name))
-}
-
-/// What to tell the operator if `read_only` is at the level, new in MariaDB 12.0, that no privilege
-/// overrides.
-pub async fn binds_administrators(sql: &mut Sql) -> Result<Option<&'static str>> {
-    let settings = Variables::read(sql, &["read_only"]).await?;
-    Ok((settings.text("read_only") == "NO_LOCK_NO_ADMIN").then_some(
-        "read_only=NO_LOCK_NO_ADMIN blocks every write on the replica, and --lift-super-read-only \
-         does not lift it; run `SET GLOBAL read_only = NO_LOCK` there for the repair, or use the \
-         proxy with --repair-on stream",
-    ))
 }
 
 impl Lift {
@@ -83,8 +59,8 @@ impl Lift {
     }
 
     /// Lifts the setting if it is on, but only once: whoever turns it on again has a reason.
-    pub async fn lift(&mut self, replica: &mut Sql) -> Result<()> {
-        if self.holder.is_some() || !is_super_read_only(replica).await? {
+    pub async fn lift(&mut self, is_on: bool) -> Result<()> {
+        if self.holder.is_some() || !is_on {
             return Ok(());
         }
         let Some(mut sql) = self.lock().await? else {

@@ -3,22 +3,17 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{Fault, Landing, Lift, Plan, Referee, Repair, Writer, transaction};
-use super::{binds_administrators, blocked_by_super_read_only, is_super_read_only};
-use crate::connection::Sql;
-use crate::link::Link;
+use super::{Capabilities, Landing, Lift, Plan, Referee, Repair, Writer, guards, transaction};
+use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
-use crate::server::{Action, current_account, denial_advice, explain_denial};
-use crate::table::TableError;
-use crate::table::lookup::Lock;
-
-const READ_ONLY: u16 = 1290;
+use crate::server::{Fault, Lock, Servers, WriteSession};
+use crate::settings::Role;
 
 pub struct LocalWriter {
     /// Opened at the first write, so that a dry run needs no right to write.
-    session: Option<Sql>,
+    session: Option<Box<dyn WriteSession>>,
     saved: SavedRows,
     allow_inbound_fks: bool,
     lift: Option<Lift>,
@@ -41,18 +36,19 @@ impl LocalWriter {
 
     async fn attempt(
         &mut self,
-        sql: &mut Sql,
-        link: &mut Link,
+        session: &mut dyn WriteSession,
+        servers: &mut Servers<'_>,
         plan: &mut Plan,
         referee: &mut dyn Referee,
+        events: &mut dyn Sink,
     ) -> Result<(), Fault> {
         let table = plan.table.clone();
-        transaction::begin(sql, !plan.has_orphans).await?;
+        session.begin(!plan.has_orphans).await?;
 
         let mut locked =
-            match transaction::read(sql, &table, &plan.repairs, Lock::ForUpdateNoWait).await {
+            match transaction::read(session, &table, &plan.repairs, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
-                Err(error) => return Err(explain_write_failure(sql, error).await),
+                Err(error) => return Err(session.explain(error).await),
             };
         for repair in &mut plan.repairs {
             let now = locked.remove(&repair.key);
@@ -64,16 +60,16 @@ impl LocalWriter {
         }
 
         // The transaction now holds the metadata lock, so no trigger or key can appear.
-        let hazards = link.catalog.confirm(sql, &table).await?;
-        let (in_place, allowed) = (hazards.has_inbound_keys(), self.allow_inbound_fks);
-        transaction::permit(&hazards, &table, &plan.repairs, allowed)?;
+        let hazards = session.confirm_hazards(&table).await?;
+        let (in_place, can) = (hazards.has_inbound_keys(), self.capabilities());
+        guards::permit(can, Role::Replica, &hazards, &table, &plan.repairs)?;
 
         // Only a row that exists holds the applier back, so the position is read after the insert.
-        if let Err(error) = transaction::apply(sql, &table, &plan.repairs, in_place).await {
-            return Err(explain_write_failure(sql, error).await);
+        if let Err(error) = transaction::apply(session, &table, &plan.repairs, in_place).await {
+            return Err(session.explain(error).await);
         }
         let first_try = plan.repairs.clone();
-        referee.recheck(link, plan).await?;
+        referee.recheck(servers, plan).await?;
         let corrections: Vec<Repair> = first_try
             .into_iter()
             .zip(&plan.repairs)
@@ -83,40 +79,45 @@ impl LocalWriter {
                 ..wanted.clone()
             })
             .collect();
-        transaction::permit(&hazards, &table, &corrections, allowed)?;
-        transaction::apply(sql, &table, &corrections, in_place).await?;
+        guards::permit(can, Role::Replica, &hazards, &table, &corrections)?;
+        transaction::apply(session, &table, &corrections, in_place).await?;
 
-        transaction::read_back(sql, &table, &plan.repairs).await?;
-        transaction::save_and_commit(sql, &mut self.saved, plan).await
+        transaction::read_back(session, &table, &plan.repairs).await?;
+        transaction::save_and_commit(session, &mut self.saved, plan, events).await
     }
 }
 
 #[async_trait]
 impl Writer for LocalWriter {
-    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault> {
-        let hazards = link
-            .catalog
-            .inspect(&mut link.pair.replica, &plan.table)
-            .await?;
-        transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::on_replica(self.allow_inbound_fks)
     }
 
     async fn write(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
         referee: &mut dyn Referee,
+        events: &mut dyn Sink,
     ) -> Result<Landing, Fault> {
-        let mut sql = match self.session.take() {
-            Some(sql) => sql,
-            None => open_session(link).await?,
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => servers.replica.open_write_session().await?,
         };
         if let Some(lift) = &mut self.lift {
-            lift.lift(&mut sql).await?;
+            let name = "super_read_only";
+            lift.lift(servers.replica.variables(&[name]).await?.is_on(name))
+                .await?;
         }
-        let outcome = self.attempt(&mut sql, link, plan, referee).await;
-        self.session = transaction::end(&mut sql).await.ok().map(|()| sql);
+        let outcome = self
+            .attempt(&mut *session, servers, plan, referee, events)
+            .await;
+        if matches!(outcome, Err(Fault::Refused(_))) {
+            // It may have found that a definition or a trigger has changed.
+            servers.replica.forget_schema();
+        }
+        self.session = session.end().await.ok().map(|()| session);
         outcome.map(|()| Landing::Committed)
     }
 
@@ -130,40 +131,4 @@ impl Writer for LocalWriter {
             None => Ok(()),
         }
     }
-}
-
-async fn open_session(link: &Link) -> Result<Sql> {
-    let mut sql = Sql::connect(link.pair.replica.endpoint()).await?;
-    prepare_session(&mut sql).await?;
-    Ok(sql)
-}
-
-/// Makes a session fit for writing on a replica.
-pub async fn prepare_session(sql: &mut Sql) -> Result<()> {
-    if let Err(error) = sql.run("SET SESSION sql_log_bin = 0").await {
-        return Err(explain_denial(sql, Action::SkipBinlog, error).await);
-    }
-    Ok(transaction::prepare(sql).await?)
-}
-
-/// Adds the way out to a write that the server would not let us make.
-pub async fn explain_write_failure(sql: &mut Sql, error: TableError) -> Fault {
-    if !matches!(&error, TableError::Sql(error) if error.code() == Some(READ_ONLY)) {
-        return Fault::explained(sql, Action::WriteRows, error).await;
-    }
-    let advice = async {
-        if is_super_read_only(sql).await? {
-            return Ok(blocked_by_super_read_only());
-        }
-        if let Some(obstacle) = binds_administrators(sql).await? {
-            return Ok(obstacle.to_owned());
-        }
-        let account = current_account(sql).await?;
-        let privileges = sql.dialect().privileges(Action::WriteUnderReadOnly);
-        let advice = denial_advice(sql.endpoint().role, privileges, &account);
-        Ok(format!(
-            "the replica is read_only for this account; {advice}"
-        ))
-    };
-    advice.await.map_or_else(Fault::Fatal, Fault::refused)
 }

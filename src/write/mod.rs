@@ -1,7 +1,7 @@
 //! Carries out repairs that the rule has proven and the guards allow.
 
 mod audience;
-mod fault;
+pub mod guards;
 mod lift;
 mod local;
 mod stream;
@@ -13,16 +13,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use protocol::TableMap;
 
-use crate::link::Link;
+use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
-use crate::report::Writes;
 use crate::rule::Held;
+use crate::server::{Fault, Servers};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
-pub use fault::Fault;
-pub use lift::{Lift, binds_administrators, blocked_by_super_read_only, is_super_read_only};
-pub use local::{LocalWriter, explain_write_failure, prepare_session};
+
+pub use lift::Lift;
+pub use local::LocalWriter;
 pub use stream::{Dock, HAS_REPLICAS, Lookahead, Patch, Prospect, StreamWriter};
 pub use upstream::UpstreamWriter;
 
@@ -51,8 +51,6 @@ pub struct Plan {
     pub has_orphans: bool,
     /// Others write to the replica, so a row that has changed since it was judged is left alone.
     pub only_if_unchanged: bool,
-    /// Where the commit is noted for the report.
-    pub writes: Writes,
 }
 
 /// When a write takes effect on the replica.
@@ -65,31 +63,47 @@ pub enum Landing {
     Queued,
 }
 
+/// What a writer can do. The guards and the engine go by this, and never by which writer it is.
+#[derive(Clone, Copy)]
+pub struct Capabilities {
+    /// Tables that foreign keys point at are open to it, for changes that cannot cascade.
+    pub may_write_parents: bool,
+    /// It deletes and inserts each row on every server. A write that does not help is not repeated.
+    pub reaches_other_replicas: bool,
+    /// The most rows that it wants in one plan.
+    pub transaction_rows: usize,
+}
+
+impl Capabilities {
+    pub fn on_replica(allow_inbound_fks: bool) -> Self {
+        Self {
+            may_write_parents: allow_inbound_fks,
+            reaches_other_replicas: false,
+            transaction_rows: usize::MAX,
+        }
+    }
+}
+
 #[async_trait]
 pub trait Writer: Send {
-    /// Runs the guards of the server that would be changed, and changes nothing.
-    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault>;
+    fn capabilities(&self) -> Capabilities;
+
+    /// Any objection of its own, beyond those of the guards. It changes nothing.
+    async fn permit(&mut self, _: &mut Servers<'_>, _: &Plan) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// Writes all of the plan or none of it, and leaves in `plan` what was really replaced.
     async fn write(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
         referee: &mut dyn Referee,
+        events: &mut dyn Sink,
     ) -> Result<Landing, Fault>;
 
     fn saved_rows(&self) -> &SavedRows;
-
-    /// The most rows that it wants in one plan.
-    fn transaction_rows(&self) -> usize {
-        usize::MAX
-    }
-
-    /// Whether its writes go to the whole topology. One that does not help is then not repeated.
-    fn reaches_other_replicas(&self) -> bool {
-        false
-    }
 
     /// Puts back any server setting that it has changed.
     async fn close(&mut self) -> anyhow::Result<()> {
@@ -101,5 +115,5 @@ pub trait Writer: Send {
 #[async_trait]
 pub trait Referee: Send {
     /// Brings each `new` up to the replica's present position, or calls the write off.
-    async fn recheck(&mut self, link: &mut Link, plan: &mut Plan) -> Result<(), Fault>;
+    async fn recheck(&mut self, servers: &mut Servers<'_>, plan: &mut Plan) -> Result<(), Fault>;
 }

@@ -11,11 +11,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKind, TableMap};
 
-use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
-use crate::link::Link;
+use super::{Capabilities, Landing, Plan, Referee, Repair, Writer, guards};
+use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
-use crate::server::Topology;
+use crate::server::{Fault, Servers};
+use crate::settings::Role;
 use crate::table::{Key, Layout, Row, Table, TableName};
 
 pub const HAS_REPLICAS: &str = "--repair-on stream would log the repairs under the source's GTIDs, \
@@ -107,25 +108,18 @@ impl StreamWriter {
 
 #[async_trait]
 impl Writer for StreamWriter {
-    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault> {
-        let hazards = link
-            .catalog
-            .inspect(&mut link.pair.replica, &plan.table)
-            .await?;
-        transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::on_replica(self.allow_inbound_fks)
+    }
+
+    async fn permit(&mut self, servers: &mut Servers<'_>, plan: &Plan) -> Result<(), Fault> {
         let columns = &plan.table.columns;
         let has_virtual = columns.iter().any(|column| !column.is_compared())
             || plan
                 .map
                 .as_ref()
                 .is_some_and(|map| map.columns().len() > columns.len());
-        if has_virtual
-            && !link
-                .pair
-                .replica
-                .dialect()
-                .computes_absent_virtual_columns()
-        {
+        if has_virtual && !servers.replica.dialect().computes_absent_virtual_columns() {
             return Err(Fault::refused(
                 "this server would not compute the table's virtual columns for an injected row; use --repair-on local",
             ));
@@ -135,19 +129,23 @@ impl Writer for StreamWriter {
 
     async fn write(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
         _: &mut dyn Referee,
+        _: &mut dyn Sink,
     ) -> Result<Landing, Fault> {
-        if Topology::read(&mut link.pair).await?.has_replicas {
+        if servers.replica.has_replicas().await? {
             return Err(Fault::refused(HAS_REPLICAS));
         }
-        let hazards = link
-            .catalog
-            .confirm(&mut link.pair.replica, &plan.table)
-            .await?;
-        transaction::permit(&hazards, &plan.table, &plan.repairs, self.allow_inbound_fks)?;
+        let hazards = servers.replica.confirm_hazards(&plan.table).await?;
+        guards::permit(
+            self.capabilities(),
+            Role::Replica,
+            &hazards,
+            &plan.table,
+            &plan.repairs,
+        )?;
 
         let encoder = self.encoder()?;
         let Berth {

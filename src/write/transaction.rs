@@ -1,80 +1,28 @@
 //! The steps of a write transaction, on whichever server it runs.
 
-use super::{Fault, Plan, Repair};
-use crate::connection::{Sql, SqlError};
-use crate::guards::{Change, TableHazards};
+use super::{Plan, Repair};
+use crate::events::{Commit, Damage, Event, Sink};
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
-use crate::report::{Commit, Damage};
 use crate::rule::Comparer;
-use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, RowsByKey, Table, TableError, change};
+use crate::server::{Fault, Lock, WriteSession};
+use crate::table::{Key, Row, RowsByKey, Table, TableError};
 
 const DUPLICATE_KEY: u16 = 1062;
 
-/// Makes a session fit for writing beside others. InnoDB would pick the applier as the victim of a
-/// deadlock, so it hardly waits, and locks no gaps.
-pub async fn prepare(sql: &mut Sql) -> Result<(), SqlError> {
-    let wait = sql.dialect().shortest_lock_wait();
-    sql.run(&format!(
-        "SET SESSION innodb_lock_wait_timeout = {wait}, lock_wait_timeout = {wait}; \
-         SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"
-    ))
-    .await
-}
-
-/// Should we hang, or the connection go half-open, the server drops our locks after a minute.
-pub async fn begin(sql: &mut Sql, checks_foreign_keys: bool) -> Result<(), SqlError> {
-    let checks = u8::from(checks_foreign_keys);
-    sql.run(&format!(
-        "SET SESSION foreign_key_checks = {checks}, wait_timeout = 60; START TRANSACTION"
-    ))
-    .await
-}
-
-/// Rolls back whatever is not committed. If that fails, dropping the session makes the server do it.
-pub async fn end(sql: &mut Sql) -> Result<(), SqlError> {
-    sql.run("ROLLBACK; SET SESSION wait_timeout = 31536000")
-        .await
-}
-
-/// Rows that may have children are changed in place. All others are deleted and inserted.
-pub fn permit(
-    hazards: &TableHazards,
-    table: &Table,
-    repairs: &[Repair],
-    allow_inbound_fks: bool,
-) -> Result<(), Fault> {
-    repairs.iter().try_for_each(|repair| {
-        let columns;
-        let change = match (&repair.old, &repair.new) {
-            (None, _) => Change::Insert,
-            (Some(old), Some(new)) if hazards.has_inbound_keys() => {
-                columns = table.differing(old, new);
-                Change::Update(&columns)
-            }
-            (Some(_), _) => Change::Delete,
-        };
-        hazards
-            .permit(change, allow_inbound_fks)
-            .map_err(Fault::refused)
-    })
-}
-
 /// The rows under the repairs' keys, by their exact spelling.
 pub async fn read(
-    sql: &mut Sql,
+    session: &mut dyn WriteSession,
     table: &Table,
     repairs: &[Repair],
     lock: Lock,
 ) -> Result<RowsByKey, TableError> {
     let keys: Vec<Key> = repairs.iter().map(|repair| repair.key.clone()).collect();
-    let rows = lookup::by_keys(sql, table, &keys, lock).await?;
-    Ok(table.by_key(rows))
+    session.rows(table, &keys, lock).await
 }
 
 /// Turns each `old` into its `new`. Deletes come first, so rows may trade unique values.
 pub async fn apply(
-    sql: &mut Sql,
+    session: &mut dyn WriteSession,
     table: &Table,
     repairs: &[Repair],
     in_place: bool,
@@ -89,18 +37,18 @@ pub async fn apply(
         .filter_map(|repair| repair.new.clone())
         .collect();
     if !keys.is_empty() {
-        change::delete(sql, table, &keys).await?;
+        session.delete(table, &keys).await?;
     }
-    update_in_turn(sql, table, updates).await?;
+    update_in_turn(session, table, updates).await?;
     if !rows.is_empty() {
-        change::insert(sql, table, &rows).await?;
+        session.insert(table, &rows).await?;
     }
     Ok(())
 }
 
 /// An update that needs a unique value waits until the row that holds it has had its own.
 async fn update_in_turn(
-    sql: &mut Sql,
+    session: &mut dyn WriteSession,
     table: &Table,
     mut waiting: Vec<&Repair>,
 ) -> Result<(), TableError> {
@@ -110,7 +58,7 @@ async fn update_in_turn(
             let (Some(old), Some(new)) = (&repair.old, &repair.new) else {
                 continue;
             };
-            match change::update(sql, table, old, new).await {
+            match session.update(table, old, new).await {
                 Err(TableError::Sql(error))
                     if error.code() == Some(DUPLICATE_KEY) && blocked.len() + 1 < waiting.len() =>
                 {
@@ -126,8 +74,12 @@ async fn update_in_turn(
 }
 
 /// Makes sure that the server stored exactly what it was given.
-pub async fn read_back(sql: &mut Sql, table: &Table, repairs: &[Repair]) -> Result<(), Fault> {
-    let mut stored = read(sql, table, repairs, Lock::None).await?;
+pub async fn read_back(
+    session: &mut dyn WriteSession,
+    table: &Table,
+    repairs: &[Repair],
+) -> Result<(), Fault> {
+    let mut stored = read(session, table, repairs, Lock::None).await?;
     for repair in repairs {
         let stored = stored.remove(&repair.key);
         if table.same(&stored, &repair.new) {
@@ -152,9 +104,10 @@ pub async fn read_back(sql: &mut Sql, table: &Table, repairs: &[Repair]) -> Resu
 
 /// Saves the rows durably and commits.
 pub async fn save_and_commit(
-    sql: &mut Sql,
+    session: &mut dyn WriteSession,
     saved: &mut SavedRows,
     plan: &Plan,
+    events: &mut dyn Sink,
 ) -> Result<(), Fault> {
     let changes = plan.repairs.iter().map(|repair| SavedChange {
         old: repair.old.clone(),
@@ -163,22 +116,24 @@ pub async fn save_and_commit(
     let table = SavedTable::of(&plan.table, changes.collect());
     saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
     if let Some(path) = saved.path() {
-        plan.writes.note_file(saved.run(), path);
+        events.emit(Event::Saved(saved.run(), path));
     }
     let rows = plan.repairs.iter().map(|repair| {
         let damage = Damage::between(&plan.table, &repair.old, &repair.new);
         (repair.key.clone(), damage)
     });
-    let committing = plan.writes.begin(&plan.table, rows.collect());
-    match sql.run("COMMIT").await {
+    events.emit(Event::Committing(&plan.table, rows.collect()));
+    match session.commit().await {
         Ok(()) => {
-            committing.end(Commit::Confirmed);
+            events.emit(Event::Commit(Commit::Confirmed));
             saved.committed();
         }
         Err(error) => {
             if !error.is_connection_lost() && error.code().is_some() {
-                committing.rolled_back();
+                events.emit(Event::Commit(Commit::RolledBack));
                 saved.rolled_back();
+            } else {
+                events.emit(Event::Commit(Commit::Unanswered));
             }
             return Err(error.into());
         }

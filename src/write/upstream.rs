@@ -11,23 +11,29 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 use super::audience::Audience;
-use super::{Fault, Landing, Plan, Referee, Repair, Writer, transaction};
-use crate::connection::Sql;
-use crate::guards::{Catalog, Change, TableHazards};
-use crate::link::Link;
+use super::{Capabilities, Landing, Plan, Referee, Repair, Writer, guards, transaction};
+use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
-use crate::server::{Action, explain_denial};
-use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Row, Table, TableName, change};
+use crate::server::{Fault, Lock, Servers, WriteSession};
+use crate::settings::Role;
+use crate::table::{Key, Row, Table, TableName};
 
 /// How long `permit` relies on what it has read. A write reads all of it again.
 const FACTS_LIFETIME: Duration = Duration::from_secs(1);
 
+const CAPABILITIES: Capabilities = Capabilities {
+    // The guards refuse its deletes there anyway, so `--allow-inbound-fks` has nothing to permit.
+    may_write_parents: true,
+    reaches_other_replicas: true,
+    // The application waits for these locks.
+    transaction_rows: 50,
+};
+
 pub struct UpstreamWriter {
     /// Opened at the first write, so that a dry run needs no right to write.
-    session: Option<Sql>,
+    session: Option<Box<dyn WriteSession>>,
     saved: SavedRows,
     allow_unchecked_replicas: bool,
     facts: Option<Facts>,
@@ -36,8 +42,7 @@ pub struct UpstreamWriter {
 struct Facts {
     read_at: Instant,
     audience: Audience,
-    /// The source's.
-    catalog: Catalog,
+
     tables: HashMap<TableName, Table>,
 }
 
@@ -53,33 +58,41 @@ impl UpstreamWriter {
 
     /// Runs every check that needs no lock. Gives the source's definition, and the plan's rows as
     /// the source has them now.
-    async fn prepare(&mut self, link: &mut Link, plan: &Plan) -> Result<(Table, Vec<Row>), Fault> {
+    async fn prepare(
+        &mut self,
+        servers: &mut Servers<'_>,
+        plan: &Plan,
+    ) -> Result<(Table, Vec<Row>), Fault> {
         let facts = match self.facts.take() {
             Some(facts) if facts.read_at.elapsed() < FACTS_LIFETIME => facts,
-            _ => Facts {
-                audience: Audience::read(link, self.allow_unchecked_replicas).await?,
-                read_at: Instant::now(),
-                catalog: Catalog::default(),
-                tables: HashMap::new(),
-            },
+            _ => {
+                servers.source.forget_schema();
+                Facts {
+                    audience: Audience::read(servers, self.allow_unchecked_replicas).await?,
+                    read_at: Instant::now(),
+                    tables: HashMap::new(),
+                }
+            }
         };
         let facts = self.facts.insert(facts);
         facts.audience.permit(&plan.repairs)?;
 
-        let (replica, source) = (&mut link.pair.replica, &mut link.pair.source);
-        let hazards = link.catalog.inspect(replica, &plan.table).await?;
-        permit(&hazards, "replica")?;
+        let Servers {
+            source, replica, ..
+        } = servers;
         let name = &plan.name_on_source;
         if !facts.tables.contains_key(name) {
-            let table = Table::load(source, name).await?;
+            let table = source.table(name).await?;
             let gone = || Fault::early(format!("the source has no table {name} any more"));
             facts.tables.insert(name.clone(), table.ok_or_else(gone)?);
         }
         let table = &facts.tables[name];
         plan.table.agrees_with(table).map_err(Fault::early)?;
-        permit(&*facts.catalog.inspect(source, table).await?, "source")?;
+        let hazards = source.hazards(table).await?;
+        guards::permit(CAPABILITIES, Role::Source, &hazards, table, &plan.repairs)?;
 
-        let mut found = transaction::read(source, table, &plan.repairs, Lock::None).await?;
+        let keys: Vec<Key> = plan.repairs.iter().map(|it| it.key.clone()).collect();
+        let mut found = source.present_rows(table, &keys).await?;
         let present = |repair: &Repair| match (found.remove(&repair.key), &repair.new) {
             (None, None) => Err(Fault::refused(
                 "only the replica has this row, or one that is in its way, and the source cannot \
@@ -95,8 +108,8 @@ impl UpstreamWriter {
         };
         let rows: Vec<Row> = plan.repairs.iter().map(present).collect::<Result<_, _>>()?;
 
-        let is_rewritten = |key: &Key| plan.repairs.iter().any(|repair| repair.key == *key);
-        let holders = lookup::colliding(replica, &plan.table, &rows).await?;
+        let is_rewritten = |key: &Key| keys.contains(key);
+        let holders = replica.colliding(&plan.table, &rows).await?;
         if !holders.iter().all(|holder| is_rewritten(&holder.key)) {
             return Err(Fault::early(
                 "another row of the replica holds one of its present unique values, so the insert \
@@ -109,18 +122,19 @@ impl UpstreamWriter {
     /// Talks to the source alone, so its locks never wait for a replica.
     async fn rewrite(
         &mut self,
-        sql: &mut Sql,
+        session: &mut dyn WriteSession,
         table: &Table,
         checked: &[Row],
         plan: &mut Plan,
+        events: &mut dyn Sink,
     ) -> Result<(), Fault> {
         // The rows come back as they were, so their parents need neither a check nor a lock. The
         // setting travels with the events, and keeps a missing parent from stopping a replica.
-        transaction::begin(sql, false).await?;
+        session.begin(false).await?;
         let mut locked =
-            match transaction::read(sql, table, &plan.repairs, Lock::ForUpdateNoWait).await {
+            match transaction::read(session, table, &plan.repairs, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
-                Err(error) => return Err(Fault::explained(sql, Action::WriteRows, error).await),
+                Err(error) => return Err(session.explain(error).await),
             };
         let may_reorder = (self.facts.as_ref()).is_none_or(|facts| facts.audience.may_reorder);
         for (repair, checked) in plan.repairs.iter_mut().zip(checked) {
@@ -133,90 +147,63 @@ impl UpstreamWriter {
             repair.new = Some(row.ok_or_else(changed)?);
         }
         // The transaction now holds the metadata lock, so no trigger or key can appear.
-        permit(&*Catalog::default().confirm(sql, table).await?, "source")?;
+        let hazards = session.confirm_hazards(table).await?;
+        guards::permit(CAPABILITIES, Role::Source, &hazards, table, &plan.repairs)?;
 
         // A replica that skips an error drops the rest of its event, so each row gets its own.
         let written = async {
             for repair in &plan.repairs {
-                change::delete(sql, table, slice::from_ref(&repair.key)).await?;
+                session.delete(table, slice::from_ref(&repair.key)).await?;
             }
             for row in plan.repairs.iter().filter_map(|repair| repair.new.as_ref()) {
-                change::insert(sql, table, slice::from_ref(row)).await?;
+                session.insert(table, slice::from_ref(row)).await?;
             }
             Ok(())
         };
         if let Err(error) = written.await {
-            return Err(Fault::explained(sql, Action::WriteRows, error).await);
+            return Err(session.explain(error).await);
         }
-        transaction::read_back(sql, table, &plan.repairs).await?;
-        transaction::save_and_commit(sql, &mut self.saved, plan).await
+        transaction::read_back(session, table, &plan.repairs).await?;
+        transaction::save_and_commit(session, &mut self.saved, plan, events).await
     }
 }
 
 #[async_trait]
 impl Writer for UpstreamWriter {
-    async fn permit(&mut self, link: &mut Link, plan: &Plan) -> Result<(), Fault> {
-        self.prepare(link, plan).await.map(drop)
+    fn capabilities(&self) -> Capabilities {
+        CAPABILITIES
+    }
+
+    async fn permit(&mut self, servers: &mut Servers<'_>, plan: &Plan) -> Result<(), Fault> {
+        self.prepare(servers, plan).await.map(drop)
     }
 
     /// Needs no referee: the events reach the replica in order with all else.
     async fn write(
         &mut self,
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
         _: &mut dyn Referee,
+        events: &mut dyn Sink,
     ) -> Result<Landing, Fault> {
-        let mut sql = match self.session.take() {
-            Some(sql) => sql,
-            None => open_session(link).await?,
+        let mut session = match self.session.take() {
+            Some(session) => session,
+            None => servers.source.open_write_session().await?,
         };
         self.facts = None;
-        let outcome = match self.prepare(link, plan).await {
-            Ok((table, rows)) => self.rewrite(&mut sql, &table, &rows, plan).await,
+        let outcome = match self.prepare(servers, plan).await {
+            Ok((table, rows)) => {
+                self.rewrite(&mut *session, &table, &rows, plan, events)
+                    .await
+            }
             Err(fault) => Err(fault),
         };
-        self.session = transaction::end(&mut sql).await.ok().map(|()| sql);
+        self.session = session.end().await.ok().map(|()| session);
         outcome.map(|()| Landing::Replicating)
     }
 
     fn saved_rows(&self) -> &SavedRows {
         &self.saved
     }
-
-    fn transaction_rows(&self) -> usize {
-        // The application waits for these locks.
-        50
-    }
-
-    fn reaches_other_replicas(&self) -> bool {
-        true
-    }
-}
-
-/// The delete could cascade on any server, so `--allow-inbound-fks` has nothing to permit.
-fn permit(hazards: &TableHazards, server: &str) -> Result<(), Fault> {
-    hazards
-        .permit(Change::Delete, true)
-        .map_err(|refusal| Fault::refused(format!("on the {server}, {refusal}")))
-}
-
-async fn open_session(link: &Link) -> Result<Sql> {
-    let mut sql = Sql::connect(link.pair.source.endpoint()).await?;
-    let wanted = [
-        ("sql_log_bin", "1"),
-        ("binlog_format", "ROW"),
-        ("binlog_row_image", "FULL"),
-    ];
-    for (name, value) in wanted {
-        // Setting one takes a privilege, even to the value that it has.
-        let present = sql.row(&format!("SELECT @@SESSION.{name}")).await?;
-        if present.text(0).as_deref() != Some(value)
-            && let Err(error) = sql.run(&format!("SET SESSION {name} = {value}")).await
-        {
-            return Err(explain_denial(&mut sql, Action::ChooseBinlogFormat, error).await);
-        }
-    }
-    transaction::prepare(&mut sql).await?;
-    Ok(sql)
 }

@@ -6,9 +6,12 @@ use protocol::{Body, Position};
 
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
+use crate::dialect::{Action, Dialect, Variables};
+use crate::engine::Exposure;
 use crate::fake_replica::{BinlogStream, NEEDED_FOR_PURGE, Start, StreamError, StreamOptions};
-use crate::guards::Exposure;
-use crate::server::{Action, Dialect, Pair, Topology, Variables};
+use crate::model::Topology;
+use crate::mysql::Pair;
+use crate::server::{Replica, Server};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 const EXPIRY_SECONDS: &str = "binlog_expire_logs_seconds";
@@ -21,7 +24,7 @@ pub async fn check(
     account: &mut Account,
     list: &mut Checklist,
 ) -> Result<()> {
-    let source = &mut pair.source;
+    let source = &mut pair.source.sql;
     let names = [
         "binlog_format",
         "binlog_row_image",
@@ -48,7 +51,7 @@ pub async fn check(
         }
     }
 
-    match oldest_file(pair.source.endpoint(), StreamOptions::for_pair(pair, args)).await {
+    match oldest_file(pair.source.endpoint(), pair.stream_options(args)).await {
         Ok(Some((oldest, created))) => {
             let message = format!(
                 "the binlog reaches back to {} of {created}; {}",
@@ -58,6 +61,8 @@ pub async fn check(
             list.add(Topic::Binlog, Status::Ok, message);
             note_counted_readers(&settings, list);
             if let Some(executed) = pair
+                .replica
+                .channel()
                 .status
                 .executed
                 .as_ref()
@@ -89,9 +94,10 @@ pub async fn check(
 
 /// A replica that others write to has its own binlog read as well.
 async fn check_replicas_own(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
-    let topology = Topology::read(pair).await?;
-    let exposure = Exposure::within(topology, &mut pair.replica, &pair.status).await?;
-    if let Some(exposure) = exposure.filter(|_| pair.replica_facts.writes_binlog)
+    let status = pair.replica.channel().status.clone();
+    let topology = Topology::read(&mut pair.source, &mut pair.replica).await?;
+    let exposure = Exposure::within(topology, &mut pair.replica, &status).await?;
+    if let Some(exposure) = exposure.filter(|_| pair.replica.facts.writes_binlog)
         && let Err(error) = oldest_file(pair.replica.endpoint(), StreamOptions::default()).await
         && error.is_refusal()
     {

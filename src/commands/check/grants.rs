@@ -5,9 +5,10 @@
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
-use crate::connection::{Sql, SqlError};
-use crate::guards::Grants;
-use crate::server::{Action, Pair, Variables, current_account, grant_statement};
+use crate::catalog::Grants;
+use crate::connection::{Sql, SqlError, current_account, grant_statement};
+use crate::dialect::{Action, Variables};
+use crate::mysql::Pair;
 use crate::table::TableName;
 
 /// One session's account, and the actions that it has been found unable to do.
@@ -120,7 +121,7 @@ pub async fn check_replica(
     account: &mut Account,
     list: &mut Checklist,
 ) -> Result<()> {
-    let replica = &mut pair.replica;
+    let replica = &mut pair.replica.sql;
     // It affects this session alone.
     account.tried(
         Action::SkipBinlog,

@@ -14,9 +14,12 @@ use anyhow::Result;
 use self::checklist::{Checklist, Status, Topic};
 use self::grants::Account;
 use self::tables::TableCheck;
-use crate::guards::Catalog;
+use crate::catalog::Catalog;
+use crate::connection::Denial;
+use crate::model::ClusterMember;
+use crate::mysql::Pair;
 use crate::report::{Exit, Format};
-use crate::server::{ClusterMember, Denial, Pair};
+use crate::server::Replica;
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 
@@ -63,8 +66,8 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     };
     describe_connections(&pair, &mut list);
 
-    let mut source_account = Account::read(&mut pair.source).await?;
-    let mut replica_account = Account::read(&mut pair.replica).await?;
+    let mut source_account = Account::read(&mut pair.source.sql).await?;
+    let mut replica_account = Account::read(&mut pair.replica.sql).await?;
     binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
     premises::check_history(&mut pair, &args.connection, &mut list).await?;
     replica::check_state(&mut pair, &mut list).await?;
@@ -81,8 +84,8 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     tables.run(&args.filter, &mut list).await?;
     grants::check_replica(&mut pair, &mut replica_account, &mut list).await?;
 
-    source_account.report(&pair.source, &mut list);
-    replica_account.report(&pair.replica, &mut list);
+    source_account.report(&pair.source.sql, &mut list);
+    replica_account.report(&pair.replica.sql, &mut list);
     Ok(list)
 }
 
@@ -110,7 +113,7 @@ fn ends_early(error: anyhow::Error, mut list: Checklist) -> Result<Checklist> {
 }
 
 fn describe_connections(pair: &Pair, list: &mut Checklist) {
-    for sql in [&pair.replica, &pair.source] {
+    for sql in [&pair.replica.sql, &pair.source.sql] {
         list.add(
             Topic::Connections,
             Status::Ok,
@@ -126,7 +129,7 @@ fn describe_connections(pair: &Pair, list: &mut Checklist) {
         "" => "the default channel".to_owned(),
         name => format!("the channel '{name}'"),
     };
-    let positioning = if pair.status.uses_gtid {
+    let positioning = if pair.replica.channel().status.uses_gtid {
         "GTID"
     } else {
         "file and position"

@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
-use crate::fake_replica::{StreamError, StreamOptions};
-use crate::history::Tape;
+use crate::fake_replica::StreamError;
+use crate::mysql::Pair;
 use crate::premises::{HIDDEN_REWRITES, OneHistory, one_history, unknown_filter};
-use crate::server::{Pair, ReplicaStatus, binlog_end};
+use crate::server::Replica;
 use crate::settings::ConnectionArgs;
 
 pub async fn check_history(
@@ -14,15 +14,12 @@ pub async fn check_history(
     args: &ConnectionArgs,
     list: &mut Checklist,
 ) -> Result<()> {
-    let options = StreamOptions::for_pair(pair, args);
-    let tape = Tape::new(pair.source.endpoint().clone(), options);
-    let status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel).await?;
+    let mut binlog = pair.binlog_cursor(pair.stream_options(args)).await?;
+    let status = pair.replica.status().await?;
     let found = async {
-        let end = match binlog_end(&mut pair.source).await {
-            Err(error) if error.is_denied() => tape.probe_end(None).await?,
-            end => end?,
-        };
-        one_history(pair, &tape, &status, &end, false).await
+        let mut servers = pair.servers(&mut binlog);
+        let end = servers.binlog_end().await?;
+        one_history(&mut servers, &status, &end, false).await
     };
     let (status, message) = match found.await {
         Ok(OneHistory::Proven) => (
@@ -41,7 +38,7 @@ pub async fn check_history(
 }
 
 pub fn check_filters(pair: &Pair, list: &mut Checklist) {
-    let filters = &pair.filters;
+    let filters = &pair.replica.channel().filters;
     if let Some(why) = unknown_filter(filters) {
         list.add(Topic::Replica, Status::Problem, why);
     }

@@ -6,16 +6,18 @@ use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
-use crate::guards::Exposure;
-use crate::server::{Action, Pair, Receiver, Topology, Variables};
+use crate::dialect::{Action, Variables};
+use crate::engine::Exposure;
+use crate::model::{Receiver, Topology};
+use crate::mysql::{Pair, binds_administrators};
+use crate::server::Replica;
 use crate::suspects::error_log::{ErrorLog, HidingSetting, hidden_errors};
-use crate::write::binds_administrators;
 
 pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
-    if let Some(member) = pair.replica_facts.cluster {
+    if let Some(member) = pair.replica.facts.cluster {
         list.add(Topic::Replica, Status::Problem, member);
     }
-    let status = &pair.status;
+    let status = &pair.replica.channel().status;
     match (
         &status.applier_error,
         status.applier_running,
@@ -41,7 +43,8 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         ),
     };
 
-    let settings = Variables::read(&mut pair.replica, &["read_only", "super_read_only"]).await?;
+    let settings =
+        Variables::read(&mut pair.replica.sql, &["read_only", "super_read_only"]).await?;
     if settings.is_on("super_read_only") {
         list.add(
             Topic::Replica,
@@ -50,7 +53,7 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         )
         .fix("SET GLOBAL super_read_only = OFF;")
         .fix("SET GLOBAL super_read_only = ON;");
-    } else if let Some(obstacle) = binds_administrators(&mut pair.replica).await? {
+    } else if let Some(obstacle) = binds_administrators(&mut pair.replica.sql).await? {
         list.add(Topic::Replica, Status::Problem, obstacle)
             .fix("SET GLOBAL read_only = NO_LOCK;");
     } else if settings.is_on("read_only") {
@@ -72,15 +75,16 @@ pub async fn check_writers(
     account: &mut Account,
     list: &mut Checklist,
 ) -> Result<()> {
-    let topology = Topology::read(pair).await?;
+    let status = pair.replica.channel().status.clone();
+    let topology = Topology::read(&mut pair.source, &mut pair.replica).await?;
     if topology.has_replicas {
         let message = "the replica has replicas of its own, which a local repair does not reach";
         list.add(Topic::Replica, Status::Note, message);
     }
-    let Some(exposure) = Exposure::within(topology, &mut pair.replica, &pair.status).await? else {
+    let Some(exposure) = Exposure::within(topology, &mut pair.replica, &status).await? else {
         return Ok(());
     };
-    account.require(&pair.replica, Action::ReadBinlog);
+    account.require(&pair.replica.sql, Action::ReadBinlog);
     let (status, message) = match exposure.blinding_setting(&mut pair.replica).await? {
         Some(setting) => (Status::Problem, exposure.unproven(setting)),
         None => (
@@ -96,7 +100,7 @@ pub async fn check_writers(
 
 /// `given` are the paths of `--log-error`.
 pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checklist) -> Result<()> {
-    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    let visibility = hidden_errors(&mut pair.replica).await?;
     if !visibility.skips_errors() {
         list.add(
             Topic::Errors,

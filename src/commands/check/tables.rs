@@ -6,11 +6,13 @@ use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::Account;
+use crate::catalog::{Catalog, Change, GuardRefusal};
 use crate::connection::{Sql, SqlError};
-use crate::guards::{Catalog, Change, GuardRefusal};
+use crate::dialect::Action;
 use crate::history::merged;
-use crate::premises::{is_logged, require_mirror, require_stored};
-use crate::server::{Action, Pair};
+use crate::mysql::Pair;
+use crate::premises::{require_mirror, require_stored};
+use crate::server::{Replica, Server, Source};
 use crate::settings::Role;
 use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
 
@@ -86,13 +88,13 @@ impl TableCheck<'_> {
         // Where no table could be tried, only the global grants are there to go by.
         if tables.is_empty() || self.replica_account.is_missing(Action::ReadRows) {
             self.replica_account
-                .require(&self.pair.replica, Action::SeeCatalog);
+                .require(&self.pair.replica.sql, Action::SeeCatalog);
         }
         if tables.is_empty() {
             self.source_account
-                .require(&self.pair.source, Action::ReadRows);
+                .require(&self.pair.source.sql, Action::ReadRows);
             self.replica_account
-                .require(&self.pair.replica, Action::WriteRows);
+                .require(&self.pair.replica.sql, Action::WriteRows);
         }
         if unseen > 0 {
             list.add(Topic::Tables, Status::Problem, format!("{unseen} of {total} tables are refused until the missing privileges are granted"));
@@ -109,12 +111,8 @@ impl TableCheck<'_> {
 
     /// Each table by its name on the replica, with the tables of the source that lead to it.
     async fn replicated_tables(&mut self) -> Result<BTreeMap<TableName, Vec<TableName>>> {
-        let Pair {
-            source,
-            replica,
-            filters,
-            ..
-        } = &mut *self.pair;
+        let filters = self.pair.replica.channel().filters.clone();
+        let (source, replica) = (&mut self.pair.source.sql, &mut self.pair.replica.sql);
         let mut tables = BTreeMap::new();
         // What only the replica has is not replicated, unless the source merely does not show it.
         if !self.source_account.has_everywhere("SELECT") {
@@ -156,8 +154,8 @@ impl TableCheck<'_> {
                 )));
             }
         }
-        let theirs = load(&mut self.pair.source, self.source_account, upstream).await?;
-        let ours = load(&mut self.pair.replica, self.replica_account, local).await?;
+        let theirs = load(&mut self.pair.source.sql, self.source_account, upstream).await?;
+        let ours = load(&mut self.pair.replica.sql, self.replica_account, local).await?;
         let writes = self.pair.replica.dialect().privileges(Action::WriteRows);
         let can_write = writes
             .iter()
@@ -177,17 +175,20 @@ impl TableCheck<'_> {
         if let Err(why) = stored.next().unwrap_or(Ok(())).and(mirror) {
             return Ok(Verdict::Refused(why));
         }
-        if is_logged(&mut self.pair.source, &upstream.schema).await? == Some(false) {
+        if self.pair.source.logs_schema(&upstream.schema).await? == Some(false) {
             return Ok(Verdict::Unlogged);
         }
-        let hazards = self.catalog.inspect(&mut self.pair.replica, &table).await?;
+        let hazards = self
+            .catalog
+            .inspect(&mut self.pair.replica.sql, &table)
+            .await?;
         match hazards.permit(Change::Insert, self.allow_inbound_fks) {
             Ok(()) => {}
             // Where the usual grants are there and are not enough, the refusal has the right one.
             Err(GuardRefusal::Unseen { .. })
                 if !can_write
                     || !(self.replica_account)
-                        .is_granted(&self.pair.replica, Action::SeeCatalog) =>
+                        .is_granted(&self.pair.replica.sql, Action::SeeCatalog) =>
             {
                 self.replica_account.lacks(Action::SeeCatalog);
                 return Ok(Verdict::Unseen);

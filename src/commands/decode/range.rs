@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use protocol::{Body, Event, Gtid, Position};
 
 use super::input::{Input, STDIN, log_name};
-use crate::server::series;
+use crate::model::series;
 
 /// Reads `FILE[:POS]`, where the file may be given by its path.
 fn position(text: &str) -> Result<Position> {

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use protocol::{Decoder, Event, EventType, Header, Position};
 use tracing::warn;
 
-use crate::server::series;
+use crate::model::series;
 
 /// Flags the format description of a relay log.
 const RELAY_LOG: u16 = 0x40;

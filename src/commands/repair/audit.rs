@@ -6,24 +6,25 @@ use protocol::Position;
 
 use super::args::RepairArgs;
 use crate::commands::session::Session;
-use crate::engine::{Swept, Work};
-use crate::link::Link;
-use crate::report::{Outcome, Report, Subject};
-use crate::server::series;
+use crate::events::{Outcome, Subject};
+use crate::model::series;
+use crate::report::Report;
+use crate::server::Servers;
+use crate::suspects::{Sweep, Swept};
 
 /// `--from`, and `--since` as a time on the source's clock.
 pub async fn first_bounds(
-    link: &mut Link,
+    servers: &mut Servers<'_>,
     args: &RepairArgs,
 ) -> Result<(Option<Position>, Option<i64>)> {
     if let Some(from) = &args.from {
-        let end = link.source_end().await?;
+        let end = servers.binlog_end().await?;
         ensure!(
             series(&from.file) == series(&end.file) && *from <= end,
             "--from {from} is no place in the source's binlog, which ends at {end}"
         );
     }
-    let now = Timestamp::now().as_second() + link.clocks().await?.source_ahead;
+    let now = Timestamp::now().as_second() + servers.clocks().await?.source_ahead;
     Ok((
         args.from.clone(),
         args.since.map(|age| now - age.as_secs() as i64),
@@ -49,16 +50,12 @@ pub fn since_after(swept: &Swept, since: Option<i64>) -> Option<i64> {
 }
 
 pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) -> Result<()> {
-    let engine = &mut session.engine;
-    let goal = engine.link.source_end().await?;
-    let (mut from, mut since) = first_bounds(&mut engine.link, args).await?;
+    let goal = session.servers().binlog_end().await?;
+    let (mut from, mut since) = first_bounds(&mut session.servers(), args).await?;
     let mut audited: Option<(Position, Position)> = None;
     let mut transactions = 0;
     loop {
-        let until = None;
-        let conclusion = engine
-            .run(Work::Audit { from, since, until }, report)
-            .await?;
+        let conclusion = session.run(Sweep::audit(from, since, None), report).await?;
         let Some(swept) = conclusion.swept.filter(|swept| !could_not_begin(swept)) else {
             break;
         };
@@ -70,7 +67,7 @@ pub async fn run(session: &mut Session, args: &RepairArgs, report: &mut Report) 
             transactions += swept.transactions;
             from = swept.has_more.then_some(swept.until);
         }
-        if from.as_ref().is_none_or(|from| *from >= goal) || engine.stop.is_cancelled() {
+        if from.as_ref().is_none_or(|from| *from >= goal) || session.engine.stop.is_cancelled() {
             break;
         }
     }

@@ -9,8 +9,9 @@ use super::args::RepairArgs;
 use super::resume;
 use super::triage::Triage;
 use crate::commands::session::Session;
-use crate::engine::Work;
 use crate::report::Report;
+use crate::server::Replica;
+use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
     Entry, ErrorLog, ErrorRecord, KeptPipes, Outcome, hidden_errors, is_aftermath,
@@ -26,10 +27,10 @@ pub async fn run(
     report: &mut Report,
 ) -> Result<()> {
     let triage = Triage::new(session, args).await?;
-    let status = session.engine.link.status().await?;
-    let pair = &mut session.engine.link.pair;
-    let mut stopping = stopping_errors(&mut pair.replica, &status).await?;
-    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    let status = session.pair.replica.status().await?;
+    let pair = &mut session.pair;
+    let mut stopping = stopping_errors(&mut pair.replica.sql, &status).await?;
+    let visibility = hidden_errors(&mut pair.replica).await?;
     report
         .summary
         .warnings
@@ -130,9 +131,6 @@ pub async fn repair(
     if errors.is_empty() {
         return Ok(());
     }
-    let conclusion = session
-        .engine
-        .run(Work::Errors(errors.into()), report)
-        .await?;
+    let conclusion = session.run(Errors(errors.into()), report).await?;
     session.record(&conclusion)
 }

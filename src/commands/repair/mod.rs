@@ -19,8 +19,8 @@ use crate::report::{Exit, Report};
 use crate::suspects::error_log::KeptPipes;
 pub use args::RepairArgs;
 
-async fn open(args: &RepairArgs, stop: CancellationToken) -> Result<Session> {
-    Session::open(&args.connection, &args.policy, &args.records, stop).await
+async fn open(args: &RepairArgs, stop: CancellationToken, monitor: &Monitor) -> Result<Session> {
+    Session::open(&args.connection, &args.policy, &args.records, stop, monitor).await
 }
 
 pub async fn run(args: RepairArgs) -> Result<Exit> {
@@ -34,7 +34,10 @@ pub async fn run(args: RepairArgs) -> Result<Exit> {
     if args.follow {
         return follow::run(&args, monitor, stop).await;
     }
-    let Some(session) = stop.run_until_cancelled(open(&args, stop.clone())).await else {
+    let Some(session) = stop
+        .run_until_cancelled(open(&args, stop.clone(), &monitor))
+        .await
+    else {
         match args.policy.limits().reached() {
             Some(limit) => bail!("{limit}"),
             None => bail!("interrupted before anything was done"),

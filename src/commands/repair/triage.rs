@@ -10,9 +10,10 @@ use jiff::tz::TimeZone;
 use super::args::{ErrorFilter, RepairArgs};
 use crate::commands::session::Session;
 use crate::engine::Conclusion;
-use crate::link::Link;
+use crate::events::{Outcome, Subject};
 use crate::record::{Handled, PatchLog, Standing};
-use crate::report::{Outcome, Report, Subject, ToldStops};
+use crate::report::{Report, ToldStops};
+use crate::server::Replica;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
     self, ChannelFilter, Entry, ErrorRecord, EventKind, LogTime, Origin, ThreadChange, Unreadable,
@@ -53,17 +54,16 @@ struct Memory {
 
 impl Triage {
     pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
-        let link = &mut session.engine.link;
         Ok(Self {
-            channel: ChannelFilter::new(&mut link.pair).await?,
+            channel: ChannelFilter::new(&mut session.pair).await?,
             codes: args.error_filter.clone(),
             tables: args.policy.filter.clone(),
             since: args
                 .since
                 .map(|age| Timestamp::now().checked_sub(age))
                 .transpose()?,
-            zone: link.clocks().await?.log_zone,
-            visibility: hidden_errors(&mut link.pair.replica, &link.pair.status.channel).await?,
+            zone: session.servers().clocks().await?.log_zone,
+            visibility: hidden_errors(&mut session.pair.replica).await?,
             is_log_given: !args.log_error.is_empty(),
             follows: args.follow,
             memory: Mutex::default(),
@@ -147,8 +147,8 @@ impl Triage {
         if stops.is_empty() && receiver_error.is_none() {
             return Ok(());
         }
-        let link = &mut session.engine.link;
-        let status = link.status().await?;
+
+        let status = session.pair.replica.status().await?;
         if let Some(origin) = receiver_error {
             let subject = origin.to_string();
             report.summary.errors.examined += 1;
@@ -164,7 +164,7 @@ impl Triage {
             }
         }
 
-        let current = stopping_errors(&mut link.pair.replica, &status).await?;
+        let current = stopping_errors(&mut session.pair.replica.sql, &status).await?;
         let mut over = Conclusion::default();
         let last = stops.len().saturating_sub(1);
         for (index, stop) in stops.into_iter().enumerate() {
@@ -172,7 +172,10 @@ impl Triage {
             let is_current = |now| stop.error.may_be_same_stop(now) && is_told_apart(now);
             let sequel = match current.iter().any(is_current) {
                 true => Sequel::Pending,
-                false => stop.sequel(link, &status).await?,
+                false => {
+                    stop.sequel(&mut session.pair, &mut session.binlog, &status)
+                        .await?
+                }
             };
             let error = stop.error;
             let since = match sequel {
@@ -227,9 +230,9 @@ impl Triage {
     }
 
     /// Reads again the server settings that say whose an error is, and when it was logged.
-    pub async fn refresh(&mut self, link: &mut Link) -> Result<()> {
-        self.channel = ChannelFilter::new(&mut link.pair).await?;
-        self.zone = link.clocks().await?.log_zone;
+    pub async fn refresh(&mut self, session: &mut Session) -> Result<()> {
+        self.channel = ChannelFilter::new(&mut session.pair).await?;
+        self.zone = session.servers().clocks().await?.log_zone;
         Ok(())
     }
 

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use anyhow::{Result, bail};
 use tracing::debug;
 
-use crate::connection::{Sql, quote};
+use crate::connection::Sql;
+use crate::quote;
 use crate::suspects::error_log::stable_hash;
 
 /// Keeps a second writing run off this channel for as long as the session lives.

@@ -7,22 +7,27 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::options::{PolicyArgs, RecordArgs, RepairOn};
+use crate::dialect::Variables;
 use crate::engine::{Conclusion, Engine, Limit};
+use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
-use crate::link::Link;
+use crate::monitor::Monitor;
+use crate::mysql::{Pair, binds_administrators, blocked_by_super_read_only, is_super_read_only};
 use crate::record::{self, PatchLog, SavedRows, Scope, Target};
-use crate::report::{Exit, Outcome, Report, Summary};
-use crate::server::{Pair, Variables};
+use crate::report::{Exit, Report, Summary};
+use crate::server::{Replica, Server, Servers, Tape};
 use crate::settings::ConnectionArgs;
-use crate::suspects::error_log;
-use crate::write::{
-    Lift, LocalWriter, UpstreamWriter, Writer, binds_administrators, blocked_by_super_read_only,
-    is_super_read_only,
-};
+use crate::suspects::{Origin, error_log};
+use crate::write::{Lift, LocalWriter, UpstreamWriter, Writer};
+
 pub use lock::lock;
 pub use signal::stop_on_signal;
 
 pub struct Session {
+    pub pair: Pair,
+    pub binlog: Tape,
+    /// What `binlog` was opened with.
+    pub stream: StreamOptions,
     pub engine: Engine,
     pub patch_log: PatchLog,
     /// It writes on the replica, and may not lift `super_read_only`.
@@ -36,10 +41,11 @@ impl Session {
         policy: &PolicyArgs,
         records: &RecordArgs,
         stop: CancellationToken,
+        monitor: &Monitor,
     ) -> Result<Self> {
         policy.limits().start_clock(&stop);
         let pair = Pair::discover(connection).await?;
-        Self::on(pair, connection, policy, records, stop).await
+        Self::on(pair, connection, policy, records, stop, monitor).await
     }
 
     /// For a pair that the caller has found.
@@ -49,14 +55,15 @@ impl Session {
         policy: &PolicyArgs,
         records: &RecordArgs,
         stop: CancellationToken,
+        monitor: &Monitor,
     ) -> Result<Self> {
-        if let Some(member) = pair.replica_facts.cluster {
+        if let Some(member) = pair.replica.facts.cluster {
             return Err(member.into());
         }
-        require_binlog_files(&mut pair.source).await?;
+        require_binlog_files(&mut pair.source.sql).await?;
         let scope = Scope::new(pair.replica_identity(), pair.channel());
         if !policy.dry_run {
-            lock(&mut pair.replica, &scope.channel).await?;
+            lock(&mut pair.replica.sql, &scope.channel).await?;
         }
         let state = records.state_dir()?;
         let lift = Lift::new(pair.replica.endpoint(), &state, &scope);
@@ -75,20 +82,47 @@ impl Session {
             let writer = LocalWriter::new(saved, policy.allow_inbound_fks);
             Box::new(writer.lifting(policy.lift_super_read_only.then_some(lift)))
         };
-        let stream = StreamOptions::for_pair(&pair, connection);
-        let mut engine = Engine::new(
-            Link::new(pair, stream).await?,
-            policy.policy(),
-            writer,
-            stop,
-        );
+        let stream = pair.stream_options(connection);
+        pair.limit_lock_waits().await?;
+        let binlog = pair.binlog_cursor(stream.clone()).await?;
+        let mut engine = Engine::new(policy.policy(), writer, stop, monitor.pause_switch());
         engine.exclusions.set(patch_log.exclusions());
         Ok(Self {
+            pair,
+            binlog,
+            stream,
             engine,
             patch_log,
             writes_on_replica: matches!(policy.repair_on, None | Some(RepairOn::Local)),
             minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
         })
+    }
+
+    pub fn servers(&mut self) -> Servers<'_> {
+        self.pair.servers(&mut self.binlog)
+    }
+
+    /// The engine, and the servers to lend it.
+    pub fn parts(&mut self) -> (&mut Engine, Servers<'_>) {
+        (&mut self.engine, self.pair.servers(&mut self.binlog))
+    }
+
+    pub async fn run(
+        &mut self,
+        origin: impl Origin + 'static,
+        report: &mut Report,
+    ) -> Result<Conclusion> {
+        let (engine, mut servers) = self.parts();
+        engine.run(&mut servers, origin, report).await
+    }
+
+    pub async fn run_ahead(
+        &mut self,
+        origin: impl Origin + 'static,
+        report: &mut Report,
+    ) -> Result<Conclusion> {
+        let (engine, mut servers) = self.parts();
+        engine.run_ahead(&mut servers, origin, report).await
     }
 
     /// Notes a round's handled errors in the patch log.
@@ -135,7 +169,7 @@ impl Session {
         if let Some(limit @ Limit::Rows { .. }) = self.engine.policy.limits.reached() {
             summary.warnings.push(limit.to_string());
         }
-        let replica = &mut self.engine.link.pair.replica;
+        let replica = &mut self.pair.replica.sql;
         if self.minds_super_read_only
             && summary.total.of(Outcome::WouldRepair) > 0
             && is_super_read_only(replica).await.unwrap_or(false)
@@ -148,7 +182,7 @@ impl Session {
         {
             summary.remarks.push(obstacle.to_owned());
         }
-        let source = Variables::read(&mut self.engine.link.pair.source, &["binlog_format"]).await;
+        let source = Variables::read(&mut self.pair.source.sql, &["binlog_format"]).await;
         let format = source
             .as_ref()
             .map_or("ROW", |source| source.text("binlog_format"));
@@ -167,13 +201,8 @@ impl Session {
             summary.saved = Some((saved.run().clone(), path.to_owned()));
         }
         if summary.total.of(Outcome::Repaired) > 0
-            && !self.engine.writer.reaches_other_replicas()
-            && self
-                .engine
-                .link
-                .topology()
-                .await
-                .is_ok_and(|topology| topology.has_replicas)
+            && !self.engine.writer.capabilities().reaches_other_replicas
+            && self.pair.replica.has_replicas().await.unwrap_or(false)
         {
             summary.remarks.push(
                 "this replica has replicas of its own, and they did not get the repair; run the tool \

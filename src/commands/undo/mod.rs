@@ -13,13 +13,15 @@ use tokio_util::sync::CancellationToken;
 use super::options::{RecordArgs, parse_duration};
 use super::session::{lock, stop_on_signal};
 use crate::connection::Sql;
+use crate::events::{Outcome, Subject};
+use crate::model::ServerFacts;
 use crate::monitor::Monitor;
+use crate::mysql::{advise_on_connecting, is_super_read_only, prepare_replica_session};
 use crate::record::{Fate, PatchLog, RunFile, RunHeader, SavedRows, Target};
-use crate::report::{Exit, Outcome, Report, Subject};
-use crate::server::{ServerFacts, advise_on_connecting};
+use crate::report::{Exit, Report};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
-use crate::write::{Lift, prepare_session};
+use crate::write::Lift;
 use restore::Restorer;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -99,9 +101,9 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
         let patch_log = PatchLog::open(args.records.patch_log()?, scope)?;
         patch_log.check_writable()?;
         let saved = SavedRows::new(&state, scope, Target::Undo);
-        prepare_session(&mut replica).await?;
+        prepare_replica_session(&mut replica).await?;
         if args.lift_super_read_only
-            && let Err(error) = lift.lift(&mut replica).await
+            && let Err(error) = lift.lift(is_super_read_only(&mut replica).await?).await
         {
             return lift.restore().await.and(Err(error));
         }

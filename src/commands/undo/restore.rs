@@ -8,14 +8,16 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::sort::{Left, Pretended, Sorted};
+use crate::catalog::Catalog;
 use crate::connection::Sql;
-use crate::guards::Catalog;
+use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
-use crate::report::{Damage, Outcome, Report, RowReport, Subject, Writes};
+use crate::report::Report;
+use crate::server::{Fault, WriteSession};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::lookup::Lock;
 use crate::table::{Table, TableName};
-use crate::write::{Fault, Plan, Repair, explain_write_failure, transaction};
+use crate::write::{Plan, Repair, transaction};
 
 /// The pauses between tries at rows that somebody holds a lock on.
 const RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
@@ -86,10 +88,8 @@ impl Restorer {
 
         let mut pauses = RETRIES.into_iter();
         let sorted = loop {
-            let attempt = self
-                .attempt(&table, &reversals, errors, &report.writes)
-                .await;
-            let rolled_back = transaction::end(&mut self.sql).await;
+            let attempt = self.attempt(&table, &reversals, errors, report).await;
+            let rolled_back = self.sql.end().await;
             match (attempt, pauses.next()) {
                 (Ok(sorted), _) => break sorted,
                 (Err(Fault::Busy(_)), Some(pause)) => {
@@ -145,7 +145,7 @@ impl Restorer {
         table: &Arc<Table>,
         reversals: &[Repair],
         errors: &[ErrorRecord],
-        writes: &Writes,
+        events: &mut dyn Sink,
     ) -> Result<Sorted, Fault> {
         let sql = &mut self.sql;
         let pretended = self.pretended.entry(table.name.clone()).or_default();
@@ -153,10 +153,10 @@ impl Restorer {
             Some(_) => Lock::ForUpdateNoWait,
             None => Lock::None,
         };
-        transaction::begin(sql, true).await?;
+        sql.begin(true).await?;
         let found = match transaction::read(sql, table, reversals, lock).await {
             Ok(found) => found,
-            Err(error) => return Err(explain_write_failure(sql, error).await),
+            Err(error) => return Err(sql.explain(error).await),
         };
         let mut sorted = Sorted::by_content(table, reversals, found, pretended);
         if sorted.reversals.is_empty() {
@@ -178,7 +178,7 @@ impl Restorer {
 
         let in_place = hazards.has_inbound_keys();
         if let Err(error) = transaction::apply(sql, table, &sorted.reversals, in_place).await {
-            return Err(explain_write_failure(sql, error).await);
+            return Err(sql.explain(error).await);
         }
         transaction::read_back(sql, table, &sorted.reversals).await?;
         // Before the commit, so that no crash leaves an undone row open to the next repair.
@@ -191,9 +191,8 @@ impl Restorer {
             has_orphans: false,
             only_if_unchanged: true,
             map: None,
-            writes: writes.clone(),
         };
-        transaction::save_and_commit(sql, &mut records.saved, &plan).await?;
+        transaction::save_and_commit(sql, &mut records.saved, &plan, events).await?;
         Ok(sorted)
     }
 

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use crate::catalog::TableHazards;
 use crate::connection::Sql;
-use crate::guards::TableHazards;
-use crate::report::Outcome;
+use crate::events::Outcome;
 use crate::rule::{Comparer, Held};
+use crate::server::Fault;
+use crate::settings::Role;
 use crate::table::{Key, Row, RowsByKey, Table, lookup};
-use crate::write::{Fault, Repair, transaction};
+use crate::write::{Capabilities, Repair, guards};
 
 /// A row that is left as it is.
 pub struct Left {
@@ -88,7 +90,8 @@ impl Sorted {
     ) {
         self.refuse(|reversal| {
             let alone = std::slice::from_ref(reversal);
-            match transaction::permit(hazards, table, alone, allow_inbound_fks) {
+            let writer = Capabilities::on_replica(allow_inbound_fks);
+            match guards::permit(writer, Role::Replica, hazards, table, alone) {
                 Ok(()) => None,
                 Err(Fault::Refused(reason) | Fault::Busy(reason) | Fault::Early(reason)) => {
                     Some(reason)

@@ -17,7 +17,7 @@ pub use self::files::identity;
 use self::verifier::Verifier;
 use super::Failure;
 use super::transport::{Security, Transport};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::settings::{Address, Endpoint};
 
 #[expect(

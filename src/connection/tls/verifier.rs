@@ -23,7 +23,7 @@ use x509_parser::prelude::{X509Certificate, X509Version};
 
 use super::files;
 use crate::connection::{Failure, Security};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::settings::{Tls, TlsMode};
 
 #[derive(Debug)]

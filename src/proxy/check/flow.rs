@@ -10,11 +10,12 @@ use super::Checker;
 use super::hold::Carried;
 use super::screen::Finding;
 use super::unapplied::{Fingerprint, Footprint};
+use crate::model::GtidProgress;
 use crate::proxy::front::refusal;
 use crate::proxy::journal::Resumption;
 use crate::proxy::relay::{Extent, Outlet, Parcel, Piece, Transaction};
 use crate::proxy::splice::Splice;
-use crate::server::GtidProgress;
+use crate::server::Replica;
 
 const UNKNOWN_PART: &str = "the replica may hold a part of a patched transaction, which this proxy \
     cannot complete; stop and start BOTH replication threads: STOP SLAVE; START SLAVE";
@@ -117,7 +118,7 @@ impl Checker<'_> {
         for (table, reason) in finding.unreadable {
             self.notes.unreadable(self.report, table, reason);
         }
-        let filters = &self.session.engine.link.pair.filters;
+        let filters = &self.session.pair.replica.channel().filters;
         let will_show = transaction.extent != Extent::Torn && transaction.is_replicated(filters);
         let name = will_show.then_some((transaction.gtid, &transaction.start));
         let unapplied = Arc::make_mut(&mut self.unapplied);
@@ -134,7 +135,7 @@ impl Checker<'_> {
 
     fn pass_patched(&mut self, transaction: &Transaction, carried: Carried, flow: &mut Flow) {
         let Carried { patch, repairs } = carried;
-        let status = &self.session.engine.link.pair.status;
+        let status = &self.session.pair.replica.channel().status;
         let mut spliced = || {
             let injected = patch.deletes.iter().chain(&patch.inserts).cloned();
             let (splice, events) = Splice::begin(transaction, injected.collect(), self.source_id)?;

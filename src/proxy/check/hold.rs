@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use anyhow::Result;
 use protocol::{Body, Outcome, Position};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 use super::screen::{Finding, Screen};
 use super::unapplied::{Fingerprint, Footprint, MOST_KEYS, Ticket, Unapplied};
 use super::watch::Lapse;
 use super::{Checker, transactions};
-use crate::engine::{QueuedRepair, Round, Search, Step, Work};
+use crate::engine::{Driver, Patience, QueuedRepair, Search, Step};
+use crate::events::{self, Event, Sink};
 use crate::proxy::relay::{Extent, Outlet, Piece, Transaction};
 use crate::proxy::splice::encoder_for;
+use crate::server::Replica;
+use crate::suspects::Sweep;
 use crate::table::{Key, Table, TableError};
 use crate::write::{Dock, Lookahead, Patch, Prospect};
 
@@ -218,15 +221,15 @@ impl Checker<'_> {
     }
 
     async fn look_up(&mut self, screen: &mut Screen) -> Result<(), TableError> {
-        let replica = &mut self.session.engine.link.pair.replica;
+        let replica = &mut self.session.pair.replica.sql;
         screen.look_up(replica, &self.unapplied, &self.notes).await
     }
 
     async fn load_tables(&mut self, pieces: &VecDeque<Piece>) -> Result<()> {
-        let link = &mut self.session.engine.link;
+        let replica = &mut self.session.pair.replica;
         for event in transactions(pieces).flat_map(|transaction| &transaction.events) {
             match event.body() {
-                Body::TableMap(map) => self.tables.load(link, self.report, map).await?,
+                Body::TableMap(map) => self.tables.load(replica, self.report, map).await?,
                 // The screen reads no further, and later tables may not exist yet.
                 _ if event.ends() == Some(&Outcome::Standalone) => break,
                 _ => {}
@@ -239,7 +242,7 @@ impl Checker<'_> {
         self.load_tables(pieces).await?;
         Ok(Screen::read(
             transactions(pieces),
-            &self.session.engine.link,
+            &self.session.pair.replica.channel().filters,
             &self.tables,
             &self.unapplied,
         ))
@@ -247,9 +250,9 @@ impl Checker<'_> {
 
     /// Gives up on the transactions, but notes their keys where that takes no server.
     fn unchecked(&mut self, pieces: &VecDeque<Piece>, reason: Arc<str>) -> Verdict {
-        let link = &self.session.engine.link;
+        let filters = &self.session.pair.replica.channel().filters;
         let mut findings =
-            Screen::read(transactions(pieces), link, &self.tables, &self.unapplied).findings;
+            Screen::read(transactions(pieces), filters, &self.tables, &self.unapplied).findings;
         if self.unapplied.is_full() {
             for Finding { footprint, .. } in &mut findings {
                 *footprint = Footprint {
@@ -267,7 +270,7 @@ impl Checker<'_> {
     }
 
     fn may_wait(&self) -> bool {
-        self.overdue.is_none() && self.session.engine.link.pair.status.applier_running
+        self.overdue.is_none() && self.session.pair.replica.channel().status.applier_running
     }
 
     fn fall_behind(&mut self, rules_out_rounds: bool) {
@@ -291,8 +294,9 @@ impl Checker<'_> {
     ) -> bool {
         let mut pause = FIRST_PAUSE;
         while self.unapplied.awaits(ticket) {
-            if Instant::now() >= until || !self.may_wait() || !self.pause(&mut pause, outlet).await
-            {
+            let due = Instant::now() + pause;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            if Instant::now() >= until || !self.may_wait() || !self.pause(due, outlet).await {
                 return false;
             }
             if self
@@ -307,11 +311,11 @@ impl Checker<'_> {
     }
 
     /// Returns false if there is no point in going on.
-    async fn pause(&self, pause: &mut Duration, outlet: &Outlet) -> bool {
+    async fn pause(&self, due: Instant, outlet: &Outlet) -> bool {
         self.report.monitor.tick();
-        let length = std::mem::replace(pause, LONGEST_PAUSE.min(*pause * 2));
+
         tokio::select! {
-            () = sleep(length) => true,
+            () = sleep_until(due) => true,
             () = outlet.closed() => false,
             () = self.session.engine.stop.cancelled() => false,
         }
@@ -358,14 +362,9 @@ impl Checker<'_> {
         let (Some(first), Some(last)) = (held.first(), held.last()) else {
             return Ok(Settled::default());
         };
-        let work = Work::Backlog {
-            from: Some(first.start.clone()),
-            until: Some(Position::new(
-                last.start.file.clone(),
-                last.start.offset + 1,
-            )),
-        };
-        // The survey goes by the replica's filters.
+        let until = Position::new(last.start.file.clone(), last.start.offset + 1);
+        let origin = Arc::new(Sweep::backlog(Some(first.start.clone()), Some(until)));
+        // The scan goes by the replica's filters.
         self.observe().await?;
         let session = &mut *self.session;
         if session.patch_log.reload()? {
@@ -380,46 +379,58 @@ impl Checker<'_> {
         // What is left of the hold is for telling the operator why rows had to be deferred.
         let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
         let patience = Instant::now() + patience.min(session.engine.policy.patience);
-        let mut round = Round::open(&mut session.engine, work, self.report).await?;
-        let (mut pause, mut search) = (FIRST_PAUSE, None);
+        let (engine, mut servers) = session.parts();
+        let mut driver = Driver::open(
+            engine,
+            &mut servers,
+            origin,
+            Patience::Until(patience),
+            self.report,
+        )
+        .await?;
         loop {
             self.observe().await?;
             let is_drained = self.unapplied.is_empty();
-            let step = self.step(&mut round, &mut search).await?;
+            let step = self.step(&mut driver).await?;
             if step == Step::Done {
                 break;
             }
-            if step == Step::Stalled || (is_drained && round.waits_only_on_applier()) {
-                if search.is_some() {
+            if step == Step::Stalled || (is_drained && driver.round.waits_only_on_applier()) {
+                if driver.search.is_some() {
                     break;
                 }
                 // Waiting proves nothing more, and the applier may be about to stop on these rows.
                 let left = patience.saturating_duration_since(Instant::now());
-                search = Some(Search::ahead_of_applier(left / 4));
+                driver.search = Some(Search::ahead_of_applier(left / 4));
                 continue;
             }
-            if Instant::now() >= patience || self.overdue.is_some() {
+            let Some(due) = driver.next_step().filter(|_| self.overdue.is_none()) else {
                 self.overdue = self.overdue.or(Some(Overdue {
                     until: self.unapplied.latest(),
                     rules_out_rounds: false,
                 }));
                 break;
-            }
-            if !self.pause(&mut pause, outlet).await {
+            };
+            if !self.pause(due, outlet).await {
                 break;
             }
         }
-        self.notes.refused(
-            round
-                .rows_left_broken()
-                .map(|(table, key)| Fingerprint::of(table, key)),
-        );
-        let deferred = round.rows_unsettled();
-        let deferred = deferred
-            .map(|(table, key)| Fingerprint::of(table, key))
-            .collect();
-        let mut repairs = round.take_queued();
-        round.conclude(self.report);
+        let rows_with = |wanted: fn(Option<events::Outcome>) -> bool| {
+            let rows = driver
+                .round
+                .outcomes()
+                .filter(move |(.., outcome)| wanted(*outcome));
+            rows.map(|(table, key, _)| Fingerprint::of(table, key))
+        };
+        self.notes.refused(rows_with(|outcome| {
+            matches!(
+                outcome,
+                Some(events::Outcome::Refused | events::Outcome::WouldRepair)
+            )
+        }));
+        let deferred = rows_with(|outcome| outcome.is_none()).collect();
+        let mut repairs = driver.round.take_queued();
+        driver.conclude(self.report);
 
         let Method::Stream(dock) = &self.terms.method else {
             return Ok(Settled {
@@ -430,7 +441,7 @@ impl Checker<'_> {
         let patch = dock.finish();
         let saved = self.session.engine.writer.saved_rows();
         if let Some(path) = saved.path() {
-            self.report.writes.note_file(saved.run(), path);
+            self.report.emit(Event::Saved(saved.run(), path));
         }
         // The others are in an earlier patch, and are reported with that.
         let mut unreported = patch.keys.clone();
@@ -440,14 +451,14 @@ impl Checker<'_> {
         Ok(Settled { patch, deferred })
     }
 
-    async fn step(&mut self, round: &mut Round, search: &mut Option<Search>) -> Result<Step> {
+    async fn step(&mut self, driver: &mut Driver) -> Result<Step> {
         let dock = match &self.terms.method {
             Method::Stream(dock) => Some(dock),
             Method::Local => None,
         };
         dock.inspect(|dock| dock.set_lookahead(Some(self.unapplied.clone())));
-        let engine = &mut self.session.engine;
-        let step = engine.step_with(search, round, self.report).await;
+        let (engine, mut servers) = self.session.parts();
+        let step = driver.step(engine, &mut servers, self.report).await;
         dock.inspect(|dock| dock.set_lookahead(None));
         step
     }

@@ -22,13 +22,15 @@ use super::relay::{self, Arrival, Parcel, Piece, Transaction};
 use super::{Counters, setup};
 use crate::commands::session::Session;
 use crate::report::Report;
+use crate::server::Replica;
 use flow::Flow;
-pub use hold::Method;
 use hold::{Overdue, Verdict};
 use notes::Notes;
 use tables::Tables;
 use unapplied::Unapplied;
 use watch::Health;
+
+pub use hold::Method;
 
 /// About this much of what has arrived is checked together.
 const BATCH_BYTES: usize = 4 << 20;
@@ -63,10 +65,10 @@ impl<'a> Checker<'a> {
         terms: Terms,
         counters: Arc<Counters>,
     ) -> Self {
-        session.engine.link.most_suspects = Some(unapplied::MOST_KEYS);
+        session.engine.policy.most_suspects = Some(unapplied::MOST_KEYS);
         Self {
             tables: Tables::new(session.engine.policy.filter.clone()),
-            source_id: session.engine.link.pair.source_facts.identity.server_id,
+            source_id: session.pair.source.facts.identity.server_id,
             session,
             report,
             terms,
@@ -121,9 +123,10 @@ impl<'a> Checker<'a> {
         (self.unapplied, self.knows_inheritance) = (Arc::default(), false);
         self.overdue = None;
         self.source_id = dump.source_identity.server_id;
-        let pair = &self.session.engine.link.pair;
+        let pair = &self.session.pair;
         if !pair
-            .source_facts
+            .source
+            .facts
             .identity
             .is_same_server(&dump.source_identity)
         {
@@ -138,7 +141,7 @@ impl<'a> Checker<'a> {
         let _ = self
             .persist(deadline, async |this| this.observe().await)
             .await;
-        let status = &self.session.engine.link.pair.status;
+        let status = &self.session.pair.replica.channel().status;
         let place = status
             .received
             .clone()
@@ -161,7 +164,7 @@ impl<'a> Checker<'a> {
         flow: &mut Flow,
     ) {
         // MySQL can be given a delay while it is connected.
-        let status = &self.session.engine.link.pair.status;
+        let status = &self.session.pair.replica.channel().status;
         let patches_stream = matches!(self.terms.method, Method::Stream(_));
         if let Err(why) = setup::check_channel(status, patches_stream) {
             return flow.refuse(why.0);

@@ -8,10 +8,11 @@ use protocol::{Gtid, Position};
 
 use super::unapplied::Fingerprint;
 use crate::engine::QueuedRepair;
+use crate::events::{Commit, Event, Outcome, RowReport, Sink, Subject};
+use crate::model::{Milestone, ReplicaStatus};
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
-use crate::report::{Commit, Outcome, Report, RowReport, Subject};
-use crate::server::{Milestone, ReplicaStatus};
+use crate::report::Report;
 use crate::table::TableName;
 
 /// An unchecked stretch ends once nothing has joined it for this long.
@@ -198,7 +199,8 @@ impl SentPatch {
         for repair in &self.repairs {
             let written = vec![(repair.key.clone(), repair.damage.clone())];
             let commit = doubt.map_or(Commit::Confirmed, |_| Commit::Relayed);
-            report.writes.begin(&repair.table, written).end(commit);
+            report.emit(Event::Committing(&repair.table, written));
+            report.emit(Event::Commit(commit));
             report.row(&RowReport {
                 table: &repair.table,
                 key: &repair.key,

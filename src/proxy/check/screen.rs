@@ -14,10 +14,9 @@ use super::tables::{Reading, Tables};
 use super::unapplied::{Fingerprint, Footprint, Unapplied};
 use crate::connection::Sql;
 use crate::history::{convert, keys_of, leaves_rows_alone};
-use crate::link::Link;
+use crate::model::{Filters, Standing};
 use crate::proxy::relay::{Extent, Transaction};
 use crate::rule::{self, Change, Step};
-use crate::server::Standing;
 use crate::statement::{self, Effect, classify_event};
 use crate::suspects::fixers::{FIXERS, Lead};
 use crate::table::lookup::{self, Lock};
@@ -129,15 +128,15 @@ impl Screen {
     /// Reads transactions up to the first whose effect on definitions the later ones must await.
     pub fn read<'a>(
         transactions: impl IntoIterator<Item = &'a Transaction>,
-        link: &Link,
+        filters: &Filters,
         tables: &Tables,
         unapplied: &Unapplied,
     ) -> Self {
         let mut screen = Self::default();
         for transaction in transactions {
             let mut finding = Finding::default();
-            if transaction.is_replicated(&link.pair.filters) {
-                screen.read_one(transaction, link, tables, unapplied, &mut finding);
+            if transaction.is_replicated(filters) {
+                screen.read_one(transaction, filters, tables, unapplied, &mut finding);
             }
             let is_last = finding.footprint.may_redefine()
                 || finding.awaits_ddl
@@ -153,7 +152,7 @@ impl Screen {
     fn read_one(
         &mut self,
         transaction: &Transaction,
-        link: &Link,
+        filters: &Filters,
         tables: &Tables,
         unapplied: &Unapplied,
         finding: &mut Finding,
@@ -187,7 +186,7 @@ impl Screen {
                     }
                 },
                 Body::Statement(statement) => {
-                    note_effect(classify_event(&statement), link, &mut finding.footprint);
+                    note_effect(classify_event(&statement), filters, &mut finding.footprint);
                 }
                 Body::Incident(_) => finding.footprint.is_opaque = true,
                 _ => {}
@@ -374,8 +373,8 @@ impl Finding {
     }
 }
 
-fn note_effect(effect: Effect, link: &Link, footprint: &mut Footprint) {
-    let local = |name: &TableName| link.local_name(&name.schema, &name.name).folded();
+fn note_effect(effect: Effect, filters: &Filters, footprint: &mut Footprint) {
+    let local = |name: &TableName| filters.local_name(&name.schema, &name.name).folded();
     match effect {
         Effect::Harmless | Effect::Xa(..) => {}
         Effect::RollbackToSavepoint | Effect::Write { .. } => footprint.is_opaque = true,

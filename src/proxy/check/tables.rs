@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use protocol::TableMap;
 
 use crate::connection::SqlError;
-use crate::link::Link;
 use crate::report::Report;
+use crate::server::Replica;
 use crate::table::{Layout, Refusal, Table, TableError, TableFilter, TableName};
 
 /// DDL in the stream ends a definition at once. This is for DDL run on the replica itself.
@@ -66,7 +66,7 @@ impl Tables {
 
     pub async fn load(
         &mut self,
-        link: &mut Link,
+        replica: &mut dyn Replica,
         report: &mut Report,
         map: &Arc<TableMap>,
     ) -> Result<(), SqlError> {
@@ -74,12 +74,12 @@ impl Tables {
         if self.readings.contains_key(&address) {
             return Ok(());
         }
-        let name = link.local_name(map.schema(), map.name());
-        let is_wanted =
-            link.pair.filters.replicates(&name.schema, &name.name) && self.filter.includes(&name);
+        let filters = &replica.channel().filters;
+        let name = filters.local_name(map.schema(), map.name());
+        let is_wanted = filters.replicates(&name.schema, &name.name) && self.filter.includes(&name);
         if is_wanted && !self.definitions.contains_key(&name) {
             self.definitions
-                .insert(name.clone(), definition(link, report, &name).await?);
+                .insert(name.clone(), definition(replica, report, &name).await?);
         }
         let reading = match self.definitions.get(&name) {
             None | Some(Definition::Sequence) => Reading::Ignored,
@@ -96,11 +96,11 @@ impl Tables {
 }
 
 async fn definition(
-    link: &mut Link,
+    replica: &mut dyn Replica,
     report: &mut Report,
     name: &TableName,
 ) -> Result<Definition, SqlError> {
-    let reason = match Table::load(&mut link.pair.replica, name).await {
+    let reason = match replica.table(name).await {
         Ok(Some(table)) => match table.require_key() {
             Ok(()) => return Ok(Definition::Usable(Arc::new(table))),
             Err(sequence @ Refusal::Sequence(_)) => {

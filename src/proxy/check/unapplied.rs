@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use protocol::{Gtid, Position};
 
-use crate::server::{Filters, GtidOrder, Milestone, ReplicaStatus};
+use crate::model::{Filters, GtidOrder, Milestone, ReplicaStatus};
 use crate::table::{Key, TableName};
 
 /// Beyond this many unapplied keys, transactions are passed on unchecked.

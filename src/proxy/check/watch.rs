@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use super::{Checker, TICK};
 use crate::commands::session::lock;
 use crate::history::TooManySuspects;
-use crate::link::Link;
+use crate::server::{Replica, Server};
 
 /// The sessions are tried at least this often, so that the health check tells the truth.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
@@ -41,24 +41,26 @@ pub enum Lapse {
 impl Checker<'_> {
     /// Reads the replica's status, and forgets what it has applied.
     pub(super) async fn observe(&mut self) -> Result<()> {
-        let link = &mut self.session.engine.link;
-        let status = link.status().await?;
+        let pair = &mut self.session.pair;
+        let status = pair.replica.status().await?;
         self.health.observed = Some(Instant::now());
         // They can be changed without ending any session.
-        if link.pair.update_status(status) {
+        if pair.update_status(status) {
             self.tables.forget();
         }
-        // The replica is pointed at us only once we run.
-        link.replica_gauge.allow_address_of(&link.pair.status);
-        let pair = &link.pair;
+
         if !std::mem::replace(&mut self.knows_inheritance, true) {
-            Arc::make_mut(&mut self.unapplied).inherit(&pair.status, &pair.filters);
+            Arc::make_mut(&mut self.unapplied).inherit(
+                &pair.replica.channel().status,
+                &pair.replica.channel().filters,
+            );
         }
-        if Arc::make_mut(&mut self.unapplied).prune(&pair.status) {
+        if Arc::make_mut(&mut self.unapplied).prune(&pair.replica.channel().status) {
             self.tables.forget();
-            link.catalog.invalidate();
+            pair.replica.forget_schema();
         }
-        self.notes.confirm_patches(self.report, &pair.status);
+        self.notes
+            .confirm_patches(self.report, &pair.replica.channel().status);
         Ok(())
     }
 
@@ -67,7 +69,7 @@ impl Checker<'_> {
             .health
             .observed
             .is_none_or(|at| at.elapsed() > IDLE_CHECK);
-        let is_applying = self.session.engine.link.pair.status.applier_running;
+        let is_applying = self.session.pair.replica.channel().status.applier_running;
         if is_stale || (is_applying && (!self.unapplied.is_empty() || self.notes.has_patches())) {
             let limit = self.terms.max_hold.max(TICK * 5);
             let _ = self.bounded(limit, async |this| this.observe().await).await;
@@ -156,17 +158,17 @@ impl Checker<'_> {
     }
 
     async fn reconnect(&mut self) -> Result<()> {
-        let engine = &mut self.session.engine;
-        let pair = engine.link.pair.reopen().await?;
-        let mut stream = engine.link.tape.options().clone();
-        stream.source = Some(pair.source_facts.identity.clone());
+        let session = &mut *self.session;
+        let mut pair = session.pair.reopen().await?;
+        pair.limit_lock_waits().await?;
+        session.stream.source = Some(pair.source.facts.identity.clone());
+        session.binlog = pair.binlog_cursor(session.stream.clone()).await?;
         // Dropping the old session frees the lock.
-        let most_suspects = engine.link.most_suspects;
-        engine.link = Link::new(pair, stream).await?;
-        engine.link.most_suspects = most_suspects;
-        if !engine.policy.dry_run {
-            let pair = &mut engine.link.pair;
-            lock(&mut pair.replica, &pair.status.channel).await?;
+        session.pair = pair;
+        session.engine.forget_servers();
+        if !session.engine.policy.dry_run {
+            let channel = session.pair.channel().to_owned();
+            lock(&mut session.pair.replica.sql, &channel).await?;
         }
         self.tables.forget();
         Ok(())

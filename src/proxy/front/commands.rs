@@ -15,9 +15,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Dump, Front, packets};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
+use crate::dialect::Variables;
+use crate::model::Identity;
 use crate::proxy::journal::Request;
 use crate::proxy::setup::NO_SEMI_SYNC;
-use crate::server::{Identity, Variables};
 
 const QUIT: u8 = 0x01;
 const QUERY: u8 = 0x03;

@@ -12,7 +12,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Front, packets};
 use crate::connection::{Failure, Transport, Wire};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 
 /// All that a stranger can make us hold. A replica's login takes a few hundred bytes.
 const MAX_LOGIN_PACKET: usize = 8 * 1024;

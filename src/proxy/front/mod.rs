@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::Counters;
 use super::journal::Request;
 use crate::connection::{Failure, PacketConnection, Wire};
-use crate::server::Identity;
+use crate::model::Identity;
 use crate::settings::Endpoint;
 use lobby::{Lobby, Seat};
 pub use packets::refusal;

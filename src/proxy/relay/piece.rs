@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use protocol::{Event, FormatDescription, Gtid, Outcome, Position};
 
-use crate::server::Filters;
+use crate::model::Filters;
 
 pub enum Piece {
     /// An event between transactions.

@@ -7,7 +7,9 @@ use protocol::Gtid;
 
 use super::record::ErrorRecord;
 use crate::connection::SqlError;
-use crate::server::{Pair, Variables};
+use crate::dialect::Variables;
+use crate::mysql::Pair;
+use crate::server::Replica;
 
 pub struct ChannelFilter {
     name: String,
@@ -20,12 +22,17 @@ pub struct ChannelFilter {
 impl ChannelFilter {
     pub async fn new(pair: &mut Pair) -> Result<Self, SqlError> {
         const WORKERS: &str = "slave_parallel_threads";
-        let variables = Variables::read(&mut pair.replica, &[WORKERS]).await?;
-        let mut channels = pair.other_channels.iter().chain([&pair.status]);
+        let variables = Variables::read(&mut pair.replica.sql, &[WORKERS]).await?;
+        let mut channels = pair
+            .replica
+            .channel()
+            .others
+            .iter()
+            .chain([&pair.replica.channel().status]);
         let has_default = channels.any(|status| status.channel.is_empty());
-        let others = pair.other_channels.iter();
+        let others = pair.replica.channel().others.iter();
         let others = others.filter_map(|status| status.source.server_id);
-        let ours = pair.source_facts.identity.server_id;
+        let ours = pair.source.facts.identity.server_id;
         Ok(ChannelFilter {
             name: pair.channel().to_owned(),
             names_are_reliable: has_default && !variables.is_on(WORKERS),

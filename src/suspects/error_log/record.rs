@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use protocol::{Gtid, MariaDbGtidSet, Position};
 
+use crate::model::Clocks;
 use crate::table::TableName;
 
 /// What reading a log yields.
@@ -252,6 +253,14 @@ pub enum LogTime {
 }
 
 impl LogTime {
+    /// The latest time, on the source's clock, at which the error can have happened.
+    pub fn latest(self, clocks: &Clocks) -> i64 {
+        clocks.latest(
+            self.instant(&clocks.log_zone),
+            matches!(self, Self::Local(_)),
+        )
+    }
+
     /// The latest instant that this can mean on a server whose host is in `zone`.
     pub fn instant(self, zone: &TimeZone) -> Timestamp {
         match self {

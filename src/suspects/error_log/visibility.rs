@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::connection::{Sql, SqlError, quote};
-use crate::server::Dialect;
+use crate::connection::SqlError;
+use crate::dialect::Dialect;
+use crate::mysql::{Instance, ReplicaState};
+use crate::quote;
+use crate::server::Replica;
 
 /// What the error log can be trusted to show.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,7 +55,9 @@ impl fmt::Display for HidingSetting {
     }
 }
 
-pub async fn hidden_errors(replica: &mut Sql, channel: &str) -> Result<Visibility, SqlError> {
+pub async fn hidden_errors(replica: &mut Instance<ReplicaState>) -> Result<Visibility, SqlError> {
+    let channel = &replica.channel().status.channel.clone();
+    let replica = &mut replica.sql;
     let query = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_skip_errors', \
         'replica_skip_errors', 'slave_exec_mode', 'replica_exec_mode', 'log_warnings', \
         'log_error_verbosity', 'log_error_suppression_list', 'slave_parallel_threads', \

@@ -10,8 +10,10 @@ use anyhow::Result;
 use protocol::Gtid;
 
 use super::error_log::{ApplierPlace, ErrorRecord, ThreadChange, ThreadNote};
-use crate::link::Link;
-use crate::server::{ReplicaStatus, Variables};
+use crate::dialect::Variables;
+use crate::model::ReplicaStatus;
+use crate::mysql::Pair;
+use crate::server::Tape;
 
 /// What has become of the transaction that the applier stopped on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,7 +119,12 @@ impl PastStop {
         })
     }
 
-    pub async fn sequel(&self, link: &mut Link, status: &ReplicaStatus) -> Result<Sequel> {
+    pub async fn sequel(
+        &self,
+        pair: &mut Pair,
+        binlog: &mut Tape,
+        status: &ReplicaStatus,
+    ) -> Result<Sequel> {
         let has_moved =
             self.place.as_ref().map(|place| &place.position) != status.executed.as_ref();
         let by_log = match self.course {
@@ -127,7 +134,7 @@ impl PastStop {
             Course::Untraced => Sequel::Unproven("the log does not say where it stopped".into()),
             Course::Stopped | Course::Restarted => Sequel::Pending,
         };
-        let replica = &mut link.pair.replica;
+        let replica = &mut pair.replica.sql;
         if !replica.dialect().has_gtid_executed() {
             return Ok(by_log);
         }
@@ -137,6 +144,6 @@ impl PastStop {
             return Ok(by_log);
         }
         let stood_at = self.place.as_ref().map(|place| &place.position);
-        own_binlog::sequel(link, status, &self.error, stood_at).await
+        own_binlog::sequel(pair, binlog, status, &self.error, stood_at).await
     }
 }

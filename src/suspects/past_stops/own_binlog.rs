@@ -4,9 +4,10 @@ use anyhow::Result;
 use protocol::{Body, Event, Gtid, MySqlGtid, MySqlGtidSet, Position};
 
 use super::Sequel;
-use crate::fake_replica::{BinlogStream, Start, StreamError, StreamOptions};
-use crate::link::Link;
-use crate::server::{ReplicaStatus, Variables};
+use crate::fake_replica::{Start, StreamError};
+use crate::model::ReplicaStatus;
+use crate::mysql::{Instance, Pair, ReplicaState};
+use crate::server::{Binlog, Replica, Server, Servers, Tape};
 use crate::suspects::error_log::{ErrorRecord, EventKind};
 
 /// Workers commit out of order by less than this many microseconds of the source's time.
@@ -22,14 +23,15 @@ enum Identity {
 
 /// `stood_at` is the applier's position at the stop.
 pub async fn sequel(
-    link: &mut Link,
+    pair: &mut Pair,
+    binlog: &mut Tape,
     status: &ReplicaStatus,
     error: &ErrorRecord,
     stood_at: Option<&Position>,
 ) -> Result<Sequel> {
-    let executed = link
-        .pair
+    let executed = pair
         .replica
+        .sql
         .row("SELECT @@GLOBAL.gtid_executed")
         .await?;
     let executed: MySqlGtidSet = executed.parse(0).unwrap_or_default();
@@ -52,20 +54,20 @@ pub async fn sequel(
 
     let unproven = |cause: &str| Ok(Sequel::Unproven(cause.to_owned()));
     let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
-    let variables = Variables::read(&mut link.pair.replica, &names).await?;
+    let variables = pair.replica.variables(&names).await?;
     if !variables.is_on(names[0]) || !names[1..].iter().any(|name| variables.is_on(name)) {
         return unproven("the replica does not write what it applies to a binlog");
     }
     let identity = match gtid {
         Some(gtid) => Some(Identity::Gtid(gtid)),
-        None => identify(link, error, end.as_ref(), stood_at).await?,
+        None => identify(&mut pair.servers(binlog), error, end.as_ref(), stood_at).await?,
     };
     let start = match identity {
         Some(Identity::Gtid(gtid)) => Start::AfterGtids(without(&executed, gtid)),
-        Some(Identity::Commit(..)) => file_in_use_at(link, error).await?,
+        Some(Identity::Commit(..)) => file_in_use_at(&mut pair.replica, error).await?,
         None => return unproven("the source's binlog does not identify the transaction"),
     };
-    match has_changes(link, start, identity).await {
+    match has_changes(&*pair.replica.own_binlog(), start, identity).await {
         Ok(Some(true)) => Ok(Sequel::Applied),
         Ok(Some(false)) => Ok(Sequel::Skipped),
         Ok(None) => unproven("the replica's own binlog does not hold the transaction"),
@@ -76,19 +78,19 @@ pub async fn sequel(
 
 /// Finds the transaction in the source's binlog, by its failed event or as the next after a place.
 async fn identify(
-    link: &mut Link,
+    servers: &mut Servers<'_>,
     error: &ErrorRecord,
     end: Option<&Position>,
     stood_at: Option<&Position>,
 ) -> Result<Option<Identity>> {
-    let start = end.map(|end| link.tape.boundary_before(end));
+    let start = end.map(|end| servers.binlog.boundary_before(end));
     let Some(start) = start.or(stood_at.cloned()) else {
         return Ok(None);
     };
-    let clocks = link.clocks().await?;
-    let latest = error.time.map_or(i64::MAX, |time| clocks.latest(time));
+    let clocks = servers.clocks().await?;
+    let latest = error.time.map_or(i64::MAX, |time| time.latest(&clocks));
     let (mut open, mut found) = (None, None);
-    let search = link.tape.scout(Start::At(start), |event| {
+    let search = servers.binlog.scout(Start::At(start), |event| {
         if event.begins().is_some() {
             // After a reset the same place holds a later transaction.
             open = identity_of(event).filter(|_| i64::from(event.header().timestamp) <= latest);
@@ -151,19 +153,14 @@ fn without(set: &MySqlGtidSet, gtid: MySqlGtid) -> MySqlGtidSet {
     rest
 }
 
-async fn open(link: &Link, start: Start) -> Result<BinlogStream, StreamError> {
-    let options = StreamOptions {
-        replica_server_id: Some(link.pair.source_facts.identity.server_id),
-        ..StreamOptions::default()
-    };
-    BinlogStream::open(link.pair.replica.endpoint(), options, start).await
-}
-
 /// The replica's last binlog file that is older than the error. A stopped applier adds little to it.
-async fn file_in_use_at(link: &mut Link, error: &ErrorRecord) -> Result<Start> {
-    let zone = link.clocks().await?.log_zone;
+async fn file_in_use_at(
+    replica: &mut Instance<ReplicaState>,
+    error: &ErrorRecord,
+) -> Result<Start> {
+    let zone = jiff::tz::TimeZone::fixed(replica.clock().await?.offset);
     let time = error.time.map_or(0, |time| time.instant(&zone).as_second());
-    let files = match link.pair.replica.rows("SHOW BINARY LOGS").await {
+    let files = match replica.sql.rows("SHOW BINARY LOGS").await {
         Err(error) if error.is_denied() => Vec::new(),
         files => files?,
     };
@@ -171,7 +168,7 @@ async fn file_in_use_at(link: &mut Link, error: &ErrorRecord) -> Result<Start> {
     while let Some((older, [middle, newer @ ..])) = files.split_at_checked(files.len() / 2) {
         let name = middle.text(0).unwrap_or_default();
         let beginning = Start::At(Position::new(&*name, Position::FIRST_EVENT));
-        match created(link, beginning.clone()).await {
+        match created(&*replica.own_binlog(), beginning.clone()).await {
             Some(created) if i64::from(created) < time => (files, start) = (newer, beginning),
             _ => files = older,
         }
@@ -180,8 +177,8 @@ async fn file_in_use_at(link: &mut Link, error: &ErrorRecord) -> Result<Start> {
 }
 
 /// A file that cannot be read only makes the search begin earlier, and fail there.
-async fn created(link: &Link, file: Start) -> Option<u32> {
-    let mut stream = open(link, file).await.ok()?;
+async fn created(binlog: &dyn Binlog, file: Start) -> Option<u32> {
+    let mut stream = binlog.read(file).await.ok()?;
     loop {
         let event = stream.next().await.ok()??;
         if matches!(event.body(), Body::FormatDescription(_)) {
@@ -192,11 +189,11 @@ async fn created(link: &Link, file: Start) -> Option<u32> {
 
 /// Whether the replica logged the transaction with anything in it; `None` if it did not log it.
 async fn has_changes(
-    link: &Link,
+    binlog: &dyn Binlog,
     start: Start,
     wanted: Option<Identity>,
 ) -> Result<Option<bool>, StreamError> {
-    let mut stream = open(link, start).await?;
+    let mut stream = binlog.read(start).await?;
     let mut is_inside = false;
     while let Some(event) = stream.next().await? {
         if event.begins().is_some() {

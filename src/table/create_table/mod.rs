@@ -2,14 +2,12 @@
 
 mod columns;
 mod tokens;
-
-pub use tokens::names;
-use tokens::{Token, tokenize};
-
 use super::definition::{IndexPart, TableKey, UniqueIndex};
 use super::{Action, Column, ForeignKey, Table, TableName};
-use crate::server::Flavour;
+use crate::dialect::Flavour;
 use Token::{Group, Name, Symbol, Word};
+pub use tokens::names;
+use tokens::{Token, tokenize};
 
 /// The error says what was not understood.
 pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, String> {

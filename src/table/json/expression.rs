@@ -1,7 +1,7 @@
 //! Builds a JSON value in SQL with the types of its scalars intact.
 
 use super::{Json, Temporal};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::table::statement::Statement;
 
 /// Shorter texts go into the statement, which may hold only so many parameters.

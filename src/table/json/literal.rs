@@ -1,7 +1,7 @@
 //! A JSON value as SQL that people can read.
 
 use super::{Json, Temporal, Unwritable};
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::table::statement::{Statement, Strings};
 
 impl Json {

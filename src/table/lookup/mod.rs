@@ -3,7 +3,7 @@
 mod related;
 mod rows;
 
-pub use related::{colliding, missing_parents, parent_keys};
+pub use related::{Collision, MissingParent, colliding, missing_parents, parent_keys};
 pub use rows::{Lock, by_keys, by_keys_of_each};
 
 use super::condition;

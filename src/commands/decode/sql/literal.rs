@@ -12,8 +12,8 @@ use protocol::{ColumnType, Field, ServerUuid, Value};
 use crate::commands::decode::escape::is_unsafe;
 use crate::commands::decode::style::{ColumnStyle, Strings};
 use crate::commands::decode::values::padded;
-use crate::connection::quote;
-use crate::server::Dialect;
+use crate::dialect::Dialect;
+use crate::quote;
 use crate::table::{Charset, Json, Unwritable};
 
 /// Why a value has no constant.

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use protocol::RowsKind;
 
-use crate::connection::{Sql, quote};
-use crate::guards::{Catalog, Reference};
+use crate::catalog::{Catalog, Reference};
+use crate::connection::Sql;
+use crate::quote;
 use crate::table::{Action, Table, TableName};
 
 /// What was, or will be, done to the rows of a table.

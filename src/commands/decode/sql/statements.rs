@@ -9,7 +9,7 @@ use protocol::{Change, ColumnType, Field, Image, RowsEvent, RowsKind, TableMap, 
 use super::literal::{LiteralError, LiteralWriter, is_quotable};
 use super::{Direction, Refused};
 use crate::commands::decode::style::TableStyle;
-use crate::server::Dialect;
+use crate::dialect::Dialect;
 use crate::table::{self, Origin, Table, TableName, Unwritable};
 
 /// An INSERT takes no further row once it is this long.

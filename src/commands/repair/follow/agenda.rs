@@ -3,15 +3,18 @@
 //! A round with waiting rows is stepped again between other work, so it holds nothing up. Once
 //! its patience is over it is concluded, and what it deferred is retried ever more rarely.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::audit::Stretch;
 use super::bookmark::Bookmark;
-use crate::engine::{Round, Work};
+use crate::engine::{Driver, Round};
+use crate::events;
 use crate::monitor::RowNote;
 use crate::suspects::error_log::{ErrorRecord, Outcome};
+use crate::suspects::{Errors, Origin};
 
 const MOST_OPEN_ROUNDS: usize = 16;
 /// With this many suspects in open rounds the audit waits, and with this many errors the log does.
@@ -19,8 +22,6 @@ const MOST_SUSPECTS: usize = 100_000;
 const MOST_ERRORS: usize = 100_000;
 const MOST_NOTES: usize = 1000;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// The delay before each further retry.
 const RETRY_DELAYS: [Duration; 4] = [
     Duration::from_secs(1),
@@ -37,10 +38,10 @@ pub enum Job {
 }
 
 impl Job {
-    pub fn work(&self) -> Work {
+    pub fn origin(&self) -> Arc<dyn Origin> {
         match self {
-            Self::Errors(errors) => Work::Errors(errors[..].into()),
-            Self::Stretch(stretch) => stretch.work(),
+            Self::Errors(errors) => Arc::new(Errors(errors[..].into())),
+            Self::Stretch(stretch) => Arc::new(stretch.origin()),
         }
     }
 }
@@ -50,7 +51,7 @@ pub struct Task {
     /// How often it has been deferred, up to the number of retry delays.
     deferrals: usize,
     since: Instant,
-    due: Instant,
+    pub due: Instant,
     /// How long its last survey took.
     pub cost: Duration,
     /// The rows that were waiting when it was last concluded, and some of them for the console.
@@ -77,7 +78,7 @@ impl Task {
 
     pub fn note_pending(&mut self, round: &Round) {
         self.pending = round.waiting();
-        self.notes = round.pending_rows().take(MOST_NOTES).collect();
+        self.notes = pending_rows(round).take(MOST_NOTES).collect();
     }
 
     fn errors(&self) -> usize {
@@ -105,37 +106,10 @@ impl Task {
     }
 }
 
-/// A round that has been surveyed and not concluded.
+/// A round that has been opened and not concluded.
 pub struct Open {
     pub task: Task,
-    pub round: Round,
-    fewest_waiting: usize,
-    last_progress: Instant,
-    pause: Duration,
-}
-
-impl Open {
-    pub fn new(task: Task, round: Round) -> Self {
-        Self {
-            task,
-            round,
-            fewest_waiting: usize::MAX,
-            last_progress: Instant::now(),
-            pause: FIRST_PAUSE,
-        }
-    }
-
-    /// Sets the time of the next step. False if nothing has settled for all of `patience`.
-    pub fn wait(&mut self, patience: Duration) -> bool {
-        let now = Instant::now();
-        if self.round.waiting() < self.fewest_waiting {
-            self.fewest_waiting = self.round.waiting();
-            (self.last_progress, self.pause) = (now, FIRST_PAUSE);
-        }
-        self.task.due = now + self.pause;
-        self.pause = LONGEST_PAUSE.min(self.pause * 2);
-        now - self.last_progress < patience
-    }
+    pub driver: Driver,
 }
 
 #[derive(Default)]
@@ -187,7 +161,8 @@ impl Agenda {
     /// Keeps a round open. If that makes too many, the oldest is handed back to be concluded.
     pub fn keep(&mut self, open: Open) -> Option<Open> {
         self.open.push(open);
-        let oldest = (0..self.open.len()).min_by_key(|&index| self.open[index].last_progress)?;
+        let oldest =
+            (0..self.open.len()).min_by_key(|&index| self.open[index].driver.last_progress())?;
         (self.open.len() > MOST_OPEN_ROUNDS).then(|| self.open.remove(oldest))
     }
 
@@ -261,7 +236,7 @@ impl Agenda {
     pub fn has_room(&self) -> bool {
         self.open
             .iter()
-            .map(|open| open.round.suspects())
+            .map(|open| open.driver.round.suspects())
             .sum::<usize>()
             < MOST_SUSPECTS
     }
@@ -281,7 +256,7 @@ impl Agenda {
     }
 
     pub fn pending(&self) -> u64 {
-        let open = self.open.iter().map(|open| open.round.waiting());
+        let open = self.open.iter().map(|open| open.driver.round.waiting());
         open.chain(self.tasks.iter().map(|task| task.pending))
             .sum::<usize>() as u64
     }
@@ -291,6 +266,18 @@ impl Agenda {
             .tasks
             .iter()
             .flat_map(|task| task.notes.iter().cloned());
-        deferred.chain(self.open.iter().flat_map(|open| open.round.pending_rows()))
+        deferred.chain(
+            self.open
+                .iter()
+                .flat_map(|open| pending_rows(&open.driver.round)),
+        )
     }
+}
+
+/// The waiting suspects, as the console lists them.
+fn pending_rows(round: &Round) -> impl Iterator<Item = RowNote> {
+    let deferred = events::Outcome::Deferred.name();
+    (round.pending_rows()).map(move |(table, key, reason)| {
+        RowNote::new(&table.name, &table.key_text(key), deferred, reason)
+    })
 }

@@ -10,8 +10,8 @@ use crate::commands::repair::RepairArgs;
 use crate::commands::repair::resume::{Resumer, Revival, start_statement};
 use crate::commands::repair::triage::Triage;
 use crate::commands::session::Session;
+use crate::model::{ReplicaStatus, ThreadError};
 use crate::report::Report;
-use crate::server::{ReplicaStatus, ThreadError};
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::Entry;
 
@@ -70,8 +70,8 @@ impl ApplierWatch {
             return Ok(());
         }
 
-        let pair = &mut session.engine.link.pair;
-        let errors = stopping_errors(&mut pair.replica, status).await?;
+        let pair = &mut session.pair;
+        let errors = stopping_errors(&mut pair.replica.sql, status).await?;
         let statement = start_statement(session);
         for error in &errors {
             report.notice(format!(

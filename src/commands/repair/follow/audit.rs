@@ -12,11 +12,11 @@ use super::agenda::{Job, Task};
 use super::bookmark::Bookmark;
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::audit::{first_bounds, pass_over_damage};
-use crate::engine::{Swept, Work};
-use crate::link::Link;
+use crate::model::{Place, ReplicaStatus};
 use crate::record::{Checkpoint, Scope};
 use crate::report::Report;
-use crate::server::{Place, ReplicaStatus};
+use crate::server::Servers;
+use crate::suspects::{Sweep, Swept};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a binlog that cannot be read is left alone. Each try costs the source some dumps.
@@ -31,12 +31,8 @@ pub struct Stretch {
 }
 
 impl Stretch {
-    pub fn work(&self) -> Work {
-        Work::Audit {
-            from: self.start.position(),
-            since: self.start.since,
-            until: self.until.clone(),
-        }
+    pub fn origin(&self) -> Sweep {
+        Sweep::audit(self.start.position(), self.start.since, self.until.clone())
     }
 
     pub fn is_retry(&self) -> bool {
@@ -78,7 +74,7 @@ struct Stall {
 
 impl Audit {
     pub async fn new(
-        link: &mut Link,
+        servers: &mut Servers<'_>,
         scope: &Scope,
         args: &RepairArgs,
         report: &mut Report,
@@ -95,7 +91,7 @@ impl Audit {
             Some(checkpoint) if args.from.is_none() => checkpoint.load()?,
             _ => None,
         };
-        let (from, since) = first_bounds(link, args).await?;
+        let (from, since) = first_bounds(servers, args).await?;
         let filter = args.policy.filter.as_options();
         if let Some(stored) = &stored
             && let Some(position) = stored.position()
@@ -108,7 +104,7 @@ impl Audit {
                 ));
             }
         }
-        let mut cursor = stored.unwrap_or_else(|| Bookmark::new(link, from.as_ref(), since));
+        let mut cursor = stored.unwrap_or_else(|| Bookmark::new(servers, from.as_ref(), since));
         cursor.filter = filter;
         Ok(Self {
             checkpoint,
@@ -123,9 +119,9 @@ impl Audit {
     }
 
     /// After a failover or a reset, positions say nothing, and the audit finds its place by time.
-    pub async fn take_up(&mut self, link: &mut Link, report: &mut Report) -> Result<()> {
+    pub async fn take_up(&mut self, servers: &mut Servers<'_>, report: &mut Report) -> Result<()> {
         self.is_due = true;
-        if self.cursor.holds(link).await? {
+        if self.cursor.holds(servers).await? {
             return Ok(());
         }
         let logged = self.cursor.logged();
@@ -143,7 +139,7 @@ impl Audit {
             ));
         }
         let filter = self.cursor.filter.take();
-        self.cursor = Bookmark::new(link, None, since);
+        self.cursor = Bookmark::new(servers, None, since);
         self.cursor.filter = filter;
         Ok(())
     }

@@ -5,10 +5,9 @@ use protocol::Position;
 use serde::{Deserialize, Serialize};
 
 use crate::commands::repair::audit::since_after;
-use crate::engine::Swept;
 use crate::fake_replica::StreamError;
-use crate::link::Link;
-use crate::suspects::sweep::Passed;
+use crate::server::Servers;
+use crate::suspects::{Passed, Swept};
 
 /// A place between two transactions. This is the checkpoint's stored form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,9 +66,9 @@ impl From<&Passed> for Anchor {
 
 impl Bookmark {
     /// A place in the binlog of the present source.
-    pub fn new(link: &Link, next: Option<&Position>, since: Option<i64>) -> Self {
+    pub fn new(servers: &Servers<'_>, next: Option<&Position>, since: Option<i64>) -> Self {
         Self {
-            source: link.pair.source_facts.identity.to_string(),
+            source: servers.source.facts().identity.to_string(),
             next: next.map(Spot::from),
             since,
             last: None,
@@ -102,11 +101,11 @@ impl Bookmark {
 
     /// Whether its position still means what it did. One that is purged or badly archived does,
     /// and a round reports it.
-    pub async fn holds(&self, link: &mut Link) -> Result<bool> {
-        if self.source != link.pair.source_facts.identity.to_string() {
+    pub async fn holds(&self, servers: &mut Servers<'_>) -> Result<bool> {
+        if self.source != servers.source.facts().identity.to_string() {
             return Ok(false);
         }
-        let end = link.source_end().await?;
+        let end = servers.binlog_end().await?;
         if self.position().is_some_and(|next| next > end) {
             return Ok(false);
         }
@@ -114,9 +113,9 @@ impl Bookmark {
             return Ok(true);
         };
         let read = async {
-            link.tape.seek(&last.start.position()).await?;
-            while link.tape.place() < (&end).into() {
-                if let Some(passed) = Passed::of(link.tape.next().await?) {
+            servers.binlog.seek(&last.start.position()).await?;
+            while servers.binlog.place() < (&end).into() {
+                if let Some(passed) = Passed::of(servers.binlog.next().await?) {
                     return anyhow::Ok(Anchor::from(&passed) == *last);
                 }
             }

@@ -6,10 +6,13 @@ use anyhow::{Context, Result};
 use protocol::Position;
 use tokio::time::{Instant, timeout};
 
+use crate::commands::session::Session;
 use crate::connection::Sql;
-use crate::link::Link;
+use crate::dialect::Variables;
+use crate::model::ReplicaStatus;
+use crate::mysql::Pair;
 use crate::report::Report;
-use crate::server::{ReplicaStatus, Variables};
+use crate::server::Replica;
 use crate::suspects::error_log::hidden_errors;
 
 /// A server that takes longer over the simplest question is taken for gone.
@@ -24,25 +27,24 @@ pub struct Checkup {
 
 impl Checkup {
     /// The replica's status. It fails if the session is of no more use.
-    pub async fn status(&mut self, link: &mut Link) -> Result<ReplicaStatus> {
-        let pair = &mut link.pair;
-        let status = ReplicaStatus::read(&mut pair.replica, &pair.status.channel);
+    pub async fn status(&mut self, session: &mut Session) -> Result<ReplicaStatus> {
+        let pair = &mut session.pair;
+        let status = pair.replica.status();
         let (status, alive) = tokio::join!(
             timeout(ANSWER_TIME, status),
-            timeout(ANSWER_TIME, pair.source.run("DO 0")),
+            timeout(ANSWER_TIME, pair.source.sql.run("DO 0")),
         );
         let seconds = ANSWER_TIME.as_secs();
         let silent = |sql: &Sql| format!("{} has not answered for {seconds} s", sql.endpoint());
-        let status = status.ok().with_context(|| silent(&pair.replica))??;
-        alive.ok().with_context(|| silent(&pair.source))??;
+        let status = status.ok().with_context(|| silent(&pair.replica.sql))??;
+        alive.ok().with_context(|| silent(&pair.source.sql))??;
 
-        link.replica_gauge
-            .require_same_channel(&pair.replica, &status)?;
+        pair.replica.require_same_channel(&status)?;
 
         // A dump can outlive a reset of the binlog, and then shows nothing of it.
         let received_before = std::mem::replace(&mut self.received, status.received.clone());
-        if link.may_ask_for_end || status.received < received_before {
-            link.source_end().await?;
+        if pair.source.shows_binlog_end() || status.received < received_before {
+            session.servers().binlog_end().await?;
         }
         Ok(status)
     }
@@ -57,8 +59,8 @@ impl Checkup {
     }
 }
 
-pub async fn notice_statement_format(link: &mut Link, report: &mut Report) -> Result<()> {
-    let source = Variables::read(&mut link.pair.source, &["binlog_format"]).await?;
+pub async fn notice_statement_format(pair: &mut Pair, report: &mut Report) -> Result<()> {
+    let source = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
     if source.text("binlog_format") == "STATEMENT" {
         report.notice(
             "the source logs statements, which name no rows, so no new drift can be found; run \
@@ -70,12 +72,11 @@ pub async fn notice_statement_format(link: &mut Link, report: &mut Report) -> Re
 
 /// For a process that has only errors to go by.
 pub async fn notice_hidden_errors(
-    link: &mut Link,
+    pair: &mut Pair,
     has_log: bool,
     report: &mut Report,
 ) -> Result<()> {
-    let pair = &mut link.pair;
-    let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+    let visibility = hidden_errors(&mut pair.replica).await?;
     for setting in &visibility.hiding {
         report.notice(setting.to_string());
     }

@@ -17,9 +17,10 @@ use crate::commands::repair::RepairArgs;
 use crate::commands::repair::audit::could_not_begin;
 use crate::commands::repair::triage::Triage;
 use crate::commands::session::Session;
-use crate::engine::{Round, Step};
+use crate::engine::{Driver, Patience, Step};
+use crate::events::Outcome;
 use crate::record::Standing;
-use crate::report::{Outcome, Report};
+use crate::report::Report;
 use crate::suspects::error_log::{self, ErrorRecord};
 
 /// The time between looks at the replica while it is expected to show a stop that it has logged.
@@ -54,11 +55,9 @@ impl<'a> Follower<'a> {
         let scope = scope_of(session);
         Ok(Self {
             triage: Triage::new(session, args).await?,
-            inbox: Inbox::open(&mut session.engine.link.pair, args).await?,
+            inbox: Inbox::open(&mut session.pair, args).await?,
             audit: match args.audit {
-                true => {
-                    Some(Audit::new(&mut session.engine.link, &scope, args, &mut report).await?)
-                }
+                true => Some(Audit::new(&mut session.servers(), &scope, args, &mut report).await?),
                 false => None,
             },
             retention: Retention::new(&scope, args)?,
@@ -76,13 +75,14 @@ impl<'a> Follower<'a> {
 
     /// Begins with a new session, whose servers may have been restarted, reset or replaced.
     pub async fn take_up(&mut self, session: &mut Session) -> Result<()> {
-        let link = &mut session.engine.link;
         (self.applier, self.checkup) = Default::default();
         self.next_look = Instant::now();
-        self.triage.refresh(link).await?;
+        self.triage.refresh(session).await?;
         self.inbox.compare(&session.patch_log);
         if let Some(audit) = &mut self.audit {
-            audit.take_up(link, &mut self.report).await?;
+            audit
+                .take_up(&mut session.servers(), &mut self.report)
+                .await?;
         }
         self.report.monitor.tick();
         Ok(())
@@ -134,7 +134,7 @@ impl<'a> Follower<'a> {
             self.open(session, task).await?;
         }
         if !session.engine.stop.is_cancelled() {
-            open_stream(&mut session.engine.link).await?;
+            open_stream(session).await?;
         }
         if let Some(audit) = &mut self.audit {
             audit.save_now_and_then(self.agenda.earliest_stretch())?;
@@ -171,7 +171,7 @@ impl<'a> Follower<'a> {
             () = self.inbox.receive(), if has_room => {}
             () = self.report.monitor.resumed(), if is_paused => {}
             () = alarm => {}
-            error = session.engine.link.tape.idle(needed) => return Err(error),
+            error = session.binlog.idle(needed) => return Err(error),
         }
         Ok(())
     }
@@ -216,17 +216,17 @@ impl<'a> Follower<'a> {
 
     /// Asks both servers for a sign of life, and the replica what it is doing.
     async fn look(&mut self, session: &mut Session) -> Result<()> {
-        let link = &mut session.engine.link;
-        let status = self.checkup.status(link).await?;
+        let status = self.checkup.status(session).await?;
         if self.checkup.are_settings_due() {
-            self.triage.refresh(link).await?;
-            notice_statement_format(link, &mut self.report).await?;
+            self.triage.refresh(session).await?;
+            notice_statement_format(&mut session.pair, &mut self.report).await?;
             if self.audit.is_none() {
-                notice_hidden_errors(link, self.inbox.has_log(), &mut self.report).await?;
+                notice_hidden_errors(&mut session.pair, self.inbox.has_log(), &mut self.report)
+                    .await?;
             }
         }
         if let Some(audit) = &mut self.audit {
-            audit.note(&status, link.tape.reached());
+            audit.note(&status, session.binlog.reached());
         }
         let (args, triage) = (self.args, &self.triage);
         self.applier
@@ -274,31 +274,33 @@ impl<'a> Follower<'a> {
             }
         }
         let (stop, began) = (session.engine.stop.clone(), Instant::now());
-        let opening = Round::open(&mut session.engine, task.job.work(), &mut self.report);
-        let round = match stop.run_until_cancelled(opening).await {
-            Some(Ok(round)) => round,
+        let (engine, mut servers) = session.parts();
+        let (origin, patience) = (task.job.origin(), Patience::Idle(engine.policy.patience));
+        let opening = Driver::open(engine, &mut servers, origin, patience, &mut self.report);
+        let driver = match stop.run_until_cancelled(opening).await {
+            Some(Ok(driver)) => driver,
             unopened => {
                 self.agenda.put_back(task);
                 return unopened.transpose().map(drop);
             }
         };
         task.cost = began.elapsed();
-        if round.swept().is_some_and(could_not_begin) {
-            self.wait_for_binlog(task, round);
+        if driver.round.swept().is_some_and(could_not_begin) {
+            self.wait_for_binlog(task, driver);
             return Ok(());
         }
         if let (Job::Stretch(stretch), Some(swept), Some(audit)) =
-            (&mut task.job, round.swept(), &mut self.audit)
+            (&mut task.job, driver.round.swept(), &mut self.audit)
         {
             let rest = audit.covered(stretch, swept, &mut self.report);
             self.agenda.add_stretch(rest);
         }
-        self.step(session, Open::new(task, round)).await
+        self.step(session, Open { task, driver }).await
     }
 
     /// The cause may pass, as when the replica gets beyond a purged file, so nothing is skipped.
-    fn wait_for_binlog(&mut self, task: Task, round: Round) {
-        round.conclude(&mut self.report);
+    fn wait_for_binlog(&mut self, task: Task, driver: Driver) {
+        driver.conclude(&mut self.report);
         self.report
             .notice("the audit keeps its place until it can read the binlog again");
         match (&task.job, &mut self.audit) {
@@ -311,41 +313,46 @@ impl<'a> Follower<'a> {
         let began = Instant::now();
         self.report.set_retrying(open.task.is_retry());
         let step = match self.heed_patch_log(session) {
-            Ok(()) => open.round.step(&mut session.engine, &mut self.report).await,
+            Ok(()) => {
+                let (engine, mut servers) = session.parts();
+                open.driver
+                    .step(engine, &mut servers, &mut self.report)
+                    .await
+            }
             Err(error) => Err(error),
         };
         self.report.set_retrying(false);
         debug!(
             "{} of {} suspects wait after a step of {:?}: {:?}",
-            open.round.waiting(),
-            open.round.suspects(),
+            open.driver.round.waiting(),
+            open.driver.round.suspects(),
             began.elapsed(),
-            open.round.pending_rows().next()
+            open.driver
+                .round
+                .pending_rows()
+                .next()
+                .map(|(.., reason)| reason)
         );
         match step {
             Ok(Step::Done) => self.conclude(session, open),
-            Ok(_) if !open.wait(session.engine.policy.patience) => self.conclude(session, open),
-            Ok(_) => match self.agenda.keep(open) {
-                Some(oldest) => self.conclude(session, oldest),
-                None => Ok(()),
-            },
+            Ok(_) => {
+                let Some(due) = open.driver.next_step() else {
+                    return self.conclude(session, open);
+                };
+                open.task.due = due;
+                (self.agenda.keep(open)).map_or(Ok(()), |oldest| self.conclude(session, oldest))
+            }
             Err(error) => {
-                open.round.abandon(&mut self.report);
+                open.driver.abandon(&mut self.report);
                 self.agenda.put_back(open.task);
                 Err(error)
             }
         }
     }
 
-    fn conclude(
-        &mut self,
-        session: &mut Session,
-        Open {
-            mut task, round, ..
-        }: Open,
-    ) -> Result<()> {
-        task.note_pending(&round);
-        let conclusion = round.conclude(&mut self.report);
+    fn conclude(&mut self, session: &mut Session, Open { mut task, driver }: Open) -> Result<()> {
+        task.note_pending(&driver.round);
+        let conclusion = driver.conclude(&mut self.report);
         self.report.flush();
         if let Err(error) = session.record(&conclusion) {
             self.agenda.put_back(task);
@@ -371,8 +378,8 @@ impl<'a> Follower<'a> {
         if let Err(error) = session.engine.writer.close().await {
             warn!("{error:#}");
         }
-        for open in self.agenda.take_open() {
-            open.round.abandon(&mut self.report);
+        for mut open in self.agenda.take_open() {
+            open.driver.abandon(&mut self.report);
             self.agenda.put_back(open.task);
         }
         self.report.account_for_writes();
@@ -393,11 +400,11 @@ impl<'a> Follower<'a> {
     pub fn wind_up(&mut self, session: &mut Session) -> Result<()> {
         // Each round must get back on the agenda, or the checkpoint would pass it.
         let mut outcome = Ok(());
-        for open in self.agenda.take_open() {
+        for mut open in self.agenda.take_open() {
             match open.task.job {
                 Job::Errors(_) => outcome = outcome.and(self.conclude(session, open)),
                 Job::Stretch(_) => {
-                    open.round.abandon(&mut self.report);
+                    open.driver.abandon(&mut self.report);
                     self.agenda.put_back(open.task);
                 }
             }

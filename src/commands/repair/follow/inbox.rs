@@ -11,9 +11,9 @@ use tracing::{info, warn};
 
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::triage::Triage;
+use crate::mysql::Pair;
 use crate::record::{PatchLog, Standing};
 use crate::report::Report;
-use crate::server::Pair;
 use crate::suspects::error_log::{Entry, ErrorId, ErrorLog, ErrorRecord, hidden_errors};
 use crate::suspects::fixers;
 
@@ -51,7 +51,7 @@ impl Inbox {
         let (tail, paths) = match paths.and_then(|paths| Ok((ErrorLog::follow(&paths)?, paths))) {
             Ok(opened) => opened,
             Err(error) => {
-                let visibility = hidden_errors(&mut pair.replica, &pair.status.channel).await?;
+                let visibility = hidden_errors(&mut pair.replica).await?;
                 // A replica that skips nothing shows each error in its status.
                 if !args.log_error.is_empty() || (visibility.skips_errors() && !args.audit) {
                     return Err(error);

@@ -26,10 +26,11 @@ use super::RepairArgs;
 use crate::commands::session::Session;
 use crate::engine::Limit;
 use crate::fake_replica::{StreamCounters, StreamError};
-use crate::link::Link;
 use crate::monitor::Monitor;
+use crate::mysql::Pair;
 use crate::record::Scope;
 use crate::report::{Exit, Report, printable};
+use crate::server::Server;
 use crate::settings::{ConnectionArgs, ask_no_more};
 use follower::Follower;
 
@@ -61,14 +62,14 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
     };
     let (session, mut follower) = started?;
     // The replica may get more channels.
-    supervisor.connection.channel = Some(session.engine.link.pair.channel().to_owned());
+    supervisor.connection.channel = Some(session.pair.channel().to_owned());
     ask_no_more();
     let ending = supervisor.supervise(session, &mut follower).await;
 
     let (report, outcome) = follower.finish();
     match ending {
         Ok(Some(mut session)) => {
-            drop_silent_connections(&mut session.engine.link).await;
+            drop_silent_connections(&mut session.pair).await;
             session.finish(report, outcome).await?;
         }
         ending => {
@@ -85,24 +86,24 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
 }
 
 fn scope_of(session: &Session) -> Scope {
-    let pair = &session.engine.link.pair;
+    let pair = &session.pair;
     Scope::new(pair.replica_identity(), pair.channel())
 }
 
 /// Has the tape read on from the binlog's end, unless it is reading already.
-async fn open_stream(link: &mut Link) -> Result<()> {
-    if !link.tape.is_open() {
-        let end = link.source_end().await?;
-        link.tape.seek(&end).await?;
+async fn open_stream(session: &mut Session) -> Result<()> {
+    if !session.binlog.is_open() {
+        let end = session.servers().binlog_end().await?;
+        session.binlog.seek(&end).await?;
     }
     Ok(())
 }
 
 /// A statement that is cut off takes its connection along, so the summary's questions fail at once.
-async fn drop_silent_connections(link: &mut Link) {
+async fn drop_silent_connections(pair: &mut Pair) {
     let _ = tokio::join!(
-        timeout(FAREWELL, link.pair.replica.run("DO 0")),
-        timeout(FAREWELL, link.pair.source.run("DO 0")),
+        timeout(FAREWELL, pair.replica.sql.run("DO 0")),
+        timeout(FAREWELL, pair.source.sql.run("DO 0")),
     );
 }
 
@@ -152,13 +153,19 @@ impl<'a> Supervisor<'a> {
         let RepairArgs {
             policy, records, ..
         } = self.args;
-        let mut session =
-            Session::open(&self.connection, policy, records, self.stop.clone()).await?;
-        let tape = &mut session.engine.link.tape;
-        tape.retain(RECENT_BYTES);
-        tape.count_into(self.counters.clone());
+        let mut session = Session::open(
+            &self.connection,
+            policy,
+            records,
+            self.stop.clone(),
+            &self.monitor,
+        )
+        .await?;
+        session.stream.counters = self.counters.clone();
+        session.binlog = session.pair.binlog_cursor(session.stream.clone()).await?;
+        session.binlog.retain(RECENT_BYTES);
         // A round would take a stream that cannot be opened for a binlog that cannot be read.
-        open_stream(&mut session.engine.link).await?;
+        open_stream(&mut session).await?;
         Ok(session)
     }
 
@@ -176,8 +183,8 @@ impl<'a> Supervisor<'a> {
         let scope = scope_of(&session);
         let mut source = None;
         loop {
-            let pair = &session.engine.link.pair;
-            let identity = pair.source_facts.identity.clone();
+            let pair = &session.pair;
+            let identity = pair.source.facts.identity.clone();
             if source.replace(identity.clone()) != Some(identity) {
                 info!("following {}", pair.source.endpoint());
             }
@@ -200,7 +207,7 @@ impl<'a> Supervisor<'a> {
                 // The checkpoint, the error log and the errors in hand are all the former's.
                 return Err(anyhow!(
                     "another server now answers in place of {}; start the program again to follow it",
-                    session.engine.link.pair.replica.endpoint()
+                    session.pair.replica.endpoint()
                 ));
             }
             counters.reconnects.fetch_add(1, Ordering::Relaxed);

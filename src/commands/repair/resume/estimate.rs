@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanDuration};
 
-use crate::server::Place;
+use crate::model::Place;
 
 /// An estimate from less than this would only jump about.
 const SHORTEST_SAMPLE: Duration = Duration::from_secs(1);

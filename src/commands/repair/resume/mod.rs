@@ -12,13 +12,16 @@ use tracing::info;
 use super::errors::{admit_stopping, repair};
 use super::triage::Triage;
 use crate::commands::session::Session;
-use crate::engine::{Conclusion, Postponed, Work};
-use crate::link::Link;
-use crate::report::{Outcome, Report, Subject};
-use crate::server::{Action, GtidProgress, ReplicaStatus, Variables, explain_denial};
+use crate::connection::explain_denial;
+use crate::dialect::Action;
+use crate::engine::{Conclusion, Postponed};
+use crate::events::{Outcome, Subject};
+use crate::model::{GtidProgress, ReplicaStatus};
+use crate::report::Report;
+use crate::server::{Replica, Server, Source};
 use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
 use crate::suspects::error_log::{ErrorId, ErrorRecord, is_aftermath};
-use crate::suspects::fixers;
+use crate::suspects::{Errors, Sweep, fixers};
 use watch::{Sight, Watch};
 
 /// What one cycle found, or did.
@@ -58,7 +61,7 @@ pub async fn run(
     logged: Vec<ErrorRecord>,
     report: &mut Report,
 ) -> Result<()> {
-    let mut watch = Watch::begin(&mut session.engine.link).await?;
+    let mut watch = Watch::begin(session).await?;
     let mut resumer = Resumer {
         carried: logged,
         ..Resumer::default()
@@ -70,7 +73,7 @@ pub async fn run(
             Revival::Running if session.engine.policy.dry_run => break None,
             Revival::Running | Revival::Started => {}
         }
-        match watch.follow(&mut session.engine, report).await? {
+        match watch.follow(session, report).await? {
             Sight::Stopped => {}
             Sight::Arrived => break Some(Ok(())),
             Sight::Starved(why) => break Some(Err(why)),
@@ -101,9 +104,9 @@ pub async fn run(
     Ok(())
 }
 
-async fn logs_partial_images(link: &mut Link) -> Result<bool> {
+async fn logs_partial_images(source: &mut dyn Source) -> Result<bool> {
     let name = "binlog_row_image";
-    let variables = Variables::read(&mut link.pair.source, &[name]).await?;
+    let variables = source.variables(&[name]).await?;
     Ok(variables.text(name) != "FULL")
 }
 
@@ -114,12 +117,8 @@ async fn audit(
     report: &mut Report,
 ) -> Result<()> {
     loop {
-        let work = Work::Audit {
-            from: Some(from),
-            since: None,
-            until: Some(until.clone()),
-        };
-        match session.engine.run(work, report).await?.swept {
+        let audit = Sweep::audit(Some(from), None, Some(until.clone()));
+        match session.run(audit, report).await?.swept {
             Some(swept) if swept.has_more => from = swept.until,
             _ => return Ok(()),
         }
@@ -162,12 +161,12 @@ impl Resumer {
         triage: &Triage,
         report: &mut Report,
     ) -> Result<Revival> {
-        let status = session.engine.link.status().await?;
+        let status = session.pair.replica.status().await?;
         if status.applier_running {
             self.verdict = None;
             return Ok(Revival::Running);
         }
-        let replica = &mut session.engine.link.pair.replica;
+        let replica = &mut session.pair.replica.sql;
         let stopping = stopping_errors_in_words(replica, &status).await?;
         let ids: Vec<ErrorId> = stopping.iter().map(|error| error.record.id).collect();
         let place = place_of(&status);
@@ -243,12 +242,7 @@ impl Resumer {
         errors.extend(admitted);
         let conclusion = match errors.is_empty() {
             true => Conclusion::default(),
-            false => {
-                (session
-                    .engine
-                    .run_ahead(Work::Errors(errors.into()), report))
-                .await?
-            }
+            false => session.run_ahead(Errors(errors.into()), report).await?,
         };
         session.record(&conclusion)?;
         if !session.engine.policy.dry_run {
@@ -259,8 +253,7 @@ impl Resumer {
         if conclusion.refused.iter().any(|id| self.tried.contains(id)) {
             return blocked("and part of its transaction is refused above; remove the cause");
         }
-        let link = &mut session.engine.link;
-        if let Some(missing) = triggers::missing(link, &first, &report.summary).await? {
+        if let Some(missing) = triggers::missing(session, &first, &report.summary).await? {
             return blocked(&missing);
         }
         self.start(session).await
@@ -274,18 +267,17 @@ impl Resumer {
             return Ok(());
         }
         let repaired = report.summary.total.of(Outcome::Repaired);
-        let engine = &mut session.engine;
-        let until = Some(engine.link.source_end().await?);
+        let until = Some(session.servers().binlog_end().await?);
         let mut from = None;
         self.postponed.clear();
         loop {
-            let until = until.clone();
-            let work = Work::Backlog { from, until };
-            let conclusion = engine.run_ahead(work, report).await?;
+            let backlog = Sweep::backlog(from, until.clone());
+            let conclusion = session.run_ahead(backlog, report).await?;
             self.postponed.extend(conclusion.postponed);
             let Some(swept) = conclusion.swept else { break };
             if conclusion.leaves_damage
-                || (!self.postponed.is_empty() && logs_partial_images(&mut engine.link).await?)
+                || (!self.postponed.is_empty()
+                    && logs_partial_images(&mut session.pair.source).await?)
             {
                 self.damaged_since.get_or_insert(swept.from);
             }
@@ -305,11 +297,10 @@ impl Resumer {
             return Ok(Revival::Withheld);
         }
         // The repair may have taken a while, and an operator may have acted meanwhile.
-        let link = &mut session.engine.link;
-        let mut status = link.status().await?;
-        if link.pair.replica.dialect().hides_unused_skip_counter() {
+        let mut status = session.pair.replica.status().await?;
+        if session.pair.replica.dialect().hides_unused_skip_counter() {
             let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
-            let variables = Variables::read(&mut link.pair.replica, &names).await?;
+            let variables = session.pair.replica.variables(&names).await?;
             let counters = names.iter().filter_map(|name| variables.parse(name));
             status.skip_counter = counters.fold(status.skip_counter, u64::max);
         }
@@ -321,7 +312,7 @@ impl Resumer {
             return Ok(Revival::Withheld);
         }
         let statement = start_statement(session);
-        let replica = &mut session.engine.link.pair.replica;
+        let replica = &mut session.pair.replica.sql;
         if let Err(error) = replica.run(&statement).await {
             return Err(explain_denial(replica, Action::StartApplier, error).await);
         }
@@ -371,7 +362,7 @@ fn objection(status: &ReplicaStatus) -> Option<&'static str> {
 }
 
 pub fn start_statement(session: &Session) -> String {
-    let pair = &session.engine.link.pair;
+    let pair = &session.pair;
     pair.replica.dialect().start_applier(pair.channel())
 }
 

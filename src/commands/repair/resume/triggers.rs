@@ -5,36 +5,38 @@
 use anyhow::Result;
 use protocol::Body;
 
-use crate::connection::{Sql, SqlError, quote};
+use crate::commands::session::Session;
+use crate::connection::{Sql, SqlError};
+use crate::dialect::Variables;
+use crate::events::Outcome;
 use crate::fake_replica::Start;
-use crate::history::is_absent_or_bad;
-use crate::link::Link;
-use crate::report::{Outcome, Summary};
-use crate::server::Variables;
+use crate::quote;
+use crate::report::Summary;
+use crate::server::{Servers, is_absent_or_bad};
 use crate::statement::{Effect, classify_event};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableName;
 
 /// Names a trigger that the replica lacks on a repaired table, or on the one that it stopped on.
 pub async fn missing(
-    link: &mut Link,
+    session: &mut Session,
     stop: &ErrorRecord,
     summary: &Summary,
 ) -> Result<Option<String>> {
-    let variables = Variables::read(&mut link.pair.source, &["binlog_format"]).await?;
+    let variables = Variables::read(&mut session.pair.source.sql, &["binlog_format"]).await?;
     let format = variables.text("binlog_format");
     for (table, counts) in &summary.tables {
         if counts.of(Outcome::Repaired) == 0 && !(stop.table.is_some() && stop.names_table(table)) {
             continue;
         }
-        let needed = triggers(&mut link.pair.source, table).await?;
-        let present = triggers(&mut link.pair.replica, table).await?;
+        let needed = triggers(&mut session.pair.source.sql, table).await?;
+        let present = triggers(&mut session.pair.replica.sql, table).await?;
         let Some(trigger) = needed.iter().find(|name| !present.contains(name)) else {
             continue;
         };
         let cause = if format != "ROW" {
             format!("With binlog_format={format}")
-        } else if has_pending_statement(link, table).await? {
+        } else if has_pending_statement(&mut session.servers(), table).await? {
             "For a statement in its backlog".to_owned()
         } else {
             continue;
@@ -48,13 +50,21 @@ pub async fn missing(
 }
 
 /// The backlog may be older than the source's `binlog_format`, and a session can set its own.
-async fn has_pending_statement(link: &mut Link, table: &TableName) -> Result<bool> {
-    let executed = link.status().await?.executed;
-    let (link, table) = (&*link, table.folded());
-    let is_table = |name: &TableName| link.local_name(&name.schema, &name.name).folded() == table;
+async fn has_pending_statement(servers: &mut Servers<'_>, table: &TableName) -> Result<bool> {
+    let executed = servers.replica.status().await?.executed;
+    let (servers, table) = (&*servers, table.folded());
+    let is_table = |name: &TableName| {
+        servers
+            .replica
+            .channel()
+            .filters
+            .local_name(&name.schema, &name.name)
+            .folded()
+            == table
+    };
     let search = async |start| {
         let mut is_found = false;
-        let reading = link.tape.scout(start, |event| {
+        let reading = servers.binlog.scout(start, |event| {
             if let Body::Statement(statement) = event.body()
                 && let Effect::Write { tables, .. } = classify_event(&statement)
             {

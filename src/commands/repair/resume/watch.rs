@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::estimate::Estimate;
-use crate::engine::Engine;
-use crate::link::Link;
+use crate::commands::session::Session;
+use crate::model::{Filter, Filters, Milestone, Place, Receiver, ReplicaStatus};
 use crate::report::Report;
-use crate::server::{Filter, Milestone, Place, Receiver, ReplicaStatus, logged_gtids};
+use crate::server::{Replica, Source};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,10 +35,10 @@ pub struct Watch {
 
 impl Watch {
     /// The goal is the present end of the source's binlog.
-    pub async fn begin(link: &mut Link) -> Result<Self> {
-        let source = &mut link.pair.source;
-        let gtids = logged_gtids(source).await?;
-        let files = match source.rows("SHOW BINARY LOGS").await {
+    pub async fn begin(session: &mut Session) -> Result<Self> {
+        let source = &mut session.pair.source;
+        let gtids = source.logged_gtids().await?;
+        let files = match source.sql.rows("SHOW BINARY LOGS").await {
             Err(error) if error.is_denied() => Vec::new(),
             files => files?,
         };
@@ -46,10 +46,11 @@ impl Watch {
             let end = Position::new(&*file.text(0)?, file.parse(1)?);
             Some(Place::from(&end))
         });
-        let goal = link.source_end().await?;
+        let goal = session.servers().binlog_end().await?;
+        let channel = session.pair.replica.channel();
         Ok(Self {
             estimate: Estimate::new(Place::from(&goal), ends.collect()),
-            milestone: Milestone::logged(&gtids, &goal, &link.pair.status, &link.pair.filters),
+            milestone: Milestone::logged(&gtids, &goal, &channel.status, &channel.filters),
             goal,
             running: Duration::ZERO,
         })
@@ -59,11 +60,11 @@ impl Watch {
         &self.goal
     }
 
-    pub async fn follow(&mut self, engine: &mut Engine, report: &mut Report) -> Result<Sight> {
+    pub async fn follow(&mut self, session: &mut Session, report: &mut Report) -> Result<Sight> {
         let (began, earlier) = (Instant::now(), self.running);
         let (mut logged, mut moved, mut executed) = (began, began, None);
         loop {
-            let status = engine.link.status().await?;
+            let status = session.pair.replica.status().await?;
             self.running = earlier + began.elapsed();
             if !status.applier_running {
                 return Ok(Sight::Stopped);
@@ -73,10 +74,13 @@ impl Watch {
             if executed != status.executed {
                 (executed, moved) = (status.executed.clone(), Instant::now());
             }
-            if moved.elapsed() > engine.policy.patience {
+            if moved.elapsed() > session.engine.policy.patience {
                 if let Some(why) = self.why_starved(&status) {
                     return Ok(Sight::Starved(why));
-                } else if Self::has_all_it_will_get(&engine.link, &status) {
+                } else if Self::has_all_it_will_get(
+                    &session.pair.replica.channel().filters,
+                    &status,
+                ) {
                     return Ok(Sight::Arrived);
                 }
             }
@@ -89,7 +93,10 @@ impl Watch {
             }
             report.progress(|| progress);
             let pause = (began.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            let pause = engine.stop.run_until_cancelled(tokio::time::sleep(pause));
+            let pause = session
+                .engine
+                .stop
+                .run_until_cancelled(tokio::time::sleep(pause));
             if pause.await.is_none() {
                 return Ok(Sight::Interrupted);
             }
@@ -97,8 +104,10 @@ impl Watch {
     }
 
     /// The source may end in transactions marked for skipping, which the replica never records.
-    fn has_all_it_will_get(link: &Link, status: &ReplicaStatus) -> bool {
-        (link.pair.filters.of_transactions()).any(|filter| filter == Filter::MarkedForSkip)
+    fn has_all_it_will_get(filters: &Filters, status: &ReplicaStatus) -> bool {
+        filters
+            .of_transactions()
+            .any(|filter| filter == Filter::MarkedForSkip)
             && status.receiver == Receiver::Running
             && is_idle(status)
             && status.seconds_behind == Some(0)

@@ -1,0 +1,13 @@
+//! The triggers, foreign keys and routines through which a write can do more than it says.
+
+mod cache;
+mod foreign_keys;
+mod grants;
+mod hazards;
+
+mod triggers;
+
+pub use cache::{Catalog, IndirectWriters};
+pub use foreign_keys::{Reference, logs_its_cascades};
+pub use grants::Grants;
+pub use hazards::{Change, GuardRefusal, TableHazards};

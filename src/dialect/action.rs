@@ -1,0 +1,38 @@
+//! What the tool does on a server, for naming the privilege that it takes.
+
+/// Something that the tool does on a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    ReadBinlog,
+    ListBinlogs,
+    ReadReplicaStatus,
+    ReadRows,
+    WriteRows,
+    /// See every trigger and foreign key.
+    SeeCatalog,
+    /// `SET sql_log_bin=0`.
+    SkipBinlog,
+    WriteUnderReadOnly,
+    StartApplier,
+    SetGlobal,
+    ChooseBinlogFormat,
+}
+
+impl Action {
+    /// Completes "the account cannot ...".
+    pub fn purpose(self) -> &'static str {
+        match self {
+            Self::ReadBinlog => "read the binlog",
+            Self::ListBinlogs => "list the binlogs",
+            Self::ReadReplicaStatus => "read the replication status",
+            Self::ReadRows => "read rows",
+            Self::WriteRows => "write rows",
+            Self::SeeCatalog => "see all triggers and foreign keys",
+            Self::SkipBinlog => "write off the binlog",
+            Self::WriteUnderReadOnly => "write under read_only",
+            Self::StartApplier => "start the applier",
+            Self::SetGlobal => "set global variables",
+            Self::ChooseBinlogFormat => "log its writes as full row images",
+        }
+    }
+}

@@ -1,0 +1,325 @@
+//! Keeps a repair from reverting a write that was made on purpose.
+//!
+//! On a plain replica every local write is drift. Where others may rightly write to it, a key is
+//! repaired only if the replica's own binlog shows that none of them did.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use protocol::{Body, Event, Position, RowsEvent, RowsKind};
+use tokio::time::Instant;
+
+use crate::catalog::{IndirectWriters, Reference, logs_its_cascades};
+use crate::dialect::Dialect;
+use crate::history::keys_of;
+use crate::model::{Receiver, ReplicaStatus, Topology};
+use crate::server::{Replica, Servers, Start, StreamError};
+use crate::statement::{Change, Effect, classify_event};
+use crate::table::{Key, Layout, Table, TableName};
+
+/// How long what was read is kept. Files get purged, and their writes are then forgotten too.
+const MEMORY: Duration = Duration::from_secs(3600);
+
+const TOPOLOGY_LIFETIME: Duration = Duration::from_secs(5);
+
+/// Why the replica may hold writes that its source does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exposure {
+    SecondSource,
+    Ring,
+    MaybePromoted,
+}
+
+impl fmt::Display for Exposure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SecondSource => "the replica has a second source",
+            Self::Ring => "the replica may be part of a ring",
+            Self::MaybePromoted => {
+                "the replica is writable and its replication was stopped, so it may have been promoted"
+            }
+        })
+    }
+}
+
+impl Exposure {
+    pub async fn within(
+        topology: Topology,
+        replica: &mut dyn Replica,
+        status: &ReplicaStatus,
+    ) -> Result<Option<Self>> {
+        if topology.has_second_source {
+            return Ok(Some(Self::SecondSource));
+        }
+        if topology.may_be_ring {
+            return Ok(Some(Self::Ring));
+        }
+        // An error of the receiver does not count: losing the source is what leads to a promotion.
+        let is_stopped = !status.applier_running || status.receiver == Receiver::Stopped;
+        if !is_stopped || status.applier_error.is_some() {
+            return Ok(None);
+        }
+        let variables = replica.variables(&["read_only"]).await?;
+        Ok((!variables.is_on("read_only")).then_some(Self::MaybePromoted))
+    }
+
+    /// The setting that keeps others' writes out of the replica's binlog, if one does.
+    pub async fn blinding_setting(self, replica: &mut dyn Replica) -> Result<Option<&'static str>> {
+        let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
+        let variables = replica.variables(&names).await?;
+        let logs_updates = names[1..].iter().any(|name| variables.is_on(name));
+        Ok(if !variables.is_on("log_bin") {
+            Some("log_bin is off")
+        } else {
+            (self == Self::SecondSource && !logs_updates).then_some("log_slave_updates is off")
+        })
+    }
+
+    /// Says why no row can be repaired.
+    pub fn unproven(self, cause: &str) -> String {
+        let way_out = match self {
+            Self::MaybePromoted => "if it was not promoted, start replication or turn read_only on",
+            Self::SecondSource | Self::Ring => "until it can, see to the rows by hand",
+        };
+        format!(
+            "{self}, and its binlog cannot show that nobody else wrote a row: {cause}; {way_out}"
+        )
+    }
+}
+
+/// What others have written to one table, as far as the replica's binlog has been read.
+#[derive(Default)]
+struct Written {
+    next: Option<Position>,
+    first_read: Option<Instant>,
+    /// When the oldest file was created.
+    begins: i64,
+    is_purged: bool,
+    /// It holds a replicated transaction, so it reaches back to before any promotion.
+    shows_replication: bool,
+    /// Hashes: a collision can only refuse one row too many.
+    keys: HashSet<u64>,
+    /// A write whose rows cannot be told.
+    unknown_rows: Option<Position>,
+}
+
+/// A table, and the ways to write it without naming it.
+struct Target<'a> {
+    table: &'a Table,
+    dialect: Dialect,
+    cascades: HashSet<(TableName, RowsKind)>,
+    indirect: Arc<IndirectWriters>,
+}
+
+#[derive(Default)]
+pub struct LiveWrites {
+    tables: HashMap<TableName, Written>,
+    hasher: RandomState,
+    topology: Option<(Topology, Instant)>,
+}
+
+impl LiveWrites {
+    pub async fn exposure(
+        &mut self,
+        servers: &mut Servers<'_>,
+        status: &ReplicaStatus,
+    ) -> Result<Option<Exposure>> {
+        let (topology, _) = match self
+            .topology
+            .filter(|(_, at)| at.elapsed() < TOPOLOGY_LIFETIME)
+        {
+            Some(known) => known,
+            None => {
+                let topology = Topology::read(servers.source, servers.replica).await?;
+                *self.topology.insert((topology, Instant::now()))
+            }
+        };
+        Exposure::within(topology, servers.replica, status).await
+    }
+
+    /// Reads the replica's binlog to its end. The inner error says why it can vouch for no row.
+    /// `since` is the time of the earliest error, which the binlog must reach back to.
+    pub async fn update(
+        &mut self,
+        servers: &mut Servers<'_>,
+        exposure: Exposure,
+        table: &Table,
+        since: Option<i64>,
+    ) -> Result<Result<(), String>> {
+        let unproven = |cause: &str| Ok(Err(exposure.unproven(cause)));
+        if let Some(setting) = exposure.blinding_setting(servers.replica).await? {
+            return unproven(setting);
+        }
+        (self.tables)
+            .retain(|_, written| written.first_read.is_some_and(|at| at.elapsed() < MEMORY));
+        let replica = &mut *servers.replica;
+        let cascades = replica.cascades().await?;
+        let target = Target {
+            table,
+            dialect: replica.dialect(),
+            cascades: cascades_into(&table.name, &cascades),
+            indirect: replica.indirect_writers().await?,
+        };
+
+        let written = self.tables.entry(table.name.clone()).or_default();
+        written.first_read.get_or_insert_with(Instant::now);
+        let own_id = servers.replica.facts().identity.server_id;
+        let source_id = servers.source.facts().identity.server_id;
+        let is_foreign = |server_id| match exposure {
+            Exposure::SecondSource => server_id != source_id,
+            _ => server_id == own_id,
+        };
+        let binlog = servers.replica.own_binlog();
+        let scan = async {
+            let mut stream = match binlog
+                .read(written.next.clone().map_or(Start::Oldest, Start::At))
+                .await
+            {
+                Err(StreamError::Purged { .. }) if written.next.take().is_some() => {
+                    binlog.read(Start::Oldest).await?
+                }
+                stream => stream?,
+            };
+            while let Some(event) = stream.next().await? {
+                if written.next.is_none() && matches!(event.body(), Body::FormatDescription(_)) {
+                    written.is_purged = event.start_position().file_number() != 1;
+                    written.begins = event.header().timestamp.into();
+                    written.next = Some(event.end_position());
+                }
+                if is_foreign(event.header().server_id) {
+                    written.note(event, &target, &self.hasher);
+                } else if event.begins().is_some() {
+                    written.shows_replication = true;
+                }
+                if event.ends().is_some() {
+                    written.next = Some(event.end_position());
+                }
+            }
+            Ok(())
+        };
+        match scan.await {
+            Err(StreamError::Connection(error)) => return Err(error.into()),
+            Err(error) => return unproven(&error.to_string()),
+            Ok(()) => {}
+        }
+        if let Some(place) = &written.unknown_rows {
+            return unproven(&format!(
+                "the event at {place} may have written any row of {}",
+                table.name
+            ));
+        }
+        // Times are in seconds, so a file of the error's own second may be later than the error.
+        let is_too_young = |since| match written.is_purged {
+            true => written.begins >= since,
+            false => written.begins > since,
+        };
+        if since.is_some_and(is_too_young) {
+            return unproven("it has been purged or reset since the error");
+        }
+        // A ring carries old writes on to the source, and a promotion comes after the error. What a
+        // second source wrote long ago may be nowhere but here.
+        let needs_older_files = match exposure {
+            Exposure::Ring => false,
+            Exposure::MaybePromoted => since.is_none() && !written.shows_replication,
+            Exposure::SecondSource => !written.keys.is_empty(),
+        };
+        if written.is_purged && needs_older_files {
+            let name = &table.name;
+            return unproven(&format!(
+                "others may write to {name}, and its older files are purged"
+            ));
+        }
+        Ok(Ok(()))
+    }
+
+    pub fn includes(&self, table: &TableName, key: &Key) -> bool {
+        let written = self.tables.get(table);
+        written.is_some_and(|written| written.keys.contains(&self.hasher.hash_one(key)))
+    }
+}
+
+/// The changes of other tables that foreign keys carry on to this one, unlogged.
+fn cascades_into(table: &TableName, keys: &[Reference]) -> HashSet<(TableName, RowsKind)> {
+    let mut changes = HashSet::new();
+    let mut children = vec![table.folded()];
+    while let Some(child) = children.pop() {
+        for key in keys.iter().filter(|key| key.child.folded() == child) {
+            let actions = [
+                (key.on_delete, RowsKind::Delete),
+                (key.on_update, RowsKind::Update),
+            ];
+            for (action, kind) in actions {
+                if action.changes_children() && changes.insert((key.parent.folded(), kind)) {
+                    children.push(key.parent.folded());
+                }
+            }
+        }
+    }
+    changes
+}
+
+impl Target<'_> {
+    fn is(&self, name: &TableName) -> bool {
+        name.folded() == self.table.name.folded()
+    }
+
+    fn may_be_written_by(&self, effect: &Effect) -> bool {
+        let is_ancestor =
+            |name: &TableName| self.cascades.iter().any(|(it, _)| *it == name.folded());
+        match effect {
+            Effect::Write { tables, uses } => {
+                tables.iter().any(|name| self.is(name) || is_ancestor(name))
+                    || self.indirect.are_reached(tables, uses)
+            }
+            Effect::Ddl(changes) => changes.iter().any(|change| match &change.change {
+                Change::Rows | Change::RowsLeft | Change::Drop => self.is(&change.table),
+                Change::Fill(uses) => {
+                    self.is(&change.table) || self.indirect.are_reached(&[], uses)
+                }
+                Change::Rename { to } => self.is(to),
+                Change::Create { .. } | Change::Alter(_) => false,
+            }),
+            Effect::DropSchema(schema) => {
+                self.is(&TableName::new(&**schema, &*self.table.name.name))
+            }
+            Effect::Unknown => true,
+            Effect::Harmless | Effect::Xa(..) | Effect::RollbackToSavepoint => false,
+        }
+    }
+}
+
+impl Written {
+    fn note(&mut self, event: &Event, target: &Target<'_>, hasher: &RandomState) {
+        let is_told = match event.body() {
+            Body::Rows(rows) => {
+                let name = TableName::new(rows.table().schema(), rows.table().name()).folded();
+                (!target.is(&name) || self.note_keys(rows, target.table, hasher))
+                    && (logs_its_cascades(rows, target.dialect)
+                        || !target.cascades.contains(&(name, rows.kind())))
+            }
+            Body::Statement(statement) => !target.may_be_written_by(&classify_event(&statement)),
+            _ => true,
+        };
+        if !is_told {
+            self.unknown_rows = Some(event.start_position());
+        }
+    }
+
+    /// Returns whether every row's key could be read.
+    fn note_keys(&mut self, rows: &RowsEvent, table: &Table, hasher: &RandomState) -> bool {
+        Layout::new(table, rows.table()).is_ok_and(|layout| {
+            layout.changes(rows).all(|change| {
+                let keys = change
+                    .into_iter()
+                    .flat_map(|change| keys_of(&layout, change));
+                let hashes: Vec<u64> = keys.flatten().map(|key| hasher.hash_one(key)).collect();
+                self.keys.extend(&hashes);
+                !hashes.is_empty()
+            })
+        })
+    }
+}

@@ -1,0 +1,388 @@
+//! Takes broken rows through the guards to the writer.
+
+mod exclusions;
+mod live_writes;
+mod parents;
+mod recheck;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Engine;
+use super::compare::{Case, Group};
+use super::evidence::entries;
+use super::row_states::{Finding, Gate, QueuedRepair, Unverified};
+use super::rows::Rows;
+use crate::events::{Activity, Damage, Event, Outcome, Sink};
+use crate::history::TableId;
+use crate::model::{ReplicaStatus, Stamp};
+use crate::premises::Premises;
+use crate::rule::Proof;
+use crate::server::{Fault, Servers};
+use crate::settings::Role;
+use crate::suspects::Provenance;
+use crate::suspects::error_log::ErrorRecord;
+use crate::write::{Landing, Plan, Repair, guards};
+use recheck::Recheck;
+
+pub use exclusions::Exclusions;
+pub use live_writes::{Exposure, LiveWrites};
+
+/// A transaction holds the applier back, so it stays short.
+const TRANSACTION_ROWS: usize = 250;
+const TRANSACTION_BYTES: usize = 4 << 20;
+
+/// A rate limit can put much time between the proof and the write.
+const RENEW_AFTER: Duration = Duration::from_millis(100);
+
+const PAUSED: &str = "repairs are paused; RESUME on the console lets them go on";
+
+pub(super) struct Repairer<'a, 's> {
+    pub engine: &'a mut Engine,
+    pub servers: &'a mut Servers<'s>,
+    pub events: &'a mut dyn Sink,
+    pub rows: &'a mut Rows,
+    pub provenance: &'a Provenance,
+}
+
+impl Repairer<'_, '_> {
+    /// Settles the broken rows of one table, or leaves them waiting. `status` is the replica's.
+    pub async fn repair(
+        &mut self,
+        id: TableId,
+        groups: Vec<Group>,
+        status: &ReplicaStatus,
+    ) -> Result<(), Fault> {
+        let mut premises = self.prove_premises(id).await?;
+        let mut proven_at = Instant::now();
+        let exposure = self
+            .engine
+            .live_writes
+            .exposure(self.servers, status)
+            .await?;
+        let groups = self.guard(id, exposure, groups).await?;
+        let groups = self.see_to_parents(id, groups).await?;
+
+        if self.engine.policy.dry_run {
+            let table = self.rows.table(id).clone();
+            for case in groups.iter().flat_map(|group| &group.cases) {
+                let damage = Damage::between(&table, &case.local, &case.expected.held);
+                self.settle_case(case, Outcome::WouldRepair, &damage);
+            }
+            return Ok(());
+        }
+
+        let limits = self.engine.policy.limits.clone();
+        let rows = groups.iter().map(|group| group.cases.len()).sum();
+        if limits.admit(rows).is_err() {
+            self.engine.stop.cancel();
+            return Ok(());
+        }
+        let most_rows = TRANSACTION_ROWS
+            .min(limits.transaction_rows())
+            .min(self.engine.writer.capabilities().transaction_rows);
+        let mut transactions = self.pack(groups, most_rows);
+        while let Some(groups) = transactions.pop() {
+            let whole = Group {
+                cases: groups
+                    .iter()
+                    .flat_map(|group| group.cases.clone())
+                    .collect(),
+                has_orphans: groups.iter().any(|group| group.has_orphans),
+            };
+            tokio::select! {
+                biased;
+                () = self.engine.stop.cancelled() => return Ok(()),
+                () = limits.pace() => {}
+            }
+            // The guards run again after a pause, which is when exclusions get added.
+            if *self.engine.paused.borrow() {
+                self.rows
+                    .fail(self.events, whole.suspects(), Fault::busy(PAUSED))?;
+                continue;
+            }
+            let name = &self.rows.table(id).name;
+            self.events.emit(Event::Activity(Activity::Repairing(name)));
+            let began = Instant::now();
+            if proven_at.elapsed() > RENEW_AFTER {
+                premises = premises
+                    .renew(self.servers, &mut self.engine.evidence)
+                    .await?;
+                proven_at = began;
+            }
+            match self.write(&whole, premises, exposure.is_some()).await {
+                Ok(()) => limits.count_write(began, whole.cases.len()),
+                Err(Fault::Fatal(error)) => return Err(Fault::Fatal(error)),
+                // One row must not hold up the others.
+                Err(_) if groups.len() > 1 => {
+                    let (first, second) = groups.split_at(groups.len() / 2);
+                    transactions.extend([second.to_vec(), first.to_vec()]);
+                }
+                Err(fault) => {
+                    let fault = self.rows.unless_altered(self.servers, id, fault).await;
+                    whole
+                        .cases
+                        .iter()
+                        .for_each(|case| self.rows.states.note_contention(case.suspect));
+                    self.rows.fail(self.events, whole.suspects(), fault)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn prove_premises(&mut self, id: TableId) -> Result<Premises, Fault> {
+        let tracked = self.rows.history.window.table(id);
+        let mut pending_ddl = self
+            .rows
+            .history
+            .effects
+            .schema
+            .upcoming(&tracked.definition.name);
+        let is_altered = pending_ddl.next().is_some();
+        Premises::prove(
+            self.servers,
+            &mut self.engine.evidence,
+            &tracked.definition,
+            &tracked.name_on_source,
+            is_altered,
+        )
+        .await
+    }
+
+    /// Refuses the groups that must not be written, and returns the others.
+    async fn guard(
+        &mut self,
+        id: TableId,
+        exposure: Option<Exposure>,
+        groups: Vec<Group>,
+    ) -> Result<Vec<Group>, Fault> {
+        let table = self.rows.table(id).clone();
+        self.engine
+            .exclusions
+            .locate(self.servers, &mut self.engine.evidence)
+            .await?;
+        let mut unvouched = None;
+        if let Some(exposure) = exposure {
+            let zone = self.servers.clocks().await?.log_zone;
+            let times = self.provenance.errors.iter().filter_map(|error| error.time);
+            let since = times.map(|time| time.instant(&zone).as_second()).min();
+            unvouched = self
+                .engine
+                .live_writes
+                .update(self.servers, exposure, &table, since)
+                .await?
+                .err();
+        }
+
+        let capabilities = self.engine.writer.capabilities();
+        let mut permitted = Vec::new();
+        for group in groups {
+            let plan = self.plan(&group, false);
+            let mut keys = plan.repairs.iter().map(|repair| &repair.key);
+            let verdict = if keys
+                .clone()
+                .any(|key| self.engine.exclusions.protects(&table.name, key))
+            {
+                Err(Fault::refused(
+                    "an error that is excluded in the patch log protects this row; delete that line to have it repaired",
+                ))
+            } else if let Some(reason) = &unvouched {
+                Err(Fault::refused(reason))
+            } else if let Some(exposure) = exposure
+                .filter(|_| keys.any(|key| self.engine.live_writes.includes(&table.name, key)))
+            {
+                Err(Fault::refused(format!(
+                    "{exposure}, and its binlog shows that somebody else wrote this row; decide by hand which value is right"
+                )))
+            } else if capabilities.reaches_other_replicas
+                && (group.cases.iter())
+                    .any(|case| self.rows.states.unverified.contains_key(&case.suspect))
+            {
+                Err(Fault::refused(
+                    "it was rewritten on the source, and the replica has applied that, yet still has it wrong; use --repair-on local",
+                ))
+            } else {
+                self.permit(&plan).await
+            };
+            match verdict {
+                Ok(()) => permitted.push(group),
+                Err(Fault::Refused(reason)) => {
+                    for case in &group.cases {
+                        let damage = Damage::between(&table, &case.local, &case.expected.held);
+                        let finding = Finding {
+                            damage: Some(&damage),
+                            ..Finding::because(Outcome::Refused, &reason)
+                        };
+                        self.rows.settle(self.events, case.suspect, finding);
+                    }
+                }
+                Err(fault) => self.rows.fail(self.events, group.suspects(), fault)?,
+            }
+        }
+        Ok(permitted)
+    }
+
+    async fn permit(&mut self, plan: &Plan) -> Result<(), Fault> {
+        let hazards = self.servers.replica.hazards(&plan.table).await?;
+        let capabilities = self.engine.writer.capabilities();
+        guards::permit(
+            capabilities,
+            Role::Replica,
+            &hazards,
+            &plan.table,
+            &plan.repairs,
+        )?;
+        self.engine.writer.permit(self.servers, plan).await
+    }
+
+    fn errors_behind(&self, group: &Group) -> Vec<ErrorRecord> {
+        let incident = |case: &Case| self.rows.states.incident(case.suspect);
+        let incidents: BTreeSet<u32> = group.cases.iter().filter_map(incident).collect();
+        // A huge transaction has thousands of errors, which all of its many writes would repeat.
+        let errors = |incident| self.provenance.errors_of(incident, TRANSACTION_ROWS);
+        incidents.into_iter().flat_map(errors).collect()
+    }
+
+    /// Sorts groups into transactions, last first.
+    fn pack(&self, groups: Vec<Group>, most_rows: usize) -> Vec<Vec<Group>> {
+        let mut transactions: Vec<Vec<Group>> = Vec::new();
+        let mut shared = Vec::new();
+        let (mut rows, mut bytes) = (0, 0);
+        for group in groups {
+            if group.has_orphans
+                || group
+                    .cases
+                    .iter()
+                    .any(|case| self.rows.states.is_contended(case.suspect))
+            {
+                transactions.push(vec![group]);
+                continue;
+            }
+            (rows, bytes) = (rows + group.cases.len(), bytes + group.bytes());
+            shared.push(group);
+            if rows >= most_rows || bytes >= TRANSACTION_BYTES {
+                transactions.push(std::mem::take(&mut shared));
+                (rows, bytes) = (0, 0);
+            }
+        }
+        transactions.extend((!shared.is_empty()).then_some(shared));
+        transactions.reverse();
+        transactions
+    }
+
+    fn plan(&self, group: &Group, only_if_unchanged: bool) -> Plan {
+        let window = &self.rows.history.window;
+        let tracked = window.table(group.cases[0].suspect.table);
+        let repair = |case: &Case| Repair {
+            key: window.key(case.suspect).clone(),
+            old: case.local.clone(),
+            new: case.expected.held.clone(),
+        };
+        Plan {
+            table: tracked.definition.clone(),
+            name_on_source: tracked.name_on_source.clone(),
+            repairs: group.cases.iter().map(repair).collect(),
+            errors: Vec::new(),
+            has_orphans: group.has_orphans,
+            only_if_unchanged,
+
+            map: tracked.map.clone(),
+        }
+    }
+
+    async fn write(
+        &mut self,
+        group: &Group,
+        premises: Premises,
+        is_exposed: bool,
+    ) -> Result<(), Fault> {
+        let mut plan = self.plan(group, is_exposed);
+        plan.errors = self.errors_behind(group);
+        let mut referee = Recheck {
+            history: &mut self.rows.history,
+            on_contradiction: self.engine.policy.on_contradiction,
+            cases: &group.cases,
+            awaited: Vec::new(),
+        };
+        let landing = self
+            .engine
+            .writer
+            .write(self.servers, &mut plan, premises, &mut referee, self.events)
+            .await?;
+        let awaited = match landing {
+            Landing::Committed => referee.awaited,
+            Landing::Queued => {
+                self.queue(group, &plan);
+                return Ok(());
+            }
+            Landing::Replicating => self.latest_changes(group).await?,
+        };
+
+        for (index, (case, repair)) in group.cases.iter().zip(&plan.repairs).enumerate() {
+            let damage = Damage::between(&plan.table, &repair.old, &repair.new);
+            let awaited = awaited.get(index).copied().flatten();
+            if awaited.is_none() && case.expected.proof != Proof::TrustedLater {
+                self.settle_case(case, Outcome::Repaired, &damage);
+                continue;
+            }
+            let remark = remark(case);
+            self.rows.states.expect_again(
+                case.suspect,
+                Unverified { damage, remark },
+                awaited.map(Gate::Applied),
+            );
+        }
+        Ok(())
+    }
+
+    fn queue(&mut self, group: &Group, plan: &Plan) {
+        for (case, repair) in group.cases.iter().zip(&plan.repairs) {
+            let repair = QueuedRepair {
+                table: plan.table.clone(),
+                key: repair.key.clone(),
+                damage: Damage::between(&plan.table, &repair.old, &repair.new),
+                remark: remark(case),
+            };
+            self.rows.states.queue(case.suspect, repair);
+        }
+    }
+
+    /// For each row, the last transaction in the source's binlog that touches it.
+    async fn latest_changes(&mut self, group: &Group) -> Result<Vec<Option<Stamp>>, Fault> {
+        self.rows.history.advance_to_end(self.servers).await?;
+        let latest = |case: &Case| {
+            let entries = entries(&self.rows.history, case.suspect, &self.rows.history.base)?;
+            Ok(entries.last().map(|entry| entry.at.stamp))
+        };
+        group.cases.iter().map(latest).collect()
+    }
+
+    fn settle_case(&mut self, case: &Case, outcome: Outcome, damage: &Damage) {
+        let remark = remark(case);
+        let finding = Finding {
+            damage: Some(damage),
+            reason: remark.as_deref(),
+            ..Finding::of(outcome)
+        };
+        self.rows.settle(self.events, case.suspect, finding);
+    }
+}
+
+/// What the operator should know about a proof that is not the usual one.
+fn remark(case: &Case) -> Option<Arc<str>> {
+    Some(match &case.expected.proof {
+        Proof::Confirmed => return None,
+        Proof::SelectAlone => "by the source's SELECT, as the binlog has no usable image".into(),
+        Proof::ImageAlone(what) if case.witnesses.iter().any(|it| it.is_from_beyond) => {
+            format!("by what the source shows beyond {what}").into()
+        }
+        Proof::ImageAlone(what) => {
+            format!("by the row image alone: the source cannot confirm it across {what}").into()
+        }
+        Proof::Trusted | Proof::TrustedLater => "by the source's SELECT, against its binlog".into(),
+    })
+}

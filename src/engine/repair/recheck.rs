@@ -1,0 +1,109 @@
+//! The second look at the replica's position, taken while the rows are locked.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::Instant;
+
+use crate::engine::compare::{Case, IN_DOUBT, MOVED};
+use crate::engine::evidence::{entries_since_select, steps, with_witnesses};
+use crate::engine::rows::require_definition;
+use crate::history::History;
+use crate::model::{Receiver, Stamp, Standing};
+use crate::rule::{self, Change, Event, OnContradiction, Verdict};
+use crate::server::{Fault, Servers};
+use crate::table::Table;
+use crate::write::{Plan, Referee};
+
+/// The source sent us what the replica has received at the same moment, so this is ample. Waiting
+/// longer would hold the applier up for the source's sake.
+const STREAM_GRACE: Duration = Duration::from_millis(100);
+
+pub(super) struct Recheck<'a> {
+    pub history: &'a mut History,
+    pub on_contradiction: OnContradiction,
+    /// One for each repair of the plan.
+    pub cases: &'a [Case],
+    /// For each, the transaction after which the row must be checked again.
+    pub awaited: Vec<Option<Stamp>>,
+}
+
+#[async_trait]
+impl Referee for Recheck<'_> {
+    async fn recheck(&mut self, servers: &mut Servers<'_>, plan: &mut Plan) -> Result<(), Fault> {
+        let mut progress = servers.replica.progress().await?;
+        progress.applied.keep_deductions(&self.history.base);
+        let applied = &progress.applied;
+        // A receiver that is not connected may still show where it was in another source's binlog.
+        let is_known = progress.status.receiver != Receiver::Running
+            && applied.received == self.history.base.received;
+        let deadline = Instant::now() + STREAM_GRACE;
+        if !is_known
+            && !self
+                .history
+                .advance_by(servers, applied.received, deadline)
+                .await?
+        {
+            return Err(Fault::busy(
+                "the replica receives the binlog faster than we do",
+            ));
+        }
+
+        if !self.history.contains(applied) {
+            return Err(Fault::busy(MOVED));
+        }
+
+        self.awaited.clear();
+        for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
+            require_definition(self.history, case.suspect.table, applied, true)?;
+            let entries = entries_since_select(self.history, case.suspect, applied, &case.shown)?;
+            let steps = steps(self.history, &entries, applied, Some(&case.shown));
+            let evidence = with_witnesses(&entries, &steps, &case.witnesses);
+            let expected =
+                match rule::judge(&*plan.table, &evidence, &case.select, self.on_contradiction) {
+                    Verdict::Proven(expected) if !expected.admits(&*plan.table, &repair.old) => {
+                        expected
+                    }
+                    _ => {
+                        return Err(Fault::busy(
+                            "the applier reached the row while it was being checked",
+                        ));
+                    }
+                };
+            if !expected.or_later.is_empty() && !progress.is_tight {
+                return Err(Fault::early(IN_DOUBT));
+            }
+
+            let mut awaited = None;
+            let is_stopped = applied.is_stopped_where(&self.history.base);
+            for (entry, step) in entries.iter().zip(&steps) {
+                if (is_stopped && step.replica != Standing::InDoubt)
+                    || !self.history.may_have_begun(applied, &entry.at.stamp)
+                {
+                    continue;
+                }
+                // An open transaction may already have skipped the absent row, and not come back to it.
+                if let (Event::Change(change), None) = (&entry.event, &repair.old)
+                    && would_leave_in_the_way(&plan.table, change)
+                {
+                    return Err(Fault::early(
+                        "a transaction that the applier may have open deletes the row or changes its unique values",
+                    ));
+                }
+                awaited = Some(entry.at.stamp);
+            }
+            self.awaited.push(awaited);
+            repair.new = expected.held;
+        }
+        Ok(())
+    }
+}
+
+/// Whether a row that missed this change could make a later one fail on a duplicate key.
+fn would_leave_in_the_way(table: &Table, change: &Change) -> bool {
+    match (&change.before, &change.after) {
+        (Some(before), Some(after)) => table.unique_values_differ(before, after),
+        (Some(_), None) => true,
+        (None, _) => false,
+    }
+}

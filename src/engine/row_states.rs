@@ -1,0 +1,279 @@
+//! Where each suspect of a round stands.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::events::{Contradiction, Damage, Event, Outcome, RowReport, Sink, UNVERIFIED};
+use crate::history::{Suspect, Window};
+use crate::model::{Progress, Stamp, Standing};
+use crate::suspects::locate::Incident;
+use crate::suspects::{Cause, Provenance};
+use crate::table::{Key, Table};
+
+/// What the replica must have applied before a suspect is judged.
+#[derive(Clone, Debug)]
+pub enum Gate {
+    Applied(Stamp),
+    /// The commit or rollback of this prepared XA transaction.
+    Resolved(Stamp),
+}
+
+/// Why a suspect is not settled yet.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    pub reason: Arc<str>,
+    /// Only the applier's progress can end it.
+    pub on_applier: bool,
+}
+
+/// A write that has been made, but not yet seen to hold.
+pub struct Unverified {
+    pub damage: Damage,
+    pub remark: Option<Arc<str>>,
+}
+
+/// A repair that the writer has taken on, and that nobody has been told of yet.
+pub struct QueuedRepair {
+    pub table: Arc<Table>,
+    pub key: Key,
+    pub damage: Damage,
+    pub remark: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Line {
+    outcome: Option<Outcome>,
+    /// The fixers have been asked about it.
+    followed_up: bool,
+    /// A write of it has failed, so it is written apart from others from now on.
+    contended: bool,
+    /// Image and SELECT have disagreed once.
+    contradicted: bool,
+    /// The first incident that it is a suspect for.
+    incident: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    lines: Vec<Vec<Line>>,
+    /// Healthy rows get a line of output, and are not just counted.
+    pub announces_healthy: bool,
+    /// Suspects that have not been examined in this step.
+    pub fresh: Vec<Suspect>,
+    pub waits: HashMap<Suspect, Wait>,
+    pub gates: HashMap<Suspect, Arc<Gate>>,
+    pub unverified: HashMap<Suspect, Unverified>,
+    /// Pairs of a suspect and another that it led to.
+    pub implied: Vec<[Suspect; 2]>,
+    pub queued: Vec<QueuedRepair>,
+}
+
+impl Ledger {
+    /// Notes each suspect's incident, and what the replica must have applied before it is judged.
+    pub fn new(provenance: &Provenance, replica: &Progress) -> Self {
+        let mut states = Self {
+            announces_healthy: provenance.cause == Cause::Error,
+            ..Self::default()
+        };
+        for (number, Incident { haul, .. }) in (0..).zip(&provenance.incidents) {
+            let is_applied = replica.applied.standing(&haul.stamp) == Standing::Applied;
+            let gate = match haul.prepared {
+                _ if replica.status.has_stopped_on_error() && !is_applied => None,
+                Some(_) => Some(Arc::new(Gate::Resolved(haul.stamp))),
+                None => (!is_applied).then(|| Arc::new(Gate::Applied(haul.stamp))),
+            };
+            for &suspect in &haul.suspects {
+                states.blame(suspect, Some(number));
+                states
+                    .gates
+                    .extend(gate.clone().map(|gate| (suspect, gate)));
+            }
+        }
+        states
+    }
+
+    fn line(&self, suspect: Suspect) -> Line {
+        let (table, slot) = suspect.numbers();
+        let line = self.lines.get(table).and_then(|lines| lines.get(slot));
+        line.copied().unwrap_or_default()
+    }
+
+    fn line_mut(&mut self, suspect: Suspect) -> &mut Line {
+        let (table, slot) = suspect.numbers();
+        if self.lines.len() <= table {
+            self.lines.resize_with(table + 1, Vec::new);
+        }
+        let lines = &mut self.lines[table];
+        if lines.len() <= slot {
+            lines.resize_with(slot + 1, Line::default);
+        }
+        &mut lines[slot]
+    }
+
+    pub fn outcome(&self, suspect: Suspect) -> Option<Outcome> {
+        self.line(suspect).outcome
+    }
+
+    pub fn incident(&self, suspect: Suspect) -> Option<u32> {
+        self.line(suspect).incident
+    }
+
+    fn blame(&mut self, suspect: Suspect, incident: Option<u32>) {
+        let line = self.line_mut(suspect);
+        line.incident = line.incident.or(incident);
+    }
+
+    pub fn imply(&mut self, cause: Suspect, suspect: Suspect) {
+        if cause != suspect && self.incident(cause).is_some() {
+            self.blame(suspect, self.incident(cause));
+            self.implied.push([cause, suspect]);
+        }
+    }
+
+    /// True the first time only.
+    pub fn needs_follow_up(&mut self, suspect: Suspect) -> bool {
+        !std::mem::replace(&mut self.line_mut(suspect).followed_up, true)
+    }
+
+    /// True from the second time on.
+    pub fn note_contradiction(&mut self, suspect: Suspect) -> bool {
+        std::mem::replace(&mut self.line_mut(suspect).contradicted, true)
+    }
+
+    pub fn is_contended(&self, suspect: Suspect) -> bool {
+        self.line(suspect).contended
+    }
+
+    pub fn note_contention(&mut self, suspect: Suspect) {
+        self.line_mut(suspect).contended = true;
+    }
+
+    pub fn wait(&mut self, suspect: Suspect, reason: Arc<str>, on_applier: bool) {
+        if self.outcome(suspect).is_none() {
+            self.waits.insert(suspect, Wait { reason, on_applier });
+        }
+    }
+
+    /// Defers, without reporting them, the unwritten rows that wait for the applier.
+    pub fn postpone(&mut self, mut note: impl FnMut(Suspect, Arc<str>)) {
+        for (suspect, wait) in std::mem::take(&mut self.waits) {
+            if wait.on_applier && !self.unverified.contains_key(&suspect) {
+                self.line_mut(suspect).outcome = Some(Outcome::Deferred);
+                note(suspect, wait.reason);
+            } else {
+                self.waits.insert(suspect, wait);
+            }
+        }
+    }
+
+    /// Has a row that was written checked again, once the replica has passed `gate`.
+    pub fn expect_again(&mut self, suspect: Suspect, written: Unverified, gate: Option<Gate>) {
+        self.line_mut(suspect).outcome = None;
+        self.unverified.entry(suspect).or_insert(written);
+        self.gates
+            .extend(gate.map(|gate| (suspect, Arc::new(gate))));
+        self.wait(suspect, UNVERIFIED.into(), true);
+    }
+
+    pub fn queue(&mut self, suspect: Suspect, repair: QueuedRepair) {
+        self.line_mut(suspect).outcome = Some(Outcome::Repaired);
+        self.waits.remove(&suspect);
+        self.queued.push(repair);
+    }
+
+    /// Takes over what an earlier attempt at the same work knew about a suspect.
+    pub fn inherit(&mut self, suspect: Suspect, earlier: &mut Self, known_as: Suspect) {
+        self.line_mut(suspect).outcome = earlier.outcome(known_as);
+        // The columns of its damage are those of the old definition.
+        if let Some(mut written) = earlier.unverified.remove(&known_as) {
+            written.damage.columns.clear();
+            self.unverified.insert(suspect, written);
+        }
+    }
+
+    /// Gives a suspect its outcome and reports it. One that has an outcome can only be found broken
+    /// after all.
+    pub fn settle(
+        &mut self,
+        window: &Window,
+        events: &mut dyn Sink,
+        suspect: Suspect,
+        finding: Finding<'_>,
+    ) {
+        if self
+            .outcome(suspect)
+            .is_some_and(|known| known != Outcome::InSync || finding.outcome == known)
+        {
+            return;
+        }
+        self.waits.remove(&suspect);
+        self.gates.remove(&suspect);
+        let written = self.unverified.remove(&suspect);
+        let finding = match (&written, finding.outcome) {
+            (Some(written), Outcome::InSync | Outcome::Repaired) => Finding {
+                damage: Some(&written.damage),
+                reason: written.remark.as_deref(),
+                ..Finding::of(Outcome::Repaired)
+            },
+            _ => finding,
+        };
+        self.line_mut(suspect).outcome = Some(finding.outcome);
+        let table = &window.table(suspect.table).definition;
+        let row = RowReport {
+            table,
+            key: window.key(suspect),
+            outcome: finding.outcome,
+            damage: finding.damage,
+            reason: finding.reason,
+            contradiction: finding.contradiction,
+        };
+        match finding.outcome {
+            Outcome::InSync if !self.announces_healthy => events.emit(Event::Healthy(&row)),
+            _ => events.emit(Event::Row(&row)),
+        }
+    }
+
+    /// Hands each suspect's outcome to those that led to it, so that the worst one counts.
+    pub fn propagate(&mut self) {
+        let mut causes: HashMap<Suspect, Vec<Suspect>> = HashMap::new();
+        for [cause, suspect] in std::mem::take(&mut self.implied) {
+            causes.entry(suspect).or_default().push(cause);
+        }
+        let mut changed: Vec<Suspect> = causes.keys().copied().collect();
+        while let Some(suspect) = changed.pop() {
+            let outcome = self.outcome(suspect).unwrap_or(Outcome::Deferred);
+            for &cause in causes.get(&suspect).into_iter().flatten() {
+                if self.outcome(cause).is_some_and(|own| own < outcome) {
+                    self.line_mut(cause).outcome = Some(outcome);
+                    changed.push(cause);
+                }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Finding<'a> {
+    pub outcome: Outcome,
+    pub damage: Option<&'a Damage>,
+    pub reason: Option<&'a str>,
+    pub contradiction: Option<&'a Contradiction>,
+}
+
+impl<'a> Finding<'a> {
+    pub fn of(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            damage: None,
+            reason: None,
+            contradiction: None,
+        }
+    }
+
+    pub fn because(outcome: Outcome, reason: &'a str) -> Self {
+        Self {
+            reason: Some(reason),
+            ..Self::of(outcome)
+        }
+    }
+}

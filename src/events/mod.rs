@@ -1,0 +1,61 @@
+//! What the engine has to say. It prints nothing itself, and nothing that a sink does steers it.
+
+mod row;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::record::RunId;
+use crate::table::{Key, Table, TableName};
+pub use row::{Action, Contradiction, Damage, Outcome, RowReport, Subject};
+
+pub const UNVERIFIED: &str = "it was written, and must be checked again once the replica has applied a transaction that touches it";
+
+pub trait Sink: Send {
+    fn emit(&mut self, event: Event<'_>);
+}
+
+pub enum Event<'a> {
+    /// A suspect has its outcome.
+    Row(&'a RowReport<'a>),
+    /// The same for a row of a sweep that is in sync, and so only needs counting.
+    Healthy(&'a RowReport<'a>),
+    /// The round ended before it came to a suspect of this table.
+    Unreached(&'a TableName),
+    /// Rows that could not be told apart are refused or deferred.
+    Unsettled {
+        subject: Subject<'a>,
+        outcome: Outcome,
+        reason: &'a str,
+    },
+    Notice(&'a str),
+    Activity(Activity<'a>),
+    /// Old rows have been saved to this file.
+    Saved(&'a RunId, &'a Path),
+    /// A `COMMIT` of these rows is about to be sent. If no `Commit` follows, its result is unknown.
+    Committing(&'a Arc<Table>, Vec<(Key, Damage)>),
+    Commit(Commit),
+    /// Every open suspect has been looked at once more.
+    StepEnded,
+    /// The work in hand has been given up, so no more will be heard of what it wrote.
+    Abandoned,
+}
+
+#[derive(Clone, Copy)]
+pub enum Activity<'a> {
+    ReadingBinlog,
+    Checking { done: usize, total: usize },
+    Repairing(&'a TableName),
+    Searching { rows: usize },
+    Waiting { rows: usize },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    Confirmed,
+    RolledBack,
+    /// The `COMMIT` may have been sent, and has had no answer.
+    Unanswered,
+    /// It rides in a transaction that the replica was not seen to apply.
+    Relayed,
+}

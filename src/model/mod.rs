@@ -1,0 +1,20 @@
+//! What a server is, and how far a replica has got. Nothing here does I/O.
+
+mod applied;
+mod clocks;
+mod facts;
+mod filters;
+mod progress;
+mod status;
+mod topology;
+
+pub use applied::{
+    Applied, AppliedGtids, Applier, DomainPosition, GtidOrder, LoggedGtids, Mark, Milestone, Place,
+    Readings, Shown, Stamp, Standing, Visible, covers, series,
+};
+pub use clocks::{Clocks, ServerClock};
+pub use facts::{ClusterMember, Identity, ServerFacts};
+pub use filters::{Filter, Filters};
+pub use progress::{ApplierSettings, Observation, Progress, Recorded};
+pub use status::{Channel, GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};
+pub use topology::Topology;

@@ -1,0 +1,19 @@
+//! Real servers: finding a pair, and the SQL behind each of the engine's questions.
+
+mod binlog;
+mod facts;
+mod instance;
+mod pair;
+mod replica;
+mod snapshot;
+mod source;
+mod status;
+mod write;
+
+pub use instance::Instance;
+pub use pair::{Pair, advise_on_connecting};
+pub use replica::ReplicaState;
+pub use source::SourceState;
+pub use write::{
+    binds_administrators, blocked_by_super_read_only, is_super_read_only, prepare_replica_session,
+};

@@ -1,0 +1,219 @@
+//! Opens a replica's snapshots together with the set of transactions that they contain.
+
+use std::collections::BTreeMap;
+
+use protocol::{MariaDbGtid, MySqlGtidSet, Position};
+
+use crate::connection::{Sql, SqlError, TextRow};
+use crate::model::{
+    ApplierSettings, GtidProgress, Observation, Place, Progress, Recorded, ReplicaStatus,
+};
+use crate::quote;
+
+pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+
+/// How one replica records its progress.
+pub struct SnapshotReader {
+    channel: String,
+    settings: ApplierSettings,
+    /// All channels' workers together.
+    server_workers: usize,
+    /// Reads the applier's own tables, which commit with each transaction's rows.
+    exact_query: Option<String>,
+}
+
+impl SnapshotReader {
+    pub async fn new(sql: &mut Sql, channel: &str, channels: usize) -> Result<Self, SqlError> {
+        let variables = sql
+            .rows(
+                "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_parallel_threads', \
+                 'slave_parallel_workers', 'replica_parallel_workers', 'slave_checkpoint_group', \
+                 'replica_checkpoint_group', 'slave_preserve_commit_order', \
+                 'replica_preserve_commit_order', 'relay_log_info_repository', \
+                 'gtid_binlog_state', 'server_id')",
+            )
+            .await?;
+        let variable = |suffix: &str| {
+            let named = |row: &&TextRow| row.text(0).is_some_and(|name| name.ends_with(suffix));
+            Some(variables.iter().find(named)?.text(1)?.into_owned())
+        };
+        let number = |suffix| variable(suffix).and_then(|text| text.parse().ok());
+        let workers = number("_threads").or(number("_workers")).unwrap_or(0);
+
+        let own_id = variable("server_id").and_then(|id| id.parse().ok());
+
+        let dialect = sql.dialect();
+        let exact_query = if dialect.records_applied_gtids() {
+            mariadb_position_query(sql).await?
+        } else {
+            let in_order = workers <= 1 || variable("_commit_order").as_deref() == Some("ON");
+            let in_table = variable("_repository").is_none_or(|place| place == "TABLE");
+            (in_order && in_table).then(|| mysql_position_query(channel))
+        };
+        let exact_query = match exact_query {
+            Some(query) => match sql.run(&query).await {
+                Err(error) if error.is_denied() => None,
+                outcome => outcome.map(|()| Some(query))?,
+            },
+            None => None,
+        };
+        let has_channel_workers = dialect.has_channel_workers();
+        Ok(Self {
+            channel: channel.to_owned(),
+            settings: ApplierSettings {
+                workers,
+                has_channel_workers,
+                checkpoint_group: number("_checkpoint_group").unwrap_or(0),
+                has_other_channels: channels > 1,
+                own_id,
+                written: (variable("binlog_state").unwrap_or_default().split(','))
+                    .flat_map(str::parse::<MariaDbGtid>)
+                    .filter(|gtid| Some(gtid.server_id) == own_id)
+                    .collect(),
+            },
+            server_workers: workers * if has_channel_workers { channels } else { 1 },
+            exact_query,
+        })
+    }
+
+    /// Starts a transaction, which the caller must end.
+    pub async fn open(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
+        let before = ReplicaStatus::read(sql, &self.channel).await?;
+        let may_overtake = |gtid| self.settings.may_overtake(&before, &gtid);
+        let was_idle = matches!(&before.gtids, GtidProgress::MariaDb { applied, .. } if applied.iter().any(may_overtake))
+            && self.workers_are_idle(sql).await?;
+        let mut statements = vec![BEGIN];
+        // A GTID is owned until it is in the executed set, so this is read before that.
+        let has_gtid_owned = sql.dialect().has_gtid_owned();
+        statements.extend(has_gtid_owned.then_some("SELECT @@GLOBAL.gtid_owned"));
+        statements.extend(self.exact_query.as_deref());
+        let mut results = sql.batch(&statements.join("; ")).await?;
+        let after = ReplicaStatus::read(sql, &self.channel).await?;
+
+        let recorded = self.exact_query.as_ref().and_then(|_| results.pop());
+        let recorded = recorded.map(|rows| match sql.dialect().records_applied_gtids() {
+            true => Recorded::Gtids(gtids_by_age(&rows)),
+            false => Recorded::Position(furthest(&rows)),
+        });
+        let owned = results.first().and_then(|rows| rows.first()?.text(0));
+        let owned = owned_gtids(&owned.unwrap_or_default())
+            .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read gtid_owned"))?;
+        let is_delayed = before.remaining_delay.is_some()
+            && after.remaining_delay.is_some()
+            && self.workers_are_idle(sql).await?;
+        let seen = Observation {
+            before,
+            was_idle,
+            owned,
+            recorded,
+            after,
+            is_delayed,
+        };
+        Progress::new(&self.settings, seen)
+            .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it changed its flavour"))
+    }
+
+    async fn workers_are_idle(&self, sql: &mut Sql) -> Result<bool, SqlError> {
+        if self.settings.workers == 0 {
+            return Ok(true);
+        }
+        let idle = sql
+            .row(
+                "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND \
+                 STATE IN ('Waiting for work from SQL thread', 'Waiting for an event from Coordinator')",
+            )
+            .await?;
+        Ok(idle.parse::<usize>(0) >= Some(self.server_workers))
+    }
+}
+
+async fn mariadb_position_query(sql: &mut Sql) -> Result<Option<String>, SqlError> {
+    let tables = sql
+        .rows(
+            "SELECT TABLE_NAME, ENGINE FROM information_schema.TABLES \
+             WHERE TABLE_SCHEMA = 'mysql' AND TABLE_NAME LIKE 'gtid_slave_pos%'",
+        )
+        .await?;
+    let selects: Option<Vec<String>> = tables
+        .iter()
+        .map(|table| {
+            let name = quote::identifier(&table.text(0)?);
+            (table.text(1)? == "InnoDB")
+                .then(|| format!("SELECT domain_id, sub_id, server_id, seq_no FROM mysql.{name}"))
+        })
+        .collect();
+    Ok(selects
+        .filter(|selects| !selects.is_empty())
+        .map(|selects| selects.join(" UNION ALL ")))
+}
+
+fn mysql_position_query(channel: &str) -> String {
+    let select = |table| {
+        format!(
+            "SELECT Master_log_name, Master_log_pos FROM mysql.{table} WHERE Channel_name = {}",
+            quote::text(channel)
+        )
+    };
+    [select("slave_relay_log_info"), select("slave_worker_info")].join(" UNION ALL ")
+}
+
+fn gtids_by_age(rows: &[TextRow]) -> Vec<MariaDbGtid> {
+    let with_age = |row: &TextRow| {
+        let gtid = MariaDbGtid {
+            domain: row.parse(0)?,
+            server_id: row.parse(2)?,
+            sequence: row.parse(3)?,
+        };
+        Some((row.parse(1)?, gtid))
+    };
+    let by_age: BTreeMap<u64, MariaDbGtid> = rows.iter().filter_map(with_age).collect();
+    by_age.into_values().collect()
+}
+
+fn furthest(rows: &[TextRow]) -> Option<Place> {
+    rows.iter()
+        .filter_map(position_in)
+        .map(|position| Place::from(&position))
+        .max()
+}
+
+/// The file and offset in a row's first two columns.
+pub fn position_in(row: &TextRow) -> Option<Position> {
+    let file = row.text(0).filter(|file| !file.is_empty())?;
+    Some(Position::new(&*file, row.parse(1)?))
+}
+
+/// `gtid_owned` is a GTID set with `#thread` after each number, and nothing between that and the
+/// next UUID.
+pub fn owned_gtids(text: &str) -> Option<MySqlGtidSet> {
+    const UUID_LENGTH: usize = 36;
+    let mut pieces = text.split('#');
+    let mut set = pieces.next()?.to_owned();
+    for piece in pieces {
+        let Some(colon) = piece.find(':') else {
+            continue;
+        };
+        match colon.checked_sub(UUID_LENGTH) {
+            Some(uuid) => set.extend([",", piece.get(uuid..)?]),
+            None => set.push_str(&piece[colon..]),
+        }
+    }
+    set.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn owned_gtids_lose_their_thread_numbers() {
+        let uuid = "0b09f6f2-0056-11f2-a50f-02fc00000001";
+        let owned = owned_gtids(&format!("{uuid}:12#5:14#61"));
+        assert_eq!(owned, format!("{uuid}:12:14").parse().ok());
+        let other = "22222222-0000-0000-0000-000000000001";
+        let owned = owned_gtids(&format!("{uuid}:7#15:5#11{other}:3#12{other}:tag:4#13"));
+        let expected = format!("{uuid}:5:7,{other}:3,{other}:tag:4");
+        assert_eq!(owned, Some(expected.parse().unwrap()));
+        assert_eq!(owned_gtids(""), Some(MySqlGtidSet::default()));
+    }
+}

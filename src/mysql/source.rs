@@ -1,0 +1,175 @@
+//! The questions for a source, in SQL.
+
+use async_trait::async_trait;
+use protocol::{MariaDbGtid, Position};
+
+use super::instance::{Instance, Refresh};
+use super::snapshot::{BEGIN, owned_gtids, position_in};
+use crate::connection::{Sql, SqlError, TextRow};
+use crate::model::{Applied, LoggedGtids, Place, Visible};
+use crate::server::{Lock, Source};
+use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
+
+#[derive(Default)]
+pub struct SourceState {
+    /// Without GTIDs: how far the replica had got when no commit was being held back.
+    acknowledged: Place,
+    /// The account may not read the binlog's status.
+    hides_end: bool,
+}
+
+impl Refresh for SourceState {}
+
+impl Instance<SourceState> {
+    /// If not, each look at the binlog's end costs a dump.
+    pub fn shows_binlog_end(&self) -> bool {
+        !self.state.hides_end
+    }
+
+    /// `None` if the account may not read it.
+    async fn binlog_status(&mut self) -> Result<Option<TextRow>, SqlError> {
+        match self.sql.row(self.facts.dialect.show_binlog_status()).await {
+            Err(error) if error.is_denied() => Ok(None),
+            status => status.map(Some),
+        }
+    }
+
+    fn unexpected(&self, what: &str) -> SqlError {
+        SqlError::unexpected(self.sql.endpoint(), what)
+    }
+}
+
+#[async_trait]
+impl Source for Instance<SourceState> {
+    async fn binlog_end(&mut self) -> Result<Option<Position>, SqlError> {
+        if self.state.hides_end {
+            return Ok(None);
+        }
+        let status = self.binlog_status().await?;
+        self.state.hides_end = status.is_none();
+        let end =
+            |row| position_in(&row).ok_or_else(|| self.unexpected("it gave no binlog position"));
+        status.map(end).transpose()
+    }
+
+    async fn count_resets(&mut self) -> Result<u64, SqlError> {
+        let row = self.sql.row("SHOW GLOBAL STATUS LIKE 'Com_reset'").await?;
+        (row.parse(1)).ok_or_else(|| self.unexpected("cannot read Com_reset"))
+    }
+
+    async fn logged_gtids(&mut self) -> Result<LoggedGtids, SqlError> {
+        let sql = &mut self.sql;
+        let gtids = if sql.dialect().has_gtid_executed() {
+            // A transaction is in the binlog, and may be on a replica, before it counts as executed.
+            let query = "SELECT @@GLOBAL.gtid_owned; SELECT @@GLOBAL.gtid_executed";
+            let results = sql.batch(query).await?;
+            let text = |index: usize| results.get(index)?.first()?.text(0);
+            let union = || {
+                let mut set = owned_gtids(&text(0)?)?;
+                set.union_with(&text(1)?.parse().ok()?);
+                Some(LoggedGtids::MySql(set))
+            };
+            union()
+        } else {
+            let row = sql.row("SELECT @@GLOBAL.gtid_binlog_pos").await?;
+            row.parse(0).map(LoggedGtids::MariaDb)
+        };
+        gtids.ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read its GTIDs"))
+    }
+
+    async fn binlog_state(&mut self) -> Result<Vec<MariaDbGtid>, SqlError> {
+        let row = self.sql.row("SELECT @@GLOBAL.gtid_binlog_state").await?;
+        let list = row.text(0).unwrap_or_default();
+        Ok(list.split(',').flat_map(str::parse).collect())
+    }
+
+    async fn gtid_history(&mut self) -> Result<String, SqlError> {
+        let row = self
+            .sql
+            .row(self.facts.dialect.select_gtid_history())
+            .await?;
+        Ok(row.text(0).unwrap_or_default().into_owned())
+    }
+
+    async fn logs_schema(&mut self, schema: &str) -> Result<Option<bool>, SqlError> {
+        let has = |list: &str| format!(",{list},").contains(&format!(",{schema},"));
+        Ok(self.binlog_status().await?.map(|status| {
+            let list = |column| status.named(column).filter(|list| !list.is_empty());
+            match list("Binlog_Do_DB") {
+                Some(logged) => has(&logged),
+                None => !list("Binlog_Ignore_DB").is_some_and(|ignored| has(&ignored)),
+            }
+        }))
+    }
+
+    async fn rows(
+        &mut self,
+        table: &Table,
+        keys: &[Key],
+        replica: &Applied,
+    ) -> Result<(RowsByKey, Visible), TableError> {
+        let visible = self.state.open_snapshot(&mut self.sql, replica).await?;
+        Ok((self.read_and_end(table, keys).await?, visible))
+    }
+
+    async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError> {
+        let rows = lookup::by_keys(&mut self.sql, table, keys, Lock::None).await?;
+        Ok(table.by_key(rows))
+    }
+
+    async fn parent_key(
+        &mut self,
+        child: &Table,
+        foreign_key: usize,
+        parent: &Table,
+        row: &Row,
+    ) -> Result<Option<Key>, TableError> {
+        let rows = std::slice::from_ref(row);
+        let found = lookup::parent_keys(&mut self.sql, child, foreign_key, parent, rows).await?;
+        Ok(found.into_iter().next().map(|parent| parent.key))
+    }
+}
+
+impl SourceState {
+    /// Starts a transaction, which the caller must end.
+    async fn open_snapshot(
+        &mut self,
+        sql: &mut Sql,
+        replica: &Applied,
+    ) -> Result<Visible, SqlError> {
+        if sql.dialect().has_snapshot_position() {
+            let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
+            let rows = sql.rows(&query).await?;
+            let position = || {
+                Some(Position::new(
+                    &*rows.first()?.text(1)?,
+                    rows.get(1)?.parse(1)?,
+                ))
+            };
+            return match position() {
+                Some(position) => Ok(Visible::Exactly(Place::from(&position))),
+                None => Err(SqlError::unexpected(
+                    sql.endpoint(),
+                    "its snapshot has no binlog position",
+                )),
+            };
+        }
+
+        let results = sql
+            .batch(&format!(
+                "SELECT @@GLOBAL.gtid_mode, @@GLOBAL.gtid_executed; \
+                 SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync\\_%\\_wait\\_sessions'; {BEGIN}"
+            ))
+            .await?;
+        let mut rows = results.iter().flatten();
+        let gtids = rows.next().filter(|row| row.bytes(0) == Some(b"ON"));
+        if let Some(executed) = gtids.and_then(|row| row.parse(1)) {
+            return Ok(Visible::Gtids(executed));
+        }
+        // Semi-sync lets a replica apply a transaction that the source does not show yet.
+        if rows.all(|row| row.parse(1) == Some(0u64)) {
+            self.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
+        }
+        Ok(Visible::Before(self.acknowledged))
+    }
+}

@@ -1,0 +1,155 @@
+//! Suspects every key of the transactions that some errors name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use protocol::Position;
+
+use super::error_log::ErrorRecord;
+use super::locate::{Extent, Incident, Locator};
+use super::scan::{Reach, Scan};
+use super::{Cause, Origin, Provenance, Scanner, fixers, gaps};
+
+/// Each must have a fixer.
+pub struct Errors(pub Arc<[ErrorRecord]>);
+
+#[async_trait]
+impl Origin for Errors {
+    async fn find(&self, scanner: &mut Scanner<'_, '_>) -> Result<(Scan, Provenance)> {
+        let (errors, extent) = (&self.0, Extent::WholeTransaction);
+        let (mut scan, mut locator) = self.locate(scanner, extent).await?;
+        if let Some(deduced) = gaps::deduce(errors, &scan.history, &locator.incidents) {
+            scanner.evidence.deduced = Some(deduced);
+            scanner.schema = scan.history.effects.schema;
+            (scan, locator) = self.locate(scanner, extent).await?;
+        }
+        learn_from_errors(scanner, errors, &scan, &locator).await?;
+
+        let found = (0..).zip(errors.iter()).zip(&locator.found);
+        let lost = found
+            .filter(|(_, found)| !**found)
+            .map(|((index, error), _)| (index, why_lost(error, &scan)))
+            .collect();
+        let mut fixers = HashMap::new();
+        for incident in &locator.incidents {
+            let own = || incident.errors.iter().map(|&index| &errors[index as usize]);
+            let start = incident.haul.stamp.mark.start;
+            let mut codes: Vec<u16> = own().map(|error| error.code).collect();
+            codes.sort_unstable();
+            codes.dedup();
+            fixers.insert(
+                start,
+                codes.into_iter().filter_map(fixers::for_code).collect(),
+            );
+            if scan.progress.status.has_stopped_on_error() && own().any(ErrorRecord::is_from_status)
+            {
+                scan.history.failed.push(start);
+            }
+        }
+        let provenance = Provenance {
+            errors: errors.clone(),
+            incidents: locator.incidents,
+            lost,
+            fixers,
+            ..Provenance::of(Cause::Error)
+        };
+        Ok((scan, provenance))
+    }
+}
+
+impl Errors {
+    pub async fn locate(
+        &self,
+        scanner: &mut Scanner<'_, '_>,
+        extent: Extent,
+    ) -> Result<(Scan, Locator)> {
+        let errors = &self.0;
+        let (clocks, dialect) = (
+            scanner.servers.clocks().await?,
+            scanner.servers.replica.dialect(),
+        );
+        let selector = || Locator::new(errors.clone(), clocks.clone(), dialect, extent);
+        let reach =
+            Locator::start(errors, scanner.servers.binlog).map_or(Reach::Replica, Reach::Back);
+        let (mut scan, locator) = scanner.scan(reach, None, &selector).await?;
+        if (locator.incidents.iter()).any(|incident| !incident.haul.obstacles.is_empty()) {
+            scan.look_for_ddl(scanner.servers).await?;
+        }
+
+        // After a failover the file that an error names says nothing, but its GTID still does.
+        let mut lost = errors.iter().zip(&locator.found);
+        if scan.from_oldest
+            || scan.damage.is_some()
+            || !lost.any(|(error, found)| !found && error.gtid.is_some())
+        {
+            return Ok((scan, locator));
+        }
+        scanner.schema = scan.history.effects.schema;
+        scanner.scan(Reach::Oldest, None, &selector).await
+    }
+}
+
+/// An error that is found in the binlog shows where the replica was reading, and under what name.
+async fn learn_from_errors(
+    scanner: &mut Scanner<'_, '_>,
+    errors: &[ErrorRecord],
+    scan: &Scan,
+    locator: &Locator,
+) -> Result<()> {
+    let Scanner {
+        servers, evidence, ..
+    } = scanner;
+    let zone = servers.clocks().await?.log_zone;
+    // Rewrite rules are set when the server starts, so an earlier error says nothing of them.
+    let started = match servers.replica.channel().filters.hides_rewrites() {
+        true => Some(servers.replica.started_at().await?),
+        false => None,
+    };
+    for Incident { haul, errors: own } in &locator.incidents {
+        for error in own.iter().map(|&index| &errors[index as usize]) {
+            let time = error.time.map(|time| time.instant(&zone).as_second());
+            if time.is_some() {
+                evidence.note_found_error(servers.binlog);
+            }
+            if started.is_some()
+                && error.table.is_some()
+                && (error.is_from_status() || time >= started)
+            {
+                let tables = haul
+                    .suspects
+                    .chunk_by(|one, other| one.table == other.table);
+                let names =
+                    tables.map(|it| &scan.history.window.table(it[0].table).definition.name);
+                let named = names.filter(|name| error.names_table(name));
+                named.for_each(|name| evidence.note_not_rewritten(name));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn why_lost(error: &ErrorRecord, scan: &Scan) -> Arc<str> {
+    if let Some(damage) = &scan.damage {
+        return damage.clone();
+    }
+    let named = error
+        .file
+        .clone()
+        .map(|file| Position::new(file, Position::FIRST_EVENT));
+    match named.filter(|named| scan.from_oldest && *named < scan.start) {
+        Some(named) => format!(
+            "the source has purged {}, and its binlog now begins at {}; if the files are archived, \
+             add them with --binlog-dir DIR",
+            named.file, scan.start.file
+        ),
+        None => {
+            "the source's binlog has no event that matches its position, GTID, table and kind; \
+                 after a binlog reset or a failover, check the table by other means and paste the \
+                 error's line into the patch log"
+                .to_owned()
+        }
+    }
+    .into()
+}

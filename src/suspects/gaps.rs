@@ -1,0 +1,75 @@
+//! Narrows down what parallel workers had committed when they stopped, where nothing records it.
+//!
+//! Without GTIDs or commit order, MySQL shows only a checkpoint some way back. But workers never
+//! reorder transactions that conflict, so whatever conflicts with a failed transaction is applied
+//! if it comes before it, and pending if it comes after.
+
+use super::error_log::ErrorRecord;
+use super::locate::Incident;
+use crate::history::{Ddl, Entry, History};
+use crate::model::{Applied, Applier, Place, Standing};
+use crate::rule::{Event, Step};
+
+fn by_order(start: Place, failed: Place) -> Standing {
+    match start < failed {
+        true => Standing::Applied,
+        false => Standing::Pending,
+    }
+}
+
+/// The replica's reading with each failed transaction, and DDL on its tables, no longer in doubt.
+/// `None` if that adds nothing.
+pub(super) fn deduce(
+    errors: &[ErrorRecord],
+    history: &History,
+    incidents: &[Incident],
+) -> Option<Applied> {
+    let in_doubt = |stamp| history.base.standing(stamp) == Standing::InDoubt;
+    let is_stopping = |&index: &u32| errors[index as usize].is_from_status();
+    let mut deduced = Vec::new();
+    for Incident { haul, errors } in incidents {
+        if !errors.iter().any(is_stopping) || !in_doubt(&haul.stamp) {
+            continue;
+        }
+        let failed = haul.stamp.mark.start;
+        deduced.push((failed, Standing::Pending));
+
+        let tracked = haul.suspects.iter().map(|suspect| suspect.table);
+        let mut tables: Vec<_> = tracked
+            .map(|id| &history.window.table(id).definition.name)
+            .chain(haul.obstacles.iter().map(|obstacle| &obstacle.table))
+            .collect();
+        tables.sort_unstable();
+        tables.dedup();
+        let ddl = tables
+            .into_iter()
+            .flat_map(|table| history.effects.schema.upcoming(table))
+            .filter(|entry| !matches!(entry.ddl, Ddl::Unknown) && in_doubt(&entry.at.stamp))
+            .map(|entry| entry.at.stamp.mark.start);
+        deduced.extend(ddl.map(|start| (start, by_order(start, failed))));
+    }
+    let base = &history.base;
+    (base.applier == Applier::Ragged && !deduced.is_empty()).then(|| Applied {
+        deduced: [&base.deduced[..], &deduced].concat(),
+        ..base.clone()
+    })
+}
+
+/// Settles the doubtful steps of one row's history, if a failed transaction changes that row.
+pub fn resolve(history: &History, entries: &[Entry], applied: &Applied, steps: &mut [Step]) {
+    let changes = entries
+        .iter()
+        .filter(|entry| matches!(entry.event, Event::Change(_)));
+    let mut starts = changes.map(|entry| entry.at.stamp.mark.start);
+    if !applied.is_stopped_where(&history.base) {
+        return;
+    }
+    let Some(failed) = starts.find(|start| history.failed.contains(start)) else {
+        return;
+    };
+    for (step, entry) in steps.iter_mut().zip(entries) {
+        if step.replica == Standing::InDoubt {
+            step.replica = by_order(entry.at.stamp.mark.start, failed);
+        }
+    }
+}
