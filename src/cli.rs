@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use crate::commands::{check, decode, packaging, proxy, repair, undo};
 use crate::fake_replica::StreamError;
 use crate::model::ClusterMember;
-use crate::proxy::setup::Unfit;
+use crate::proxy::setup::UnsafeSetup;
 use crate::report::{Exit, printable};
 use crate::usage;
 
@@ -153,7 +153,7 @@ fn fail(error: &anyhow::Error) -> Exit {
         format!("error: {}\n", lines.join("\n")).as_bytes(),
     );
     let is_refusal = error.downcast_ref().is_some_and(StreamError::is_refusal);
-    match is_refusal || error.is::<ClusterMember>() || error.is::<Unfit>() {
+    match is_refusal || error.is::<ClusterMember>() || error.is::<UnsafeSetup>() {
         true => Exit::Unsettled,
         false => Exit::Failed,
     }

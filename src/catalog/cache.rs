@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::hazards::Sight;
-use super::triggers::{Doubt, Triggers};
+use super::hazards::IfVisible;
+use super::triggers::{MaybeHidden, Triggers};
 use super::{Reference, TableHazards, foreign_keys};
 use crate::connection::{
     Sql, SqlError, TextRow, current_account, grant_statement, grant_statement_on,
@@ -75,21 +75,21 @@ impl Catalog {
         let name = &table.name;
         let found = Triggers::read(sql, Some(name)).await?;
         let triggers = match found.doubt(name).filter(|_| found.listed.is_empty()) {
-            None => Sight::Whole(found.listed.into_iter().map(|it| it.name).collect()),
-            Some(Doubt::Withheld(line)) => Sight::Withheld(line),
+            None => IfVisible::Whole(found.listed.into_iter().map(|it| it.name).collect()),
+            Some(MaybeHidden::Withheld(line)) => IfVisible::Withheld(line),
             Some(doubt) => {
                 let account = current_account(sql).await?;
                 let grant = grant_statement_on(&name.quoted(), &["TRIGGER"], &account);
                 match doubt {
-                    Doubt::Unlisted => Sight::Unlisted(grant),
-                    _ => Sight::Needs(grant),
+                    MaybeHidden::Unlisted => IfVisible::Unlisted(grant),
+                    _ => IfVisible::Needs(grant),
                 }
             }
         };
         let inbound = match foreign_keys::inbound(sql, name, found.names_ignore_case).await {
-            Ok(keys) => Sight::Whole(keys),
+            Ok(keys) => IfVisible::Whole(keys),
             Err(error) if error.is_denied() => {
-                Sight::Needs(grant_statement(&["PROCESS"], &current_account(sql).await?))
+                IfVisible::Needs(grant_statement(&["PROCESS"], &current_account(sql).await?))
             }
             Err(error) => return Err(error),
         };

@@ -8,7 +8,7 @@ use protocol::RowsEvent;
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::dialect::Dialect;
 use crate::quote;
-use crate::table::{Action, TableName};
+use crate::table::{ReferentialAction, TableName};
 
 /// A foreign key between two tables.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,8 +17,8 @@ pub struct Reference {
     pub child: TableName,
     pub parent: TableName,
     pub parent_columns: Vec<String>,
-    pub on_delete: Action,
-    pub on_update: Action,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
 }
 
 /// The bits of the dictionary's `TYPE`.
@@ -65,7 +65,7 @@ pub async fn cascading(sql: &mut Sql) -> Result<Vec<Reference>, SqlError> {
     }
     let mut keys = read(sql, "TRUE", None, |_| true).await?;
     for key in &mut keys {
-        (key.on_delete, key.on_update) = (Action::Cascade, Action::Cascade);
+        (key.on_delete, key.on_update) = (ReferentialAction::Cascade, ReferentialAction::Cascade);
     }
     Ok(keys)
 }
@@ -100,9 +100,9 @@ async fn read(
         let id = text(&row, 0);
         let flags: u32 = row.parse(3).unwrap_or(u32::MAX);
         let action = |cascades, sets_null| match (flags & cascades, flags & sets_null) {
-            (0, 0) => Action::Restrict,
-            (0, _) => Action::SetNull,
-            _ => Action::Cascade,
+            (0, 0) => ReferentialAction::Restrict,
+            (0, _) => ReferentialAction::SetNull,
+            _ => ReferentialAction::Cascade,
         };
         let mut parents = tables_named(sql, &text(&row, 2)).await?;
         parents.retain(&wants_parent);
@@ -197,8 +197,8 @@ async fn omitted_keys(
                 child,
                 parent,
                 parent_columns: Vec::new(),
-                on_delete: Action::Cascade,
-                on_update: Action::Cascade,
+                on_delete: ReferentialAction::Cascade,
+                on_update: ReferentialAction::Cascade,
             };
             keys.push((id.clone(), key));
         }

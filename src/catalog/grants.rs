@@ -9,7 +9,7 @@ use regex::Regex;
 use crate::table::TableName;
 
 #[derive(Debug, PartialEq, Eq)]
-enum Scope {
+enum GrantLevel {
     Global,
     /// May be a pattern.
     Schema(String),
@@ -26,11 +26,11 @@ enum Verb {
 }
 
 #[derive(Debug)]
-struct Line {
+struct GrantLine {
     verb: Verb,
     /// A privilege on some columns does not count as granted, and does count as taken away.
     privileges: Vec<String>,
-    scope: Scope,
+    scope: GrantLevel,
     grantee: String,
     /// For messages. It ends before the grantee, which a password's hash may follow.
     head: String,
@@ -38,7 +38,7 @@ struct Line {
 
 #[derive(Debug)]
 pub struct Grants {
-    lines: Vec<Line>,
+    lines: Vec<GrantLine>,
     /// The start of a line that we cannot read, and that may take anything away.
     unreadable: Option<String>,
     denies_routines: bool,
@@ -66,7 +66,7 @@ static ROUTINE_DENIAL: LazyLock<Regex> =
     LazyLock::new(|| fixed("^DENY [A-Z_, ]+ ON (?:FUNCTION|PROCEDURE|PACKAGE|PACKAGE BODY) `"));
 static KEYWORDS: LazyLock<Regex> = LazyLock::new(|| fixed("^[A-Za-z_, ]{0,60}"));
 
-impl Line {
+impl GrantLine {
     /// `None` for what is not about tables, such as the grant of a role.
     fn parse(text: &str) -> Option<Self> {
         let (_, [head, verb, privileges, schema, table, grantee]) = LINE.captures(text)?.extract();
@@ -84,9 +84,9 @@ impl Line {
                 .map(|it| it.trim().to_owned())
                 .collect(),
             scope: match (schema, table) {
-                ("*", _) => Scope::Global,
-                (_, "*") => Scope::Schema(unquoted(schema)),
-                _ => Scope::Table(TableName::new(unquoted(schema), unquoted(table))),
+                ("*", _) => GrantLevel::Global,
+                (_, "*") => GrantLevel::Schema(unquoted(schema)),
+                _ => GrantLevel::Table(TableName::new(unquoted(schema), unquoted(table))),
             },
             grantee: grantee.to_owned(),
             head: head.to_owned(),
@@ -104,13 +104,13 @@ impl Line {
             return true;
         };
         match &self.scope {
-            Scope::Global => true,
-            Scope::Schema(own) => {
+            GrantLevel::Global => true,
+            GrantLevel::Schema(own) => {
                 let own = own.to_lowercase();
                 own == *table.schema
                     || (self.verb == Verb::Deny && match_schema(&own, &table.schema).is_some())
             }
-            Scope::Table(own) => own.folded() == table,
+            GrantLevel::Table(own) => own.folded() == table,
         }
     }
 }
@@ -125,7 +125,7 @@ impl Grants {
         };
         for text in lines {
             let text = text.as_ref();
-            if let Some(line) = Line::parse(text) {
+            if let Some(line) = GrantLine::parse(text) {
                 grants.lines.push(line);
             } else if ROUTINE_DENIAL.is_match(text) {
                 grants.denies_routines = true;
@@ -137,7 +137,7 @@ impl Grants {
         grants
     }
 
-    fn naming(&self, verb: Verb, wanted: &[&str]) -> impl Iterator<Item = &Line> {
+    fn naming(&self, verb: Verb, wanted: &[&str]) -> impl Iterator<Item = &GrantLine> {
         let lines = self.lines.iter();
         lines.filter(move |line| line.verb == verb && line.names_any(wanted))
     }
@@ -167,12 +167,12 @@ impl Grants {
     }
 
     fn has_global_line(&self, wanted: &[&str]) -> bool {
-        (self.naming(Verb::Grant, wanted)).any(|line| line.scope == Scope::Global)
+        (self.naming(Verb::Grant, wanted)).any(|line| line.scope == GrantLevel::Global)
     }
 
     /// Those of `sys` aside, which write none of the user's tables.
     pub fn shows_all_views_and_routines(&self) -> bool {
-        let sys = Scope::Schema("sys".to_owned());
+        let sys = GrantLevel::Schema("sys".to_owned());
         self.has_global_line(&["SELECT"])
             && (self.naming(Verb::Revoke, &["SELECT"])).all(|line| line.scope == sys)
             && self.withholding(&["SELECT", "EXECUTE"], None).is_none()
@@ -182,7 +182,7 @@ impl Grants {
     /// Whether a grant on the table itself gives one of the privileges.
     pub fn on_table_itself(&self, wanted: &[&str], table: &TableName) -> bool {
         (self.naming(Verb::Grant, wanted))
-            .any(|line| matches!(&line.scope, Scope::Table(own) if own == table))
+            .any(|line| matches!(&line.scope, GrantLevel::Table(own) if own == table))
     }
 
     /// Whether a grant on the table or on its schema gives one of the privileges.
@@ -196,10 +196,12 @@ impl Grants {
         let mut patterns = HashMap::new();
         for line in self.lines.iter().filter(|line| line.verb == Verb::Grant) {
             let verdicts = match &line.scope {
-                Scope::Table(own) if own == table && line.names_any(wanted) => return true,
-                Scope::Schema(name) if self.literal_schemas && *name != *table.schema => continue,
-                Scope::Schema(_) if self.literal_schemas => &mut exact,
-                Scope::Schema(pattern) => match match_schema(pattern, &table.schema) {
+                GrantLevel::Table(own) if own == table && line.names_any(wanted) => return true,
+                GrantLevel::Schema(name) if self.literal_schemas && *name != *table.schema => {
+                    continue;
+                }
+                GrantLevel::Schema(_) if self.literal_schemas => &mut exact,
+                GrantLevel::Schema(pattern) => match match_schema(pattern, &table.schema) {
                     Some(Match::Exact) => &mut exact,
                     Some(Match::Wildcard) => &mut patterns,
                     None => continue,

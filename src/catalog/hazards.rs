@@ -7,7 +7,7 @@ use crate::table::{Refusal, Table, TableName};
 const SAFE_ENGINE: &str = "InnoDB";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change<'a> {
+pub enum RowChange<'a> {
     /// Of a row that is missing.
     Insert,
     /// Of a row, for good or to insert it anew.
@@ -80,7 +80,7 @@ pub enum GuardRefusal {
 
 /// A part of the catalog, if the account is sure to have seen all of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Sight<T> {
+pub(super) enum IfVisible<T> {
     Whole(Vec<T>),
     /// The statement that would let it see.
     Needs(String),
@@ -93,8 +93,8 @@ pub(super) enum Sight<T> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableHazards {
     pub(super) table: Table,
-    pub(super) triggers: Sight<String>,
-    pub(super) inbound: Sight<Reference>,
+    pub(super) triggers: IfVisible<String>,
+    pub(super) inbound: IfVisible<Reference>,
 }
 
 impl TableHazards {
@@ -102,14 +102,14 @@ impl TableHazards {
     pub fn none(table: &Table) -> Self {
         Self {
             table: table.clone(),
-            triggers: Sight::Whole(Vec::new()),
-            inbound: Sight::Whole(Vec::new()),
+            triggers: IfVisible::Whole(Vec::new()),
+            inbound: IfVisible::Whole(Vec::new()),
         }
     }
 
     /// Whether rows may have children, and so must be changed in place if at all.
     pub fn has_inbound_keys(&self) -> bool {
-        self.inbound != Sight::Whole(Vec::new())
+        self.inbound != IfVisible::Whole(Vec::new())
     }
 
     /// The names of the table's triggers, unless the account may not have seen them all.
@@ -117,7 +117,11 @@ impl TableHazards {
         self.seen(&self.triggers, "triggers")
     }
 
-    pub fn permit(&self, change: Change<'_>, allow_inbound_fks: bool) -> Result<(), GuardRefusal> {
+    pub fn permit(
+        &self,
+        change: RowChange<'_>,
+        allow_inbound_fks: bool,
+    ) -> Result<(), GuardRefusal> {
         self.check_definition()?;
         let table = || self.table.name.clone();
         if let Some(trigger) = self.triggers()?.first() {
@@ -160,23 +164,23 @@ impl TableHazards {
 
     fn seen<'a, T>(
         &self,
-        sight: &'a Sight<T>,
+        sight: &'a IfVisible<T>,
         what: &'static str,
     ) -> Result<&'a [T], GuardRefusal> {
         let table = self.table.name.clone();
         Err(match sight {
-            Sight::Whole(all) => return Ok(all),
-            Sight::Needs(grant) => GuardRefusal::Unseen {
+            IfVisible::Whole(all) => return Ok(all),
+            IfVisible::Needs(grant) => GuardRefusal::Unseen {
                 table,
                 what,
                 grant: grant.clone(),
             },
-            Sight::Unlisted(grant) => GuardRefusal::Unlisted {
+            IfVisible::Unlisted(grant) => GuardRefusal::Unlisted {
                 table,
                 what,
                 grant: grant.clone(),
             },
-            Sight::Withheld(line) => GuardRefusal::Withheld {
+            IfVisible::Withheld(line) => GuardRefusal::Withheld {
                 table,
                 what,
                 line: line.clone(),
@@ -185,11 +189,11 @@ impl TableHazards {
     }
 
     /// What the change does that the key's children would feel.
-    fn effect_on(&self, key: &Reference, change: Change<'_>) -> Option<String> {
+    fn effect_on(&self, key: &Reference, change: RowChange<'_>) -> Option<String> {
         match change {
-            Change::Insert => None,
-            Change::Delete => Some("delete a row".to_owned()),
-            Change::Update(changed) => {
+            RowChange::Insert => None,
+            RowChange::Delete => Some("delete a row".to_owned()),
+            RowChange::Update(changed) => {
                 // A column that we do not know, or whose value we do not, may change too.
                 let stays =
                     |at: usize| self.table.columns[at].is_compared() && !changed.contains(&at);
@@ -204,7 +208,7 @@ impl TableHazards {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::table::Action;
+    use crate::table::ReferentialAction;
 
     fn parent_referenced_by(column: &str) -> TableHazards {
         let table = Table::example(
@@ -216,25 +220,25 @@ mod tests {
             child: TableName::new("o", "c"),
             parent: table.name.clone(),
             parent_columns: vec![column.to_owned()],
-            on_delete: Action::Restrict,
-            on_update: Action::Restrict,
+            on_delete: ReferentialAction::Restrict,
+            on_update: ReferentialAction::Restrict,
         };
         TableHazards {
             table,
-            triggers: Sight::Whole(Vec::new()),
-            inbound: Sight::Whole(vec![key]),
+            triggers: IfVisible::Whole(Vec::new()),
+            inbound: IfVisible::Whole(vec![key]),
         }
     }
 
     #[test]
     fn the_flag_permits_only_what_no_child_can_feel() {
         for (referenced, change, permitted) in [
-            ("CODE", Change::Insert, true),
-            ("CODE", Change::Update(&[2]), true),
-            ("CODE", Change::Update(&[1, 2]), false),
-            ("CODE", Change::Delete, false),
-            ("v", Change::Update(&[2]), false),
-            ("gone", Change::Update(&[2]), false),
+            ("CODE", RowChange::Insert, true),
+            ("CODE", RowChange::Update(&[2]), true),
+            ("CODE", RowChange::Update(&[1, 2]), false),
+            ("CODE", RowChange::Delete, false),
+            ("v", RowChange::Update(&[2]), false),
+            ("gone", RowChange::Update(&[2]), false),
         ] {
             let hazards = parent_referenced_by(referenced);
             assert!(hazards.permit(change, false).is_err());

@@ -10,4 +10,4 @@ mod triggers;
 pub use cache::{Catalog, IndirectWriters};
 pub use foreign_keys::{Reference, logs_its_cascades};
 pub use grants::Grants;
-pub use hazards::{Change, GuardRefusal, TableHazards};
+pub use hazards::{GuardRefusal, RowChange, TableHazards};

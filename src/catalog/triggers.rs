@@ -31,7 +31,7 @@ pub struct Trigger {
 
 /// Why a list of triggers may not be all.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum MaybeHidden {
     /// The server has read triggers that it did not list.
     Unlisted,
     NoPrivilege,
@@ -115,17 +115,17 @@ impl Triggers {
     }
 
     /// `None` if the table is proven to have no triggers but the listed ones.
-    pub fn doubt(&self, table: &TableName) -> Option<Doubt> {
+    pub fn doubt(&self, table: &TableName) -> Option<MaybeHidden> {
         if let Some(line) = self.grants.withholding(BEARS_ON_TRIGGERS, Some(table)) {
-            return Some(Doubt::Withheld(line.to_owned()));
+            return Some(MaybeHidden::Withheld(line.to_owned()));
         }
         let is_proven = match self.lists_all_it_read {
-            Some(false) => return Some(Doubt::Unlisted),
+            Some(false) => return Some(MaybeHidden::Unlisted),
             // Should a later release stop counting what it hides, these list every trigger there.
             Some(true) => self.grants.on_table(&["TRIGGER", "INSERT"], table),
             None => self.has_global_grant(table) || self.has_specific_grant(table),
         };
-        (!is_proven).then_some(Doubt::NoPrivilege)
+        (!is_proven).then_some(MaybeHidden::NoPrivilege)
     }
 
     fn has_specific_grant(&self, table: &TableName) -> bool {
@@ -183,7 +183,7 @@ fn query(table: Option<&TableName>) -> String {
 mod tests {
     use super::*;
 
-    fn doubt(lines: &[&str], lists_all_it_read: Option<bool>) -> Option<Doubt> {
+    fn doubt(lines: &[&str], lists_all_it_read: Option<bool>) -> Option<MaybeHidden> {
         let triggers = Triggers {
             listed: Vec::new(),
             grants: Grants::parse(lines, false),
@@ -200,15 +200,15 @@ mod tests {
     fn the_right_to_insert_proves_nothing_unless_the_server_counts_its_triggers() {
         let writer = ["GRANT SELECT, INSERT ON *.* TO `u`@`%`"];
         assert_eq!(doubt(&writer, Some(true)), None);
-        assert_eq!(doubt(&writer, Some(false)), Some(Doubt::Unlisted));
-        assert_eq!(doubt(&writer, None), Some(Doubt::NoPrivilege));
+        assert_eq!(doubt(&writer, Some(false)), Some(MaybeHidden::Unlisted));
+        assert_eq!(doubt(&writer, None), Some(MaybeHidden::NoPrivilege));
     }
 
     #[test]
     fn a_deny_outranks_every_proof() {
         let all = "GRANT ALL PRIVILEGES ON *.* TO `u`@`%`";
         for counted in [Some(true), None] {
-            let named = Doubt::Withheld("DENY TRIGGER ON `d`.*".to_owned());
+            let named = MaybeHidden::Withheld("DENY TRIGGER ON `d`.*".to_owned());
             let here = [all, "DENY TRIGGER ON `d`.* TO PUBLIC"];
             assert_eq!(doubt(&here, counted), Some(named));
             let elsewhere = [all, "DENY TRIGGER ON `d`.`other` TO PUBLIC"];

@@ -19,13 +19,14 @@ use crate::model::SourceSettings;
 use crate::monitor::{ListenAddress, Monitor, MonitorArgs};
 use crate::mysql::Pair;
 use crate::proxy::{
-    Account, Checker, Counters, Front, Journal, Method, ServerTls, Terms, setup, turn_away,
+    CheckOptions, Checker, Counters, Front, Journal, Method, ProxyAccount, ServerTls, setup,
+    turn_away,
 };
-use crate::record::{Checkpoint, SavedRows, Scope, Target};
+use crate::record::{ChannelId, Checkpoint, SavedRows, WriteTarget};
 use crate::report::{Exit, Report};
 use crate::server::{Replica, Server};
 use crate::settings::{ClientOptions, ConnectionArgs, Dsn, DsnParser, Tls};
-use crate::write::{Dock, StreamWriter};
+use crate::write::{PatchBuffer, StreamWriter};
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ProxyArgs {
@@ -158,7 +159,7 @@ async fn open(
     address: SocketAddr,
     stop: CancellationToken,
     monitor: &Monitor,
-) -> Result<(Session, Terms, Account)> {
+) -> Result<(Session, CheckOptions, ProxyAccount)> {
     let is_ours =
         async |source: &SourceSettings| setup::leads_to(address, &source.host, source.port).await;
     let mut pair = Pair::discover_behind(&args.connection, is_ours).await?;
@@ -166,7 +167,7 @@ async fn open(
     setup::check_pair(&mut pair, patches_stream).await?;
     let account = account(args, &mut pair).await?;
 
-    let scope = Scope::new(pair.replica_identity(), pair.channel());
+    let scope = ChannelId::new(pair.replica_identity(), pair.channel());
     let mut session = Session::on(
         pair,
         &args.connection,
@@ -177,7 +178,7 @@ async fn open(
     )
     .await?;
     let state = args.records.state_dir()?;
-    let mut terms = Terms {
+    let mut terms = CheckOptions {
         method: Method::Local,
         max_hold: args.max_hold,
         journal: Journal::open(
@@ -186,20 +187,20 @@ async fn open(
         )?,
     };
     if patches_stream {
-        let dock = Dock::default();
-        let saved = SavedRows::new(&state, &scope, Target::Stream);
+        let patch_buffer = PatchBuffer::default();
+        let saved = SavedRows::new(&state, &scope, WriteTarget::Stream);
         session.engine.writer = Box::new(StreamWriter::new(
-            dock.clone(),
+            patch_buffer.clone(),
             saved,
             args.policy.allow_inbound_fks,
         ));
-        terms.method = Method::Stream(dock);
+        terms.method = Method::Stream(patch_buffer);
     }
     Ok((session, terms, account))
 }
 
 /// The login that the replica will present.
-async fn account(args: &ProxyArgs, pair: &mut Pair) -> Result<Account> {
+async fn account(args: &ProxyArgs, pair: &mut Pair) -> Result<ProxyAccount> {
     let given = ClientOptions::from_dsn(&args.replica_login.clone().unwrap_or_default())?;
     let stored_user = &pair.replica.channel().status.source.user;
     let user = given.user.unwrap_or_else(|| stored_user.clone());
@@ -218,5 +219,5 @@ async fn account(args: &ProxyArgs, pair: &mut Pair) -> Result<Account> {
             )?
         }
     };
-    Ok(Account { user, password })
+    Ok(ProxyAccount { user, password })
 }

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixListener;
 use tokio::task::AbortHandle;
 
-use super::login::{MAX_PACKET, Session};
+use super::login::{LoginResult, MAX_PACKET};
 use super::transport::{self, Transport};
 use super::{Failure, PacketConnection, Wire};
 
@@ -131,7 +131,10 @@ fn private_socket_path() -> Result<(String, Option<tempfile::TempDir>), Failure>
     ))
 }
 
-async fn accept_driver(listener: UnixListener, session: &Session) -> Result<Transport, Failure> {
+async fn accept_driver(
+    listener: UnixListener,
+    session: &LoginResult,
+) -> Result<Transport, Failure> {
     const OK: [u8; 7] = [0, 0, 0, 2, 0, 0, 0];
     // Any local process can connect to an abstract name, and must not get our session.
     let stream = loop {

@@ -33,7 +33,7 @@ const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
 
 /// What the login settled.
 #[derive(Clone, Debug)]
-pub struct Session {
+pub struct LoginResult {
     /// As in the greeting, unless the server turns out to be of another version.
     pub server_version: String,
     pub dialect: Dialect,
@@ -49,7 +49,7 @@ struct Greeting {
     plugin: AuthPlugin<'static>,
 }
 
-pub async fn log_in(endpoint: &Endpoint) -> Result<(Wire, Session), Failure> {
+pub async fn log_in(endpoint: &Endpoint) -> Result<(Wire, LoginResult), Failure> {
     match attempt(endpoint, endpoint.tls.mode).await {
         // Old servers offer only TLS versions and ciphers that are no longer spoken.
         Err(Failure::Tls(reason)) if endpoint.tls.mode == TlsMode::Preferred => {
@@ -62,7 +62,7 @@ pub async fn log_in(endpoint: &Endpoint) -> Result<(Wire, Session), Failure> {
     }
 }
 
-async fn attempt(endpoint: &Endpoint, mode: TlsMode) -> Result<(Wire, Session), Failure> {
+async fn attempt(endpoint: &Endpoint, mode: TlsMode) -> Result<(Wire, LoginResult), Failure> {
     let (transport, mut link) = transport::connect(&endpoint.address).await?;
     let mut wire = Wire::new(transport, MAX_LOGIN_PACKET);
     let greeting = read_greeting(&mut wire).await?;
@@ -126,7 +126,7 @@ async fn attempt(endpoint: &Endpoint, mode: TlsMode) -> Result<(Wire, Session), 
     wire.codec.set_limit(MAX_PACKET);
     Ok((
         wire,
-        Session {
+        LoginResult {
             server_version: greeting.version,
             dialect: greeting.dialect,
             capabilities,

@@ -8,7 +8,7 @@ use mysql_common::constants::{CapabilityFlags, Command};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComRegisterSlave};
 use mysql_common::proto::MySerialize;
 
-use super::login::{self, Session};
+use super::login::{self, LoginResult};
 use super::wire::{Wire, server_error, take_length, take_string};
 use super::{Failure, SqlError, TextRow, settings, transport, within};
 use crate::dialect::Dialect;
@@ -19,7 +19,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct PacketConnection {
     wire: Wire,
-    session: Session,
+    session: LoginResult,
     endpoint: Endpoint,
     max_packet: usize,
 }
@@ -52,7 +52,7 @@ impl PacketConnection {
         self.max_packet
     }
 
-    pub fn session(&self) -> &Session {
+    pub fn session(&self) -> &LoginResult {
         &self.session
     }
 

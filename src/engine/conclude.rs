@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::row_states::{Finding, Ledger};
+use super::row_states::{Finding, RowStates};
 use super::rows::Rows;
-use crate::events::{Event, Outcome, Sink, Subject};
-use crate::history::{Hindrance, Obstacle};
+use crate::events::{Outcome, RepairEvent, Sink, Subject};
+use crate::history::{SkipCause, SkippedTable};
 use crate::model::ReplicaStatus;
 use crate::record::Handled;
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
@@ -77,12 +77,14 @@ pub(super) fn conclude(
             Finding::because(Outcome::Deferred, &wait.reason),
         );
     }
-    way_out.iter().for_each(|it| events.emit(Event::Notice(it)));
+    way_out
+        .iter()
+        .for_each(|it| events.emit(RepairEvent::Notice(it)));
     let mut is_partial = false;
     for suspect in (rows.history.window.suspects()).filter(|&it| rows.states.outcome(it).is_none())
     {
         is_partial = true;
-        events.emit(Event::Unreached(&rows.table(suspect.table).name));
+        events.emit(RepairEvent::Unreached(&rows.table(suspect.table).name));
     }
     rows.states.propagate();
 
@@ -90,7 +92,7 @@ pub(super) fn conclude(
         errors,
         incidents,
         lost,
-        obstacles,
+        skipped_tables,
         gap,
         swept,
         ..
@@ -103,19 +105,19 @@ pub(super) fn conclude(
             &reason,
         );
     }
-    for Obstacle {
+    for SkippedTable {
         table,
-        hindrance,
+        skip_cause,
         reason,
-    } in &obstacles
+    } in &skipped_tables
     {
-        match hindrance {
-            Hindrance::Gone => {}
-            Hindrance::Sequence => events.emit(Event::Notice(reason)),
-            Hindrance::Ahead => events.emit(Event::Notice(&format!(
+        match skip_cause {
+            SkipCause::Gone => {}
+            SkipCause::Sequence => events.emit(RepairEvent::Notice(reason)),
+            SkipCause::Ahead => events.emit(RepairEvent::Notice(&format!(
                 "{reason}; its later rows are unchecked"
             ))),
-            Hindrance::Unreadable => {
+            SkipCause::Unreadable => {
                 unsettled(events, Subject::Table(table), Outcome::Refused, reason)
             }
         }
@@ -131,7 +133,7 @@ pub(super) fn conclude(
 }
 
 fn unsettled(events: &mut dyn Sink, subject: Subject<'_>, outcome: Outcome, reason: &str) {
-    events.emit(Event::Unsettled {
+    events.emit(RepairEvent::Unsettled {
         subject,
         outcome,
         reason,
@@ -141,7 +143,7 @@ fn unsettled(events: &mut dyn Sink, subject: Subject<'_>, outcome: Outcome, reas
 fn conclude_errors(
     errors: &[ErrorRecord],
     incidents: &[Incident],
-    ledger: &Ledger,
+    states: &RowStates,
     events: &mut dyn Sink,
 ) -> Conclusion {
     // An error that fits several transactions is as far as the worst of them.
@@ -150,12 +152,12 @@ fn conclude_errors(
     let mut gtids = vec![None; errors.len()];
     let mut sequences = BTreeSet::new();
     for Incident {
-        haul,
+        taken,
         errors: indexes,
     } in incidents
     {
-        let of_row = |&suspect| ledger.outcome(suspect).unwrap_or(Outcome::Deferred);
-        let of_rows = haul
+        let of_row = |&suspect| states.outcome(suspect).unwrap_or(Outcome::Deferred);
+        let of_rows = taken
             .suspects
             .iter()
             .map(of_row)
@@ -164,42 +166,42 @@ fn conclude_errors(
         for &index in indexes {
             let (index, error) = (index as usize, &errors[index as usize]);
             let mut outcome = of_rows;
-            for Obstacle {
+            for SkippedTable {
                 table,
-                hindrance,
+                skip_cause,
                 reason,
-            } in &haul.obstacles
+            } in &taken.skipped_tables
             {
-                let left = match hindrance {
-                    Hindrance::Gone => None,
-                    Hindrance::Sequence => {
+                let left = match skip_cause {
+                    SkipCause::Gone => None,
+                    SkipCause::Sequence => {
                         sequences.insert(reason.clone());
                         continue;
                     }
                     // The transaction's other tables logged errors of their own, if they had any.
                     _ if !error.names_table(&table) => None,
-                    Hindrance::Ahead => Some(Outcome::Deferred),
-                    Hindrance::Unreadable => Some(Outcome::Refused),
+                    SkipCause::Ahead => Some(Outcome::Deferred),
+                    SkipCause::Unreadable => Some(Outcome::Refused),
                 };
                 match left {
                     Some(left) => {
                         unsettled(events, Subject::Error(error), left, &reason);
                         outcome = outcome.max(left);
                     }
-                    None => events.emit(Event::Notice(&format!(
+                    None => events.emit(RepairEvent::Notice(&format!(
                         "{error}: rows of {table} are unchecked: {reason}"
                     ))),
                 }
             }
             outcomes[index] = outcomes[index].max(Some(outcome));
-            left_out[index] |= haul.left_out;
-            gtids[index] = haul.stamp.mark.gtid;
+            left_out[index] |= taken.left_out;
+            gtids[index] = taken.trx.id.gtid;
         }
     }
 
     sequences
         .iter()
-        .for_each(|it| events.emit(Event::Notice(it)));
+        .for_each(|it| events.emit(RepairEvent::Notice(it)));
 
     let mut conclusion = Conclusion::default();
     for (index, (error, outcome)) in errors.iter().zip(outcomes).enumerate() {

@@ -8,8 +8,8 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::{Conclusion, Engine, Round, Search, Step};
-use crate::events::{Activity, Event, Sink};
+use super::{Conclusion, Engine, Round, RoundState, Search};
+use crate::events::{Activity, RepairEvent, Sink};
 use crate::history::SchemaLog;
 use crate::server::Servers;
 use crate::suspects::Origin;
@@ -45,7 +45,7 @@ impl Driver {
         patience: Patience,
         events: &mut dyn Sink,
     ) -> Result<Self> {
-        events.emit(Event::Activity(Activity::ReadingBinlog));
+        events.emit(RepairEvent::Activity(Activity::ReadingBinlog));
         Ok(Self {
             round: Round::open(engine, servers, origin, SchemaLog::default()).await?,
             search: None,
@@ -62,14 +62,14 @@ impl Driver {
         engine: &mut Engine,
         servers: &mut Servers<'_>,
         events: &mut dyn Sink,
-    ) -> Result<Step> {
+    ) -> Result<RoundState> {
         let step = self
             .round
             .step(engine, servers, self.search.as_mut(), events)
             .await;
         if step.is_err() {
             self.abandon(events);
-            events.emit(Event::Abandoned);
+            events.emit(RepairEvent::Abandoned);
         }
         step
     }
@@ -96,7 +96,7 @@ impl Driver {
             return false;
         };
         let rows = self.round.waiting();
-        events.emit(Event::Activity(Activity::Waiting { rows }));
+        events.emit(RepairEvent::Activity(Activity::Waiting { rows }));
         stop.run_until_cancelled(sleep_until(due)).await.is_some()
     }
 

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 
 use crate::history::{Entry, History, Moment, OpaqueRuns, Order, Suspect, TableId};
-use crate::model::{Applied, Shown, Standing};
-use crate::rule::{Change, Event, Held, Step};
+use crate::model::{Applied, ApplyState, SourceSnapshot};
+use crate::rule::{Change, Held, Step, StepKind};
 
 /// What a key held just before one of its pending events, learnt outside the round's history.
 #[derive(Clone)]
-pub struct Witness {
+pub struct KnownImage {
     pub before: Order,
     /// The row may be partial.
     pub held: Held,
@@ -16,32 +16,33 @@ pub struct Witness {
     pub is_from_beyond: bool,
 }
 
-/// The steps of `entries`, with each witness as a change that changes nothing.
-pub(super) fn with_witnesses<'a>(
+/// The steps of `entries`, with each known image as a change that changes nothing.
+pub(super) fn with_known_images<'a>(
     entries: &[Entry],
     steps: &'a [Step],
-    witnesses: &[Witness],
+    known_images: &[KnownImage],
 ) -> Cow<'a, [Step]> {
-    if witnesses.is_empty() {
+    if known_images.is_empty() {
         return Cow::Borrowed(steps);
     }
-    let mut unheard: Vec<&Witness> = witnesses.iter().collect();
+    let mut unheard: Vec<&KnownImage> = known_images.iter().collect();
     // Of two at one place, the one that the source has seen last is believed first.
-    unheard.sort_by_key(|witness| !witness.is_from_beyond);
+    unheard.sort_by_key(|known_image| !known_image.is_from_beyond);
     let mut joined = Vec::new();
     for (entry, step) in entries.iter().zip(steps) {
         // What lies before an applied event may not have been loaded.
-        let is_due =
-            |it: &mut &Witness| it.before == entry.at.order() && step.replica == Standing::Pending;
+        let is_due = |it: &mut &KnownImage| {
+            it.before == entry.at.order() && step.replica == ApplyState::Pending
+        };
         let heard = unheard
             .extract_if(.., is_due)
-            .map(|witness| witness.held.clone());
+            .map(|known_image| known_image.held.clone());
         let held = heard.reduce(|first, second| match (first, second) {
             (Some(first), Some(second)) => Some(first.completed_from(&second)),
             (first, _) => first,
         });
         joined.extend(held.map(|held| Step {
-            event: Event::Change(Change {
+            event: StepKind::Change(Change {
                 before: held.clone(),
                 after: held,
                 blind: false,
@@ -57,12 +58,12 @@ pub(super) fn with_witnesses<'a>(
 pub(super) struct RowHistories<'a> {
     applied: &'a Applied,
     /// With it they reach back to what the source's SELECT saw, which the replica may have passed.
-    shown: Option<&'a Shown>,
+    shown: Option<&'a SourceSnapshot>,
     runs: Option<(TableId, OpaqueRuns)>,
 }
 
 impl<'a> RowHistories<'a> {
-    pub fn new(applied: &'a Applied, shown: Option<&'a Shown>) -> Self {
+    pub fn new(applied: &'a Applied, shown: Option<&'a SourceSnapshot>) -> Self {
         Self {
             applied,
             shown,
@@ -74,13 +75,13 @@ impl<'a> RowHistories<'a> {
         let (applied, shown, table) = (self.applied, self.shown, suspect.table);
         // All that any reader of a history asks about an opaque point.
         let kind = |at: &Moment| {
-            let (stamp, order) = (&at.stamp, at.order());
-            let later_failures = history.failed.iter().filter(|it| stamp.mark.start < **it);
+            let (trx, order) = (&at.trx, at.order());
+            let later_failures = history.failed.iter().filter(|it| trx.id.start < **it);
             (
-                history.standing(applied, stamp),
-                history.may_have_begun(applied, stamp),
-                shown.map(|shown| shown.standing(stamp)),
-                stamp.filtered,
+                history.apply_state(applied, trx),
+                history.may_have_begun(applied, trx),
+                shown.map(|shown| shown.apply_state(trx)),
+                trx.filtered,
                 later_failures.count(),
                 history.effects.schema.has(order).then_some(order),
             )
@@ -88,10 +89,10 @@ impl<'a> RowHistories<'a> {
         self.runs.take_if(|(known, _)| *known != table);
         let sort = || (table, history.window.opaque_runs(table, kind));
         let (_, runs) = self.runs.get_or_insert_with(sort);
-        history.window.history(suspect, runs, |stamp| {
-            stamp.filtered.is_none()
-                && history.standing(applied, stamp) == Standing::Applied
-                && shown.is_none_or(|shown| shown.standing(stamp) == Standing::Applied)
+        history.window.history(suspect, runs, |trx| {
+            trx.filtered.is_none()
+                && history.apply_state(applied, trx) == ApplyState::Applied
+                && shown.is_none_or(|shown| shown.apply_state(trx) == ApplyState::Applied)
         })
     }
 }
@@ -108,7 +109,7 @@ pub(super) fn entries_since_select(
     history: &History,
     suspect: Suspect,
     applied: &Applied,
-    shown: &Shown,
+    shown: &SourceSnapshot,
 ) -> std::io::Result<Vec<Entry>> {
     RowHistories::new(applied, Some(shown)).load(history, suspect)
 }
@@ -117,11 +118,13 @@ pub(super) fn steps(
     history: &History,
     entries: &[Entry],
     applied: &Applied,
-    shown: Option<&Shown>,
+    shown: Option<&SourceSnapshot>,
 ) -> Vec<Step> {
     let step = |entry: &Entry| Step {
-        replica: history.standing(applied, &entry.at.stamp),
-        source: shown.map_or(Standing::InDoubt, |shown| shown.standing(&entry.at.stamp)),
+        replica: history.apply_state(applied, &entry.at.trx),
+        source: shown.map_or(ApplyState::InDoubt, |shown| {
+            shown.apply_state(&entry.at.trx)
+        }),
         event: entry.event.clone(),
     };
     let mut steps: Vec<Step> = entries.iter().map(step).collect();

@@ -33,13 +33,13 @@ use crate::server::Servers;
 use crate::suspects::Origin;
 use crate::table::TableFilter;
 use crate::write::Writer;
-use repair::{Exclusions, LiveWrites};
+use repair::{ExcludedRows, LiveWrites};
 
 pub use conclude::{Conclusion, Postponed};
 pub use driver::{Driver, Patience};
 pub use limits::{Limit, Limits, Meter};
-pub use repair::Exposure;
-pub use round::{Round, Step};
+pub use repair::LocalWriteRisk;
+pub use round::{Round, RoundState};
 pub use row_states::QueuedRepair;
 pub use search::Search;
 
@@ -58,7 +58,7 @@ pub struct Policy {
 pub struct Engine {
     pub policy: Policy,
     pub writer: Box<dyn Writer>,
-    pub exclusions: Exclusions,
+    pub exclusions: ExcludedRows,
     /// Once cancelled, the write in hand is finished and no other is begun.
     pub stop: CancellationToken,
     /// While true, rows wait instead of being written.
@@ -78,7 +78,7 @@ impl Engine {
         Self {
             policy,
             writer,
-            exclusions: Exclusions::default(),
+            exclusions: ExcludedRows::default(),
             stop,
             paused,
             evidence: Evidence::default(),
@@ -136,7 +136,7 @@ impl Engine {
             return Ok(None);
         };
         driver.search = Some(Search::default());
-        while driver.step(self, servers, events).await? == Step::Waiting
+        while driver.step(self, servers, events).await? == RoundState::Waiting
             && driver.pause(&stop, events).await
         {}
         Ok(Some(driver))

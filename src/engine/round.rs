@@ -8,12 +8,12 @@ use anyhow::Result;
 use super::compare::{Comparison, LastRead};
 use super::conclude::{self, Conclusion, Postponed};
 use super::repair::Repairer;
-use super::row_states::{Finding, Ledger, QueuedRepair};
+use super::row_states::{Finding, QueuedRepair, RowStates};
 use super::rows::Rows;
 use super::{Engine, Search};
-use crate::events::{Activity, Event, Outcome, Sink, UNVERIFIED};
-use crate::history::{Hindrance, Obstacle, SchemaLog, Suspect};
-use crate::model::{Stamp, Standing};
+use crate::events::{Activity, Outcome, RepairEvent, Sink, UNVERIFIED};
+use crate::history::{SchemaLog, SkipCause, SkippedTable, Suspect};
+use crate::model::{ApplyState, TransactionHeader};
 use crate::premises::first_pending::unreadable_log;
 use crate::server::{Fault, Replica, Servers};
 use crate::suspects::{Cause, Origin, Provenance, Scanner, Side, Swept};
@@ -25,7 +25,7 @@ const SIFTED_BATCH_ROWS: usize = 5000;
 const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum RoundState {
     Done,
     /// Some suspects may become provable in a while.
     Waiting,
@@ -58,7 +58,7 @@ impl Round {
         };
         let (scan, provenance) = origin.find(&mut scanner).await?;
         Ok(Self {
-            rows: Rows::new(scan.history, Ledger::new(&provenance, &scan.progress)),
+            rows: Rows::new(scan.history, RowStates::new(&provenance, &scan.progress)),
             last_read: LastRead {
                 status: scan.progress.status,
                 row_bytes: HashMap::new(),
@@ -119,7 +119,7 @@ impl Round {
         servers: &mut Servers<'_>,
         mut search: Option<&mut Search>,
         events: &mut dyn Sink,
-    ) -> Result<Step> {
+    ) -> Result<RoundState> {
         loop {
             search.iter_mut().for_each(|search| search.wanted.clear());
             self.examine_all(engine, servers, search.as_deref_mut(), events)
@@ -160,7 +160,7 @@ impl Round {
             let (mut rest, total) = (&queue[..], queue.len());
             while !rest.is_empty() && may_go_on(&self.rows) {
                 let done = total - rest.len();
-                events.emit(Event::Activity(Activity::Checking { done, total }));
+                events.emit(RepairEvent::Activity(Activity::Checking { done, total }));
                 let batch;
                 (batch, rest) = rest.split_at(self.batch_length(rest, is_sifting));
                 self.settle_batch(
@@ -176,20 +176,20 @@ impl Round {
             self.rows.states.fresh.extend(rest);
             is_sifting = false;
         }
-        events.emit(Event::StepEnded);
+        events.emit(RepairEvent::StepEnded);
         Ok(())
     }
 
-    fn state(&self, engine: &Engine) -> Step {
+    fn state(&self, engine: &Engine) -> RoundState {
         let status = &self.last_read.status;
         let applier_will_move = status.applier_running
             && (status.remaining_delay).is_none_or(|delay| delay < engine.policy.patience);
         if self.waiting() == 0 && !self.is_partial() {
-            Step::Done
+            RoundState::Done
         } else if applier_will_move || !self.waits_only_on_applier() {
-            Step::Waiting
+            RoundState::Waiting
         } else {
-            Step::Stalled
+            RoundState::Stalled
         }
     }
 
@@ -200,18 +200,20 @@ impl Round {
 
     /// The DDL that may be what keeps some rows out of reach: they were logged after it, or the
     /// replica was applying it while their table's definition was loaded.
-    fn awaited_ddl(&self) -> impl Iterator<Item = Stamp> + Send + '_ {
-        let awaits = |obstacle: &&Obstacle| match (obstacle.hindrance, self.provenance.cause) {
-            (Hindrance::Ahead, Cause::Error) => true,
-            (Hindrance::Unreadable, Cause::Error | Cause::Touched(Side::Applied)) => {
-                self.last_read.status.applier_running
-            }
-            _ => false,
-        };
+    fn awaited_ddl(&self) -> impl Iterator<Item = TransactionHeader> + Send + '_ {
+        let awaits =
+            |skipped_table: &&SkippedTable| match (skipped_table.skip_cause, self.provenance.cause)
+            {
+                (SkipCause::Ahead, Cause::Error) => true,
+                (SkipCause::Unreadable, Cause::Error | Cause::Touched(Side::Applied)) => {
+                    self.last_read.status.applier_running
+                }
+                _ => false,
+            };
         let schema = &self.rows.history.effects.schema;
-        let awaited = self.provenance.all_obstacles().filter(awaits);
-        let upcoming = awaited.flat_map(|obstacle| schema.upcoming(&obstacle.table));
-        upcoming.map(|entry| entry.at.stamp)
+        let awaited = self.provenance.all_skipped_tables().filter(awaits);
+        let upcoming = awaited.flat_map(|skipped_table| schema.upcoming(&skipped_table.table));
+        upcoming.map(|entry| entry.at.trx)
     }
 
     async fn has_passed_ddl(&self, replica: &mut dyn Replica) -> Result<bool> {
@@ -219,7 +221,7 @@ impl Round {
             return Ok(false);
         }
         let applied = self.rows.progress(replica).await?.applied;
-        let is_applied = |stamp| self.rows.history.standing(&applied, &stamp) == Standing::Applied;
+        let is_applied = |trx| self.rows.history.apply_state(&applied, &trx) == ApplyState::Applied;
         Ok(self.awaited_ddl().any(is_applied))
     }
 
@@ -330,9 +332,10 @@ impl Round {
             let table = &window.table(suspect.table).definition.name;
             postponed.entry(table.clone()).or_insert(reason);
         });
-        let is_unchecked =
-            |it: &mut Obstacle| matches!(it.hindrance, Hindrance::Ahead | Hindrance::Unreadable);
-        let unchecked = self.provenance.obstacles.extract_if(.., is_unchecked);
+        let is_unchecked = |it: &mut SkippedTable| {
+            matches!(it.skip_cause, SkipCause::Ahead | SkipCause::Unreadable)
+        };
+        let unchecked = self.provenance.skipped_tables.extract_if(.., is_unchecked);
         postponed.extend(unchecked.map(|it| (it.table, it.reason)));
         postponed
     }

@@ -3,19 +3,19 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::events::{Contradiction, Damage, Event, Outcome, RowReport, Sink, UNVERIFIED};
+use crate::events::{Contradiction, Damage, Outcome, RepairEvent, RowReport, Sink, UNVERIFIED};
 use crate::history::{Suspect, Window};
-use crate::model::{Progress, Stamp, Standing};
+use crate::model::{ApplyState, Progress, TransactionHeader};
 use crate::suspects::locate::Incident;
 use crate::suspects::{Cause, Provenance};
 use crate::table::{Key, Table};
 
 /// What the replica must have applied before a suspect is judged.
 #[derive(Clone, Debug)]
-pub enum Gate {
-    Applied(Stamp),
+pub enum Prerequisite {
+    Applied(TransactionHeader),
     /// The commit or rollback of this prepared XA transaction.
-    Resolved(Stamp),
+    Resolved(TransactionHeader),
 }
 
 /// Why a suspect is not settled yet.
@@ -41,7 +41,7 @@ pub struct QueuedRepair {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Line {
+struct RowState {
     outcome: Option<Outcome>,
     /// The fixers have been asked about it.
     followed_up: bool,
@@ -54,58 +54,60 @@ struct Line {
 }
 
 #[derive(Default)]
-pub struct Ledger {
-    lines: Vec<Vec<Line>>,
+pub struct RowStates {
+    lines: Vec<Vec<RowState>>,
     /// Healthy rows get a line of output, and are not just counted.
     pub announces_healthy: bool,
     /// Suspects that have not been examined in this step.
     pub fresh: Vec<Suspect>,
     pub waits: HashMap<Suspect, Wait>,
-    pub gates: HashMap<Suspect, Arc<Gate>>,
+    pub prerequisites: HashMap<Suspect, Arc<Prerequisite>>,
     pub unverified: HashMap<Suspect, Unverified>,
     /// Pairs of a suspect and another that it led to.
     pub implied: Vec<[Suspect; 2]>,
     pub queued: Vec<QueuedRepair>,
 }
 
-impl Ledger {
+impl RowStates {
     /// Notes each suspect's incident, and what the replica must have applied before it is judged.
     pub fn new(provenance: &Provenance, replica: &Progress) -> Self {
         let mut states = Self {
             announces_healthy: provenance.cause == Cause::Error,
             ..Self::default()
         };
-        for (number, Incident { haul, .. }) in (0..).zip(&provenance.incidents) {
-            let is_applied = replica.applied.standing(&haul.stamp) == Standing::Applied;
-            let gate = match haul.prepared {
+        for (number, Incident { taken, .. }) in (0..).zip(&provenance.incidents) {
+            let is_applied = replica.applied.apply_state(&taken.trx) == ApplyState::Applied;
+            let prerequisite = match taken.prepared {
                 _ if replica.status.has_stopped_on_error() && !is_applied => None,
-                Some(_) => Some(Arc::new(Gate::Resolved(haul.stamp))),
-                None => (!is_applied).then(|| Arc::new(Gate::Applied(haul.stamp))),
+                Some(_) => Some(Arc::new(Prerequisite::Resolved(taken.trx))),
+                None => (!is_applied).then(|| Arc::new(Prerequisite::Applied(taken.trx))),
             };
-            for &suspect in &haul.suspects {
+            for &suspect in &taken.suspects {
                 states.blame(suspect, Some(number));
-                states
-                    .gates
-                    .extend(gate.clone().map(|gate| (suspect, gate)));
+                states.prerequisites.extend(
+                    prerequisite
+                        .clone()
+                        .map(|prerequisite| (suspect, prerequisite)),
+                );
             }
         }
         states
     }
 
-    fn line(&self, suspect: Suspect) -> Line {
+    fn line(&self, suspect: Suspect) -> RowState {
         let (table, slot) = suspect.numbers();
         let line = self.lines.get(table).and_then(|lines| lines.get(slot));
         line.copied().unwrap_or_default()
     }
 
-    fn line_mut(&mut self, suspect: Suspect) -> &mut Line {
+    fn line_mut(&mut self, suspect: Suspect) -> &mut RowState {
         let (table, slot) = suspect.numbers();
         if self.lines.len() <= table {
             self.lines.resize_with(table + 1, Vec::new);
         }
         let lines = &mut self.lines[table];
         if lines.len() <= slot {
-            lines.resize_with(slot + 1, Line::default);
+            lines.resize_with(slot + 1, RowState::default);
         }
         &mut lines[slot]
     }
@@ -166,12 +168,17 @@ impl Ledger {
         }
     }
 
-    /// Has a row that was written checked again, once the replica has passed `gate`.
-    pub fn expect_again(&mut self, suspect: Suspect, written: Unverified, gate: Option<Gate>) {
+    /// Has a row that was written checked again, once the replica has passed `prerequisite`.
+    pub fn expect_again(
+        &mut self,
+        suspect: Suspect,
+        written: Unverified,
+        prerequisite: Option<Prerequisite>,
+    ) {
         self.line_mut(suspect).outcome = None;
         self.unverified.entry(suspect).or_insert(written);
-        self.gates
-            .extend(gate.map(|gate| (suspect, Arc::new(gate))));
+        self.prerequisites
+            .extend(prerequisite.map(|prerequisite| (suspect, Arc::new(prerequisite))));
         self.wait(suspect, UNVERIFIED.into(), true);
     }
 
@@ -207,7 +214,7 @@ impl Ledger {
             return;
         }
         self.waits.remove(&suspect);
-        self.gates.remove(&suspect);
+        self.prerequisites.remove(&suspect);
         let written = self.unverified.remove(&suspect);
         let finding = match (&written, finding.outcome) {
             (Some(written), Outcome::InSync | Outcome::Repaired) => Finding {
@@ -228,8 +235,8 @@ impl Ledger {
             contradiction: finding.contradiction,
         };
         match finding.outcome {
-            Outcome::InSync if !self.announces_healthy => events.emit(Event::Healthy(&row)),
-            _ => events.emit(Event::Row(&row)),
+            Outcome::InSync if !self.announces_healthy => events.emit(RepairEvent::Healthy(&row)),
+            _ => events.emit(RepairEvent::Row(&row)),
         }
     }
 

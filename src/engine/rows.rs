@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::row_states::{Finding, Ledger};
+use super::row_states::{Finding, RowStates};
 use crate::dialect::Action;
 use crate::events::{Outcome, Sink};
 use crate::history::{History, Suspect, TableId, Until, merged};
-use crate::model::{Applied, Place, Progress, Standing};
+use crate::model::{Applied, ApplyState, BinlogOffset, Progress};
 use crate::premises::require_stored_on_source;
 use crate::server::{Fault, Replica, Servers};
 use crate::table::{Key, Table, TableName};
 
 pub(super) struct Rows {
     pub history: History,
-    pub states: Ledger,
+    pub states: RowStates,
     /// A definition that was loaded no longer holds, so the round must start again.
     pub is_outdated: bool,
     source_tables: HashMap<TableId, Arc<Table>>,
 }
 
 impl Rows {
-    pub fn new(history: History, mut states: Ledger) -> Self {
+    pub fn new(history: History, mut states: RowStates) -> Self {
         states.fresh = history.window.suspects().collect();
         Self {
             is_outdated: history.effects.has_misread(),
@@ -75,7 +75,7 @@ impl Rows {
             Fault::Busy(reason) => {
                 suspects.for_each(|it| self.states.wait(it, reason.clone(), false))
             }
-            Fault::Early(reason) => {
+            Fault::WaitForApplier(reason) => {
                 suspects.for_each(|it| self.states.wait(it, reason.clone(), true))
             }
             Fault::Refused(reason) => {
@@ -117,7 +117,7 @@ impl Rows {
         }
         let check = async {
             let applied = self.progress(servers.replica).await?.applied;
-            let end = Place::from(&servers.binlog_end().await?).min(applied.received);
+            let end = BinlogOffset::from(&servers.binlog_end().await?).min(applied.received);
             self.history.advance(servers, Until::Place(end)).await?;
             self.require_definition(table, &applied, true)
         };
@@ -173,14 +173,14 @@ pub(super) fn require_definition(
         ));
     }
     for entry in history.effects.schema.upcoming(name) {
-        let stamp = &entry.at.stamp;
-        if history.standing(applied, stamp) == Standing::Applied {
+        let trx = &entry.at.trx;
+        if history.apply_state(applied, trx) == ApplyState::Applied {
             return Err(Fault::busy(format!(
                 "the replica has just applied {}",
                 entry.what
             )));
-        } else if strictly && history.may_have_begun(applied, stamp) {
-            return Err(Fault::early(format!(
+        } else if strictly && history.may_have_begun(applied, trx) {
+            return Err(Fault::wait_for_applier(format!(
                 "the replica may be applying {}",
                 entry.what
             )));

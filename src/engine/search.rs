@@ -12,13 +12,13 @@ use protocol::Position;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::evidence::{Witness, entries, steps};
+use super::evidence::{KnownImage, entries, steps};
 use super::rows::{Rows, require_one_origin};
 use crate::events::{self, Activity, Sink};
-use crate::history::{Crossing, Entry, History, Suspect, TableId, Until};
-use crate::model::{Place, Shown, Standing};
+use crate::history::{AltersAhead, Entry, History, Suspect, TableId, Until};
+use crate::model::{ApplyState, BinlogOffset, SourceSnapshot};
 use crate::premises::first_pending::unreadable_log;
-use crate::rule::{self, Event};
+use crate::rule::{self, StepKind};
 use crate::server::{Fault, Servers, Start, StreamError};
 use crate::table::{Key, TableName};
 
@@ -34,14 +34,14 @@ pub struct Search {
     /// How long it may take, in place of `--wait`.
     patience: Option<Duration>,
     /// By name, since a round that starts again numbers its suspects anew.
-    trails: HashMap<TableName, HashMap<Key, Trail>>,
+    row_searches: HashMap<TableName, HashMap<Key, RowSearch>>,
     spent: Duration,
 }
 
 #[derive(Default)]
-struct Trail {
+struct RowSearch {
     next: Stage,
-    witnesses: Vec<Witness>,
+    known_images: Vec<KnownImage>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,16 +68,19 @@ impl Search {
         !self.wanted.is_empty()
     }
 
-    pub(super) fn witnesses(&self, table: &TableName, key: &Key) -> &[Witness] {
-        let trail = self.trails.get(table).and_then(|trails| trails.get(key));
-        trail.map_or(&[], |trail| &trail.witnesses)
+    pub(super) fn known_images(&self, table: &TableName, key: &Key) -> &[KnownImage] {
+        let row_search = self
+            .row_searches
+            .get(table)
+            .and_then(|row_searches| row_searches.get(key));
+        row_search.map_or(&[], |row_search| &row_search.known_images)
     }
 
-    fn trail(&mut self, rows: &Rows, suspect: Suspect) -> &mut Trail {
+    fn row_search(&mut self, rows: &Rows, suspect: Suspect) -> &mut RowSearch {
         let window = &rows.history.window;
         let name = window.table(suspect.table).definition.name.clone();
-        let trails = self.trails.entry(name).or_default();
-        trails.entry(window.key(suspect).clone()).or_default()
+        let row_searches = self.row_searches.entry(name).or_default();
+        row_searches.entry(window.key(suspect).clone()).or_default()
     }
 
     /// Takes the wanted rows one stage further. Returns false if there is nowhere left to look.
@@ -93,13 +96,13 @@ impl Search {
         self.wanted.sort_unstable();
         self.wanted.dedup();
         for suspect in self.wanted.clone() {
-            let stage = self.trail(rows, suspect).next;
+            let stage = self.row_search(rows, suspect).next;
             by_stage.entry(stage).or_default().push(suspect);
         }
         let Some((stage, suspects)) = by_stage.pop_first().filter(|_| !stop.is_cancelled()) else {
             return Ok(false);
         };
-        events.emit(events::Event::Activity(Activity::Searching {
+        events.emit(events::RepairEvent::Activity(Activity::Searching {
             rows: suspects.len(),
         }));
         let began = Instant::now();
@@ -116,7 +119,7 @@ impl Search {
                 if files > 1 && self.spent >= self.patience.unwrap_or(policy.patience) =>
             {
                 let limit = self.patience.map_or("--wait", |_| "--max-hold");
-                events.emit(events::Event::Notice(&format!(
+                events.emit(events::RepairEvent::Notice(&format!(
                     "the search of older binlogs ended at {limit}; a longer one may prove more rows"
                 )));
                 (Vec::new(), Stage::Exhausted)
@@ -135,12 +138,12 @@ impl Search {
         };
         self.spent += began.elapsed();
         for &suspect in &suspects {
-            self.trail(rows, suspect).next = next;
+            self.row_search(rows, suspect).next = next;
         }
-        for (suspect, witness) in found {
-            let witnesses = &mut self.trail(rows, suspect).witnesses;
-            witnesses.retain(|known| known.is_from_beyond != witness.is_from_beyond);
-            witnesses.push(witness);
+        for (suspect, known_image) in found {
+            let known_images = &mut self.row_search(rows, suspect).known_images;
+            known_images.retain(|known| known.is_from_beyond != known_image.is_from_beyond);
+            known_images.push(known_image);
         }
         Ok(true)
     }
@@ -155,7 +158,7 @@ fn or_nothing<T: Default>(found: Result<T, Fault>) -> Result<T> {
     }
 }
 
-type Found = Vec<(Suspect, Witness)>;
+type Found = Vec<(Suspect, KnownImage)>;
 
 /// For suspects of one table: what each held just before the table's first pending `ALTER`.
 async fn look_beyond(
@@ -175,7 +178,7 @@ async fn look_beyond(
     };
     require_one_origin(servers, &table.name, &on_source).await?;
     let altered = Arc::new(altered);
-    let Some(crossing) = Crossing::new(&rows.history.effects.schema, &table, altered.clone())
+    let Some(crossing) = AltersAhead::new(&rows.history.effects.schema, &table, altered.clone())
     else {
         return Ok(Vec::new());
     };
@@ -183,16 +186,16 @@ async fn look_beyond(
     let (keys, base) = (rows.keys(suspects), &rows.history.base);
     let (mut selected, certain) = servers.source.rows(&altered, &keys, base).await?;
     let end = rows.history.advance_to_end(servers).await?;
-    let shown = Shown { certain, end };
+    let shown = SourceSnapshot { certain, end };
     let is_settled = count_ddl(&rows.history) == ddl_before
-        && (crossing.moments()).all(|at| shown.standing(&at.stamp) == Standing::Applied);
+        && (crossing.moments()).all(|at| shown.apply_state(&at.trx) == ApplyState::Applied);
     let Some(&first) = crossing.moments().next().filter(|_| is_settled) else {
         return Ok(Vec::new());
     };
 
     let window = &rows.history.window;
     let keys = HashSet::from_iter(keys);
-    let from = rows.history.position_of(first.stamp.mark.start);
+    let from = rows.history.position_of(first.trx.id.start);
     let Some(mut changes) = crossing.first_changes(servers, &keys, &from, end).await? else {
         return Ok(Vec::new());
     };
@@ -205,18 +208,18 @@ async fn look_beyond(
         };
         let hides_it = |entry: &Entry| {
             entry.at.order() > first.order()
-                && entry.at.stamp.mark.start <= seen_at
+                && entry.at.trx.id.start <= seen_at
                 && crossing.moments().all(|at| at.order() != entry.at.order())
         };
         let entries = entries(&rows.history, suspect, &rows.history.base)?;
         let former = crossing.former(key, &held);
         if let Some(held) = former.filter(|_| !entries.iter().any(hides_it)) {
-            let witness = Witness {
+            let known_image = KnownImage {
                 before: first.order(),
                 held,
                 is_from_beyond: true,
             };
-            found.push((suspect, witness));
+            found.push((suspect, known_image));
         }
     }
     Ok(found)
@@ -238,13 +241,13 @@ async fn look_back(
         let steps = steps(history, &entries, base, None);
         let first = steps
             .iter()
-            .position(|step| step.replica != Standing::Applied);
-        unapplied.extend(first.map(|first| entries[first].at.stamp.mark.start));
+            .position(|step| step.replica != ApplyState::Applied);
+        unapplied.extend(first.map(|first| entries[first].at.trx.id.start));
     }
     let (Some(earliest), Some(latest)) = (unapplied.iter().min(), unapplied.iter().max()) else {
         return Ok(Default::default());
     };
-    let start = history.position_of(Place {
+    let start = history.position_of(BinlogOffset {
         file: earliest.file.saturating_sub(files - 1),
         offset: Position::FIRST_EVENT,
     });
@@ -261,7 +264,7 @@ async fn look_back(
     };
 
     let offset = latest.offset + 1;
-    let until = Until::Place(Place { offset, ..*latest });
+    let until = Until::Place(BinlogOffset { offset, ..*latest });
     let mut schema = history.effects.schema.clone();
     let (older, twins) = loop {
         let setup = history.setup.clone();
@@ -280,21 +283,21 @@ async fn look_back(
         let steps = steps(&older, &entries, base, None);
         let cut = steps
             .iter()
-            .position(|step| step.replica != Standing::Applied);
+            .position(|step| step.replica != ApplyState::Applied);
         let has_past = |cut: &usize| {
             let last = steps[..*cut].last();
-            last.is_some_and(|step| matches!(step.event, Event::Change(_)))
+            last.is_some_and(|step| matches!(step.event, StepKind::Change(_)))
         };
         if let Some(cut) = cut.filter(has_past)
             && let Some(held) = rule::image_at(&steps, cut)
             && older.why_unreadable(twin.table).is_none()
         {
-            let witness = Witness {
+            let known_image = KnownImage {
                 before: entries[cut].at.order(),
                 held,
                 is_from_beyond: false,
             };
-            found.push((suspect, witness));
+            found.push((suspect, known_image));
         }
     }
     Ok((found, has_more))

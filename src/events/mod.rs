@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use crate::record::RunId;
 use crate::table::{Key, Table, TableName};
-pub use row::{Action, Contradiction, Damage, Outcome, RowReport, Subject};
+pub use row::{Contradiction, Damage, Outcome, RepairAction, RowReport, Subject};
 
 pub const UNVERIFIED: &str = "it was written, and must be checked again once the replica has applied a transaction that touches it";
 
 pub trait Sink: Send {
-    fn emit(&mut self, event: Event<'_>);
+    fn emit(&mut self, event: RepairEvent<'_>);
 }
 
-pub enum Event<'a> {
+pub enum RepairEvent<'a> {
     /// A suspect has its outcome.
     Row(&'a RowReport<'a>),
     /// The same for a row of a sweep that is in sync, and so only needs counting.
@@ -32,9 +32,9 @@ pub enum Event<'a> {
     Activity(Activity<'a>),
     /// Old rows have been saved to this file.
     Saved(&'a RunId, &'a Path),
-    /// A `COMMIT` of these rows is about to be sent. If no `Commit` follows, its result is unknown.
+    /// A `COMMIT` of these rows is about to be sent. If no `CommitResult` follows, its result is unknown.
     Committing(&'a Arc<Table>, Vec<(Key, Damage)>),
-    Commit(Commit),
+    Commit(CommitResult),
     /// Every open suspect has been looked at once more.
     StepEnded,
     /// The work in hand has been given up, so no more will be heard of what it wrote.
@@ -51,7 +51,7 @@ pub enum Activity<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Commit {
+pub enum CommitResult {
     Confirmed,
     RolledBack,
     /// The `COMMIT` may have been sent, and has had no answer.

@@ -34,13 +34,13 @@ impl Outcome {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum RepairAction {
     Insert,
     Replace,
     Delete,
 }
 
-impl Action {
+impl RepairAction {
     pub fn name(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -53,16 +53,16 @@ impl Action {
 /// How a row is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
-    pub action: Action,
+    pub action: RepairAction,
     pub columns: Vec<usize>,
 }
 
 impl Damage {
     pub fn between(table: &Table, old: &Held, new: &Held) -> Self {
         let (action, columns) = match (old, new) {
-            (Some(old), Some(new)) => (Action::Replace, table.differing(old, new)),
-            (None, _) => (Action::Insert, Vec::new()),
-            (_, None) => (Action::Delete, Vec::new()),
+            (Some(old), Some(new)) => (RepairAction::Replace, table.differing(old, new)),
+            (None, _) => (RepairAction::Insert, Vec::new()),
+            (_, None) => (RepairAction::Delete, Vec::new()),
         };
         Self { action, columns }
     }

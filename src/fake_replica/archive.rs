@@ -15,7 +15,7 @@ use flate2::read::MultiGzDecoder;
 use protocol::{Batch, Body, Event, EventType, FileCodec, FileReader, MySqlGtidSet};
 use tokio_util::codec::Decoder;
 
-use super::gtids::History;
+use super::gtids::GtidHistory;
 use super::{StreamCounters, StreamError};
 
 const READ_SIZE: usize = 256 * 1024;
@@ -53,12 +53,12 @@ pub fn first_needed(
     Ok(first.filter(|_| after.is_none()))
 }
 
-fn opening_history(path: &Path, file: &str) -> Result<Option<History>, StreamError> {
+fn opening_history(path: &Path, file: &str) -> Result<Option<GtidHistory>, StreamError> {
     let mut reader = FileReader::new(file, open(path)?);
     while let Some(event) = reader.next_event().map_err(|error| unusable(path, error))?
         && event.begins().is_none()
     {
-        if let Some(history) = History::stated_in(event.body()) {
+        if let Some(history) = GtidHistory::stated_in(event.body()) {
             return Ok(Some(history));
         }
     }
@@ -94,14 +94,14 @@ pub struct ArchivedFile {
     buffer: BytesMut,
     codec: FileCodec,
     source_id: u32,
-    seam: Seam,
+    ending: FileEnding,
 }
 
 /// How an archived file ends, to be held against how the next begins.
-pub struct Seam {
+pub struct FileEnding {
     path: PathBuf,
     pub next: Arc<str>,
-    history: Option<History>,
+    history: Option<GtidHistory>,
     closing: Closing,
 }
 
@@ -124,7 +124,7 @@ impl ArchivedFile {
             buffer: BytesMut::new(),
             codec: FileCodec::new(file),
             source_id,
-            seam: Seam {
+            ending: FileEnding {
                 path,
                 next,
                 history: None,
@@ -135,7 +135,7 @@ impl ArchivedFile {
 
     /// The next events, or `None` at the end. It blocks for one read of a local file.
     pub fn read(&mut self, counters: &StreamCounters) -> Result<Option<Batch>, StreamError> {
-        let path = &self.seam.path;
+        let path = &self.ending.path;
         loop {
             if let Some(batch) = self
                 .codec
@@ -163,31 +163,31 @@ impl ArchivedFile {
 
     /// Sees every event of the file, delivered or not.
     pub fn inspect(&mut self, event: &Event) -> Result<(), StreamError> {
-        let (seam, header) = (&mut self.seam, event.header());
+        let (ending, header) = (&mut self.ending, event.header());
         match event.body() {
             Body::FormatDescription(_) if header.server_id != self.source_id => {
                 let problem = format!(
                     "server {} wrote it, and the source is server {}",
                     header.server_id, self.source_id
                 );
-                return Err(unusable(&seam.path, problem));
+                return Err(unusable(&ending.path, problem));
             }
-            Body::Rotate(next) if next.file != seam.next => {
+            Body::Rotate(next) if next.file != ending.next => {
                 return Err(unusable(
-                    &seam.path,
+                    &ending.path,
                     format!("it leads to {}, so it has been renamed", next.file),
                 ));
             }
             Body::Rotate(_) => {
-                seam.closing = Closing::Rotation {
+                ending.closing = Closing::Rotation {
                     timestamp: header.timestamp,
                 }
             }
-            _ if header.event_type == EventType::STOP => seam.closing = Closing::Shutdown,
-            body if seam.history.is_none() => seam.history = History::stated_in(body),
+            _ if header.event_type == EventType::STOP => ending.closing = Closing::Shutdown,
+            body if ending.history.is_none() => ending.history = GtidHistory::stated_in(body),
             _ => {}
         }
-        if let (Some(history), Some(_)) = (&mut seam.history, event.ends())
+        if let (Some(history), Some(_)) = (&mut ending.history, event.ends())
             && let Some(gtid) = event.transaction().and_then(|transaction| transaction.gtid)
         {
             history.add(gtid);
@@ -195,12 +195,12 @@ impl ArchivedFile {
         Ok(())
     }
 
-    pub fn into_seam(self) -> Seam {
-        self.seam
+    pub fn into_ending(self) -> FileEnding {
+        self.ending
     }
 }
 
-impl Seam {
+impl FileEnding {
     /// Looks at the first events of the next file, and says when they have settled the matter.
     pub fn check(&self, event: &Event) -> Result<bool, StreamError> {
         let own = self.history.as_ref().filter(|history| !history.is_empty());
@@ -213,7 +213,9 @@ impl Seam {
                     timestamp.abs_diff(event.header().timestamp) <= ROTATION_SLACK
                 }
             },
-            (Some(own), body) if let Some(next) = History::stated_in(body) => own.leads_to(&next),
+            (Some(own), body) if let Some(next) = GtidHistory::stated_in(body) => {
+                own.leads_to(&next)
+            }
             _ if event.begins().is_some() => false,
             _ => return Ok(false),
         };

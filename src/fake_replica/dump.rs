@@ -12,7 +12,7 @@ use tokio_util::codec::Decoder;
 use super::purge::{NEEDED_FOR_PURGE, PurgeCheck, Purging};
 use super::server_id::{self, REPORTED_HOST, ServerIds};
 use super::socket::Socket;
-use super::watch::Watch;
+use super::watch::ServerWatch;
 use super::{Start, StreamCounters, StreamError, StreamOptions};
 use crate::connection::{Denial, Failure, PacketConnection, Sql, SqlError, account_name};
 use crate::dialect::{Action, Variables};
@@ -32,7 +32,7 @@ pub struct DumpConnection {
     socket: Socket,
     received: BytesMut,
     codec: DumpCodec,
-    watch: Option<Watch>,
+    watch: Option<ServerWatch>,
     denial: Denial,
     pub server_ids: ServerIds,
     pub source: Identity,
@@ -124,7 +124,7 @@ impl DumpConnection {
         let socket = Socket::new(wire.transport);
         let watch = purge
             .map(|(check, purging)| {
-                Watch::start(endpoint, &source, check, purging, socket.closer())
+                ServerWatch::start(endpoint, &source, check, purging, socket.closer())
             })
             .transpose()
             .map_err(|error| SqlError::new(endpoint, error.into()))?;
@@ -170,7 +170,7 @@ impl DumpConnection {
     /// What a failure of this dump, which began at `wanted`, means. `None` if we closed it ourselves
     /// for the sake of a replica, so that a new one must see whether that is still needed.
     pub fn explain(self, cause: SqlError, wanted: Start) -> Option<StreamError> {
-        let was_closed = self.watch.is_some_and(Watch::has_found_risk);
+        let was_closed = self.watch.is_some_and(ServerWatch::has_found_risk);
         (!was_closed).then(|| match cause.is_denied() {
             true => explain(cause, &self.denial),
             false => classify(cause, wanted),

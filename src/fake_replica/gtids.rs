@@ -6,13 +6,13 @@ use protocol::{Body, Gtid, MariaDbGtid, MySqlGtidSet};
 
 /// The GTIDs that a server has logged so far. Each file opens with them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum History {
+pub enum GtidHistory {
     /// The last sequence number of each domain and server.
     MariaDb(BTreeMap<(u32, u32), u64>),
     MySql(MySqlGtidSet),
 }
 
-impl History {
+impl GtidHistory {
     pub fn stated_in(body: Body<'_>) -> Option<Self> {
         let entry = |gtid: &MariaDbGtid| ((gtid.domain, gtid.server_id), gtid.sequence);
         match body {

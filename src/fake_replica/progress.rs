@@ -9,7 +9,7 @@ use protocol::{Body, Event, EventType, Gtid, MySqlGtidSet, Position};
 
 use super::{Start, StreamError};
 
-pub struct Progress {
+pub struct DumpProgress {
     /// Where the present input was asked to begin.
     start: Start,
     /// The input has not yet come to the first event that is new.
@@ -17,7 +17,7 @@ pub struct Progress {
     /// How far the present input has come towards `start`.
     reached: u64,
     /// The transaction that has begun and not ended.
-    open: Option<Open>,
+    open: Option<PartialTransaction>,
     /// Events of that transaction which the present input has yet to repeat.
     repeats: u64,
     /// A start by GTID still applies once reading goes on by position.
@@ -27,7 +27,7 @@ pub struct Progress {
 }
 
 #[derive(Clone, Copy)]
-struct Open {
+struct PartialTransaction {
     first: FirstEvent,
     events: u64,
     excluded: bool,
@@ -51,7 +51,7 @@ impl FirstEvent {
     }
 }
 
-impl Progress {
+impl DumpProgress {
     pub fn new(start: Start) -> Self {
         let excluded = match &start {
             Start::AfterGtids(gtids) => Some(gtids.clone()),
@@ -126,7 +126,7 @@ impl Progress {
                 (Some(gtids), Some(Gtid::MySql(gtid))) => gtids.contains(&gtid),
                 _ => false,
             };
-            self.open = Some(Open {
+            self.open = Some(PartialTransaction {
                 first,
                 events: 0,
                 excluded,
@@ -251,7 +251,7 @@ mod tests {
     }
 
     /// The offsets of what is delivered from a dump of a whole file with transactions at `starts`.
-    fn deliver(progress: &mut Progress, starts: &[u64], events: usize) -> Vec<u64> {
+    fn deliver(progress: &mut DumpProgress, starts: &[u64], events: usize) -> Vec<u64> {
         let mut encoder = Encoder::new(format_without_checksums(), 1);
         let mut dump = vec![
             encoder.rotate(&Position::new("log.000001", 4)),
@@ -285,7 +285,7 @@ mod tests {
     #[test]
     fn a_start_beyond_4_gib_is_reached_from_the_top_of_the_file() {
         let starts = [GIB, 3 * GIB, 5 * GIB, 6 * GIB];
-        let mut progress = Progress::new(Start::At(Position::new("log.000001", 5 * GIB)));
+        let mut progress = DumpProgress::new(Start::At(Position::new("log.000001", 5 * GIB)));
         assert_eq!(
             deliver(&mut progress, &starts, 3),
             [5 * GIB, 5 * GIB + BEGIN_SIZE, 6 * GIB]

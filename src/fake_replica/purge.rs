@@ -19,12 +19,12 @@ const MARGIN: u64 = 60;
 
 /// What would make the file go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Limit {
+pub enum PurgeTrigger {
     Age,
     TotalSize,
 }
 
-impl Limit {
+impl PurgeTrigger {
     pub fn variable(self) -> &'static str {
         match self {
             Self::Age => "binlog_expire_logs_seconds",
@@ -40,7 +40,7 @@ pub struct PurgeRisk {
     file: Option<Arc<str>>,
     needed: u64,
     connected: u64,
-    pub limit: Limit,
+    pub limit: PurgeTrigger,
 }
 
 impl fmt::Display for PurgeRisk {
@@ -168,9 +168,9 @@ impl PurgeCheck {
 
         let is_nearly_full = |bytes: u64| bytes + settings.file_size >= settings.total_size;
         let limit = if settings.expires_soon(written) {
-            Limit::Age
+            PurgeTrigger::Age
         } else if settings.total_size > 0 && bytes.is_none_or(is_nearly_full) {
-            Limit::TotalSize
+            PurgeTrigger::TotalSize
         } else {
             return Ok(Purging::Safe);
         };

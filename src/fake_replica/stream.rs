@@ -9,9 +9,9 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use futures_util::future::BoxFuture;
 use protocol::{Decoder, Event, Position};
 
-use super::archive::{self, ArchivedFile, Seam};
+use super::archive::{self, ArchivedFile, FileEnding};
 use super::dump::DumpConnection;
-use super::progress::Progress;
+use super::progress::DumpProgress;
 use super::server_id::ServerIds;
 use super::{Persistence, Start, StreamError, StreamOptions};
 use crate::connection::{Failure, SqlError};
@@ -27,9 +27,9 @@ pub struct BinlogStream {
     server_ids: Option<ServerIds>,
     input: Input,
     decoder: Decoder,
-    progress: Progress,
+    progress: DumpProgress,
     /// The archived file just read, until the next file has been seen to follow it.
-    seam: Option<Seam>,
+    ending: Option<FileEnding>,
     /// Set while the source's oldest file is looked up, to see what the archive has before it.
     lookup: Option<Lookup>,
     retries: Retries,
@@ -82,8 +82,8 @@ impl BinlogStream {
             server_ids: None,
             input: Input::Closed,
             decoder: Decoder::for_dump(),
-            progress: Progress::new(Start::Oldest),
-            seam: None,
+            progress: DumpProgress::new(Start::Oldest),
+            ending: None,
             lookup: None,
             retries: Retries::default(),
         };
@@ -96,10 +96,10 @@ impl BinlogStream {
         let reads_on = matches!(&start, Start::At(position) if self.can_read_on_to(position));
         self.lookup = (matches!(start, Start::Oldest) && self.options.binlog_dir.is_some())
             .then_some(Lookup::Oldest);
-        self.progress = Progress::new(start);
+        self.progress = DumpProgress::new(start);
         self.retries = Retries::default();
         if !reads_on {
-            (self.input, self.decoder, self.seam) = (Input::Closed, Decoder::for_dump(), None);
+            (self.input, self.decoder, self.ending) = (Input::Closed, Decoder::for_dump(), None);
             self.fill().await?;
         }
         Ok(())
@@ -166,10 +166,10 @@ impl BinlogStream {
             if let Input::Archive(file) = &mut self.input {
                 file.inspect(event)?;
             }
-            if let Some(seam) = &self.seam
-                && seam.check(event)?
+            if let Some(ending) = &self.ending
+                && ending.check(event)?
             {
-                self.seam = None;
+                self.ending = None;
             }
             if self.progress.admit(event)? {
                 (self.retries.delays, self.retries.timeouts) = (None, 0);
@@ -396,9 +396,9 @@ impl BinlogStream {
     fn leave_archived_file(&mut self) -> Result<(), StreamError> {
         self.progress.confirm_start_reached()?;
         if let Input::Archive(file) = self.close() {
-            let seam = file.into_seam();
-            self.progress.jump_to(seam.next.clone());
-            self.seam = Some(seam);
+            let ending = file.into_ending();
+            self.progress.jump_to(ending.next.clone());
+            self.ending = Some(ending);
         }
         Ok(())
     }

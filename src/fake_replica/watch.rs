@@ -24,7 +24,7 @@ const OTHERWISE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Dropping it ends the watch.
-pub struct Watch {
+pub struct ServerWatch {
     stop: CancellationToken,
     thread: Option<JoinHandle<bool>>,
 }
@@ -37,7 +37,7 @@ struct Watcher {
     connection: Option<PacketConnection>,
 }
 
-impl Watch {
+impl ServerWatch {
     /// `purging` is what `check` has just found.
     pub fn start(
         endpoint: &Endpoint,
@@ -91,7 +91,7 @@ impl Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for ServerWatch {
     fn drop(&mut self) {
         self.end();
     }

@@ -10,18 +10,18 @@ use anyhow::Result;
 use protocol::{Body, Position};
 
 use super::route::Route;
-use super::schema::Fate;
+use super::schema::TableFate;
 use super::{Ddl, Moment, SchemaLog, Window, keys_of};
-use crate::model::Place;
+use crate::model::BinlogOffset;
 use crate::rule::Held;
 use crate::server::Servers;
-use crate::statement::{Change, Operation};
+use crate::statement::{Operation, SchemaChange};
 use crate::table::{Cell, DataType, Key, Row, Table};
 
 /// Far below the number at which a table's opaque points begin to be left out.
 const MAX_ALTERS: usize = 64;
 
-pub struct Crossing {
+pub struct AltersAhead {
     alters: Vec<(Moment, Vec<Operation>)>,
     /// The source's definition, which all of the `ALTER`s have led to.
     altered: Arc<Table>,
@@ -32,16 +32,16 @@ pub struct Crossing {
 
 /// The first change of a key beyond the first `ALTER`.
 pub struct FirstChange {
-    pub start: Place,
+    pub start: BinlogOffset,
     /// In the columns of the altered table.
     pub before: Held,
 }
 
-impl Crossing {
+impl AltersAhead {
     /// `None` unless all DDL ahead of `table` keeps its rows and their keys.
     pub fn new(schema: &SchemaLog, table: &Table, altered: Arc<Table>) -> Option<Self> {
         let alters = schema.upcoming(&table.name).map(|entry| match &entry.ddl {
-            Ddl::Table(_, Change::Alter(operations)) => Some((entry.at, operations.clone())),
+            Ddl::Table(_, SchemaChange::Alter(operations)) => Some((entry.at, operations.clone())),
             _ => None,
         });
         Self::of(alters.collect::<Option<_>>()?, table, altered)
@@ -109,7 +109,7 @@ impl Crossing {
         servers: &mut Servers<'_>,
         keys: &HashSet<Key>,
         from: &Position,
-        end: Place,
+        end: BinlogOffset,
     ) -> Result<Option<HashMap<Key, FirstChange>>> {
         let on_source = &self.altered.name;
         let local = servers
@@ -120,7 +120,7 @@ impl Crossing {
         let mut window = Window::default();
         window.track_table(self.altered.clone(), on_source.clone());
         let mut found = HashMap::new();
-        let mut start = Place::from(from);
+        let mut start = BinlogOffset::from(from);
         let mut known = None;
 
         servers.binlog.seek(from).await?;
@@ -130,7 +130,7 @@ impl Crossing {
             let event = servers.binlog.next().await?.clone();
             if let Some(transaction) = event.begins() {
                 let offset = transaction.start;
-                start = Place {
+                start = BinlogOffset {
                     offset,
                     ..servers.binlog.place()
                 };
@@ -156,11 +156,8 @@ impl Crossing {
             let (_, route) = match known.take().filter(|(own, _)| Arc::ptr_eq(own, map)) {
                 Some(same) => known.insert(same),
                 None => {
-                    let later = self
-                        .alters
-                        .iter()
-                        .filter(|(at, _)| at.stamp.mark.start > start);
-                    let fate = Fate::Followed {
+                    let later = self.alters.iter().filter(|(at, _)| at.trx.id.start > start);
+                    let fate = TableFate::Followed {
                         name: on_source.clone(),
                         alters: later.map(|(_, operations)| operations.clone()).collect(),
                     };
@@ -247,7 +244,7 @@ fn holds_all_of(wider: &DataType, former: &DataType) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Mark, Stamp};
+    use crate::model::{TransactionHeader, TransactionId};
     use crate::statement::{Effect, classify};
 
     /// What `(id, a, b)` was, if key 1 holds these cells, or none, after the `ALTER`.
@@ -258,19 +255,19 @@ mod tests {
         let Effect::Ddl(mut changes) = classify(statement.as_bytes(), "d", 0) else {
             panic!("no DDL");
         };
-        let Change::Alter(operations) = changes.remove(0).change else {
+        let SchemaChange::Alter(operations) = changes.remove(0).change else {
             panic!("no ALTER");
         };
-        let (start, gtid) = (Place::default(), None);
-        let stamp = Stamp {
-            mark: Mark { start, gtid },
-            gate: None,
+        let (start, gtid) = (BinlogOffset::default(), None);
+        let trx = TransactionHeader {
+            id: TransactionId { start, gtid },
+            predecessor: None,
             filtered: None,
         };
-        let alters = vec![(Moment { stamp, event: 1 }, operations)];
+        let alters = vec![(Moment { trx, event: 1 }, operations)];
         let row = Row::from_cells(cells.as_bytes().chunks(1).map(Cell::Value));
         let key = Key::from_cells([Cell::Value(b"1")]);
-        let crossing = Crossing::of(alters, &table, altered.into())?;
+        let crossing = AltersAhead::of(alters, &table, altered.into())?;
         let former = crossing.former(&key, &(!cells.is_empty()).then_some(row))?;
         Some(former.map_or(String::new(), |row| {
             format!("{row:?}").replace(['\'', ' '], "")

@@ -7,19 +7,19 @@ use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
 use protocol::{RowsEvent, RowsKind, TableMap};
 
-use super::opaque::Scope;
+use super::opaque::AffectedTables;
 use crate::catalog::Reference;
 use crate::rule::Opacity;
 use crate::server::Replica;
-use crate::table::{Action, Layout, Table, TableError, TableName};
+use crate::table::{Layout, ReferentialAction, Table, TableError, TableName};
 
 /// By the folded name of the parent.
 #[derive(Default)]
 pub struct Cascades(HashMap<TableName, Descendants>);
 
 struct Descendants {
-    on_update: Vec<(Scope, Opacity)>,
-    on_delete: Vec<(Scope, Opacity)>,
+    on_update: Vec<(AffectedTables, Opacity)>,
+    on_delete: Vec<(AffectedTables, Opacity)>,
     /// The parent's columns that an update must change to have any effect.
     referenced: Vec<String>,
     /// Loaded at the parent's first update. The inner `None` means that it cannot be.
@@ -60,7 +60,7 @@ impl Descendants {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Cause {
+enum ParentChange {
     Update,
     Delete,
 }
@@ -88,8 +88,8 @@ impl Cascades {
                     .collect(),
                 definition: None,
                 layout: None,
-                on_update: reach(&children, parent, Cause::Update, &what),
-                on_delete: reach(&children, parent, Cause::Delete, &what),
+                on_update: reach(&children, parent, ParentChange::Update, &what),
+                on_delete: reach(&children, parent, ParentChange::Delete, &what),
             };
             (parent.clone(), descendants)
         };
@@ -97,7 +97,7 @@ impl Cascades {
     }
 
     /// What a rows event of this kind may do to other tables.
-    pub fn of_rows(&self, parent: &TableName, kind: RowsKind) -> &[(Scope, Opacity)] {
+    pub fn of_rows(&self, parent: &TableName, kind: RowsKind) -> &[(AffectedTables, Opacity)] {
         if kind == RowsKind::Insert || self.0.is_empty() {
             return &[];
         }
@@ -131,12 +131,12 @@ impl Cascades {
     }
 
     /// The tables, and all that any write to them can reach.
-    pub fn with_descendants(&self, tables: &[TableName]) -> Vec<Scope> {
+    pub fn with_descendants(&self, tables: &[TableName]) -> Vec<AffectedTables> {
         let parents = tables
             .iter()
             .filter_map(|table| self.0.get(&table.folded()));
         let reached = parents.flat_map(|parent| parent.on_delete.iter().chain(&parent.on_update));
-        let own = tables.iter().map(Scope::table);
+        let own = tables.iter().map(AffectedTables::table);
         own.chain(reached.map(|(scope, _)| scope.clone())).collect()
     }
 }
@@ -144,9 +144,9 @@ impl Cascades {
 fn reach(
     children: &Children<'_>,
     parent: &TableName,
-    cause: Cause,
+    cause: ParentChange,
     what: &Arc<str>,
-) -> Vec<(Scope, Opacity)> {
+) -> Vec<(AffectedTables, Opacity)> {
     let mut changes = IndexSet::from([(parent.clone(), cause)]);
     let mut only_removes = IndexMap::<TableName, bool>::new();
     let mut visited = 0;
@@ -154,13 +154,19 @@ fn reach(
         visited += 1;
         for key in children.get(&table).into_iter().flatten() {
             let (effect, removes) = match (cause, key.on_delete, key.on_update) {
-                (Cause::Delete, Action::Restrict, _) | (Cause::Update, _, Action::Restrict) => {
+                (ParentChange::Delete, ReferentialAction::Restrict, _)
+                | (ParentChange::Update, _, ReferentialAction::Restrict) => {
                     continue;
                 }
-                (Cause::Delete, Action::Cascade, _) => (Cause::Delete, true),
-                (Cause::Update, _, Action::Cascade) => (Cause::Update, false),
-                (Cause::Delete, Action::SetNull, _) | (Cause::Update, _, Action::SetNull) => {
-                    (Cause::Update, true)
+                (ParentChange::Delete, ReferentialAction::Cascade, _) => {
+                    (ParentChange::Delete, true)
+                }
+                (ParentChange::Update, _, ReferentialAction::Cascade) => {
+                    (ParentChange::Update, false)
+                }
+                (ParentChange::Delete, ReferentialAction::SetNull, _)
+                | (ParentChange::Update, _, ReferentialAction::SetNull) => {
+                    (ParentChange::Update, true)
                 }
             };
             *only_removes.entry(key.child.folded()).or_insert(true) &= removes;
@@ -169,7 +175,7 @@ fn reach(
     }
     let point = |(table, only_removes)| {
         let what = what.clone();
-        (Scope::Table(table), Opacity { what, only_removes })
+        (AffectedTables::Table(table), Opacity { what, only_removes })
     };
     only_removes.into_iter().map(point).collect()
 }
@@ -177,7 +183,7 @@ fn reach(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Action::{Cascade, Restrict, SetNull};
+    use ReferentialAction::{Cascade, Restrict, SetNull};
 
     #[test]
     fn each_action_passes_on_only_what_it_can_cause() {
@@ -198,10 +204,12 @@ mod tests {
         ]);
         let reached = |kind| -> Vec<_> {
             let points = cascades.of_rows(&name("a"), kind).iter();
-            let pair = |(scope, opacity): &(Scope, Opacity)| (scope.clone(), opacity.only_removes);
+            let pair = |(scope, opacity): &(AffectedTables, Opacity)| {
+                (scope.clone(), opacity.only_removes)
+            };
             points.map(pair).collect()
         };
-        let table = |table, only_removes| (Scope::Table(name(table)), only_removes);
+        let table = |table, only_removes| (AffectedTables::Table(name(table)), only_removes);
         let by_delete = [table("b", true), table("c", true), table("d", false)];
         assert_eq!(reached(RowsKind::Delete), by_delete);
         assert_eq!(reached(RowsKind::Update), [table("b", false)]);

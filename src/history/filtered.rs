@@ -7,7 +7,7 @@ use protocol::Statement;
 
 use crate::model::{Filter, Filters};
 use crate::server::Replica;
-use crate::statement::{Change, Effect};
+use crate::statement::{Effect, SchemaChange};
 use crate::table::TableName;
 
 /// The setting because of which it may not.
@@ -20,7 +20,7 @@ pub async fn filter_on(
         Effect::Write { tables, .. } => tables.iter().collect(),
         Effect::Ddl(changes) => {
             let renamed = changes.iter().filter_map(|it| match &it.change {
-                Change::Rename { to } => Some(to),
+                SchemaChange::Rename { to } => Some(to),
                 _ => None,
             });
             changes.iter().map(|it| &it.table).chain(renamed).collect()

@@ -14,13 +14,13 @@ const POINTS_PER_SCOPE: usize = 1024;
 ///
 /// Names are folded to lower case, which can only make more tables opaque.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Scope {
+pub enum AffectedTables {
     Table(TableName),
     Schema(Arc<str>),
     Everything,
 }
 
-impl Scope {
+impl AffectedTables {
     pub fn table(name: &TableName) -> Self {
         Self::Table(name.folded())
     }
@@ -56,7 +56,7 @@ struct Points {
 
 #[derive(Default)]
 pub struct OpaqueLog {
-    scopes: HashMap<Scope, Points>,
+    scopes: HashMap<AffectedTables, Points>,
     added: u64,
 }
 
@@ -91,12 +91,12 @@ impl OpaqueRuns {
 
 impl OpaqueLog {
     /// Points must be added in binlog order.
-    pub fn add(&mut self, scope: Scope, mut point: Point, long_applied: bool) {
+    pub fn add(&mut self, scope: AffectedTables, mut point: Point, long_applied: bool) {
         self.added += 1;
         let points = self.scopes.entry(scope).or_default();
         if long_applied && points.later.is_empty() {
             // What an earlier one did on the source alone is still so.
-            let earlier = points.settled.as_ref().and_then(|it| it.at.stamp.filtered);
+            let earlier = points.settled.as_ref().and_then(|it| it.at.trx.filtered);
             point.at = point.at.filtered_by(earlier);
             points.settled = Some(point);
             return;
@@ -112,7 +112,11 @@ impl OpaqueLog {
         points.later.push(point);
     }
 
-    pub fn runs<K: PartialEq>(&self, scopes: &[Scope], kind: impl Fn(&Moment) -> K) -> OpaqueRuns {
+    pub fn runs<K: PartialEq>(
+        &self,
+        scopes: &[AffectedTables],
+        kind: impl Fn(&Moment) -> K,
+    ) -> OpaqueRuns {
         let all = self
             .within(scopes)
             .flat_map(|it| it.settled.iter().chain(&it.later));
@@ -135,7 +139,11 @@ impl OpaqueLog {
     }
 
     /// The point that stands for `at`, if that lies in a stretch whose points were left out.
-    pub fn stretch_over<'a>(&'a self, scopes: &'a [Scope], at: &Moment) -> Option<&'a Point> {
+    pub fn stretch_over<'a>(
+        &'a self,
+        scopes: &'a [AffectedTables],
+        at: &Moment,
+    ) -> Option<&'a Point> {
         self.within(scopes)
             .find_map(|points| match &points.later[..] {
                 [.., from, to] if points.elided => {
@@ -145,7 +153,7 @@ impl OpaqueLog {
             })
     }
 
-    fn within<'a>(&'a self, scopes: &'a [Scope]) -> impl Iterator<Item = &'a Points> {
+    fn within<'a>(&'a self, scopes: &'a [AffectedTables]) -> impl Iterator<Item = &'a Points> {
         scopes.iter().filter_map(|scope| self.scopes.get(scope))
     }
 }
@@ -153,33 +161,37 @@ impl OpaqueLog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rule::{self, Change, Event, OnContradiction, Step};
-    use crate::model::{Mark, Place, Stamp, Standing};
+    use crate::model::{ApplyState, BinlogOffset, TransactionHeader, TransactionId};
+    use crate::rule::{self, Change, OnContradiction, Step, StepKind};
     use crate::table::{Cell, Row, Table};
 
     fn moment(index: usize) -> Moment {
         let offset = index as u64;
-        let mark = Mark {
-            start: Place { file: 1, offset },
+        let id = TransactionId {
+            start: BinlogOffset { file: 1, offset },
             gtid: None,
         };
-        let stamp = Stamp {
-            mark,
-            gate: None,
+        let trx = TransactionHeader {
+            id,
+            predecessor: None,
             filtered: None,
         };
-        Moment { stamp, event: 1 }
+        Moment { trx, event: 1 }
     }
 
     /// Most often in the order applied, in doubt, pending.
-    fn standings(random: &mut fastrand::Rng, count: usize) -> Vec<Standing> {
-        let kinds = [Standing::Applied, Standing::InDoubt, Standing::Pending];
+    fn apply_states(random: &mut fastrand::Rng, count: usize) -> Vec<ApplyState> {
+        let kinds = [
+            ApplyState::Applied,
+            ApplyState::InDoubt,
+            ApplyState::Pending,
+        ];
         let bounds = [random.usize(..=count), random.usize(..=count)];
-        let standing = |index| match random.u8(..40) {
+        let apply_state = |index| match random.u8(..40) {
             stray @ 0..3 => kinds[usize::from(stray)],
             _ => kinds[bounds.iter().filter(|bound| index >= **bound).count()],
         };
-        (0..count).map(standing).collect()
+        (0..count).map(apply_state).collect()
     }
 
     #[test]
@@ -189,13 +201,13 @@ mod tests {
         let (mut all_steps, mut kept_steps) = (0, 0);
         for seed in 0..3000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let [replica, source] = [(); 2].map(|()| standings(&mut random, COUNT));
+            let [replica, source] = [(); 2].map(|()| apply_states(&mut random, COUNT));
             let held = |random: &mut fastrand::Rng| {
                 let values = [Cell::Unknown, Cell::Value(b"1"), Cell::Value(b"2")];
                 let value = values.get(random.usize(..4))?;
                 Some(Row::from_cells([Cell::Value(b"1"), *value]))
             };
-            let scopes = Scope::around(&table.name);
+            let scopes = AffectedTables::around(&table.name);
             let (mut log, mut changes, mut steps) = (OpaqueLog::default(), Vec::new(), Vec::new());
             let mut only_removes = false;
             for index in 0..COUNT {
@@ -203,7 +215,7 @@ mod tests {
                 only_removes ^= random.u8(..10) == 0;
                 let event = if random.u8(..8) == 0 {
                     changes.push(index);
-                    Event::Change(Change {
+                    StepKind::Change(Change {
                         before: held(&mut random),
                         after: held(&mut random),
                         blind: false,
@@ -211,7 +223,7 @@ mod tests {
                 } else {
                     let what = index.to_string().into();
                     let what = Opacity { what, only_removes };
-                    let event = Event::Opaque(what.clone());
+                    let event = StepKind::Opaque(what.clone());
                     log.add(scopes[random.usize(..3)].clone(), Point { at, what }, false);
                     event
                 };
@@ -223,7 +235,7 @@ mod tests {
                 });
             }
 
-            let index_of = |at: &Moment| at.stamp.mark.start.offset as usize;
+            let index_of = |at: &Moment| at.trx.id.start.offset as usize;
             let runs = log.runs(&scopes, |at| (replica[index_of(at)], source[index_of(at)]));
             let points = runs.around(changes.iter().map(|&index| moment(index).order()));
             let mut kept: Vec<_> = points

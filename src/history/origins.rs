@@ -9,7 +9,7 @@ use super::Order;
 use crate::table::TableName;
 
 #[derive(Clone, Copy)]
-enum Origin {
+enum TableOrigin {
     /// Only row events were seen to fill it. An online schema change takes longer than most
     /// stretches that are read, so its `CREATE` may lie before this one.
     RowEvents {
@@ -21,7 +21,7 @@ enum Origin {
 /// What the stretch of the binlog has shown so far, by each table's name at that point.
 #[derive(Default)]
 pub struct Origins {
-    tables: foldhash::HashMap<TableName, Origin>,
+    tables: foldhash::HashMap<TableName, TableOrigin>,
     last_statement_write: HashMap<TableName, Order>,
     last_program: Option<Order>,
 }
@@ -29,7 +29,7 @@ pub struct Origins {
 impl Origins {
     pub fn created(&mut self, table: &TableName, at: Order, if_not_exists: bool) {
         if !(if_not_exists && self.tables.contains_key(table)) {
-            let origin = Origin::RowEvents { created: Some(at) };
+            let origin = TableOrigin::RowEvents { created: Some(at) };
             self.tables.insert(table.clone(), origin);
         }
     }
@@ -40,7 +40,7 @@ impl Origins {
 
     pub fn written_by_rows(&mut self, table: &TableName) {
         if !self.tables.contains_key(table) {
-            let origin = Origin::RowEvents { created: None };
+            let origin = TableOrigin::RowEvents { created: None };
             self.tables.insert(table.clone(), origin);
         }
     }
@@ -51,7 +51,7 @@ impl Origins {
 
     /// It got rows that were in another table.
     pub fn copied_into(&mut self, table: &TableName) {
-        self.tables.insert(table.clone(), Origin::Statement);
+        self.tables.insert(table.clone(), TableOrigin::Statement);
     }
 
     pub fn program_defined(&mut self, at: Order) {
@@ -60,7 +60,7 @@ impl Origins {
 
     pub fn unknown_statement(&mut self) {
         for origin in self.tables.values_mut() {
-            *origin = Origin::Statement;
+            *origin = TableOrigin::Statement;
         }
     }
 
@@ -71,7 +71,7 @@ impl Origins {
             Some(origin) => self.tables.insert(to.clone(), origin),
             None => self.tables.remove(to),
         };
-        let Some(Origin::RowEvents { created }) = origin else {
+        let Some(TableOrigin::RowEvents { created }) = origin else {
             return true;
         };
         // pt-online-schema-change keeps its copy up with triggers, which a statement fires anew.

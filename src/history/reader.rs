@@ -8,22 +8,24 @@ use protocol::{Body, Event, Gtid, Outcome, Position, RowsEvent};
 use tokio::time::{Instant, timeout_at};
 
 use super::images::{Intent, Keys};
-use super::pass::{Open, Pass};
+use super::pass::{OpenTransaction, Pass};
 use super::route::track;
 use super::routes::Routes;
 use super::selector::Nothing;
 use super::statements::SideEffects;
-use super::{Moment, Pick, SchemaLog, Selector, Sighting, Suspect, TableId, Window};
-use crate::model::{Applied, Filter, GtidOrder, Mark, Place, Stamp, Standing};
+use super::{Moment, NextTransaction, Pick, SchemaLog, Selector, Suspect, TableId, Window};
+use crate::model::{
+    Applied, ApplyState, BinlogOffset, Filter, GtidOrder, TransactionHeader, TransactionId,
+};
 use crate::server::Servers;
 use crate::table::{TableFilter, TableName};
 
 /// Where a read ends. It always ends between transactions, unless its deadline passes.
 #[derive(Clone, Copy)]
 pub enum Until<'a> {
-    Place(Place),
+    Place(BinlogOffset),
     /// That place, or sooner if every lane of the stream is beyond what the replica has applied.
-    Beyond(&'a Applied, Place),
+    Beyond(&'a Applied, BinlogOffset),
 }
 
 #[derive(Clone)]
@@ -42,7 +44,7 @@ pub struct History {
     /// What the replica had applied when the round began.
     pub base: Applied,
     /// The transactions that the applier was stopped on then.
-    pub failed: Vec<Place>,
+    pub failed: Vec<BinlogOffset>,
     order: GtidOrder,
     /// Tables with row changes that the replica passes over.
     filtered: HashMap<TableName, Filter>,
@@ -85,13 +87,13 @@ impl History {
     }
 
     /// Gives a place the name of its file.
-    pub fn position_of(&self, place: Place) -> Position {
+    pub fn position_of(&self, place: BinlogOffset) -> Position {
         place.beside(&self.cursor().file)
     }
 
     /// Reads on to where the source's binlog ends now, and returns that place.
-    pub async fn advance_to_end(&mut self, servers: &mut Servers<'_>) -> Result<Place> {
-        let end = Place::from(&servers.binlog_end().await?);
+    pub async fn advance_to_end(&mut self, servers: &mut Servers<'_>) -> Result<BinlogOffset> {
+        let end = BinlogOffset::from(&servers.binlog_end().await?);
         self.advance(servers, Until::Place(end)).await?;
         Ok(end)
     }
@@ -108,13 +110,13 @@ impl History {
     }
 
     /// How far a reading of the replica, `base` or a later one, has got with a transaction.
-    pub fn standing(&self, applied: &Applied, stamp: &Stamp) -> Standing {
-        applied.standing_in(&self.order, stamp)
+    pub fn apply_state(&self, applied: &Applied, trx: &TransactionHeader) -> ApplyState {
+        applied.apply_state_in(&self.order, trx)
     }
 
     /// Whether the applier may be in the middle of the transaction.
-    pub fn may_have_begun(&self, applied: &Applied, stamp: &Stamp) -> bool {
-        applied.may_have_begun(&self.order, stamp)
+    pub fn may_have_begun(&self, applied: &Applied, trx: &TransactionHeader) -> bool {
+        applied.may_have_begun(&self.order, trx)
     }
 
     /// Whether a later reading lies in what has been read, and not before `base`.
@@ -136,7 +138,7 @@ impl History {
     pub async fn scan(
         &mut self,
         servers: &mut Servers<'_>,
-        until: Place,
+        until: BinlogOffset,
         selector: &mut dyn Selector,
     ) -> Result<()> {
         self.needs_old_changes = selector.needs_old_changes();
@@ -156,7 +158,7 @@ impl History {
     pub async fn advance_by(
         &mut self,
         servers: &mut Servers<'_>,
-        until: Place,
+        until: BinlogOffset,
         deadline: Instant,
     ) -> Result<bool> {
         self.read_on(servers, Until::Place(until), &mut Nothing, Some(deadline))
@@ -218,7 +220,7 @@ impl History {
         deadline: Option<Instant>,
     ) -> Result<bool> {
         let (Until::Place(end) | Until::Beyond(_, end)) = until;
-        if pass.open.is_none() && Place::from(&pass.next) >= end {
+        if pass.open.is_none() && BinlogOffset::from(&pass.next) >= end {
             return Ok(true);
         }
         if deadline.is_none() {
@@ -250,22 +252,22 @@ impl History {
 
             if let Some(transaction) = event.begins() {
                 seen = 0;
-                let start = Place {
+                let start = BinlogOffset {
                     offset: transaction.start,
                     ..servers.binlog.place()
                 };
                 if pass
                     .open
                     .as_ref()
-                    .is_none_or(|open| open.stamp.mark.start != start)
+                    .is_none_or(|open| open.trx.id.start != start)
                 {
                     // The source crashed inside the previous transaction, which never committed.
                     self.end(pass, &Outcome::Rollback, selector);
-                    let mark = Mark {
+                    let id = TransactionId {
                         start,
                         gtid: transaction.gtid,
                     };
-                    if !self.begin(servers, pass, mark, &event, selector) {
+                    if !self.begin(servers, pass, id, &event, selector) {
                         pass.next = Position::new(event.file().clone(), start.offset);
                         return Ok(true);
                     }
@@ -290,7 +292,7 @@ impl History {
                         .await?;
                     if taken_now {
                         (open.taken_at, open.events) = (seen, 0);
-                        let start = Position::new(event.file().clone(), at.stamp.mark.start.offset);
+                        let start = Position::new(event.file().clone(), at.trx.id.start.offset);
                         servers.binlog.seek(&start).await?;
                         continue;
                     }
@@ -314,15 +316,15 @@ impl History {
             if let Some(outcome) = event.ends() {
                 self.end(pass, outcome, selector);
                 if !self.needs_old_changes && deadline.is_none() && self.window.is_bloated() {
-                    let is_applied = |stamp: &Stamp| {
-                        stamp.filtered.is_none() && self.base.standing(stamp) == Standing::Applied
+                    let is_applied = |trx: &TransactionHeader| {
+                        trx.filtered.is_none() && self.base.apply_state(trx) == ApplyState::Applied
                     };
                     self.window.compact(is_applied)?;
                 }
                 if let Until::Beyond(applied, _) = until {
-                    let lane = at.stamp.mark.domain();
-                    match self.standing(applied, &at.stamp) {
-                        Standing::Pending => lanes_behind.remove(&lane),
+                    let lane = at.trx.id.domain();
+                    match self.apply_state(applied, &at.trx) {
+                        ApplyState::Pending => lanes_behind.remove(&lane),
                         _ => lanes_behind.insert(lane),
                     };
                     if lanes_behind.is_empty() {
@@ -345,17 +347,15 @@ impl History {
             }
             Body::Rotate(_) => self.file_created = None,
             Body::Incident(message) if !pass.again => {
-                let start = Place {
+                let start = BinlogOffset {
                     offset: event.start(),
                     ..servers.binlog.place()
                 };
-                let stamp = pass.stamper.peek(Mark { start, gtid: None }, None);
-                self.effects.incident(
-                    &mut self.window,
-                    &Moment { stamp, event: 1 },
-                    event,
-                    message,
-                );
+                let trx = pass
+                    .header_builder
+                    .peek(TransactionId { start, gtid: None }, None);
+                self.effects
+                    .incident(&mut self.window, &Moment { trx, event: 1 }, event, message);
             }
             _ => {}
         }
@@ -366,7 +366,7 @@ impl History {
         &mut self,
         servers: &Servers<'_>,
         pass: &mut Pass,
-        mark: Mark,
+        id: TransactionId,
         event: &Event,
         selector: &mut dyn Selector,
     ) -> bool {
@@ -374,37 +374,37 @@ impl History {
             .replica
             .channel()
             .filters
-            .against(event.header(), mark.domain());
+            .against(event.header(), id.domain());
         let is_passed_over = self
-            .has_replicas_id(servers, event, mark)
+            .has_replicas_id(servers, event, id)
             .then_some(Filter::OwnServerId);
-        let stamp = pass.stamper.peek(mark, filtered.or(is_passed_over));
-        if let Some(Gtid::MariaDb(gtid)) = mark.gtid
+        let trx = pass.header_builder.peek(id, filtered.or(is_passed_over));
+        if let Some(Gtid::MariaDb(gtid)) = id.gtid
             && filtered != Some(Filter::Domain)
         {
-            self.order.push(mark.start, gtid);
+            self.order.push(id.start, gtid);
         }
-        let mut open = Open {
-            stamp,
-            standing: self.base.standing(&stamp),
+        let mut open = OpenTransaction {
+            trx,
+            apply_state: self.base.apply_state(&trx),
             first_event: event.clone(),
             events: 0,
             replicated: filtered.is_none(),
             touched: Vec::new(),
-            haul: None,
+            taken: None,
             taken_at: 0,
         };
         if open.replicated {
-            match selector.transaction(&self.sighting(&open)) {
+            match selector.transaction(&self.next_trx(&open)) {
                 Pick::Stop => return false,
                 Pick::Take => open.take(),
                 Pick::Pass => {}
             }
-            if self.floor.is_none() && open.standing != Standing::Applied {
+            if self.floor.is_none() && open.apply_state != ApplyState::Applied {
                 self.floor = Some(open.start());
             }
-            // One that the replica ignores may never count as applied, so it is nobody's gate.
-            pass.stamper.push(mark);
+            // One that the replica ignores may never count as applied, so nothing waits for it.
+            pass.header_builder.push(id);
         }
         pass.open = Some(open);
         true
@@ -412,19 +412,19 @@ impl History {
 
     /// Whether a transaction carries the replica's server id, and nothing shows that it began
     /// there. The replica takes it for one of its own, and passes over it.
-    fn has_replicas_id(&self, servers: &Servers<'_>, first: &Event, mark: Mark) -> bool {
+    fn has_replicas_id(&self, servers: &Servers<'_>, first: &Event, id: TransactionId) -> bool {
         let replica = &servers.replica.facts().identity;
         let began_there = |gtid| match gtid {
             Gtid::MySql(gtid) => Some(gtid.uuid) == replica.uuid,
             Gtid::MariaDb(gtid) => self.base.has_written(gtid),
         };
-        first.header().server_id == replica.server_id && !mark.gtid.is_some_and(began_there)
+        first.header().server_id == replica.server_id && !id.gtid.is_some_and(began_there)
     }
 
-    fn sighting<'a>(&self, open: &'a Open) -> Sighting<'a> {
-        Sighting {
-            stamp: &open.stamp,
-            standing: open.standing,
+    fn next_trx<'a>(&self, open: &'a OpenTransaction) -> NextTransaction<'a> {
+        NextTransaction {
+            trx: &open.trx,
+            apply_state: open.apply_state,
             first_event: &open.first_event,
             file_created: self.file_created,
             suspects_so_far: self.window.len(),
@@ -436,29 +436,29 @@ impl History {
         if !pass.again {
             self.effects.outcome(
                 &mut self.window,
-                &open.stamp,
+                &open.trx,
                 &open.first_event,
                 outcome,
                 &open.touched,
             );
         }
-        let Some(mut haul) = open.haul else { return };
+        let Some(mut taken) = open.taken else { return };
         let admitted = self.window.mark_caught_up();
-        let follows_pending = |floor: &Position| Place::from(floor) < open.stamp.mark.start;
+        let follows_pending = |floor: &Position| BinlogOffset::from(floor) < open.trx.id.start;
         if !selector.takes_all_pending() && self.floor.as_ref().is_some_and(follows_pending) {
             self.late.extend(admitted);
         }
         if let Outcome::XaPrepare(id) = outcome {
-            haul.prepared = Some(id.clone());
+            taken.prepared = Some(id.clone());
         }
-        selector.collect(haul);
+        selector.collect(taken);
     }
 
     /// Returns true if the selector has just taken the transaction, which must then be read again.
     async fn rows(
         &mut self,
         servers: &mut Servers<'_>,
-        open: &mut Open,
+        open: &mut OpenTransaction,
         event: &Event,
         rows: &RowsEvent,
         first_time: bool,
@@ -466,20 +466,20 @@ impl History {
     ) -> Result<bool> {
         let at = open.moment();
         let kind = rows.kind();
-        let sighting = self.sighting(open);
+        let next_trx = self.next_trx(open);
         let known = self
             .routes
             .know(servers.replica, &self.window, rows.table());
         let eligible = known.replicated && open.replicated;
         if first_time {
-            let matches = eligible && selector.rows(&sighting, event, &known.name, kind);
-            if matches && open.haul.is_none() {
+            let matches = eligible && selector.rows(&next_trx, event, &known.name, kind);
+            if matches && open.taken.is_none() {
                 open.take();
                 return Ok(true);
             }
             if !open.touched.contains(&known.name) {
                 open.touched.push(known.name.clone());
-                let filter = open.stamp.filtered;
+                let filter = open.trx.filtered;
                 self.filtered
                     .extend(filter.map(|it| (known.name.clone(), it)));
             }
@@ -489,19 +489,19 @@ impl History {
                 .await?;
         }
 
-        let keys = match (first_time, &open.haul) {
+        let keys = match (first_time, &open.taken) {
             (false, _) => Keys::Behind,
             (true, None) => Keys::CaughtUp,
             (true, Some(_)) => Keys::All,
         };
-        let mut haul = open
-            .haul
+        let mut taken = open
+            .taken
             .as_mut()
             .filter(|_| eligible && selector.wants(event, &known.name, kind));
-        if let Some(haul) = haul.take_if(|_| !self.setup.filter.includes(&known.name)) {
-            haul.left_out = true;
+        if let Some(taken) = taken.take_if(|_| !self.setup.filter.includes(&known.name)) {
+            taken.left_out = true;
         }
-        if haul.is_some() || known.tracked.is_some() {
+        if taken.is_some() || known.tracked.is_some() {
             let intent = Intent { at: &at, keys };
             self.routes
                 .file(
@@ -510,7 +510,7 @@ impl History {
                     &mut self.effects,
                     rows,
                     intent,
-                    haul,
+                    taken,
                 )
                 .await?;
         }

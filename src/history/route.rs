@@ -6,7 +6,7 @@ use anyhow::Result;
 use protocol::TableMap;
 
 use super::former_key::{PresentColumn, former_key};
-use super::schema::Fate;
+use super::schema::TableFate;
 use super::{TableId, Window};
 use crate::dialect::Action;
 use crate::server::Replica;
@@ -21,20 +21,20 @@ pub enum Route {
     KeysOnly(TableId, Vec<Layout>),
     /// They should fit the table's definition and do not, so its history has holes.
     Misfit(TableId, Arc<str>),
-    Blocked(Obstacle),
+    Blocked(SkippedTable),
 }
 
 /// Why a table's rows in a transaction did not become suspects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Obstacle {
+pub struct SkippedTable {
     /// The replica's name for the table at the time.
     pub table: TableName,
-    pub hindrance: Hindrance,
+    pub skip_cause: SkipCause,
     pub reason: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Hindrance {
+pub enum SkipCause {
     /// The table is gone, and its drift with it.
     Gone,
     /// The applier cannot fail on it, nor leave it behind the source.
@@ -51,31 +51,31 @@ impl Route {
         window: &mut Window,
         map: &TableMap,
         name: &TableName,
-        fate: Fate,
+        fate: TableFate,
     ) -> Result<Self> {
-        let blocked = |hindrance, reason: String| {
-            Self::Blocked(Obstacle {
+        let blocked = |skip_cause, reason: String| {
+            Self::Blocked(SkippedTable {
                 table: name.clone(),
-                hindrance,
+                skip_cause,
                 reason: reason.into(),
             })
         };
         let (present, alters) = match fate {
-            Fate::Unchanged => (name.clone(), None),
-            Fate::Followed { name, alters } => (name, Some(alters)),
-            Fate::Dropped(what) => {
+            TableFate::Unchanged => (name.clone(), None),
+            TableFate::Followed { name, alters } => (name, Some(alters)),
+            TableFate::Dropped(what) => {
                 return Ok(blocked(
-                    Hindrance::Gone,
+                    SkipCause::Gone,
                     format!("{name} was dropped by {what}"),
                 ));
             }
-            Fate::Ahead(what) => {
+            TableFate::Ahead(what) => {
                 let reason = format!("the replica has yet to apply {what}, which changes {name}");
-                return Ok(blocked(Hindrance::Ahead, reason));
+                return Ok(blocked(SkipCause::Ahead, reason));
             }
-            Fate::Lost(what) => {
+            TableFate::Lost(what) => {
                 let reason = format!("{name} cannot be followed across {what}; {COMPARE_INSTEAD}");
-                return Ok(blocked(Hindrance::Unreadable, reason));
+                return Ok(blocked(SkipCause::Unreadable, reason));
             }
         };
 
@@ -91,7 +91,7 @@ impl Route {
         let on_source = TableName::new(schema, table);
         let id = match track_or_tell(replica, window, &present, on_source).await? {
             Ok(id) => id,
-            Err(Untracked { hindrance, reason }) => return Ok(blocked(hindrance, reason)),
+            Err(Untracked { skip_cause, reason }) => return Ok(blocked(skip_cause, reason)),
         };
         let table = &window.table(id).definition;
         let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
@@ -103,7 +103,7 @@ impl Route {
         Ok(match former_layouts(table, map, &alters) {
             Some(layouts) => Self::KeysOnly(id, layouts),
             None => blocked(
-                Hindrance::Unreadable,
+                SkipCause::Unreadable,
                 format!("an ALTER TABLE has changed the key of {name} since; {COMPARE_INSTEAD}"),
             ),
         })
@@ -131,7 +131,7 @@ pub async fn track(
 }
 
 struct Untracked {
-    hindrance: Hindrance,
+    skip_cause: SkipCause,
     reason: String,
 }
 
@@ -141,8 +141,8 @@ async fn track_or_tell(
     name: &TableName,
     on_source: TableName,
 ) -> Result<Result<TableId, Untracked>> {
-    let untracked = |hindrance, reason| Ok(Err(Untracked { hindrance, reason }));
-    let unreadable = |reason| untracked(Hindrance::Unreadable, reason);
+    let untracked = |skip_cause, reason| Ok(Err(Untracked { skip_cause, reason }));
+    let unreadable = |reason| untracked(SkipCause::Unreadable, reason);
     if let Some(id) = window.find_table(name) {
         let known = &window.table(id).name_on_source;
         return match known.folded() == on_source.folded() {
@@ -165,7 +165,7 @@ async fn track_or_tell(
     };
     match table.require_key() {
         Ok(()) => Ok(Ok(window.track_table(Arc::new(table), on_source))),
-        Err(it @ Refusal::Sequence(_)) => untracked(Hindrance::Sequence, it.to_string()),
+        Err(it @ Refusal::Sequence(_)) => untracked(SkipCause::Sequence, it.to_string()),
         Err(refusal) => unreadable(refusal.to_string()),
     }
 }

@@ -8,9 +8,9 @@ use protocol::{RowsEvent, TableMap};
 
 use super::images::{Intent, take_images};
 use super::route::Route;
-use super::schema::Fate;
+use super::schema::TableFate;
 use super::statements::SideEffects;
-use super::{Haul, Hindrance, Obstacle, TableId, Window};
+use super::{SkipCause, SkippedTable, TableId, TransactionSuspects, Window};
 use crate::server::Replica;
 use crate::table::TableName;
 
@@ -21,7 +21,7 @@ const MAX_KNOWN_MAPS: usize = 4096;
 pub struct TooManySuspects(usize);
 
 /// What is known about one table map, for as long as no DDL passes.
-pub struct Known {
+pub struct CachedRoute {
     /// Keeps the address that it is filed under from being reused.
     _map: Arc<TableMap>,
     /// The replica's name for the table.
@@ -35,7 +35,7 @@ pub struct Known {
 pub struct Routes {
     most_suspects: Option<usize>,
     /// By the address of the map, which the decoder keeps for as long as its bytes repeat.
-    known: foldhash::HashMap<usize, Known>,
+    known: foldhash::HashMap<usize, CachedRoute>,
     /// Tables with an event that fits neither their definition nor any DDL that we saw.
     unreadable: HashMap<TableId, Arc<str>>,
 }
@@ -61,7 +61,7 @@ impl Routes {
         replica: &dyn Replica,
         window: &Window,
         map: &Arc<TableMap>,
-    ) -> &mut Known {
+    ) -> &mut CachedRoute {
         if self.known.len() > MAX_KNOWN_MAPS {
             self.forget();
         }
@@ -72,7 +72,7 @@ impl Routes {
                     .channel()
                     .filters
                     .local_name(map.schema(), map.name());
-                Known {
+                CachedRoute {
                     _map: map.clone(),
                     replicated: replica
                         .channel()
@@ -85,7 +85,7 @@ impl Routes {
             })
     }
 
-    /// Records the event's images. With a `haul`, its keys become suspects first.
+    /// Records the event's images. With a `taken`, its keys become suspects first.
     pub async fn file(
         &mut self,
         replica: &mut dyn Replica,
@@ -93,7 +93,7 @@ impl Routes {
         effects: &mut SideEffects,
         rows: &RowsEvent,
         intent: Intent<'_>,
-        mut haul: Option<&mut Haul>,
+        mut taken: Option<&mut TransactionSuspects>,
     ) -> Result<()> {
         if let Some(most) = self.most_suspects.filter(|most| window.len() > *most) {
             return Err(TooManySuspects(most).into());
@@ -104,7 +104,7 @@ impl Routes {
             Some(route) => route,
             unknown => {
                 let fate = effects.schema.fate(&known.name, intent.at.order());
-                if haul.is_none() && fate != Fate::Unchanged {
+                if taken.is_none() && fate != TableFate::Unchanged {
                     return Ok(());
                 }
                 effects.watch(&known.name);
@@ -116,10 +116,13 @@ impl Routes {
             window.note_map(*id, rows.table());
         }
 
-        let admitted = haul.as_mut().map(|haul| &mut haul.suspects);
+        let admitted = taken.as_mut().map(|taken| &mut taken.suspects);
         let misfit = match (take_images(window, route, rows, intent, admitted)?, &*route) {
-            (_, Route::Blocked(obstacle)) => {
-                haul.take().into_iter().for_each(|haul| haul.note(obstacle));
+            (_, Route::Blocked(skipped_table)) => {
+                taken
+                    .take()
+                    .into_iter()
+                    .for_each(|taken| taken.note(skipped_table));
                 None
             }
             (_, Route::Misfit(id, reason)) => Some((*id, reason.clone())),
@@ -128,13 +131,15 @@ impl Routes {
             }
         };
         if let Some((id, reason)) = misfit {
-            let obstacle = Obstacle {
+            let skipped_table = SkippedTable {
                 table: known.name.clone(),
-                hindrance: Hindrance::Unreadable,
+                skip_cause: SkipCause::Unreadable,
                 reason,
             };
-            haul.into_iter().for_each(|haul| haul.note(&obstacle));
-            self.unreadable.insert(id, obstacle.reason);
+            taken
+                .into_iter()
+                .for_each(|taken| taken.note(&skipped_table));
+            self.unreadable.insert(id, skipped_table.reason);
         }
         if window.table_count() > tables {
             self.forget();

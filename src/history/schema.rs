@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{Moment, Order};
-use crate::model::Stamp;
-use crate::statement::{Change, Operation};
+use crate::model::TransactionHeader;
+use crate::statement::{Operation, SchemaChange};
 use crate::table::TableName;
 
 #[derive(Clone, Debug)]
 pub enum Ddl {
-    Table(TableName, Change),
+    Table(TableName, SchemaChange),
     DropSchema(Arc<str>),
     /// A statement copied rows into this new table. The replica ran it on its own, drifted, rows.
     Filled(TableName),
@@ -31,7 +31,7 @@ pub struct DdlEntry {
 impl DdlEntry {
     pub fn concerns(&self, name: &TableName) -> bool {
         match &self.ddl {
-            Ddl::Table(table, Change::Rename { to }) => table == name || to == name,
+            Ddl::Table(table, SchemaChange::Rename { to }) => table == name || to == name,
             Ddl::Table(table, _) => table == name,
             Ddl::DropSchema(schema) => *schema == name.schema,
             Ddl::Filled(_) | Ddl::Replaced(_) => false,
@@ -42,7 +42,7 @@ impl DdlEntry {
 
 /// What became of an event's table.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum TableFate {
     /// The event was logged under the definition that the replica has now.
     Unchanged,
     /// The table lives on, under this name and after these `ALTER`s.
@@ -80,9 +80,9 @@ impl SchemaLog {
     }
 
     /// Sorts the entries anew into past and upcoming.
-    pub fn rebase(&mut self, is_applied: impl Fn(&Stamp) -> bool) {
+    pub fn rebase(&mut self, is_applied: impl Fn(&TransactionHeader) -> bool) {
         for entry in &mut self.entries {
-            entry.past = is_applied(&entry.at.stamp);
+            entry.past = is_applied(&entry.at.trx);
         }
     }
 
@@ -93,9 +93,9 @@ impl SchemaLog {
             .filter(move |entry| !entry.past && entry.concerns(name))
     }
 
-    pub fn fate(&self, original: &TableName, at: Order) -> Fate {
+    pub fn fate(&self, original: &TableName, at: Order) -> TableFate {
         if let Some(entry) = self.upcoming(original).find(|entry| entry.at.order() < at) {
-            return Fate::Ahead(entry.what.clone());
+            return TableFate::Ahead(entry.what.clone());
         }
         let since = self.entries.partition_point(|entry| entry.at.order() <= at);
         let since = &self.entries[since..];
@@ -109,7 +109,7 @@ impl SchemaLog {
                 && former_names.contains(&newcomer)
                 && alive.as_ref() != Ok(newcomer)
             {
-                return Fate::Lost(entry.what.clone());
+                return TableFate::Lost(entry.what.clone());
             }
             let Ok(name) = &alive else { continue };
             if !entry.concerns(name) {
@@ -117,33 +117,34 @@ impl SchemaLog {
             }
             unchanged = false;
             match &entry.ddl {
-                Ddl::Table(from, Change::Rename { to }) => {
+                Ddl::Table(from, SchemaChange::Rename { to }) => {
                     former_names.push(from);
                     alive = Ok(to.clone());
                 }
-                Ddl::Table(_, Change::Alter(operations)) => alters.push(operations.clone()),
+                Ddl::Table(_, SchemaChange::Alter(operations)) => alters.push(operations.clone()),
                 Ddl::Table(
                     _,
-                    Change::Rows
-                    | Change::Create {
+                    SchemaChange::Rows
+                    | SchemaChange::Create {
                         if_not_exists: true,
                     },
                 ) => {}
-                Ddl::Table(_, Change::Drop | Change::Create { .. }) | Ddl::DropSchema(_) => {
+                Ddl::Table(_, SchemaChange::Drop | SchemaChange::Create { .. })
+                | Ddl::DropSchema(_) => {
                     alive = Err(entry.what.clone());
                 }
-                Ddl::Table(_, Change::RowsLeft | Change::Fill(_))
+                Ddl::Table(_, SchemaChange::RowsLeft | SchemaChange::Fill(_))
                 | Ddl::Unknown
                 | Ddl::Filled(_)
                 | Ddl::Replaced(_) => {
-                    return Fate::Lost(entry.what.clone());
+                    return TableFate::Lost(entry.what.clone());
                 }
             }
         }
         match alive {
-            _ if unchanged => Fate::Unchanged,
-            Ok(name) => Fate::Followed { name, alters },
-            Err(what) => Fate::Dropped(what),
+            _ if unchanged => TableFate::Unchanged,
+            Ok(name) => TableFate::Followed { name, alters },
+            Err(what) => TableFate::Dropped(what),
         }
     }
 }
@@ -162,24 +163,24 @@ pub fn leaves_rows_alone(operations: &[Operation]) -> bool {
 mod tests {
     use super::*;
     use crate::history::former_key::{PresentColumn, former_key};
-    use crate::model::{Mark, Place};
+    use crate::model::{BinlogOffset, TransactionId};
     use crate::statement::{Effect, classify};
 
     fn moment(offset: u64) -> Moment {
-        let mark = Mark {
-            start: Place { file: 1, offset },
+        let id = TransactionId {
+            start: BinlogOffset { file: 1, offset },
             gtid: None,
         };
-        let stamp = Stamp {
-            mark,
-            gate: None,
+        let trx = TransactionHeader {
+            id,
+            predecessor: None,
             filtered: None,
         };
-        Moment { stamp, event: 0 }
+        Moment { trx, event: 0 }
     }
 
     /// The fate of `d.t` for an event that came before all these statements.
-    fn fate_after(statements: &[&str]) -> Fate {
+    fn fate_after(statements: &[&str]) -> TableFate {
         let mut log = SchemaLog::default();
         for (offset, text) in (10..).zip(statements) {
             let changes = match classify(text.as_bytes(), "d", 0) {
@@ -201,8 +202,8 @@ mod tests {
         log.fate(&TableName::new("d", "t"), moment(5).order())
     }
 
-    fn followed(name: &str) -> Fate {
-        Fate::Followed {
+    fn followed(name: &str) -> TableFate {
+        TableFate::Followed {
             name: TableName::new("d", name),
             alters: Vec::new(),
         }
@@ -210,7 +211,7 @@ mod tests {
 
     /// Where the key `id` of the present `columns` stood among `former_count`.
     fn key_positions(columns: &[&str], alters: &[&str], former_count: usize) -> Option<Vec<usize>> {
-        let Fate::Followed { alters, .. } = fate_after(alters) else {
+        let TableFate::Followed { alters, .. } = fate_after(alters) else {
             panic!("not followed");
         };
         let columns: Vec<_> = columns
@@ -226,11 +227,11 @@ mod tests {
 
     #[test]
     fn renames_and_drops_are_followed() {
-        assert_eq!(fate_after(&["DROP TABLE other"]), Fate::Unchanged);
+        assert_eq!(fate_after(&["DROP TABLE other"]), TableFate::Unchanged);
         assert_eq!(fate_after(&["RENAME TABLE t TO u, u TO v"]), followed("v"));
         assert_eq!(fate_after(&["TRUNCATE t"]), followed("t"));
         let recreated = ["DROP TABLE t", "CREATE TABLE t (a INT)"];
-        assert_eq!(fate_after(&recreated), Fate::Dropped("ddl".into()));
+        assert_eq!(fate_after(&recreated), TableFate::Dropped("ddl".into()));
     }
 
     #[test]

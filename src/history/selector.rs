@@ -2,15 +2,15 @@
 
 use protocol::{Event, RowsKind, XaId};
 
-use super::{Obstacle, Suspect};
-use crate::model::{Stamp, Standing};
+use super::{SkippedTable, Suspect};
+use crate::model::{ApplyState, TransactionHeader};
 use crate::table::TableName;
 
 /// A transaction that is about to be read.
-pub struct Sighting<'a> {
-    pub stamp: &'a Stamp,
+pub struct NextTransaction<'a> {
+    pub trx: &'a TransactionHeader,
     /// Where the replica stood with it when the round began.
-    pub standing: Standing,
+    pub apply_state: ApplyState,
     pub first_event: &'a Event,
     /// When the source created the file that it is in, in seconds since 1970.
     pub file_created: Option<u32>,
@@ -27,30 +27,36 @@ pub enum Pick {
 
 /// What a transaction that was taken yielded.
 #[derive(Debug)]
-pub struct Haul {
-    pub stamp: Stamp,
+pub struct TransactionSuspects {
+    pub trx: TransactionHeader,
     pub suspects: Vec<Suspect>,
-    pub obstacles: Vec<Obstacle>,
+    pub skipped_tables: Vec<SkippedTable>,
     /// `--tables` or `--ignore-tables` left some of its rows out.
     pub left_out: bool,
     /// It is only the first half of this XA transaction.
     pub prepared: Option<XaId>,
 }
 
-impl Haul {
-    pub(super) fn note(&mut self, obstacle: &Obstacle) {
-        if !self.obstacles.contains(obstacle) {
-            self.obstacles.push(obstacle.clone());
+impl TransactionSuspects {
+    pub(super) fn note(&mut self, skipped_table: &SkippedTable) {
+        if !self.skipped_tables.contains(skipped_table) {
+            self.skipped_tables.push(skipped_table.clone());
         }
     }
 }
 
 pub trait Selector: Send {
-    fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick;
+    fn transaction(&mut self, next_trx: &NextTransaction<'_>) -> Pick;
 
     /// Sees each rows event of the transaction, and returns true to take the whole of it.
     /// `table` is the replica's name.
-    fn rows(&mut self, _: &Sighting<'_>, _: &Event, _table: &TableName, _: RowsKind) -> bool {
+    fn rows(
+        &mut self,
+        _: &NextTransaction<'_>,
+        _: &Event,
+        _table: &TableName,
+        _: RowsKind,
+    ) -> bool {
         false
     }
 
@@ -59,7 +65,7 @@ pub trait Selector: Send {
         true
     }
 
-    fn collect(&mut self, haul: Haul);
+    fn collect(&mut self, taken: TransactionSuspects);
 
     /// False if no fixer will be asked about the suspects' changes, so that only the latest count.
     fn needs_old_changes(&self) -> bool {
@@ -77,9 +83,9 @@ pub trait Selector: Send {
 pub(super) struct Nothing;
 
 impl Selector for Nothing {
-    fn transaction(&mut self, _: &Sighting<'_>) -> Pick {
+    fn transaction(&mut self, _: &NextTransaction<'_>) -> Pick {
         Pick::Pass
     }
 
-    fn collect(&mut self, _: Haul) {}
+    fn collect(&mut self, _: TransactionSuspects) {}
 }

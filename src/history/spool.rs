@@ -12,7 +12,7 @@ const READ_AHEAD: u64 = 128 << 10;
 
 /// Where one record lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Extent {
+pub struct SpoolRange {
     pub offset: u64,
     pub len: u32,
 }
@@ -61,9 +61,9 @@ impl ReadAhead {
 
 impl Spool {
     /// Stores the parts as one record.
-    pub fn append(&mut self, parts: &[&[u8]]) -> io::Result<Extent> {
+    pub fn append(&mut self, parts: &[&[u8]]) -> io::Result<SpoolRange> {
         let len: usize = parts.iter().map(|part| part.len()).sum();
-        let extent = Extent {
+        let extent = SpoolRange {
             offset: self.size(),
             len: u32::try_from(len).map_err(io::Error::other)?,
         };
@@ -88,7 +88,7 @@ impl Spool {
         self.file_len + self.tail.len() as u64
     }
 
-    pub fn read(&self, extent: Extent) -> io::Result<Bytes> {
+    pub fn read(&self, extent: SpoolRange) -> io::Result<Bytes> {
         let mut record = vec![0; extent.len as usize];
         match (extent.offset.checked_sub(self.file_len), &self.file) {
             (None, Some(file)) => {

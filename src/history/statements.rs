@@ -8,16 +8,16 @@ use protocol::{Event, Outcome, Position, RowsEvent, RowsKind, Statement, XaId};
 
 use super::cascades::Cascades;
 use super::filtered::filter_on;
-use super::opaque::{Point, Scope};
+use super::opaque::{AffectedTables, Point};
 use super::origins::Origins;
-use super::schema::{Ddl, DdlEntry, Fate, SchemaLog, leaves_rows_alone};
+use super::schema::{Ddl, DdlEntry, SchemaLog, TableFate, leaves_rows_alone};
 use super::{Moment, Window};
 use crate::catalog::logs_its_cascades;
 use crate::dialect::Dialect;
-use crate::model::{Applied, Place, Stamp, Standing};
+use crate::model::{Applied, ApplyState, BinlogOffset, TransactionHeader};
 use crate::rule::Opacity;
 use crate::server::Replica;
-use crate::statement::{Change, Effect, Uses, classify_event, defines_program};
+use crate::statement::{Effect, SchemaChange, Uses, classify_event, defines_program};
 use crate::table::TableName;
 
 /// Sorts after every event of a transaction.
@@ -40,11 +40,11 @@ pub struct SideEffects {
     has_unseen_programs: bool,
     prepared: HashMap<XaId, Prepared>,
     /// For each prepared transaction that has ended, the one that ended it.
-    resolved: HashMap<Place, Stamp>,
+    resolved: HashMap<BinlogOffset, TransactionHeader>,
 }
 
 struct Prepared {
-    stamp: Stamp,
+    trx: TransactionHeader,
     tables: Vec<TableName>,
 }
 
@@ -55,7 +55,7 @@ impl SideEffects {
         base: &Applied,
         source: Dialect,
     ) -> Result<Self> {
-        schema.rebase(|stamp| base.standing(stamp) == Standing::Applied);
+        schema.rebase(|trx| base.apply_state(trx) == ApplyState::Applied);
         Ok(Self {
             schema,
             source,
@@ -78,8 +78,8 @@ impl SideEffects {
     }
 
     /// The commit or rollback of a prepared XA transaction, if the stream has reached it.
-    pub fn resolution(&self, prepare: &Stamp) -> Option<&Stamp> {
-        self.resolved.get(&prepare.mark.start)
+    pub fn resolution(&self, prepare: &TransactionHeader) -> Option<&TransactionHeader> {
+        self.resolved.get(&prepare.id.start)
     }
 
     pub(super) fn watch(&mut self, table: &TableName) {
@@ -96,7 +96,7 @@ impl SideEffects {
         touched: &[TableName],
     ) -> Result<()> {
         let place = event.start_position();
-        let is_past = |base: &Applied| base.standing(&at.stamp) == Standing::Applied;
+        let is_past = |base: &Applied| base.apply_state(&at.trx) == ApplyState::Applied;
         let local = |replica: &dyn Replica, name: &TableName| {
             replica
                 .channel()
@@ -105,14 +105,16 @@ impl SideEffects {
         };
         let effect = classify_event(statement);
         let filter = filter_on(replica, statement, &effect).await?;
-        let (what, scopes, ddl): (Arc<str>, Vec<Scope>, Vec<Ddl>) = match effect {
+        let (what, scopes, ddl): (Arc<str>, Vec<AffectedTables>, Vec<Ddl>) = match effect {
             Effect::Xa(..) => return Ok(()),
             Effect::Harmless if defines_program(statement) => {
                 replica.forget_schema();
                 self.origins.program_defined(at.order());
                 self.has_unseen_programs |= !is_past(&self.base);
                 // Earlier statements may have written through one that the catalog shows no more.
-                let scopes = self.has_statement_writes.then_some(Scope::Everything);
+                let scopes = self
+                    .has_statement_writes
+                    .then_some(AffectedTables::Everything);
                 let what = format!("the change of a trigger, view or routine at {place}");
                 (what.into(), Vec::from_iter(scopes), Vec::new())
             }
@@ -146,22 +148,24 @@ impl SideEffects {
                     let table = local(replica, &change.table);
                     let mut replaced = None;
                     match &mut change.change {
-                        Change::Create { if_not_exists } => {
+                        SchemaChange::Create { if_not_exists } => {
                             self.origins.created(&table, at.order(), *if_not_exists);
                             self.unfilled.insert(table.clone());
                         }
-                        Change::Drop => self.origins.dropped(&table),
-                        Change::RowsLeft => self.origins.copied_into(&table),
-                        Change::Fill(uses) => {
+                        SchemaChange::Drop => self.origins.dropped(&table),
+                        SchemaChange::RowsLeft => self.origins.copied_into(&table),
+                        SchemaChange::Fill(uses) => {
                             let tables = [table];
                             scopes.extend(self.written_by(replica, &tables, uses).await?);
                             ddl.extend(self.filled(&tables, uses));
                             continue;
                         }
-                        Change::Alter(operations) if leaves_rows_alone(operations) => continue,
-                        Change::Rename { to } => {
+                        SchemaChange::Alter(operations) if leaves_rows_alone(operations) => {
+                            continue;
+                        }
+                        SchemaChange::Rename { to } => {
                             *to = local(replica, to);
-                            scopes.push(Scope::table(to));
+                            scopes.push(AffectedTables::table(to));
                             let may_bring_drift = self.origins.renamed(&table, to);
                             replaced = may_bring_drift.then(|| Ddl::Replaced(to.clone()));
                         }
@@ -178,7 +182,7 @@ impl SideEffects {
                 let what = format!("the DROP DATABASE at {place}");
                 (
                     what.into(),
-                    vec![Scope::schema(&schema)],
+                    vec![AffectedTables::schema(&schema)],
                     vec![Ddl::DropSchema(schema)],
                 )
             }
@@ -186,7 +190,11 @@ impl SideEffects {
                 replica.forget_schema();
                 self.origins.unknown_statement();
                 let what = format!("the unrecognised statement at {place}");
-                (what.into(), vec![Scope::Everything], vec![Ddl::Unknown])
+                (
+                    what.into(),
+                    vec![AffectedTables::Everything],
+                    vec![Ddl::Unknown],
+                )
             }
         };
 
@@ -204,7 +212,7 @@ impl SideEffects {
             }
         }
         let at = at.filtered_by(filter);
-        mark(&self.base, window, &at, scopes, &Opacity::from(&*what));
+        note_opaque(&self.base, window, &at, scopes, &Opacity::from(&*what));
         Ok(())
     }
 
@@ -214,12 +222,12 @@ impl SideEffects {
         replica: &mut dyn Replica,
         tables: &[TableName],
         uses: &Uses,
-    ) -> Result<Vec<Scope>> {
+    ) -> Result<Vec<AffectedTables>> {
         self.has_statement_writes = true;
         let indirect = replica.indirect_writers().await?;
         let may_write_elsewhere = self.has_unseen_programs || indirect.are_reached(tables, uses);
         Ok(match may_write_elsewhere {
-            true => vec![Scope::Everything],
+            true => vec![AffectedTables::Everything],
             false => self.cascades.with_descendants(tables),
         })
     }
@@ -242,11 +250,11 @@ impl SideEffects {
 
     pub(super) fn incident(&self, window: &mut Window, at: &Moment, event: &Event, message: &str) {
         let what = format!("the incident at {} ({message})", event.start_position());
-        mark(
+        note_opaque(
             &self.base,
             window,
             at,
-            [Scope::Everything],
+            [AffectedTables::Everything],
             &Opacity::from(&*what),
         );
     }
@@ -264,14 +272,15 @@ impl SideEffects {
         if self.cascades.of_rows(parent, kind).is_empty() || logs_its_cascades(rows, self.source) {
             return Ok(());
         }
-        if kind == RowsKind::Update && self.schema.fate(parent, at.order()) == Fate::Unchanged {
+        if kind == RowsKind::Update && self.schema.fate(parent, at.order()) == TableFate::Unchanged
+        {
             self.watch(parent);
             if self.cascades.is_harmless(replica, parent, rows).await? {
                 return Ok(());
             }
         }
         for (scope, opacity) in self.cascades.of_rows(parent, kind) {
-            mark(&self.base, window, at, [scope.clone()], opacity);
+            note_opaque(&self.base, window, at, [scope.clone()], opacity);
         }
         Ok(())
     }
@@ -280,7 +289,7 @@ impl SideEffects {
     pub(super) fn outcome(
         &mut self,
         window: &mut Window,
-        stamp: &Stamp,
+        trx: &TransactionHeader,
         first_event: &Event,
         outcome: &Outcome,
         touched: &[TableName],
@@ -292,7 +301,7 @@ impl SideEffects {
             Outcome::Commit | Outcome::Standalone => return,
             Outcome::XaPrepare(id) => {
                 let prepared = Prepared {
-                    stamp: *stamp,
+                    trx: *trx,
                     tables: touched.to_vec(),
                 };
                 self.prepared.insert(id.clone(), prepared);
@@ -301,10 +310,10 @@ impl SideEffects {
             Outcome::XaCommit(id) | Outcome::XaRollback(id) => {
                 let scopes = match self.prepared.remove(id) {
                     Some(prepared) => {
-                        self.resolved.insert(prepared.stamp.mark.start, *stamp);
+                        self.resolved.insert(prepared.trx.id.start, *trx);
                         self.cascades.with_descendants(&prepared.tables)
                     }
-                    None => vec![Scope::Everything],
+                    None => vec![AffectedTables::Everything],
                 };
                 ("end of an XA transaction", scopes)
             }
@@ -313,12 +322,12 @@ impl SideEffects {
                 self.cascades.with_descendants(touched),
             ),
         };
-        let place = Position::new(first_event.file().clone(), stamp.mark.start.offset);
+        let place = Position::new(first_event.file().clone(), trx.id.start.offset);
         let at = Moment {
-            stamp: *stamp,
+            trx: *trx,
             event: AT_THE_END,
         };
-        mark(
+        note_opaque(
             &self.base,
             window,
             &at,
@@ -328,14 +337,14 @@ impl SideEffects {
     }
 }
 
-fn mark(
+fn note_opaque(
     base: &Applied,
     window: &mut Window,
     at: &Moment,
-    scopes: impl IntoIterator<Item = Scope>,
+    scopes: impl IntoIterator<Item = AffectedTables>,
     what: &Opacity,
 ) {
-    let long_applied = base.standing(&at.stamp) == Standing::Applied;
+    let long_applied = base.apply_state(&at.trx) == ApplyState::Applied;
     for scope in scopes {
         let point = Point {
             at: *at,

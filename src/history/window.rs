@@ -9,11 +9,11 @@ use indexmap::IndexMap;
 use protocol::TableMap;
 
 use super::Moment;
-use super::opaque::{OpaqueLog, OpaqueRuns, Scope};
-use super::spool::{Extent, Spool};
-use super::stamps::StampCodec;
-use crate::model::Stamp;
-use crate::rule::{Change, Event, Held};
+use super::headers::HeaderCodec;
+use super::opaque::{AffectedTables, OpaqueLog, OpaqueRuns};
+use super::spool::{Spool, SpoolRange};
+use crate::model::TransactionHeader;
+use crate::rule::{Change, Held, StepKind};
 use crate::table::{Key, Row, Table, TableName};
 
 /// How much of a long history is loaded: this many changes, or bytes, at each of its two ends.
@@ -46,7 +46,7 @@ pub struct TrackedTable {
     pub name_on_source: TableName,
     /// A map from the binlog that fits the definition, once an event has had one.
     pub map: Option<Arc<TableMap>>,
-    scopes: [Scope; 3],
+    scopes: [AffectedTables; 3],
     keys: IndexMap<Key, Slot, foldhash::fast::RandomState>,
 }
 
@@ -77,7 +77,7 @@ const EMPTY: Slot = Slot {
 /// One event of a key's history.
 pub struct Entry {
     pub at: Moment,
-    pub event: Event,
+    pub event: StepKind,
 }
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ pub struct Window {
     spool: Spool,
     /// Its size after it was last compacted.
     compacted: u64,
-    codec: StampCodec,
+    codec: HeaderCodec,
     /// Room for what precedes the images in a record.
     head: Vec<u8>,
     /// Keys that are not caught up.
@@ -102,7 +102,7 @@ impl Window {
         let id = *self.by_name.entry(definition.name.clone()).or_insert(next);
         if id == next {
             self.tables.push(TrackedTable {
-                scopes: Scope::around(&definition.name),
+                scopes: AffectedTables::around(&definition.name),
                 definition,
                 name_on_source,
                 map: None,
@@ -206,11 +206,11 @@ impl Window {
             .map(|held| held.as_ref().map_or(&[][..], Row::as_bytes));
         let head = &mut self.head;
         head.clear();
-        head.put_slice(&link_to(Extent {
+        head.put_slice(&link_to(SpoolRange {
             offset: previous.offset,
             len: previous.len,
         }));
-        self.codec.put(&at.stamp, head);
+        self.codec.put(&at.trx, head);
         head.put_u32(at.event);
         head.put_u8(change.blind.into());
         head.put_u64(before.len() as u64);
@@ -238,7 +238,7 @@ impl Window {
         &self,
         suspect: Suspect,
         runs: &OpaqueRuns,
-        is_behind_us: impl Fn(&Stamp) -> bool,
+        is_behind_us: impl Fn(&TransactionHeader) -> bool,
     ) -> io::Result<Vec<Entry>> {
         let tracked = self.table(suspect.table);
         assert!(
@@ -258,18 +258,18 @@ impl Window {
         } = self.slot(suspect);
         while len > 0 && complete_since.is_none() {
             let size = len as usize;
-            let mut record = self.spool.read(Extent { offset, len })?;
+            let mut record = self.spool.read(SpoolRange { offset, len })?;
             (offset, len) = (record.get_u64(), record.get_u32());
             let (at, change) = self.unpack(record)?;
-            if is_behind_us(&at.stamp) {
+            if is_behind_us(&at.trx) {
                 behind_us += 1;
                 if tracked.supersedes_the_rest(&change, behind_us) {
                     complete_since = Some(at.order());
                 }
             }
             let event = match self.opaque.stretch_over(&tracked.scopes, &at) {
-                Some(point) => Event::Opaque(point.what.clone()),
-                None => Event::Change(change),
+                Some(point) => StepKind::Opaque(point.what.clone()),
+                None => StepKind::Change(change),
             };
             let end = if latest.is_full() {
                 &mut earliest
@@ -284,7 +284,7 @@ impl Window {
 
         let gap = left_out.into_iter().flatten().map(|at| Entry {
             at,
-            event: Event::Opaque("a long run of changes to this row".into()),
+            event: StepKind::Opaque("a long run of changes to this row".into()),
         });
         let mut entries: Vec<Entry> = earliest
             .into_entries()
@@ -295,11 +295,11 @@ impl Window {
             .around(entries.iter().map(|entry| entry.at.order()))
             .filter(|point| {
                 complete_since.is_none_or(|since| point.at.order() > since)
-                    || !is_behind_us(&point.at.stamp)
+                    || !is_behind_us(&point.at.trx)
             })
             .map(|point| Entry {
                 at: point.at,
-                event: Event::Opaque(point.what.clone()),
+                event: StepKind::Opaque(point.what.clone()),
             })
             .collect();
         // The sort is stable, so an opaque point comes before the changes of its own event.
@@ -314,7 +314,7 @@ impl Window {
 
     /// Throws out the changes that [`Self::history`] no longer reaches. Without this, an audit of a
     /// few busy rows would copy the whole binlog into the temporary folder.
-    pub fn compact(&mut self, is_behind_us: impl Fn(&Stamp) -> bool) -> io::Result<()> {
+    pub fn compact(&mut self, is_behind_us: impl Fn(&TransactionHeader) -> bool) -> io::Result<()> {
         let mut spool = Spool::default();
         for suspect in self.suspects().collect::<Vec<_>>() {
             let Slot {
@@ -324,11 +324,11 @@ impl Window {
             } = self.slot(suspect);
             let (mut kept, mut behind_us) = (Vec::new(), 0);
             while len > 0 {
-                kept.push(Extent { offset, len });
-                let mut record = self.spool.read(Extent { offset, len })?;
+                kept.push(SpoolRange { offset, len });
+                let mut record = self.spool.read(SpoolRange { offset, len })?;
                 (offset, len) = (record.get_u64(), record.get_u32());
                 let (at, change) = self.unpack(record)?;
-                if is_behind_us(&at.stamp) {
+                if is_behind_us(&at.trx) {
                     behind_us += 1;
                     if self
                         .table(suspect.table)
@@ -338,7 +338,7 @@ impl Window {
                     }
                 }
             }
-            let mut previous = Extent { offset: 0, len: 0 };
+            let mut previous = SpoolRange { offset: 0, len: 0 };
             for extent in kept.into_iter().rev() {
                 let record = self.spool.read(extent)?;
                 previous = spool.append(&[&link_to(previous), &record[LINK_BYTES..]])?;
@@ -354,7 +354,7 @@ impl Window {
     pub fn for_each_change(
         &self,
         suspect: Suspect,
-        mut visit: impl FnMut(&Stamp, Change),
+        mut visit: impl FnMut(&TransactionHeader, Change),
     ) -> io::Result<()> {
         let Slot {
             mut offset,
@@ -362,17 +362,17 @@ impl Window {
             ..
         } = self.slot(suspect);
         while len > 0 {
-            let mut record = self.spool.read(Extent { offset, len })?;
+            let mut record = self.spool.read(SpoolRange { offset, len })?;
             (offset, len) = (record.get_u64(), record.get_u32());
             let (at, change) = self.unpack(record)?;
-            visit(&at.stamp, change);
+            visit(&at.trx, change);
         }
         Ok(())
     }
 
     fn unpack(&self, mut record: Bytes) -> io::Result<(Moment, Change)> {
         let at = Moment {
-            stamp: self.codec.get(&mut record),
+            trx: self.codec.get(&mut record),
             event: record.get_u32(),
         };
         let blind = record.get_u8() != 0;
@@ -428,7 +428,7 @@ impl End {
 }
 
 /// What a record opens with.
-fn link_to(previous: Extent) -> [u8; LINK_BYTES] {
+fn link_to(previous: SpoolRange) -> [u8; LINK_BYTES] {
     let mut link = [0; LINK_BYTES];
     let mut out = &mut link[..];
     out.put_u64(previous.offset);
@@ -447,7 +447,7 @@ fn held(bytes: Bytes) -> io::Result<Held> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Mark, Place};
+    use crate::model::{BinlogOffset, TransactionId};
     use crate::table::Cell;
 
     #[test]
@@ -459,14 +459,14 @@ mod tests {
         let suspects =
             [b"1", b"2", b"3"].map(|id| window.admit(table, Key::from_cells([Cell::Value(id)])));
         for offset in 0..100 {
-            let mark = Mark {
-                start: Place { file: 1, offset },
+            let id = TransactionId {
+                start: BinlogOffset { file: 1, offset },
                 gtid: None,
             };
             let at = Moment {
-                stamp: Stamp {
-                    mark,
-                    gate: None,
+                trx: TransactionHeader {
+                    id,
+                    predecessor: None,
                     filtered: None,
                 },
                 event: 1,
@@ -488,7 +488,7 @@ mod tests {
                 .record(suspects[offset as usize % 2], &at, &change)
                 .unwrap();
         }
-        let is_applied = |stamp: &Stamp| stamp.mark.start.offset < 90;
+        let is_applied = |trx: &TransactionHeader| trx.id.start.offset < 90;
         let histories = |window: &Window| {
             suspects.map(|suspect| {
                 let runs = window.opaque_runs(table, |_| ());

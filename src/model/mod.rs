@@ -9,12 +9,13 @@ mod status;
 mod topology;
 
 pub use applied::{
-    Applied, AppliedGtids, Applier, DomainPosition, GtidOrder, LoggedGtids, Mark, Milestone, Place,
-    Readings, Shown, Stamp, Standing, Visible, covers, series,
+    Applied, AppliedGtids, Applier, ApplyState, BinlogOffset, DomainPosition, GtidOrder,
+    LoggedGtids, Readings, SnapshotPosition, SourceSnapshot, TargetPosition, TransactionHeader,
+    TransactionId, covers, series,
 };
 pub use clocks::{Clocks, ServerClock};
 pub use facts::{ClusterMember, Identity, ServerFacts};
 pub use filters::{Filter, Filters};
 pub use progress::{ApplierSettings, Observation, Progress, Recorded};
-pub use status::{Channel, GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};
+pub use status::{Channel, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
 pub use topology::Topology;

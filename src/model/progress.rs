@@ -2,7 +2,7 @@
 
 use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::{Applied, AppliedGtids, Applier, GtidProgress, Place, Readings, ReplicaStatus};
+use super::{Applied, AppliedGtids, Applier, BinlogOffset, GtidProgress, Readings, ReplicaStatus};
 
 /// How a replica applies transactions, and how it records them.
 #[derive(Clone, Debug, Default)]
@@ -23,7 +23,7 @@ pub enum Recorded {
     /// MariaDB's `gtid_slave_pos` tables, the oldest row first.
     Gtids(Vec<MariaDbGtid>),
     /// The furthest of MySQL's positions, where workers commit in order.
-    Position(Option<Place>),
+    Position(Option<BinlogOffset>),
 }
 
 /// What was seen of a replica around one snapshot, in the order of the fields.
@@ -66,7 +66,7 @@ impl Progress {
     /// `None` if the two statuses are of different flavours.
     pub fn new(settings: &ApplierSettings, seen: Observation) -> Option<Self> {
         let Observation { before, after, .. } = &seen;
-        let place = |position: &Option<Position>| position.as_ref().map(Place::from);
+        let place = |position: &Option<Position>| position.as_ref().map(BinlogOffset::from);
         let received = place(&after.received).unwrap_or_default();
         let mut position = Readings {
             before: place(&before.executed).unwrap_or_default(),
@@ -124,7 +124,7 @@ impl Progress {
         let applier = if !(stopped || seen.is_delayed) {
             Applier::Working
         } else if workers > 0 && settings.has_channel_workers {
-            Applier::Ragged
+            Applier::WithGaps
         } else {
             Applier::AtRest
         };

@@ -12,7 +12,7 @@ use crate::settings::{Address, Tls};
 pub struct ReplicaStatus {
     /// Empty for the default channel.
     pub channel: String,
-    pub receiver: Receiver,
+    pub receiver: IoThread,
     pub applier_running: bool,
     /// What the applier says it is doing.
     pub applier_state: String,
@@ -43,7 +43,7 @@ pub struct ReplicaStatus {
 
 /// The state of the IO thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Receiver {
+pub enum IoThread {
     Stopped,
     Connecting,
     Running,

@@ -6,7 +6,7 @@ use protocol::{MariaDbGtid, MySqlGtidSet, Position};
 
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{
-    ApplierSettings, GtidProgress, Observation, Place, Progress, Recorded, ReplicaStatus,
+    ApplierSettings, BinlogOffset, GtidProgress, Observation, Progress, Recorded, ReplicaStatus,
 };
 use crate::quote;
 
@@ -170,10 +170,10 @@ fn gtids_by_age(rows: &[TextRow]) -> Vec<MariaDbGtid> {
     by_age.into_values().collect()
 }
 
-fn furthest(rows: &[TextRow]) -> Option<Place> {
+fn furthest(rows: &[TextRow]) -> Option<BinlogOffset> {
     rows.iter()
         .filter_map(position_in)
-        .map(|position| Place::from(&position))
+        .map(|position| BinlogOffset::from(&position))
         .max()
 }
 

@@ -6,14 +6,14 @@ use protocol::{MariaDbGtid, Position};
 use super::instance::{Instance, Refresh};
 use super::snapshot::{BEGIN, owned_gtids, position_in};
 use crate::connection::{Sql, SqlError, TextRow};
-use crate::model::{Applied, LoggedGtids, Place, Visible};
+use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
 use crate::server::{Lock, Source};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
 
 #[derive(Default)]
 pub struct SourceState {
     /// Without GTIDs: how far the replica had got when no commit was being held back.
-    acknowledged: Place,
+    acknowledged: BinlogOffset,
     /// The account may not read the binlog's status.
     hides_end: bool,
 }
@@ -107,7 +107,7 @@ impl Source for Instance<SourceState> {
         table: &Table,
         keys: &[Key],
         replica: &Applied,
-    ) -> Result<(RowsByKey, Visible), TableError> {
+    ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
         let visible = self.state.open_snapshot(&mut self.sql, replica).await?;
         Ok((self.read_and_end(table, keys).await?, visible))
     }
@@ -136,7 +136,7 @@ impl SourceState {
         &mut self,
         sql: &mut Sql,
         replica: &Applied,
-    ) -> Result<Visible, SqlError> {
+    ) -> Result<SnapshotPosition, SqlError> {
         if sql.dialect().has_snapshot_position() {
             let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
             let rows = sql.rows(&query).await?;
@@ -147,7 +147,7 @@ impl SourceState {
                 ))
             };
             return match position() {
-                Some(position) => Ok(Visible::Exactly(Place::from(&position))),
+                Some(position) => Ok(SnapshotPosition::Exactly(BinlogOffset::from(&position))),
                 None => Err(SqlError::unexpected(
                     sql.endpoint(),
                     "its snapshot has no binlog position",
@@ -164,12 +164,12 @@ impl SourceState {
         let mut rows = results.iter().flatten();
         let gtids = rows.next().filter(|row| row.bytes(0) == Some(b"ON"));
         if let Some(executed) = gtids.and_then(|row| row.parse(1)) {
-            return Ok(Visible::Gtids(executed));
+            return Ok(SnapshotPosition::Gtids(executed));
         }
         // Semi-sync lets a replica apply a transaction that the source does not show yet.
         if rows.all(|row| row.parse(1) == Some(0u64)) {
             self.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
         }
-        Ok(Visible::Before(self.acknowledged))
+        Ok(SnapshotPosition::Before(self.acknowledged))
     }
 }

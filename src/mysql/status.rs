@@ -7,7 +7,7 @@ use std::time::Duration;
 use protocol::Position;
 
 use crate::connection::{Sql, SqlError, TextRow};
-use crate::model::{Filters, GtidProgress, Receiver, ReplicaStatus, SourceSettings, ThreadError};
+use crate::model::{Filters, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
 use crate::settings::{Tls, TlsMode};
 
 impl ReplicaStatus {
@@ -77,9 +77,9 @@ impl ReplicaStatus {
         Ok(Self {
             channel,
             receiver: match row.text("Slave_IO_Running").as_str() {
-                "Yes" => Receiver::Running,
-                "No" => Receiver::Stopped,
-                _ => Receiver::Connecting,
+                "Yes" => IoThread::Running,
+                "No" => IoThread::Stopped,
+                _ => IoThread::Connecting,
             },
             applier_running: row.required::<String>("Slave_SQL_Running")? == "Yes",
             applier_state: row.text("Slave_SQL_Running_State"),

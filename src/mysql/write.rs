@@ -117,8 +117,8 @@ async fn explain_read_only(sql: &mut Sql) -> Fault {
         if is_super_read_only(sql).await? {
             return Ok(blocked_by_super_read_only());
         }
-        if let Some(obstacle) = binds_administrators(sql).await? {
-            return Ok(obstacle.to_owned());
+        if let Some(skipped_table) = binds_administrators(sql).await? {
+            return Ok(skipped_table.to_owned());
         }
         let account = current_account(sql).await?;
         let privileges = sql.dialect().privileges(Action::WriteUnderReadOnly);

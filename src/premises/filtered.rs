@@ -3,8 +3,8 @@
 //! Such a row is meant to hold what the changes that do reach the replica have made of it. Those
 //! that do not may lie before the binlog that was read, so the source's own row proves nothing.
 
-use crate::model::{Filter, Standing};
-use crate::rule::{Change, Comparer, Event, Held, Step, image_at};
+use crate::model::{ApplyState, Filter};
+use crate::rule::{Change, Comparer, Held, Step, StepKind, image_at};
 use crate::server::{Servers, SqlError};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,19 +36,20 @@ pub fn judge_filtered(
     let is_whole = |held: &Held| held.as_ref().is_none_or(|row| comparer.is_whole(row));
     let sets_row = |step: &Step| change_in(step).is_some_and(|change| is_whole(&change.after));
     let last_set = history.iter().rposition(|(step, filter)| {
-        filter.is_none() && step.replica == Standing::Applied && sets_row(step)
+        filter.is_none() && step.replica == ApplyState::Applied && sets_row(step)
     });
     let mut since = history[last_set.unwrap_or(0)..].iter();
-    let passed_over = since.find_map(|(step, it)| it.filter(|_| step.replica != Standing::Pending));
+    let passed_over =
+        since.find_map(|(step, it)| it.filter(|_| step.replica != ApplyState::Pending));
     let Some(filter) = passed_over.or(in_force.filter(|_| last_set.is_none())) else {
         return Filtered::IsDrift;
     };
 
     let own = history.iter().filter(|(_, filter)| filter.is_none());
     let own: Vec<Step> = own.map(|(step, _)| (*step).clone()).collect();
-    let leading = |has: fn(Standing) -> bool| own.iter().take_while(|it| has(it.replica)).count();
-    let certain = leading(|standing| standing == Standing::Applied);
-    let possible = leading(|standing| standing != Standing::Pending);
+    let leading = |has: fn(ApplyState) -> bool| own.iter().take_while(|it| has(it.replica)).count();
+    let certain = leading(|apply_state| apply_state == ApplyState::Applied);
+    let possible = leading(|apply_state| apply_state != ApplyState::Pending);
     let next = own.get(certain).filter(|_| certain == possible);
     let stops_applier =
         (next.and_then(change_in)).is_some_and(|change| change.before.is_some() != local.is_some());
@@ -71,7 +72,7 @@ pub fn judge_filtered(
 
 fn change_in(step: &Step) -> Option<&Change> {
     match &step.event {
-        Event::Change(change) => Some(change),
-        Event::Opaque(_) => None,
+        StepKind::Change(change) => Some(change),
+        StepKind::Opaque(_) => None,
     }
 }

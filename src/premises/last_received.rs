@@ -5,7 +5,7 @@ use anyhow::Result;
 use protocol::{Body, Event, EventType, Position};
 
 use super::one_history::{OneHistory, was_reset};
-use crate::model::{Place, ReplicaStatus};
+use crate::model::{BinlogOffset, ReplicaStatus};
 use crate::server::{LastReceived, Servers, is_absent_or_bad};
 
 const MICROSECONDS: u64 = 1_000_000;
@@ -32,7 +32,7 @@ pub async fn compare(
 
     for file in (1..=received.file_number()).rev() {
         let offset = Position::FIRST_EVENT;
-        let start = Place { file, offset }.beside(&received.file);
+        let start = BinlogOffset { file, offset }.beside(&received.file);
         match servers
             .binlog
             .find(&start, |event| look(event, committed))

@@ -23,7 +23,7 @@ use protocol::Position;
 use tokio::time::Instant;
 
 use crate::model::{Applied, DomainPosition, ReplicaStatus};
-use crate::server::{Fault, Servers, Tape};
+use crate::server::{BinlogCursor, Fault, Servers};
 use crate::table::{Table, TableName};
 
 pub use filtered::{Filtered, filter_in_force, judge_filtered};
@@ -59,7 +59,7 @@ struct HistoryEvidence {
 }
 
 impl Evidence {
-    fn of_history(&mut self, binlog: &Tape) -> &mut HistoryEvidence {
+    fn of_history(&mut self, binlog: &BinlogCursor) -> &mut HistoryEvidence {
         let resets = binlog.resets();
         if self.history.resets != resets {
             self.history = HistoryEvidence {
@@ -74,7 +74,7 @@ impl Evidence {
         (self.history.proven_at, self.history.has_found_error) = (None, false);
     }
 
-    pub fn note_found_error(&mut self, binlog: &Tape) {
+    pub fn note_found_error(&mut self, binlog: &BinlogCursor) {
         self.of_history(binlog).has_found_error = true;
     }
 
@@ -138,7 +138,7 @@ impl Premises {
         let end = servers.binlog_end().await?;
         match history_of(servers, evidence, &status, &end).await? {
             OneHistory::Proven => Ok(self),
-            OneHistory::Unproven(why) => Err(Fault::early(why)),
+            OneHistory::Unproven(why) => Err(Fault::wait_for_applier(why)),
             OneHistory::Disproven(why) => Err(Fault::refused(why)),
         }
     }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use protocol::{Body, Position};
 
 use super::{last_received, relay_log, source_behind};
-use crate::model::{GtidProgress, Receiver, ReplicaStatus, series};
-use crate::server::{Servers, StreamError, Tape, is_absent_or_bad};
+use crate::model::{GtidProgress, IoThread, ReplicaStatus, series};
+use crate::server::{BinlogCursor, Servers, StreamError, is_absent_or_bad};
 
 pub enum OneHistory {
     Proven,
@@ -60,7 +60,7 @@ pub async fn one_history(
         return Ok(doubt);
     }
     // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
-    let is_accepted = status.receiver == Receiver::Running && status.received.as_ref() <= Some(end);
+    let is_accepted = status.receiver == IoThread::Running && status.received.as_ref() <= Some(end);
     // MariaDB goes on showing the old source's id beside a position on the new one.
     let is_same_source = status.uses_gtid
         || status.source.uuid.is_some()
@@ -80,7 +80,7 @@ pub async fn one_history(
 }
 
 async fn inside_a_transaction(
-    tape: &Tape,
+    cursor: &BinlogCursor,
     status: &ReplicaStatus,
     end: &Position,
 ) -> Result<Option<OneHistory>> {
@@ -92,7 +92,7 @@ async fn inside_a_transaction(
         let is_made_up = event.start() == event.end() || matches!(event.body(), Body::Heartbeat(_));
         (!is_made_up).then_some(())
     };
-    match tape.find(executed, is_logged).await {
+    match cursor.find(executed, is_logged).await {
         Err(StreamError::NotABoundary(_) | StreamError::Rejected { .. }) => {
             let finding = format!("no transaction begins at {executed}");
             Ok(Some(OneHistory::Disproven(was_reset(&finding))))

@@ -13,7 +13,7 @@ use crate::server::{RelayedEvent, Replica, Servers, SqlError, StreamError, is_ab
 const PAGES: [usize; 4] = [32, 256, 2048, 16_384];
 
 /// The first commit in a relay log.
-struct Commit {
+struct RelayCommit {
     start: Position,
     xid: u64,
     /// Otherwise it is taken to be the file that the applier is in.
@@ -30,7 +30,7 @@ pub async fn compare(
     let Some(commit) = first_commit(servers.replica, status).await? else {
         return Ok(None);
     };
-    let Commit { start, xid, .. } = &commit;
+    let RelayCommit { start, xid, .. } = &commit;
     // With GTIDs the SQL thread may well be in a relay log from an earlier source.
     let is_earlier = |id| status.uses_gtid && id != servers.source.facts().identity.server_id;
     let must_match = commit.names_file && !commit.sender.is_some_and(is_earlier);
@@ -54,7 +54,7 @@ pub async fn compare(
 async fn first_commit(
     replica: &mut dyn Replica,
     status: &ReplicaStatus,
-) -> Result<Option<Commit>, SqlError> {
+) -> Result<Option<RelayCommit>, SqlError> {
     // The offsets in a relay log have 32 bits.
     let executed = status.executed.as_ref();
     let Some(executed) = executed.filter(|at| u32::try_from(at.offset).is_ok()) else {
@@ -78,7 +78,7 @@ fn sample(
     executed: &Position,
     own_id: u32,
     is_mariadb: bool,
-) -> Option<Commit> {
+) -> Option<RelayCommit> {
     let (mut file, mut sender, mut start) = (None, None, None);
     for (index, event) in events.iter().enumerate() {
         match event.kind.as_str() {
@@ -97,7 +97,7 @@ fn sample(
             }
             "Xid" if start.is_some() => {
                 let xid = event.info.strip_prefix("COMMIT /* xid=")?;
-                return Some(Commit {
+                return Some(RelayCommit {
                     sender,
                     start: Position::new(file.unwrap_or(&executed.file), start?),
                     xid: xid.strip_suffix(" */")?.parse().ok()?,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use protocol::{Gtid, Header, MariaDbGtid, MariaDbGtidSet, Position};
 use serde::{Deserialize, Serialize};
 
-use super::relay::{Extent, Transaction};
+use super::relay::{Completeness, Transaction};
 use crate::record::Checkpoint;
 use crate::table::{Cell, Key, TableName};
 use crate::write::Patch;
@@ -41,13 +41,13 @@ pub struct State {
     /// a dump resets its position but not its count of events, so a second cut would hide the first.
     positions: Vec<(String, u64)>,
     /// Those that the replica is not known to have received whole.
-    patches: Vec<Entry>,
+    patches: Vec<JournalEntry>,
     /// Where a replica stands that has a whole patched transaction, and not the rotation after it.
     overshoots: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct JournalEntry {
     gtid: String,
     /// In hex.
     events: Vec<String>,
@@ -116,7 +116,8 @@ impl Journal {
             Some(_) => Resumption::Unknown,
             None => {
                 let ends: Vec<u64> = counted_ends(*offset, first.originals()).collect();
-                let is_beyond = |at: &u64| first.extent != Extent::Whole && Some(at) > ends.last();
+                let is_beyond =
+                    |at: &u64| first.extent != Completeness::Whole && Some(at) > ends.last();
                 if inside.iter().any(|at| ends.contains(at) || is_beyond(at)) {
                     Resumption::Unpatched
                 } else if inside.iter().all(|at| self.state.overshoots.contains(at)) {
@@ -167,7 +168,7 @@ impl Journal {
                 cells.collect(),
             )
         });
-        state.patches.push(Entry {
+        state.patches.push(JournalEntry {
             gtid: gtid.to_string(),
             events: patch
                 .deletes
@@ -204,7 +205,7 @@ impl Journal {
     }
 }
 
-impl Entry {
+impl JournalEntry {
     fn to_patch(&self) -> Option<Patch> {
         let event = |text: &String| hex::decode(text).ok().map(Bytes::from);
         let key = |(schema, table, cells): &(String, String, Vec<String>)| {

@@ -19,8 +19,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::monitor::Monitor;
-pub use check::{Checker, Method, Terms};
-pub use front::{Account, Front, ServerTls, turn_away};
+pub use check::{CheckOptions, Checker, Method};
+pub use front::{Front, ProxyAccount, ServerTls, turn_away};
 pub use journal::Journal;
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use protocol::{Body, Encoder, ErrorKind, Event, Gtid, Outcome};
 
-use super::relay::{Extent, Transaction};
+use super::relay::{Completeness, Transaction};
 
 /// In the flags of MariaDB's GTID event.
 const PREPARES_XA: u8 = 0x40;
@@ -20,7 +20,9 @@ pub fn encoder_for(transaction: &Transaction) -> Result<Encoder, &'static str> {
     let events = &transaction.events;
     let commits = match transaction.outcome() {
         Some(outcome) => *outcome == Outcome::Commit,
-        None => transaction.extent == Extent::Head && !events[..opening(events)].iter().any(is_xa),
+        None => {
+            transaction.extent == Completeness::Head && !events[..opening(events)].iter().any(is_xa)
+        }
     };
     if !commits || transaction.gtid.is_none() {
         return Err(
@@ -76,7 +78,7 @@ impl Splice {
                 let id = 1 << 63 | gtid.sequence;
                 *first = splice.encoder.gtid_with_commit_id(gtid_event, id)?.into();
             }
-            _ if transaction.extent == Extent::Whole => {
+            _ if transaction.extent == Completeness::Whole => {
                 let length = following.iter().map(|event| event.len() as u64).sum();
                 *first = splice.encoder.gtid_with_length(gtid_event, length)?.into();
             }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{Display, Write};
 
-use crate::suspects::error_log::{ErrorId, ErrorRecord, EventKind, Origin, Outcome};
+use crate::suspects::error_log::{ApplierAction, ErrorId, ErrorRecord, EventKind, LogLocation};
 
 /// Appends ` name=value`. A value that could be misread is written as a JSON string.
 pub fn push(line: &mut String, name: &str, value: impl Display) {
@@ -34,13 +34,13 @@ pub fn push_error(line: &mut String, error: &ErrorRecord) {
     push_some(line, "end_log_pos", error.end_log_pos);
     push_some(line, "gtid", error.gtid);
     push_some(line, "logged", error.time);
-    if error.outcome == Outcome::Stopped {
+    if error.outcome == ApplierAction::Stopped {
         push(line, "applier", "stopped");
     }
 }
 
 /// Reads fields back. Unknown ones are passed over, so that a later release can add some.
-pub fn parse_error(mut text: &str, channel: &str, origin: Origin) -> Option<ErrorRecord> {
+pub fn parse_error(mut text: &str, channel: &str, origin: LogLocation) -> Option<ErrorRecord> {
     let (mut code, mut id) = (None, None);
     let mut error = ErrorRecord {
         id: ErrorId::default(),
@@ -52,7 +52,7 @@ pub fn parse_error(mut text: &str, channel: &str, origin: Origin) -> Option<Erro
         end_log_pos: None,
         gtid: None,
         channel: channel.into(),
-        outcome: Outcome::Skipped,
+        outcome: ApplierAction::Skipped,
         time: None,
         thread: None,
         truncated: false,
@@ -72,7 +72,7 @@ pub fn parse_error(mut text: &str, channel: &str, origin: Origin) -> Option<Erro
             "end_log_pos" => error.end_log_pos = Some(value.parse().ok()?),
             "gtid" => error.gtid = Some(value.parse().ok()?),
             "logged" => error.time = Some(value.parse().ok()?),
-            "applier" if value == "stopped" => error.outcome = Outcome::Stopped,
+            "applier" if value == "stopped" => error.outcome = ApplierAction::Stopped,
             _ => {}
         }
         text = rest;

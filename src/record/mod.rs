@@ -7,24 +7,25 @@ mod patch_log;
 mod saved;
 mod state;
 
-pub use patch_log::{Handled, PatchLog, Standing};
+pub use patch_log::{ErrorStatus, Handled, PatchLog};
 pub use saved::{
-    Fate, RunFile, RunHeader, RunId, SavedChange, SavedRows, SavedTable, SavedWrite, Target,
+    RunFile, RunHeader, RunId, SavedChange, SavedRows, SavedTable, SavedWrite, WriteResult,
+    WriteTarget,
 };
 pub use state::{Checkpoint, StateDir};
 
 /// One channel of one replica. Several can share a patch log and a state directory.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Scope {
+pub struct ChannelId {
     /// The replica's stable identity.
     pub replica: String,
     /// In lower case, as servers ignore the case of channel names; empty for the default channel.
     pub channel: String,
 }
 
-impl Scope {
+impl ChannelId {
     pub fn new(replica: impl ToString, channel: &str) -> Self {
-        Scope {
+        ChannelId {
             replica: replica.to_string(),
             channel: channel.to_lowercase(),
         }

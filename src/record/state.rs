@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Scope;
+use super::ChannelId;
 use crate::small_file;
 use crate::suspects::error_log::stable_hash;
 
@@ -62,7 +62,7 @@ pub(super) fn sync_parent(path: &Path) -> io::Result<()> {
 /// A value that outlives the process. After a crash it is the old or the new one, never a mixture.
 pub struct Checkpoint<T> {
     path: PathBuf,
-    scope: Scope,
+    scope: ChannelId,
     value: PhantomData<fn() -> T>,
 }
 
@@ -74,7 +74,7 @@ struct Versioned {
 #[derive(Serialize, Deserialize)]
 struct Contents<'a> {
     format: u32,
-    scope: Scope,
+    scope: ChannelId,
     #[serde(borrow)]
     state: &'a RawValue,
     crc32: u32,
@@ -82,7 +82,7 @@ struct Contents<'a> {
 
 impl<T: Serialize + DeserializeOwned> Checkpoint<T> {
     /// `kind` begins the file's name. A value about a whole server takes the empty channel.
-    pub fn new(directory: &StateDir, kind: &str, scope: &Scope) -> Self {
+    pub fn new(directory: &StateDir, kind: &str, scope: &ChannelId) -> Self {
         let owner = stable_hash(&[&scope.replica, &scope.channel]);
         Checkpoint {
             path: directory.path().join(format!("{kind}-{owner:016x}.json")),
@@ -157,7 +157,11 @@ mod tests {
     use super::*;
 
     fn checkpoint(directory: &Path, replica: &str) -> Checkpoint<Vec<u32>> {
-        Checkpoint::new(&StateDir::new(directory), "test", &Scope::new(replica, ""))
+        Checkpoint::new(
+            &StateDir::new(directory),
+            "test",
+            &ChannelId::new(replica, ""),
+        )
     }
 
     #[test]

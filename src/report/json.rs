@@ -3,12 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::summary::Counts;
-use super::{Commit, Outcome, RowReport, Subject, Summary};
+use super::{CommitResult, Outcome, RowReport, Subject, Summary};
 use crate::rule::Held;
 use crate::secrets::is_secret_column;
 use crate::table::{Table, TableName};
 
-pub fn row(row: &RowReport<'_>, commit: Option<Commit>) -> Value {
+pub fn row(row: &RowReport<'_>, commit: Option<CommitResult>) -> Value {
     let mut record = json!({
         "type": "row",
         "schema": row.table.name.schema,
@@ -18,7 +18,7 @@ pub fn row(row: &RowReport<'_>, commit: Option<Commit>) -> Value {
         "action": row.damage.map(|damage| damage.action.name()),
         "columns": row.column_names(),
         "reason": row.reason,
-        "write": commit.map(Commit::name),
+        "write": commit.map(CommitResult::name),
     });
     if let Some(contradiction) = row.contradiction {
         record["image"] = values(row.table, &contradiction.image);

@@ -2,10 +2,10 @@
 
 mod json;
 mod repeats;
+mod reported;
 mod stops;
 mod summary;
 mod text;
-mod told;
 mod writes;
 
 use std::io::{self, BufWriter, Stdout, Write};
@@ -15,15 +15,15 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 
-use crate::events::{Commit, Event, Outcome, RowReport, Sink, Subject};
+use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject};
 use crate::monitor::{Monitor, RowNote};
 use crate::table::{Key, TableName};
 
 use repeats::{Novelty, Repeats, gist};
-pub use stops::ToldStops;
+use reported::{News, ReportedRows};
+pub use stops::ReportedStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
-use told::{News, Told};
 use writes::Writes;
 
 /// How many healthy tables the summary of a process that keeps running lists, and how many others.
@@ -44,9 +44,9 @@ pub struct Report {
     failure: Option<io::Error>,
     spinner: ProgressBar,
     is_silent: bool,
-    told: Option<Told>,
+    reported: Option<ReportedRows>,
     repeats: Option<Repeats>,
-    stops: ToldStops,
+    stops: ReportedStops,
     writes: Writes,
     pub monitor: Monitor,
     pub summary: Summary,
@@ -71,9 +71,9 @@ impl Report {
             failure: None,
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
-            told: None,
+            reported: None,
             repeats: None,
-            stops: ToldStops::default(),
+            stops: ReportedStops::default(),
             monitor,
             summary: Summary::default(),
         }
@@ -89,12 +89,12 @@ impl Report {
 
     /// From now on a row is reported again only if it is written or its outcome changes.
     pub fn tell_rows_once(&mut self) {
-        self.told.get_or_insert_default();
+        self.reported.get_or_insert_default();
     }
 
     fn is_news(&mut self, table: &TableName, key: &Key, outcome: Outcome) -> bool {
-        let told = self.told.as_mut();
-        let news = told.map_or(News::Fresh, |told| told.tell(table, key, outcome));
+        let reported = self.reported.as_mut();
+        let news = reported.map_or(News::Fresh, |reported| reported.tell(table, key, outcome));
         if news == News::Settled {
             self.summary.withdraw(table, Outcome::Deferred);
         }
@@ -118,8 +118,11 @@ impl Report {
     /// A healthy row that needs no line, unless an earlier line has left it open.
     pub fn healthy(&mut self, row: &RowReport<'_>) {
         let (table, key) = (&row.table.name, row.key);
-        let is_told = self.told.as_ref().is_some_and(|told| told.has(table, key));
-        if is_told && !self.is_news(table, key, Outcome::InSync) {
+        let is_reported = self
+            .reported
+            .as_ref()
+            .is_some_and(|reported| reported.has(table, key));
+        if is_reported && !self.is_news(table, key, Outcome::InSync) {
             return;
         }
         let repeats = self.repeats.as_mut();
@@ -205,13 +208,13 @@ impl Report {
             }
             _ => self.print_row(
                 row,
-                (row.outcome == Outcome::Repaired).then_some(Commit::Confirmed),
+                (row.outcome == Outcome::Repaired).then_some(CommitResult::Confirmed),
             ),
         }
     }
 
     /// A write always gets a line.
-    fn print_row(&mut self, row: &RowReport<'_>, commit: Option<Commit>) {
+    fn print_row(&mut self, row: &RowReport<'_>, commit: Option<CommitResult>) {
         let novelty = match self.is_news(&row.table.name, row.key, row.outcome) {
             true => self.novelty_of(row),
             false => Novelty::Repeat,
@@ -243,12 +246,12 @@ impl Report {
 
     /// Counts as one refusal or deferral.
     pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &str) {
-        let is_told = match subject {
+        let is_reported = match subject {
             Subject::Error(error) => !self.stops.is_news(error, reason),
             Subject::Table(_) => self.stops.is_repeated_by(reason),
             Subject::Other(_) => false,
         };
-        if is_told {
+        if is_reported {
             return;
         }
         let novelty = self
@@ -352,23 +355,23 @@ impl Report {
 }
 
 impl Sink for Report {
-    fn emit(&mut self, event: Event<'_>) {
+    fn emit(&mut self, event: RepairEvent<'_>) {
         match event {
-            Event::Row(row) => self.row(row),
-            Event::Healthy(row) => self.healthy(row),
-            Event::Unreached(table) => self.count(table, Outcome::Deferred, 1),
-            Event::Unsettled {
+            RepairEvent::Row(row) => self.row(row),
+            RepairEvent::Healthy(row) => self.healthy(row),
+            RepairEvent::Unreached(table) => self.count(table, Outcome::Deferred, 1),
+            RepairEvent::Unsettled {
                 subject,
                 outcome,
                 reason,
             } => self.unsettled(subject, outcome, reason),
-            Event::Notice(message) => self.notice(message),
-            Event::Activity(activity) => self.progress(|| text::activity(activity)),
-            Event::Saved(run, path) => self.writes.note_file(run, path),
-            Event::Committing(table, rows) => self.writes.begin(table, rows),
-            Event::Commit(commit) => self.writes.end(commit),
-            Event::StepEnded => self.flush(),
-            Event::Abandoned => self.account_for_writes(),
+            RepairEvent::Notice(message) => self.notice(message),
+            RepairEvent::Activity(activity) => self.progress(|| text::activity(activity)),
+            RepairEvent::Saved(run, path) => self.writes.note_file(run, path),
+            RepairEvent::Committing(table, rows) => self.writes.begin(table, rows),
+            RepairEvent::Commit(commit) => self.writes.end(commit),
+            RepairEvent::StepEnded => self.flush(),
+            RepairEvent::Abandoned => self.account_for_writes(),
         }
     }
 }

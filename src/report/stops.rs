@@ -2,47 +2,50 @@
 
 use std::collections::VecDeque;
 
-use crate::suspects::error_log::{ErrorRecord, Outcome};
+use crate::suspects::error_log::{ApplierAction, ErrorRecord};
 
 /// The two accounts of a stop come close together.
 const REMEMBERED: usize = 256;
 
 #[derive(Default)]
-pub struct ToldStops(VecDeque<Told>);
+pub struct ReportedStops(VecDeque<ReportedStop>);
 
-struct Told {
+struct ReportedStop {
     error: ErrorRecord,
     what: String,
     is_in_status: bool,
     is_in_log: bool,
 }
 
-impl ToldStops {
+impl ReportedStops {
     /// False if `what` has been said of the same stop.
     pub fn is_news(&mut self, error: &ErrorRecord, what: &str) -> bool {
-        if error.outcome != Outcome::Stopped {
+        if error.outcome != ApplierAction::Stopped {
             return true;
         }
         let from_status = error.is_from_status();
         let from_log = !from_status && !error.is_pasted;
         // Two statuses, or two log records, that give no place may be of different events.
-        let is_same = |told: &&mut Told| {
-            let is_other_view = !(from_status && told.is_in_status || from_log && told.is_in_log);
-            let is_placed = error.locates_event() && told.error.locates_event();
-            told.what == what && told.error.may_be_same_stop(error) && (is_other_view || is_placed)
+        let is_same = |reported: &&mut ReportedStop| {
+            let is_other_view =
+                !(from_status && reported.is_in_status || from_log && reported.is_in_log);
+            let is_placed = error.locates_event() && reported.error.locates_event();
+            reported.what == what
+                && reported.error.may_be_same_stop(error)
+                && (is_other_view || is_placed)
         };
-        if let Some(told) = self.0.iter_mut().rev().find(is_same) {
-            told.is_in_status |= from_status;
-            told.is_in_log |= from_log;
+        if let Some(reported) = self.0.iter_mut().rev().find(is_same) {
+            reported.is_in_status |= from_status;
+            reported.is_in_log |= from_log;
             if from_log {
-                told.error = error.clone();
+                reported.error = error.clone();
             }
             return false;
         }
         if self.0.len() == REMEMBERED {
             self.0.pop_front();
         }
-        self.0.push_back(Told {
+        self.0.push_back(ReportedStop {
             error: error.clone(),
             what: what.to_owned(),
             is_in_status: from_status,
@@ -53,7 +56,7 @@ impl ToldStops {
 
     /// Whether this only repeats what has been said of the stop in the replica's status.
     pub fn is_repeated_by(&self, text: &str) -> bool {
-        let mut current = self.0.iter().filter(|told| told.is_in_status);
-        current.any(|told| text.ends_with(&told.what))
+        let mut current = self.0.iter().filter(|reported| reported.is_in_status);
+        current.any(|reported| text.ends_with(&reported.what))
     }
 }

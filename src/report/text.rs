@@ -4,19 +4,21 @@ use std::path::{Path, PathBuf};
 
 use super::summary::Counts;
 use super::{Outcome, RowReport, Subject, Summary};
-use crate::events::{Action, Activity};
+use crate::events::{Activity, RepairAction};
 use crate::rule::Held;
 use crate::secrets::is_secret_column;
 use crate::table::Table;
 
 pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
     let damage = row.damage.map(|damage| match damage.action {
-        Action::Insert if is_undo => "put back the row that the run deleted".to_owned(),
-        Action::Delete if is_undo => "remove the row that the run inserted".to_owned(),
-        Action::Replace if is_undo => format!("put back the old {}", row.column_names().join(", ")),
-        Action::Insert => "insert the missing row".to_owned(),
-        Action::Delete => "delete a row that the source does not have".to_owned(),
-        Action::Replace => format!(
+        RepairAction::Insert if is_undo => "put back the row that the run deleted".to_owned(),
+        RepairAction::Delete if is_undo => "remove the row that the run inserted".to_owned(),
+        RepairAction::Replace if is_undo => {
+            format!("put back the old {}", row.column_names().join(", "))
+        }
+        RepairAction::Insert => "insert the missing row".to_owned(),
+        RepairAction::Delete => "delete a row that the source does not have".to_owned(),
+        RepairAction::Replace => format!(
             "replace the row, which differs in {}",
             row.column_names().join(", ")
         ),
@@ -31,12 +33,12 @@ pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
     let subject = format!("{} ({})", row.table.name, row.table.key_text(row.key));
     let mut text = line(row.outcome.name(), &format!("{subject}: {detail}"));
     if let Some(contradiction) = row.contradiction {
-        for (witness, held) in [
+        for (known_image, held) in [
             ("binlog", &contradiction.image),
             ("SELECT", &contradiction.select),
         ] {
             text.push('\n');
-            text += &line("", &format!("{witness}: {}", values(row.table, held)));
+            text += &line("", &format!("{known_image}: {}", values(row.table, held)));
         }
     }
     text

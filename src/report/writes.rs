@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use indexmap::IndexMap;
 
-use crate::events::{Commit, Damage, UNVERIFIED};
+use crate::events::{CommitResult, Damage, UNVERIFIED};
 use crate::record::RunId;
 use crate::table::{Key, Table, TableName};
 
-impl Commit {
+impl CommitResult {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Confirmed => "committed",
@@ -40,7 +40,7 @@ impl Commit {
 pub(super) struct Write {
     pub table: Arc<Table>,
     pub damage: Damage,
-    pub commit: Commit,
+    pub commit: CommitResult,
 }
 
 #[derive(Default)]
@@ -63,18 +63,18 @@ pub struct WriteCounts {
 
 impl Writes {
     pub fn begin(&mut self, table: &Arc<Table>, rows: Vec<(Key, Damage)>) {
-        self.end(Commit::Unanswered);
+        self.end(CommitResult::Unanswered);
         self.committing = Some((table.clone(), rows));
     }
 
-    pub fn end(&mut self, commit: Commit) {
+    pub fn end(&mut self, commit: CommitResult) {
         let Some((table, rows)) = self.committing.take() else {
             return;
         };
         let counter = match commit {
-            Commit::Confirmed => &self.committed,
-            Commit::Unanswered | Commit::Relayed => &self.unknown,
-            Commit::RolledBack => return,
+            CommitResult::Confirmed => &self.committed,
+            CommitResult::Unanswered | CommitResult::Relayed => &self.unknown,
+            CommitResult::RolledBack => return,
         };
         counter.fetch_add(rows.len() as u64, Ordering::Relaxed);
         let unreported = self.unreported.entry(table.name.clone()).or_default();
@@ -114,7 +114,7 @@ impl Writes {
     }
 
     pub fn take_all(&mut self) -> impl Iterator<Item = (Key, Write)> + use<> {
-        self.end(Commit::Unanswered);
+        self.end(CommitResult::Unanswered);
         std::mem::take(&mut self.unreported).into_values().flatten()
     }
 }

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{Comparer, Event, Step};
-use crate::model::Standing;
+use super::{Comparer, Step, StepKind};
+use crate::model::ApplyState;
 use crate::table::Row;
 
 /// Drops the cascades that the replica has yet to apply, and that the row came through unharmed:
@@ -16,8 +16,8 @@ pub fn without_misses<'a>(
     select: Option<&Row>,
 ) -> Cow<'a, [Step]> {
     let is_candidate = |step: &Step| {
-        step.replica != Standing::Applied
-            && matches!(&step.event, Event::Opaque(opacity) if opacity.only_removes)
+        step.replica != ApplyState::Applied
+            && matches!(&step.event, StepKind::Opaque(opacity) if opacity.only_removes)
     };
     if !steps.iter().any(is_candidate) {
         return Cow::Borrowed(steps);
@@ -26,14 +26,15 @@ pub fn without_misses<'a>(
     let mut kept = Vec::new();
     for step in steps.iter().rev() {
         match &step.event {
-            Event::Change(change) => (afterwards, is_image) = (change.before.as_ref(), true),
-            Event::Opaque(_) if is_candidate(step) => {
-                let is_witness = is_image || step.source == Standing::Applied;
-                if is_witness && afterwards.is_some_and(|row| comparer.has_all_references(row)) {
+            StepKind::Change(change) => (afterwards, is_image) = (change.before.as_ref(), true),
+            StepKind::Opaque(_) if is_candidate(step) => {
+                let is_known_image = is_image || step.source == ApplyState::Applied;
+                if is_known_image && afterwards.is_some_and(|row| comparer.has_all_references(row))
+                {
                     continue;
                 }
             }
-            Event::Opaque(_) => afterwards = None,
+            StepKind::Opaque(_) => afterwards = None,
         }
         kept.push(step.clone());
     }

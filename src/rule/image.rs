@@ -1,6 +1,6 @@
 //! Piecing a row together from the images on both sides of a point in its history.
 
-use super::{Change, Event, Held, Step};
+use super::{Change, Held, Step, StepKind};
 use crate::table::{Cell, Row};
 
 /// What the key held after `cut` steps, or `None` when no image reaches that point. The row may
@@ -8,7 +8,7 @@ use crate::table::{Cell, Row};
 pub fn image_at(steps: &[Step], cut: usize) -> Option<Held> {
     let mut later = changes(steps[cut..].iter()).peekable();
     let mut earlier = changes(steps[..cut].iter().rev()).peekable();
-    // A before image is the stronger witness: it also reflects writes made off the log.
+    // A before image is the stronger evidence: it also reflects writes made off the log.
     let nearest = match later.peek() {
         Some(next) => &next.before,
         None => &earlier.peek()?.after,
@@ -17,7 +17,7 @@ pub fn image_at(steps: &[Step], cut: usize) -> Option<Held> {
         return Some(None);
     };
 
-    let mut gap = Gap::default();
+    let mut gap = WrittenColumns::default();
     for change in later {
         let (false, Some(before)) = (knows_all(&row), &change.before) else {
             break;
@@ -42,8 +42,8 @@ pub fn image_at(steps: &[Step], cut: usize) -> Option<Held> {
 /// The changes up to the first opaque step.
 fn changes<'a>(steps: impl Iterator<Item = &'a Step>) -> impl Iterator<Item = &'a Change> {
     steps.map_while(|step| match &step.event {
-        Event::Change(change) => Some(change),
-        Event::Opaque(_) => None,
+        StepKind::Change(change) => Some(change),
+        StepKind::Opaque(_) => None,
     })
 }
 
@@ -53,17 +53,17 @@ fn knows_all(row: &Row) -> bool {
 
 /// The columns that a run of updates wrote. The others are the same at both of its ends.
 #[derive(Default)]
-pub struct Gap {
+pub struct WrittenColumns {
     written: Vec<bool>,
 }
 
-impl Gap {
+impl WrittenColumns {
     /// `None` when any column may differ between the two ends of `steps`.
     pub fn across(steps: &[Step]) -> Option<Self> {
         let mut gap = Self::default();
         let bridged = steps.iter().all(|step| match &step.event {
-            Event::Change(change) => gap.widen(change),
-            Event::Opaque(_) => false,
+            StepKind::Change(change) => gap.widen(change),
+            StepKind::Opaque(_) => false,
         });
         bridged.then_some(gap)
     }

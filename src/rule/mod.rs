@@ -11,10 +11,10 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::model::Standing;
-use crate::table::{Action, ForeignKey, Row, Table};
+use crate::model::ApplyState;
+use crate::table::{ForeignKey, ReferentialAction, Row, Table};
 use cascade::without_misses;
-use image::Gap;
+use image::WrittenColumns;
 pub use image::image_at;
 
 /// What a key holds: a row, or nothing.
@@ -24,14 +24,14 @@ pub type Held = Option<Row>;
 #[derive(Clone, Debug)]
 pub struct Step {
     /// Whether the replica has applied it.
-    pub replica: Standing,
+    pub replica: ApplyState,
     /// Whether the source showed it to the SELECT.
-    pub source: Standing,
-    pub event: Event,
+    pub source: ApplyState,
+    pub event: StepKind,
 }
 
 #[derive(Clone, Debug)]
-pub enum Event {
+pub enum StepKind {
     Change(Change),
     Opaque(Opacity),
 }
@@ -90,8 +90,9 @@ impl Comparer for Table {
     }
 
     fn has_all_references(&self, row: &Row) -> bool {
-        let sets_null =
-            |key: &&ForeignKey| [key.on_delete, key.on_update].contains(&Action::SetNull);
+        let sets_null = |key: &&ForeignKey| {
+            [key.on_delete, key.on_update].contains(&ReferentialAction::SetNull)
+        };
         let mut columns = self
             .foreign_keys
             .iter()
@@ -189,7 +190,7 @@ pub fn will_be_right(
     let steps = &*without_misses(comparer, steps, select.as_ref());
     let seen = *cuts(steps, |step| step.source).end();
     cuts(steps, |step| step.replica).any(|cut| {
-        let lasting = Gap::across(&steps[cut..seen.max(cut)]).zip(select.as_ref());
+        let lasting = WrittenColumns::across(&steps[cut..seen.max(cut)]).zip(select.as_ref());
         image_at(steps, cut).is_some_and(|image| comparer.same(&image, local))
             && lasting
                 .is_none_or(|(gap, select)| comparer.same(&Some(gap.untouched(select)), local))
@@ -206,9 +207,9 @@ pub fn judge(
     let steps = &*without_misses(comparer, steps, select.as_ref());
     let mut possible = cuts(steps, |step| step.replica);
     let cut = *possible.start();
-    let overtaken = steps[*possible.end()..]
-        .iter()
-        .any(|step| step.replica == Standing::Applied && matches!(step.event, Event::Change(_)));
+    let overtaken = steps[*possible.end()..].iter().any(|step| {
+        step.replica == ApplyState::Applied && matches!(step.event, StepKind::Change(_))
+    });
     if overtaken {
         return Verdict::Unproven(Doubt::OutOfOrder);
     }
@@ -220,7 +221,7 @@ pub fn judge(
             return Verdict::Contradicted { image, select };
         }
         Err(_) if cut < steps.len() => Proof::TrustedLater,
-        Err(_) if steps.iter().any(|step| step.source != Standing::Applied) => {
+        Err(_) if steps.iter().any(|step| step.source != ApplyState::Applied) => {
             return Verdict::Unproven(Doubt::SourceBehind);
         }
         Err(_) => {
@@ -251,14 +252,17 @@ pub fn judge(
 }
 
 /// Every count of leading steps that a server may have taken in.
-fn cuts(steps: &[Step], standing: impl Fn(&Step) -> Standing) -> std::ops::RangeInclusive<usize> {
+fn cuts(
+    steps: &[Step],
+    apply_state: impl Fn(&Step) -> ApplyState,
+) -> std::ops::RangeInclusive<usize> {
     let certain = steps
         .iter()
-        .take_while(|step| standing(step) == Standing::Applied)
+        .take_while(|step| apply_state(step) == ApplyState::Applied)
         .count();
     let doubtful = steps[certain..]
         .iter()
-        .rposition(|step| standing(step) == Standing::InDoubt);
+        .rposition(|step| apply_state(step) == ApplyState::InDoubt);
     certain..=doubtful.map_or(certain, |last| certain + last + 1)
 }
 
@@ -303,7 +307,7 @@ fn whole_at(
     }
     if steps[..cut]
         .iter()
-        .any(|step| step.source != Standing::Applied)
+        .any(|step| step.source != ApplyState::Applied)
     {
         return Err(Doubt::SourceBehind);
     }
@@ -316,7 +320,7 @@ fn whole_at(
     let Some(Some(partial)) = image else {
         return Ok(select.clone());
     };
-    let (Some(select), Some(gap)) = (select, Gap::across(ahead)) else {
+    let (Some(select), Some(gap)) = (select, WrittenColumns::across(ahead)) else {
         return Err(Doubt::PartialImage);
     };
     let row = partial.completed_from(&gap.untouched(select));
@@ -329,7 +333,7 @@ fn whole_at(
 
 fn first_opaque(steps: &[Step]) -> Option<Arc<str>> {
     steps.iter().find_map(|step| match &step.event {
-        Event::Opaque(opacity) => Some(opacity.what.clone()),
-        Event::Change(_) => None,
+        StepKind::Opaque(opacity) => Some(opacity.what.clone()),
+        StepKind::Change(_) => None,
     })
 }

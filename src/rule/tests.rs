@@ -3,7 +3,7 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
 use crate::table::Cell;
-use Standing::{Applied, InDoubt, Pending};
+use ApplyState::{Applied, InDoubt, Pending};
 
 struct AllColumns;
 
@@ -32,9 +32,9 @@ fn held(text: &str) -> Held {
     (!text.is_empty()).then(|| Row::from_cells(cells))
 }
 
-fn change(replica: Standing, before: &str, after: &str) -> Step {
+fn change(replica: ApplyState, before: &str, after: &str) -> Step {
     let (before, after) = (held(before), held(after));
-    let event = Event::Change(Change {
+    let event = StepKind::Change(Change {
         before,
         after,
         blind: false,
@@ -46,16 +46,16 @@ fn change(replica: Standing, before: &str, after: &str) -> Step {
     }
 }
 
-fn opaque(replica: Standing) -> Step {
+fn opaque(replica: ApplyState) -> Step {
     Step {
         replica,
         source: Applied,
-        event: Event::Opaque("an ALTER".into()),
+        event: StepKind::Opaque("an ALTER".into()),
     }
 }
 
-fn cascade(replica: Standing) -> Step {
-    let event = Event::Opaque(Opacity {
+fn cascade(replica: ApplyState) -> Step {
+    let event = StepKind::Opaque(Opacity {
         what: "a cascade".into(),
         only_removes: true,
     });
@@ -65,7 +65,7 @@ fn cascade(replica: Standing) -> Step {
     }
 }
 
-fn on_source(source: Standing, step: Step) -> Step {
+fn on_source(source: ApplyState, step: Step) -> Step {
     Step { source, ..step }
 }
 
@@ -211,7 +211,7 @@ fn a_partial_image_does_not_clear_the_columns_that_it_leaves_out() {
 #[test]
 fn a_blind_update_hides_the_values_before_it() {
     let mut blind = change(Applied, "1?", "1?");
-    if let Event::Change(change) = &mut blind.event {
+    if let StepKind::Change(change) = &mut blind.event {
         change.blind = true;
     }
     let steps = [change(Applied, "", "1a"), blind];
@@ -246,7 +246,7 @@ fn a_change_applied_ahead_of_an_earlier_one_proves_nothing() {
 }
 
 /// A true history of one key, logged as a server might, and the true row after each step.
-fn simulate(script: &[(u8, [u8; 3], u8)]) -> (Vec<Event>, Vec<Held>) {
+fn simulate(script: &[(u8, [u8; 3], u8)]) -> (Vec<StepKind>, Vec<Held>) {
     let row = |cells: [u8; 3], mask: u8| {
         Row::from_cells((0..3).map(|column| match mask >> column & 1 {
             1 => Cell::Value(&cells[column..=column]),
@@ -268,8 +268,8 @@ fn simulate(script: &[(u8, [u8; 3], u8)]) -> (Vec<Event>, Vec<Held>) {
         };
         let minimal = kind > 3;
         events.push(match kind {
-            0 => Event::Opaque("a statement".into()),
-            _ => Event::Change(Change {
+            0 => StepKind::Opaque("a statement".into()),
+            _ => StepKind::Change(Change {
                 before: old.map(|cells| row(cells, if minimal { 0 } else { 7 })),
                 after: now.map(|cells| row(cells, if minimal { mask } else { 7 })),
                 blind: false,

@@ -11,7 +11,7 @@ use protocol::{Body, Event, Gtid, Position};
 
 use super::{Binlog, Dump};
 use crate::fake_replica::{Start, StreamError};
-use crate::model::{Place, series};
+use crate::model::{BinlogOffset, series};
 
 /// A transaction up to this size can be wound back without asking the source.
 const TRANSACTION_BYTES: usize = 8 << 20;
@@ -19,10 +19,10 @@ const RECEIVE_BUFFER_BYTES: usize = 128 << 10;
 const LANDMARK_SPACING: u64 = 1 << 20;
 const MAX_LANDMARKS: usize = 16_384;
 
-struct Kept {
+struct CachedEvent {
     event: Event,
     /// Where its transaction starts, or the gap between transactions that it lies in.
-    place: Place,
+    place: BinlogOffset,
     /// The memory that it pins, with that of the events left out before it.
     weight: usize,
 }
@@ -32,7 +32,7 @@ struct Kept {
 struct Head {
     file: Arc<str>,
     /// The last boundary passed.
-    place: Place,
+    place: BinlogOffset,
     in_transaction: bool,
 }
 
@@ -81,7 +81,7 @@ impl Head {
     }
 }
 
-pub struct Tape {
+pub struct BinlogCursor {
     binlog: Box<dyn Binlog>,
     stream: Option<Box<dyn Dump>>,
     /// The source's count of `RESET` statements when what was read was last known to be good.
@@ -90,29 +90,29 @@ pub struct Tape {
     live: Head,
     /// How far the reader has got, which is behind `live` while it replays.
     reader: Head,
-    kept: VecDeque<Kept>,
+    kept: VecDeque<CachedEvent>,
     kept_bytes: usize,
     left_out_bytes: usize,
     /// `kept` holds every event from this place on.
-    kept_since: Place,
+    kept_since: BinlogOffset,
     /// How many of the last kept events the reader has yet to see.
     unread: usize,
     retention: usize,
     /// Transaction boundaries of the stretch that this stream has covered.
     landmarks: VecDeque<Position>,
-    last_commit: Option<Commit>,
+    last_commit: Option<CommitEvent>,
 }
 
 /// Enough of a transaction's last event to know it again.
 #[derive(PartialEq)]
-struct Commit {
+struct CommitEvent {
     start: Position,
     timestamp: u32,
     /// It covers the XID, which a server does not give out twice while it runs.
     digest: u32,
 }
 
-impl Commit {
+impl CommitEvent {
     fn of(event: &Event) -> Option<Self> {
         event.ends()?;
         Some(Self {
@@ -123,7 +123,7 @@ impl Commit {
     }
 }
 
-impl Tape {
+impl BinlogCursor {
     /// Opens nothing until it is first wound somewhere.
     pub fn new(binlog: Box<dyn Binlog>, resets: u64) -> Self {
         Self {
@@ -135,7 +135,7 @@ impl Tape {
             kept: VecDeque::new(),
             kept_bytes: 0,
             left_out_bytes: 0,
-            kept_since: Place::default(),
+            kept_since: BinlogOffset::default(),
             unread: 0,
             retention: 0,
             landmarks: VecDeque::new(),
@@ -153,13 +153,13 @@ impl Tape {
     }
 
     /// The last transaction boundary that the stream has brought.
-    pub fn reached(&self) -> Place {
+    pub fn reached(&self) -> BinlogOffset {
         self.live.place
     }
 
     /// Takes in events while nobody reads, until the stream fails. It stands still rather than
     /// forget the place that is `needed` next. Cancel-safe.
-    pub async fn idle(&mut self, needed: Option<Place>) -> anyhow::Error {
+    pub async fn idle(&mut self, needed: Option<BinlogOffset>) -> anyhow::Error {
         (self.unread, self.reader) = (0, self.live.clone());
         while !needed.is_some_and(|needed| self.is_about_to_forget(needed)) {
             if let Err(error) = self.next().await {
@@ -169,7 +169,7 @@ impl Tape {
         std::future::pending().await
     }
 
-    fn is_about_to_forget(&self, place: Place) -> bool {
+    fn is_about_to_forget(&self, place: BinlogOffset) -> bool {
         let old = self.kept.get(self.kept.len() / 8);
         self.kept_bytes > self.retention - self.retention / 8
             && self.kept_since <= place
@@ -181,7 +181,7 @@ impl Tape {
         self.reader.position()
     }
 
-    pub fn place(&self) -> Place {
+    pub fn place(&self) -> BinlogOffset {
         self.reader.place
     }
 
@@ -199,7 +199,7 @@ impl Tape {
 
     /// Goes to a transaction boundary, if that takes no new dump.
     pub fn try_seek(&mut self, to: &Position) -> bool {
-        let place = Place::from(to);
+        let place = BinlogOffset::from(to);
         let same_log = series(&to.file) == series(&self.live.file);
         if self.stream.is_none()
             || !same_log
@@ -269,7 +269,7 @@ impl Tape {
         );
         let before = self.live.place;
         self.live.pass(event);
-        if let Some(commit) = Commit::of(event) {
+        if let Some(commit) = CommitEvent::of(event) {
             self.last_commit = Some(commit);
         }
         if is_filler && self.live.in_transaction && event.begins().is_none() {
@@ -284,19 +284,20 @@ impl Tape {
         {
             self.kept_bytes -= earlier.weight;
             // It took room in a receive buffer that other events keep alive.
-            self.left_out_bytes += (earlier.weight - size_of::<Kept>()).min(RECEIVE_BUFFER_BYTES);
+            self.left_out_bytes +=
+                (earlier.weight - size_of::<CachedEvent>()).min(RECEIVE_BUFFER_BYTES);
         }
         let place = match event.transaction() {
-            Some(transaction) => Place {
+            Some(transaction) => BinlogOffset {
                 offset: transaction.start,
                 ..self.live.place
             },
             None => before,
         };
         let weight =
-            size_of::<Kept>() + event.raw().len() + std::mem::take(&mut self.left_out_bytes);
+            size_of::<CachedEvent>() + event.raw().len() + std::mem::take(&mut self.left_out_bytes);
         self.kept_bytes += weight;
-        self.kept.push_back(Kept {
+        self.kept.push_back(CachedEvent {
             event: event.clone(),
             place,
             weight,
@@ -307,7 +308,7 @@ impl Tape {
         Ok(())
     }
 
-    fn forget_old(&mut self, current: Place) {
+    fn forget_old(&mut self, current: BinlogOffset) {
         while self.kept.len() > self.unread {
             let oldest = &self.kept[0];
             let is_current = oldest.place == current;
@@ -318,7 +319,7 @@ impl Tape {
                 return;
             }
             self.kept_bytes -= oldest.weight;
-            self.kept_since = Place {
+            self.kept_since = BinlogOffset {
                 offset: oldest.place.offset + 1,
                 ..oldest.place
             };
@@ -340,7 +341,7 @@ impl Tape {
 
     /// The latest known boundary before an event that ends at `end`.
     pub fn boundary_before(&self, end: &Position) -> Position {
-        let place = Place::from(end);
+        let place = BinlogOffset::from(end);
         let earlier = self.kept.partition_point(|kept| kept.place < place);
         let recent = earlier
             .checked_sub(1)
@@ -392,7 +393,7 @@ impl Tape {
             self.stream = None;
             return Ok(true);
         };
-        let found = self.find(&known.start, Commit::of).await;
+        let found = self.find(&known.start, CommitEvent::of).await;
         match found {
             Err(error) if is_absent_or_bad(&error) => Ok(false),
             found => Ok(found?.as_ref() == Some(known)),

@@ -14,7 +14,7 @@ pub enum Fault {
     /// Something was in the way for a moment.
     Busy(Arc<str>),
     /// The applier has to get further first.
-    Early(Arc<str>),
+    WaitForApplier(Arc<str>),
     /// The run cannot go on.
     Fatal(anyhow::Error),
 }
@@ -35,8 +35,8 @@ impl Fault {
         Self::Busy(reason.to_string().into())
     }
 
-    pub fn early(reason: impl Display) -> Self {
-        Self::Early(reason.to_string().into())
+    pub fn wait_for_applier(reason: impl Display) -> Self {
+        Self::WaitForApplier(reason.to_string().into())
     }
 
     /// Like the plain conversion, but a denial comes with the `GRANT` that cures it.

@@ -17,12 +17,13 @@ pub use crate::connection::SqlError;
 use crate::dialect::{Action, Dialect, Variables};
 pub use crate::fake_replica::{Start, StreamError};
 use crate::model::{
-    Applied, Channel, LoggedGtids, Progress, ReplicaStatus, ServerClock, ServerFacts, Visible,
+    Applied, Channel, LoggedGtids, Progress, ReplicaStatus, ServerClock, ServerFacts,
+    SnapshotPosition,
 };
 use crate::settings::Endpoint;
 pub use crate::table::lookup::{Collision, Lock, MissingParent};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, TableName};
-pub use cursor::{Tape, is_absent_or_bad};
+pub use cursor::{BinlogCursor, is_absent_or_bad};
 pub use fault::Fault;
 pub use servers::Servers;
 
@@ -96,7 +97,7 @@ pub trait Source: Server {
         table: &Table,
         keys: &[Key],
         replica: &Applied,
-    ) -> Result<(RowsByKey, Visible), TableError>;
+    ) -> Result<(RowsByKey, SnapshotPosition), TableError>;
 
     /// The rows under these keys, for a caller that needs no position.
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError>;

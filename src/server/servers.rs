@@ -3,7 +3,7 @@
 use anyhow::Result;
 use protocol::Position;
 
-use super::{Replica, Source, SqlError, Tape};
+use super::{BinlogCursor, Replica, Source, SqlError};
 use crate::model::{Clocks, Topology};
 
 /// The two ends of a channel, lent to the engine for one call.
@@ -11,7 +11,7 @@ pub struct Servers<'a> {
     pub source: &'a mut dyn Source,
     pub replica: &'a mut dyn Replica,
     /// In the source's binlog.
-    pub binlog: &'a mut Tape,
+    pub binlog: &'a mut BinlogCursor,
 }
 
 impl Servers<'_> {

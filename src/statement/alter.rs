@@ -1,7 +1,7 @@
 //! The operations of an `ALTER TABLE`.
 
-use super::cursor::Cursor;
-use super::{Change, TableChange};
+use super::cursor::TokenReader;
+use super::{SchemaChange, TableChange};
 use crate::lexer::Token;
 use crate::table::TableName;
 
@@ -78,7 +78,7 @@ const NEUTRAL: &[&str] = &[
 const STORING_ENGINES: &[&str] = &["InnoDB", "MyISAM", "Aria", "RocksDB", "TokuDB", "MEMORY"];
 
 /// Reads what follows the word `ALTER`.
-pub fn recognise(mut cursor: Cursor<'_>) -> Option<Vec<TableChange>> {
+pub fn recognise(mut cursor: TokenReader<'_>) -> Option<Vec<TableChange>> {
     let mut alter = Alter::default();
     while !cursor.eat("TABLE") {
         match cursor.next()? {
@@ -119,14 +119,14 @@ impl Alter {
         if self.operations.is_empty() && !self.changes_rows && self.renamed_to.is_none() {
             self.operations.push(Operation::Neutral);
         }
-        let altered = (!self.operations.is_empty()).then_some(Change::Alter(self.operations));
-        let rows = self.changes_rows.then_some(Change::Rows);
+        let altered = (!self.operations.is_empty()).then_some(SchemaChange::Alter(self.operations));
+        let rows = self.changes_rows.then_some(SchemaChange::Rows);
         let renamed = self.renamed_to.filter(|to| to != table);
-        let left = self.gives_rows_away.then_some(Change::RowsLeft);
+        let left = self.gives_rows_away.then_some(SchemaChange::RowsLeft);
         [
             altered,
             left.or(rows),
-            renamed.map(|to| Change::Rename { to }),
+            renamed.map(|to| SchemaChange::Rename { to }),
         ]
         .into_iter()
         .flatten()
@@ -139,13 +139,16 @@ impl Alter {
     }
 
     /// Takes an operation that must come last, and whose commas do not separate operations.
-    fn final_operation(&mut self, mut cursor: Cursor<'_>) -> Option<bool> {
+    fn final_operation(&mut self, mut cursor: TokenReader<'_>) -> Option<bool> {
         if cursor.eat_all(&["ORDER", "BY"]) {
             self.operations.push(Operation::Neutral);
             return Some(true);
         }
         if cursor.eat_all(&["CONVERT", "TABLE"]) {
-            self.moves_rows(&cursor.table()?, [Change::RowsLeft, Change::Drop]);
+            self.moves_rows(
+                &cursor.table()?,
+                [SchemaChange::RowsLeft, SchemaChange::Drop],
+            );
             return Some(true);
         }
         let verb = cursor.next()?;
@@ -156,9 +159,9 @@ impl Alter {
         if verb.is_any(&["EXCHANGE", "CONVERT"]) {
             cursor.skip_past("TABLE")?;
             let change = if verb.is("EXCHANGE") {
-                Change::RowsLeft
+                SchemaChange::RowsLeft
             } else {
-                Change::Create {
+                SchemaChange::Create {
                     if_not_exists: false,
                 }
             };
@@ -182,7 +185,7 @@ impl Alter {
         Some(true)
     }
 
-    fn moves_rows(&mut self, other: &TableName, changes: impl IntoIterator<Item = Change>) {
+    fn moves_rows(&mut self, other: &TableName, changes: impl IntoIterator<Item = SchemaChange>) {
         self.changes_rows = true;
         self.other_table
             .extend(changes.into_iter().map(|change| TableChange {
@@ -191,7 +194,7 @@ impl Alter {
             }));
     }
 
-    fn operation(&mut self, mut item: Cursor<'_>) -> Option<()> {
+    fn operation(&mut self, mut item: TokenReader<'_>) -> Option<()> {
         let versioning = |pair: &[Token]| {
             (pair[0].is("SYSTEM") && pair[1].is("VERSIONING"))
                 || (pair[0].is("FOR") && pair[1].is("SYSTEM_TIME"))
@@ -215,7 +218,7 @@ impl Alter {
         Some(())
     }
 
-    fn add(&mut self, mut item: Cursor<'_>) -> Option<()> {
+    fn add(&mut self, mut item: TokenReader<'_>) -> Option<()> {
         if let Some(operation) = added_key(item) {
             self.operations.push(operation);
             return Some(());
@@ -238,7 +241,7 @@ impl Alter {
         Some(())
     }
 
-    fn change_column(&mut self, mut item: Cursor<'_>) -> Option<()> {
+    fn change_column(&mut self, mut item: TokenReader<'_>) -> Option<()> {
         let renames = item.next()?.is("CHANGE");
         item.eat("COLUMN");
         let conditional = item.eat_condition();
@@ -256,7 +259,7 @@ impl Alter {
     }
 
     /// Keys declared within a column's definition, where `KEY` alone means the primary key.
-    fn inline_keys(&mut self, mut definition: Cursor<'_>) {
+    fn inline_keys(&mut self, mut definition: TokenReader<'_>) {
         while !definition.is_empty() {
             if definition.eat_any(&["UNIQUE", "SERIAL"]) {
                 definition.eat("KEY");
@@ -270,7 +273,7 @@ impl Alter {
         }
     }
 
-    fn rename(&mut self, mut item: Cursor<'_>) -> Option<()> {
+    fn rename(&mut self, mut item: TokenReader<'_>) -> Option<()> {
         if item.eat_any(&["INDEX", "KEY"]) {
             self.operations.push(Operation::Neutral);
         } else if item.eat("COLUMN") {
@@ -295,7 +298,7 @@ impl Alter {
 
 /// Cascades are judged by the foreign keys of the present, which say nothing about the other side
 /// of an operation that adds or drops one.
-fn may_change_cascades(mut item: Cursor<'_>) -> bool {
+fn may_change_cascades(mut item: TokenReader<'_>) -> bool {
     if item.eat("DROP") {
         return item.sees_any(&["FOREIGN", "CONSTRAINT"]);
     }
@@ -307,7 +310,7 @@ fn may_change_cascades(mut item: Cursor<'_>) -> bool {
 }
 
 /// The operation, if what follows `ADD` is a key or constraint and not a column.
-fn added_key(mut item: Cursor<'_>) -> Option<Operation> {
+fn added_key(mut item: TokenReader<'_>) -> Option<Operation> {
     const CONSTRAINTS: &[&str] = &["PRIMARY", "UNIQUE", "FOREIGN", "CHECK"];
     if item.eat("CONSTRAINT") {
         item.until(|at| at.sees_any(CONSTRAINTS));
@@ -331,7 +334,7 @@ fn added_key(mut item: Cursor<'_>) -> Option<Operation> {
     }
 }
 
-fn drop(mut item: Cursor<'_>) -> Option<Operation> {
+fn drop(mut item: TokenReader<'_>) -> Option<Operation> {
     if item.eat("PRIMARY") {
         return Some(Operation::PrimaryKeyChanged);
     }
@@ -354,7 +357,7 @@ fn drop(mut item: Cursor<'_>) -> Option<Operation> {
 }
 
 /// Where a column definition's last words put the column. The outer `None` is an unreadable name.
-fn placement(definition: Cursor<'_>) -> Option<Option<Placement>> {
+fn placement(definition: TokenReader<'_>) -> Option<Option<Placement>> {
     Some(match definition.remaining() {
         [.., after, column] if after.is("AFTER") => {
             Some(Placement::After(definition.session.name(*column)?))
@@ -367,7 +370,7 @@ fn placement(definition: Cursor<'_>) -> Option<Option<Placement>> {
 }
 
 /// Table options, of which several can stand together without commas.
-fn options(mut item: Cursor<'_>) -> Operation {
+fn options(mut item: TokenReader<'_>) -> Operation {
     if item.sees_any(&["ALTER"]) {
         return Operation::Neutral;
     }

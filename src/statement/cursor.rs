@@ -4,13 +4,13 @@ use crate::lexer::Token;
 use crate::table::{Charset, TableName};
 
 /// What a statement's names depend on.
-pub struct Session<'a> {
+pub struct SessionContext<'a> {
     pub default_schema: &'a str,
     /// A statement is logged as its client sent it. `None` stands for UTF-8.
     pub charset: Option<Charset>,
 }
 
-impl Session<'_> {
+impl SessionContext<'_> {
     /// The token as an identifier, in UTF-8 like the server's own names.
     pub fn name(&self, token: Token<'_>) -> Option<String> {
         token.name(|raw| match &self.charset {
@@ -21,14 +21,14 @@ impl Session<'_> {
 }
 
 #[derive(Clone, Copy)]
-pub struct Cursor<'a> {
+pub struct TokenReader<'a> {
     tokens: &'a [Token<'a>],
-    pub session: &'a Session<'a>,
+    pub session: &'a SessionContext<'a>,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(tokens: &'a [Token<'a>], session: &'a Session<'a>) -> Self {
-        Cursor { tokens, session }
+impl<'a> TokenReader<'a> {
+    pub fn new(tokens: &'a [Token<'a>], session: &'a SessionContext<'a>) -> Self {
+        TokenReader { tokens, session }
     }
 
     pub fn remaining(&self) -> &'a [Token<'a>] {
@@ -83,7 +83,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes a group in round brackets, and returns its inside.
-    pub fn group(&mut self) -> Option<Cursor<'a>> {
+    pub fn group(&mut self) -> Option<TokenReader<'a>> {
         if self.tokens.first() != Some(&Token::Symbol(b'(')) {
             return None;
         }
@@ -96,7 +96,7 @@ impl<'a> Cursor<'a> {
             }
             depth == 0
         })?;
-        let inside = Cursor::new(&self.tokens[1..end], self.session);
+        let inside = TokenReader::new(&self.tokens[1..end], self.session);
         self.tokens = &self.tokens[end + 1..];
         Some(inside)
     }
@@ -109,16 +109,16 @@ impl<'a> Cursor<'a> {
     }
 
     /// Takes and returns everything before the first place outside brackets where `stop` holds.
-    pub fn until(&mut self, stop: impl Fn(Cursor<'a>) -> bool) -> Cursor<'a> {
+    pub fn until(&mut self, stop: impl Fn(TokenReader<'a>) -> bool) -> TokenReader<'a> {
         let all = self.tokens;
         while !self.is_empty() && !stop(*self) {
             self.skip();
         }
-        Cursor::new(&all[..all.len() - self.tokens.len()], self.session)
+        TokenReader::new(&all[..all.len() - self.tokens.len()], self.session)
     }
 
     /// Takes the next item of a comma-separated list, and its comma.
-    pub fn item(&mut self) -> Option<Cursor<'a>> {
+    pub fn item(&mut self) -> Option<TokenReader<'a>> {
         if self.is_empty() {
             return None;
         }

@@ -18,7 +18,7 @@ use protocol::{Statement, XaId};
 use crate::lexer::{Lexer, Token};
 use crate::table::{Charset, TableName};
 pub use alter::Operation;
-use cursor::{Cursor, Session};
+use cursor::{SessionContext, TokenReader};
 
 /// What a statement may have done. Names are spelled as in the statement, so a server with
 /// `lower_case_table_names` needs them folded.
@@ -62,11 +62,11 @@ pub enum XaStep {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableChange {
     pub table: TableName,
-    pub change: Change,
+    pub change: SchemaChange,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum SchemaChange {
     /// MySQL logs `IF NOT EXISTS` even when the table was there, in which case nothing happened.
     Create {
         if_not_exists: bool,
@@ -108,11 +108,12 @@ pub fn defines_program(statement: &Statement<'_>) -> bool {
     let mut lexer = Lexer::new(statement.text, statement.sql_mode);
     skip_statement_settings(&mut lexer, statement.text);
     let head: Vec<Token> = lexer.take(4).collect();
-    let session = Session {
+    let session = SessionContext {
         default_schema: "",
         charset: None,
     };
-    defined_object(Cursor::new(&head, &session)).is_some_and(|object| object.sees_any(PROGRAMS))
+    defined_object(TokenReader::new(&head, &session))
+        .is_some_and(|object| object.sees_any(PROGRAMS))
 }
 
 /// Classifies a statement in UTF-8.
@@ -132,7 +133,7 @@ fn recognise(
         Some(id) => Some(Charset::of_collation(id)?).filter(|it| !it.is_utf8() && !it.is_binary()),
         None => None,
     };
-    let session = &Session {
+    let session = &SessionContext {
         default_schema,
         charset,
     };
@@ -158,7 +159,7 @@ fn recognise(
     while tokens.last() == Some(&Token::Symbol(b';')) {
         tokens.pop();
     }
-    let mut cursor = Cursor::new(&tokens, session);
+    let mut cursor = TokenReader::new(&tokens, session);
     if is_harmless(cursor) {
         return Some(Effect::Harmless);
     }
@@ -215,13 +216,13 @@ const PROGRAMS: &[&str] = &[
 ];
 
 /// What follows the verb of a statement that defines something.
-fn defined_object(mut cursor: Cursor<'_>) -> Option<Cursor<'_>> {
+fn defined_object(mut cursor: TokenReader<'_>) -> Option<TokenReader<'_>> {
     let defines = cursor.eat_any(&["CREATE", "ALTER", "DROP", "RENAME"]);
     cursor.eat_all(&["OR", "REPLACE"]);
     defines.then_some(cursor)
 }
 
-fn is_harmless(mut cursor: Cursor<'_>) -> bool {
+fn is_harmless(mut cursor: TokenReader<'_>) -> bool {
     const VERBS: &[&str] = &[
         "COMMIT",
         "SAVEPOINT",
@@ -269,7 +270,7 @@ fn is_harmless(mut cursor: Cursor<'_>) -> bool {
 }
 
 /// Both servers log an xid as `X'gtrid',X'bqual',format`, however the client spelled it.
-fn xa(mut cursor: Cursor<'_>) -> Option<Effect> {
+fn xa(mut cursor: TokenReader<'_>) -> Option<Effect> {
     let step = match cursor.next()? {
         word if word.is_any(&["START", "BEGIN"]) => XaStep::Start,
         word if word.is("END") => XaStep::End,
@@ -292,7 +293,7 @@ fn xa(mut cursor: Cursor<'_>) -> Option<Effect> {
     Some(Effect::Xa(step, xid))
 }
 
-fn xid_part(cursor: &mut Cursor<'_>) -> Option<Box<[u8]>> {
+fn xid_part(cursor: &mut TokenReader<'_>) -> Option<Box<[u8]>> {
     let is_hex = cursor.eat("X");
     match cursor.next()? {
         Token::Text(digits) if is_hex => hex::decode(digits).ok().map(Box::from),

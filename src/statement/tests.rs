@@ -27,13 +27,15 @@ fn brief(effect: &Effect) -> String {
 
 fn brief_change(TableChange { table, change }: &TableChange) -> String {
     match change {
-        Change::Create { if_not_exists } => format!("create{} {table}", maybe(*if_not_exists)),
-        Change::Drop => format!("drop {table}"),
-        Change::Fill(_) => format!("fill {table}"),
-        Change::RowsLeft => format!("rows left {table}"),
-        Change::Rows => format!("rows {table}"),
-        Change::Rename { to } => format!("{table} -> {to}"),
-        Change::Alter(operations) => {
+        SchemaChange::Create { if_not_exists } => {
+            format!("create{} {table}", maybe(*if_not_exists))
+        }
+        SchemaChange::Drop => format!("drop {table}"),
+        SchemaChange::Fill(_) => format!("fill {table}"),
+        SchemaChange::RowsLeft => format!("rows left {table}"),
+        SchemaChange::Rows => format!("rows {table}"),
+        SchemaChange::Rename { to } => format!("{table} -> {to}"),
+        SchemaChange::Alter(operations) => {
             let operations: Vec<_> = operations.iter().map(brief_operation).collect();
             format!("{table}: {}", operations.join(", "))
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
-use super::cursor::{Cursor, Session};
+use super::cursor::{SessionContext, TokenReader};
 use super::{Effect, Uses};
 use crate::lexer::{Lexer, Token};
 use crate::table::TableName;
@@ -39,9 +39,9 @@ const NOT_FUNCTIONS: &[&str] = &[
 ];
 
 /// An `INSERT` or `REPLACE` can be as large as a packet, so its tokens are never collected.
-pub fn insert(lexer: Lexer<'_>, session: &Session<'_>) -> Option<Effect> {
+pub fn insert(lexer: Lexer<'_>, session: &SessionContext<'_>) -> Option<Effect> {
     let head: Vec<Token> = lexer.clone().take(10).collect();
-    let mut cursor = Cursor::new(&head, session);
+    let mut cursor = TokenReader::new(&head, session);
     cursor.next();
     while cursor.eat_any(MODIFIERS) {}
     cursor.eat("INTO");
@@ -50,7 +50,7 @@ pub fn insert(lexer: Lexer<'_>, session: &Session<'_>) -> Option<Effect> {
     Some(Effect::Write { tables, uses })
 }
 
-pub fn recognise(mut cursor: Cursor<'_>) -> Option<Effect> {
+pub fn recognise(mut cursor: TokenReader<'_>) -> Option<Effect> {
     let uses = uses_in(cursor)?;
     if cursor.eat("WITH") {
         cursor.until(|at| at.sees_any(&["UPDATE", "DELETE"]));
@@ -83,7 +83,7 @@ pub fn recognise(mut cursor: Cursor<'_>) -> Option<Effect> {
 
 /// Collects every table of a join: which of them are written is not worth telling apart.
 fn table_references(
-    mut cursor: Cursor<'_>,
+    mut cursor: TokenReader<'_>,
     tables: &mut IndexSet<TableName>,
     depth: usize,
 ) -> Option<()> {
@@ -112,12 +112,12 @@ fn table_references(
     }
 }
 
-pub fn uses_in(cursor: Cursor<'_>) -> Option<Uses> {
+pub fn uses_in(cursor: TokenReader<'_>) -> Option<Uses> {
     uses(cursor.remaining().iter().copied(), cursor.session)
 }
 
 /// Takes every name before a bracket for a call, and every name after a query's `FROM` for a table.
-fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, session: &Session<'_>) -> Option<Uses> {
+fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, session: &SessionContext<'_>) -> Option<Uses> {
     let mut reads = BTreeSet::new();
     let (mut selects, mut is_reading) = (false, false);
     let mut found = IndexSet::new();
@@ -130,9 +130,9 @@ fn uses<'a>(tokens: impl Iterator<Item = Token<'a>>, session: &Session<'_>) -> O
             _ if ended => return None,
             ([first, dot, last @ (Token::Word(_) | Token::Name { .. })], Token::Symbol(b'(')) => {
                 if dot == Token::Symbol(b'.') {
-                    found.insert(Cursor::new(&[first, dot, last], session).table()?);
+                    found.insert(TokenReader::new(&[first, dot, last], session).table()?);
                 } else if !last.is_any(NOT_FUNCTIONS) && !session.default_schema.is_empty() {
-                    found.insert(Cursor::new(&[last], session).table()?);
+                    found.insert(TokenReader::new(&[last], session).table()?);
                 }
             }
             _ => {}

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use protocol::Position;
 
 use super::error_log::ErrorRecord;
-use super::locate::{Extent, Incident, Locator};
+use super::locate::{ErrorScope, Incident, Locator};
 use super::scan::{Reach, Scan};
 use super::{Cause, Origin, Provenance, Scanner, fixers, gaps};
 
@@ -18,7 +18,7 @@ pub struct Errors(pub Arc<[ErrorRecord]>);
 #[async_trait]
 impl Origin for Errors {
     async fn find(&self, scanner: &mut Scanner<'_, '_>) -> Result<(Scan, Provenance)> {
-        let (errors, extent) = (&self.0, Extent::WholeTransaction);
+        let (errors, extent) = (&self.0, ErrorScope::WholeTransaction);
         let (mut scan, mut locator) = self.locate(scanner, extent).await?;
         if let Some(deduced) = gaps::deduce(errors, &scan.history, &locator.incidents) {
             scanner.evidence.deduced = Some(deduced);
@@ -35,7 +35,7 @@ impl Origin for Errors {
         let mut fixers = HashMap::new();
         for incident in &locator.incidents {
             let own = || incident.errors.iter().map(|&index| &errors[index as usize]);
-            let start = incident.haul.stamp.mark.start;
+            let start = incident.taken.trx.id.start;
             let mut codes: Vec<u16> = own().map(|error| error.code).collect();
             codes.sort_unstable();
             codes.dedup();
@@ -63,7 +63,7 @@ impl Errors {
     pub async fn locate(
         &self,
         scanner: &mut Scanner<'_, '_>,
-        extent: Extent,
+        extent: ErrorScope,
     ) -> Result<(Scan, Locator)> {
         let errors = &self.0;
         let (clocks, dialect) = (
@@ -74,7 +74,7 @@ impl Errors {
         let reach =
             Locator::start(errors, scanner.servers.binlog).map_or(Reach::Replica, Reach::Back);
         let (mut scan, locator) = scanner.scan(reach, None, &selector).await?;
-        if (locator.incidents.iter()).any(|incident| !incident.haul.obstacles.is_empty()) {
+        if (locator.incidents.iter()).any(|incident| !incident.taken.skipped_tables.is_empty()) {
             scan.look_for_ddl(scanner.servers).await?;
         }
 
@@ -107,7 +107,7 @@ async fn learn_from_errors(
         true => Some(servers.replica.started_at().await?),
         false => None,
     };
-    for Incident { haul, errors: own } in &locator.incidents {
+    for Incident { taken, errors: own } in &locator.incidents {
         for error in own.iter().map(|&index| &errors[index as usize]) {
             let time = error.time.map(|time| time.instant(&zone).as_second());
             if time.is_some() {
@@ -117,7 +117,7 @@ async fn learn_from_errors(
                 && error.table.is_some()
                 && (error.is_from_status() || time >= started)
             {
-                let tables = haul
+                let tables = taken
                     .suspects
                     .chunk_by(|one, other| one.table == other.table);
                 let names =

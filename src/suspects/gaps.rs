@@ -7,13 +7,13 @@
 use super::error_log::ErrorRecord;
 use super::locate::Incident;
 use crate::history::{Ddl, Entry, History};
-use crate::model::{Applied, Applier, Place, Standing};
-use crate::rule::{Event, Step};
+use crate::model::{Applied, Applier, ApplyState, BinlogOffset};
+use crate::rule::{Step, StepKind};
 
-fn by_order(start: Place, failed: Place) -> Standing {
+fn by_order(start: BinlogOffset, failed: BinlogOffset) -> ApplyState {
     match start < failed {
-        true => Standing::Applied,
-        false => Standing::Pending,
+        true => ApplyState::Applied,
+        false => ApplyState::Pending,
     }
 }
 
@@ -24,32 +24,37 @@ pub(super) fn deduce(
     history: &History,
     incidents: &[Incident],
 ) -> Option<Applied> {
-    let in_doubt = |stamp| history.base.standing(stamp) == Standing::InDoubt;
+    let in_doubt = |trx| history.base.apply_state(trx) == ApplyState::InDoubt;
     let is_stopping = |&index: &u32| errors[index as usize].is_from_status();
     let mut deduced = Vec::new();
-    for Incident { haul, errors } in incidents {
-        if !errors.iter().any(is_stopping) || !in_doubt(&haul.stamp) {
+    for Incident { taken, errors } in incidents {
+        if !errors.iter().any(is_stopping) || !in_doubt(&taken.trx) {
             continue;
         }
-        let failed = haul.stamp.mark.start;
-        deduced.push((failed, Standing::Pending));
+        let failed = taken.trx.id.start;
+        deduced.push((failed, ApplyState::Pending));
 
-        let tracked = haul.suspects.iter().map(|suspect| suspect.table);
+        let tracked = taken.suspects.iter().map(|suspect| suspect.table);
         let mut tables: Vec<_> = tracked
             .map(|id| &history.window.table(id).definition.name)
-            .chain(haul.obstacles.iter().map(|obstacle| &obstacle.table))
+            .chain(
+                taken
+                    .skipped_tables
+                    .iter()
+                    .map(|skipped_table| &skipped_table.table),
+            )
             .collect();
         tables.sort_unstable();
         tables.dedup();
         let ddl = tables
             .into_iter()
             .flat_map(|table| history.effects.schema.upcoming(table))
-            .filter(|entry| !matches!(entry.ddl, Ddl::Unknown) && in_doubt(&entry.at.stamp))
-            .map(|entry| entry.at.stamp.mark.start);
+            .filter(|entry| !matches!(entry.ddl, Ddl::Unknown) && in_doubt(&entry.at.trx))
+            .map(|entry| entry.at.trx.id.start);
         deduced.extend(ddl.map(|start| (start, by_order(start, failed))));
     }
     let base = &history.base;
-    (base.applier == Applier::Ragged && !deduced.is_empty()).then(|| Applied {
+    (base.applier == Applier::WithGaps && !deduced.is_empty()).then(|| Applied {
         deduced: [&base.deduced[..], &deduced].concat(),
         ..base.clone()
     })
@@ -59,8 +64,8 @@ pub(super) fn deduce(
 pub fn resolve(history: &History, entries: &[Entry], applied: &Applied, steps: &mut [Step]) {
     let changes = entries
         .iter()
-        .filter(|entry| matches!(entry.event, Event::Change(_)));
-    let mut starts = changes.map(|entry| entry.at.stamp.mark.start);
+        .filter(|entry| matches!(entry.event, StepKind::Change(_)));
+    let mut starts = changes.map(|entry| entry.at.trx.id.start);
     if !applied.is_stopped_where(&history.base) {
         return;
     }
@@ -68,8 +73,8 @@ pub fn resolve(history: &History, entries: &[Entry], applied: &Applied, steps: &
         return;
     };
     for (step, entry) in steps.iter_mut().zip(entries) {
-        if step.replica == Standing::InDoubt {
-            step.replica = by_order(entry.at.stamp.mark.start, failed);
+        if step.replica == ApplyState::InDoubt {
+            step.replica = by_order(entry.at.trx.id.start, failed);
         }
     }
 }

@@ -7,23 +7,23 @@ use protocol::{Event, Gtid, Position, RowsKind};
 
 use super::error_log::{ErrorRecord, EventKind};
 use crate::dialect::Dialect;
-use crate::history::{Haul, Pick, Selector, Sighting};
-use crate::model::{Clocks, Standing};
-use crate::server::Tape;
+use crate::history::{NextTransaction, Pick, Selector, TransactionSuspects};
+use crate::model::{ApplyState, Clocks};
+use crate::server::BinlogCursor;
 use crate::table::TableName;
 
-/// Looking each error up among the tape's recent events pays only when there are few.
+/// Looking each error up among the cursor's recent events pays only when there are few.
 const FEW_ERRORS: usize = 256;
 
 /// A transaction that failed.
 pub struct Incident {
-    pub haul: Haul,
+    pub taken: TransactionSuspects,
     /// Indexes into the errors.
     pub errors: Vec<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Extent {
+pub enum ErrorScope {
     WholeTransaction,
     FailedEventOnly,
 }
@@ -32,7 +32,7 @@ pub struct Locator {
     errors: Arc<[ErrorRecord]>,
     clocks: Clocks,
     dialect: Dialect,
-    extent: Extent,
+    extent: ErrorScope,
     by_gtid: HashMap<Gtid, Vec<u32>>,
     /// The errors without a GTID of the source's, by the low 32 bits of their event's end.
     by_end: HashMap<u32, Vec<u32>>,
@@ -52,7 +52,7 @@ impl Locator {
         errors: Arc<[ErrorRecord]>,
         clocks: Clocks,
         dialect: Dialect,
-        extent: Extent,
+        extent: ErrorScope,
     ) -> Self {
         let (mut by_gtid, mut by_end) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         let mut at_applier = Vec::new();
@@ -85,7 +85,7 @@ impl Locator {
     }
 
     /// Where to start reading for the errors that lie behind the replica.
-    pub fn start(errors: &[ErrorRecord], tape: &Tape) -> Option<Position> {
+    pub fn start(errors: &[ErrorRecord], cursor: &BinlogCursor) -> Option<Position> {
         let logged = errors.iter().filter(|error| !error.is_from_status());
         let ends = logged.filter_map(|error| {
             let file = error.file.clone()?;
@@ -98,11 +98,11 @@ impl Locator {
             return ends
                 .map(|(end, _)| end)
                 .min()
-                .map(|end| tape.boundary_before(&end));
+                .map(|end| cursor.boundary_before(&end));
         }
         ends.map(|(end, gtid)| {
-            let recent = gtid.and_then(|gtid| tape.find_recent(gtid));
-            recent.unwrap_or_else(|| tape.boundary_before(&end))
+            let recent = gtid.and_then(|gtid| cursor.find_recent(gtid));
+            recent.unwrap_or_else(|| cursor.boundary_before(&end))
         })
         .min()
     }
@@ -117,11 +117,11 @@ impl Locator {
     }
 
     /// After a reset, the same GTIDs and positions name transactions that came later than the error.
-    fn came_after(&self, error: &ErrorRecord, sighting: &Sighting<'_>) -> bool {
-        let (Some(time), Some(created)) = (error.time, sighting.file_created) else {
+    fn came_after(&self, error: &ErrorRecord, next_trx: &NextTransaction<'_>) -> bool {
+        let (Some(time), Some(created)) = (error.time, next_trx.file_created) else {
             return false;
         };
-        let logged = created.min(sighting.first_event.header().timestamp);
+        let logged = created.min(next_trx.first_event.header().timestamp);
         i64::from(logged) > time.latest(&self.clocks)
     }
 
@@ -147,11 +147,11 @@ impl Locator {
 }
 
 impl Selector for Locator {
-    fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick {
+    fn transaction(&mut self, next_trx: &NextTransaction<'_>) -> Pick {
         self.named.clear();
-        if let Some(named) = sighting
-            .stamp
-            .mark
+        if let Some(named) = next_trx
+            .trx
+            .id
             .gtid
             .and_then(|gtid| self.by_gtid.get(&gtid))
         {
@@ -162,28 +162,28 @@ impl Selector for Locator {
 
     fn rows(
         &mut self,
-        sighting: &Sighting<'_>,
+        next_trx: &NextTransaction<'_>,
         event: &Event,
         table: &TableName,
         kind: RowsKind,
     ) -> bool {
         let error = |index: u32| &self.errors[index as usize];
         let fits = |index: u32| {
-            Self::describes(error(index), table, kind) && !self.came_after(error(index), sighting)
+            Self::describes(error(index), table, kind) && !self.came_after(error(index), next_trx)
         };
         let (by_gtid, rest): (Vec<u32>, Vec<u32>) =
             self.named.iter().partition(|&&index| fits(index));
-        let is_anonymous = sighting.stamp.mark.gtid.is_none();
+        let is_anonymous = next_trx.trx.id.gtid.is_none();
         let fits = |index: u32| (is_anonymous || error(index).gtid.is_none()) && fits(index);
         let by_end = self.ending_with(event).iter().copied();
         let by_end: Vec<u32> = by_end
             .filter(|&index| self.is_in_file(index, event) && fits(index))
             .collect();
 
-        let domain = sighting.stamp.mark.domain();
+        let domain = next_trx.trx.id.domain();
         let is_next = |&index: &u32| {
             let end = error(index).end_log_pos.filter(|end| *end != 0);
-            sighting.standing != Standing::Applied
+            next_trx.apply_state != ApplyState::Applied
                 && !self.found_ahead.contains(&(index, domain))
                 && end.is_none_or(|end| end as u32 == event.end() as u32)
                 && fits(index)
@@ -207,16 +207,16 @@ impl Selector for Locator {
                 && end.is_some_and(|end| end as u32 != event.end() as u32);
             Self::describes(error, table, kind) && !is_elsewhere
         };
-        self.extent == Extent::WholeTransaction || self.matched.iter().any(is_failed_event)
+        self.extent == ErrorScope::WholeTransaction || self.matched.iter().any(is_failed_event)
     }
 
-    fn collect(&mut self, haul: Haul) {
+    fn collect(&mut self, taken: TransactionSuspects) {
         let mut errors = std::mem::take(&mut self.matched);
         errors.sort_unstable();
         errors.dedup();
         for &index in &errors {
             self.found[index as usize] = true;
         }
-        self.incidents.push(Incident { haul, errors });
+        self.incidents.push(Incident { taken, errors });
     }
 }

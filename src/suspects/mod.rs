@@ -17,8 +17,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use async_trait::async_trait;
 
-use crate::history::Obstacle;
-use crate::model::Place;
+use crate::history::SkippedTable;
+use crate::model::BinlogOffset;
 use error_log::ErrorRecord;
 pub use errors::Errors;
 use fixers::{FIXERS, Fixer};
@@ -49,9 +49,9 @@ pub struct Provenance {
     /// The errors that no transaction was found for, and why.
     pub lost: Vec<(u32, Arc<str>)>,
     /// The fixers of each failed transaction.
-    fixers: HashMap<Place, Vec<&'static dyn Fixer>>,
+    fixers: HashMap<BinlogOffset, Vec<&'static dyn Fixer>>,
     /// Those that belong to no incident.
-    pub obstacles: Vec<Obstacle>,
+    pub skipped_tables: Vec<SkippedTable>,
     pub swept: Option<Swept>,
     /// Why a stretch of the binlog went unchecked.
     pub gap: Option<Arc<str>>,
@@ -65,7 +65,7 @@ impl Provenance {
             incidents: Vec::new(),
             lost: Vec::new(),
             fixers: HashMap::new(),
-            obstacles: Vec::new(),
+            skipped_tables: Vec::new(),
             swept: None,
             gap: None,
         }
@@ -76,26 +76,29 @@ impl Provenance {
     }
 
     /// The fixers to ask about a change of the transaction that starts here.
-    pub fn fixers_at(&self, start: Place, is_applied: bool) -> &[&'static dyn Fixer] {
+    pub fn fixers_at(&self, start: BinlogOffset, is_applied: bool) -> &[&'static dyn Fixer] {
         match self.cause {
             Cause::Touched(Side::Pending) if !is_applied => FIXERS,
             _ => self.fixers.get(&start).map_or(&[], Vec::as_slice),
         }
     }
 
-    pub fn all_obstacles(&self) -> impl Iterator<Item = &Obstacle> + Send {
-        let of_incidents = self.incidents.iter().flat_map(|it| &it.haul.obstacles);
-        of_incidents.chain(&self.obstacles)
+    pub fn all_skipped_tables(&self) -> impl Iterator<Item = &SkippedTable> + Send {
+        let of_incidents = self
+            .incidents
+            .iter()
+            .flat_map(|it| &it.taken.skipped_tables);
+        of_incidents.chain(&self.skipped_tables)
     }
 
     /// At most so many errors of one incident, each with the transaction's GTID. MariaDB 11 gives
     /// a stopped applier's error no position, so only that can find it again.
     pub fn errors_of(&self, incident: u32, most: usize) -> impl Iterator<Item = ErrorRecord> {
-        let Incident { haul, errors } = &self.incidents[incident as usize];
+        let Incident { taken, errors } = &self.incidents[incident as usize];
         errors.iter().take(most).map(|&index| {
             let error = self.errors[index as usize].clone();
             ErrorRecord {
-                gtid: error.gtid.or(haul.stamp.mark.gtid),
+                gtid: error.gtid.or(taken.trx.id.gtid),
                 ..error
             }
         })

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use protocol::Position;
 
 use crate::history::{History, SchemaLog, Selector, Setup};
-use crate::model::{LoggedGtids, Place, Progress};
+use crate::model::{BinlogOffset, LoggedGtids, Progress};
 use crate::premises::first_pending::{self, NotInBinlog, unreadable_log};
 use crate::premises::{self, Evidence, OneHistory};
 use crate::server::{Servers, Start, StreamError};
@@ -90,7 +90,7 @@ impl Scanner<'_, '_> {
             Ok((start, from_oldest)) => (start, from_oldest, None),
             Err(error) => (end.clone(), false, Some(unreadable_log(error)?)),
         };
-        let until = Place::from(until.unwrap_or(&end).min(&end));
+        let until = BinlogOffset::from(until.unwrap_or(&end).min(&end));
         let setup = Setup {
             filter: self.filter.clone(),
             most_suspects: self.most_suspects,
@@ -173,7 +173,7 @@ async fn choose_start(
 
 fn next_file(position: &Position) -> Position {
     let file = position.file_number().saturating_add(1);
-    Place {
+    BinlogOffset {
         file,
         offset: Position::FIRST_EVENT,
     }

@@ -7,8 +7,10 @@ use protocol::{Event, Position};
 
 use super::scan::{Reach, Scan};
 use super::{Cause, Origin, Provenance, Scanner};
-use crate::history::{Haul, Hindrance, Obstacle, Pick, Selector, Sighting};
-use crate::model::{Place, Standing};
+use crate::history::{
+    NextTransaction, Pick, Selector, SkipCause, SkippedTable, TransactionSuspects,
+};
+use crate::model::{ApplyState, BinlogOffset};
 
 /// A sweep ends at the first transaction boundary after this many suspects, to bound memory.
 const MAX_SUSPECTS: usize = 500_000;
@@ -105,15 +107,17 @@ impl Origin for Sweep {
         };
         let selector = || SweepSelector {
             side: self.side,
-            from: self.from.as_ref().map(Place::from),
+            from: self.from.as_ref().map(BinlogOffset::from),
             since: self.since,
-            obstacles: IndexSet::new(),
+            skipped_tables: IndexSet::new(),
             transactions: 0,
             is_cut_short: false,
             last: None,
         };
         let (mut scan, selector) = scanner.scan(reach, self.until.as_ref(), &selector).await?;
-        if (selector.obstacles.iter()).any(|obstacle| obstacle.hindrance != Hindrance::Sequence) {
+        if (selector.skipped_tables.iter())
+            .any(|skipped_table| skipped_table.skip_cause != SkipCause::Sequence)
+        {
             scan.look_for_ddl(scanner.servers).await?;
         }
 
@@ -129,7 +133,7 @@ impl Origin for Sweep {
         let from = (self.from.clone().into_iter()).fold(scan.start.clone(), Position::max);
         let last = selector.last.as_ref().and_then(Passed::of);
         let provenance = Provenance {
-            obstacles: selector.obstacles.into_iter().collect(),
+            skipped_tables: selector.skipped_tables.into_iter().collect(),
             swept: Some(Swept {
                 until: scan.selected_until.clone().max(from.clone()),
                 from,
@@ -147,9 +151,9 @@ impl Origin for Sweep {
 
 struct SweepSelector {
     side: Side,
-    from: Option<Place>,
+    from: Option<BinlogOffset>,
     since: Option<i64>,
-    obstacles: IndexSet<Obstacle>,
+    skipped_tables: IndexSet<SkippedTable>,
     transactions: u64,
     /// It ended for want of room, and there is more to sweep.
     is_cut_short: bool,
@@ -158,32 +162,32 @@ struct SweepSelector {
 }
 
 impl Selector for SweepSelector {
-    fn transaction(&mut self, sighting: &Sighting<'_>) -> Pick {
-        let is_applied = sighting.standing == Standing::Applied;
-        let logged = i64::from(sighting.first_event.header().timestamp);
+    fn transaction(&mut self, next_trx: &NextTransaction<'_>) -> Pick {
+        let is_applied = next_trx.apply_state == ApplyState::Applied;
+        let logged = i64::from(next_trx.first_event.header().timestamp);
         if self.side == Side::Applied && !is_applied {
             Pick::Stop
         } else if (self.side == Side::Pending && is_applied)
-            || Some(sighting.stamp.mark.start) < self.from
+            || Some(next_trx.trx.id.start) < self.from
         {
             Pick::Pass
         } else if Some(logged) < self.since {
-            self.last = Some(sighting.first_event.clone());
+            self.last = Some(next_trx.first_event.clone());
             Pick::Pass
-        } else if sighting.suspects_so_far >= self.side.max_suspects() {
+        } else if next_trx.suspects_so_far >= self.side.max_suspects() {
             self.is_cut_short = true;
             Pick::Stop
         } else {
             // Time stamps are not in order, so everything after the first recent one counts.
             self.since = None;
-            self.last = Some(sighting.first_event.clone());
+            self.last = Some(next_trx.first_event.clone());
             Pick::Take
         }
     }
 
-    fn collect(&mut self, haul: Haul) {
+    fn collect(&mut self, taken: TransactionSuspects) {
         self.transactions += 1;
-        self.obstacles.extend(haul.obstacles);
+        self.skipped_tables.extend(taken.skipped_tables);
     }
 
     fn needs_old_changes(&self) -> bool {

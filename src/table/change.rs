@@ -5,7 +5,7 @@
 
 use mysql_async::Value;
 
-use super::column::{DataType, Origin};
+use super::column::{DataType, ValueSource};
 use super::json::{Json, Unwritable};
 use super::statement::{Statement, Strings, decimal_text, double_of};
 use super::{Cell, Column, Key, Refusal, Row, Table, TableError, condition, lookup};
@@ -21,7 +21,7 @@ const ROWS_PER_INSERT: usize = 250;
 
 /// Inserts the rows in their order. Each must know all columns that are not generated.
 pub async fn insert(sql: &mut Sql, table: &Table, rows: &[Row]) -> Result<(), TableError> {
-    let writer = Writer::new(sql, table);
+    let writer = StatementBuilder::new(sql, table);
     let written = table.columns.iter().filter(|column| !column.is_generated());
     let names: Vec<_> = written.map(Column::quoted).collect();
     let head = format!(
@@ -78,7 +78,7 @@ pub async fn delete(sql: &mut Sql, table: &Table, keys: &[Key]) -> Result<(), Ta
 
 /// Turns the row `old` into `new` in place, naming only the columns that must be named.
 pub async fn update(sql: &mut Sql, table: &Table, old: &Row, new: &Row) -> Result<(), TableError> {
-    let writer = Writer::new(sql, table);
+    let writer = StatementBuilder::new(sql, table);
     let hint = table.usable_key()?.index.hint();
     let key = table.key_of(old);
     let key = key.ok_or_else(|| writer.unknown(&table.columns[table.key_columns()[0]]))?;
@@ -87,7 +87,7 @@ pub async fn update(sql: &mut Sql, table: &Table, old: &Row, new: &Row) -> Resul
     let cells = table.cells_of(old)?.into_iter().zip(table.cells_of(new)?);
     let mut assigned = Vec::new();
     for (column, (old, new)) in table.columns.iter().zip(cells) {
-        if column.origin == Origin::WrittenOrStamped || !column.is_generated() && old != new {
+        if column.origin == ValueSource::WrittenOrStamped || !column.is_generated() && old != new {
             assigned.push((column, new));
         }
     }
@@ -107,13 +107,13 @@ pub async fn update(sql: &mut Sql, table: &Table, old: &Row, new: &Row) -> Resul
     Ok(statement.execute(sql).await?)
 }
 
-struct Writer<'a> {
+struct StatementBuilder<'a> {
     table: &'a Table,
     dialect: Dialect,
     max_packet: usize,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> StatementBuilder<'a> {
     fn new(sql: &Sql, table: &'a Table) -> Self {
         Self {
             table,

@@ -12,12 +12,12 @@ pub struct Column {
     /// `None` is the character set's default.
     pub collation: Option<String>,
     pub nullable: bool,
-    pub origin: Origin,
+    pub origin: ValueSource,
 }
 
 /// Where a column's value comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub enum ValueSource {
     Written,
     /// Written, and set by any UPDATE that does not name it: `ON UPDATE CURRENT_TIMESTAMP`.
     WrittenOrStamped,
@@ -87,12 +87,12 @@ pub enum Size {
 impl Column {
     /// Whether the server computes the value, so that it must not be written.
     pub fn is_generated(&self) -> bool {
-        matches!(self.origin, Origin::Stored | Origin::Virtual(_))
+        matches!(self.origin, ValueSource::Stored | ValueSource::Virtual(_))
     }
 
     /// Whether the value is stored, and so part of what makes two rows equal.
     pub fn is_compared(&self) -> bool {
-        !matches!(self.origin, Origin::Virtual(_))
+        !matches!(self.origin, ValueSource::Virtual(_))
     }
 
     /// Column names ignore letter case on every server.

@@ -1,7 +1,7 @@
 //! Conditions that find rows by their values, spelled so that the server uses its indexes.
 
 use super::charset::Charset;
-use super::column::{DataType, Origin};
+use super::column::{DataType, ValueSource};
 use super::definition::{IndexPart, UniqueIndex};
 use super::display::labels_of;
 use super::json::Json;
@@ -237,7 +237,7 @@ impl UniqueValues<'_> {
     fn operand(&self, position: usize) -> Option<String> {
         let column = &self.table.columns[position];
         let value = match (&column.origin, self.cells[position]) {
-            (Origin::Virtual(expression), _) => self.evaluated(expression)?,
+            (ValueSource::Virtual(expression), _) => self.evaluated(expression)?,
             (_, Cell::Unknown) => return None,
             (_, Cell::Null) => "NULL".to_owned(),
             (_, Cell::Value(cell)) => match &column.data_type {

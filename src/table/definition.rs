@@ -58,19 +58,19 @@ pub struct ForeignKey {
     pub columns: Vec<usize>,
     pub parent: TableName,
     pub parent_columns: Vec<String>,
-    pub on_delete: Action,
-    pub on_update: Action,
+    pub on_delete: ReferentialAction,
+    pub on_update: ReferentialAction,
 }
 
 /// What a change of a parent row does to its children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum ReferentialAction {
     Restrict,
     Cascade,
     SetNull,
 }
 
-impl Action {
+impl ReferentialAction {
     pub fn changes_children(self) -> bool {
         self != Self::Restrict
     }

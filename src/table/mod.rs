@@ -40,8 +40,8 @@ mod select;
 mod statement;
 
 pub use charset::Charset;
-pub use column::{Column, DataType, Origin};
-pub use definition::{Action, ForeignKey, Table};
+pub use column::{Column, DataType, ValueSource};
+pub use definition::{ForeignKey, ReferentialAction, Table};
 pub use error::{Refusal, TableError};
 pub use filter::TableFilter;
 pub use json::{Json, Unwritable};

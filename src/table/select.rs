@@ -19,7 +19,7 @@ pub struct Leaf {
 pub type LeafTypes = HashMap<Leaf, Vec<u8>>;
 
 /// A selected row, or the leaves whose types are needed to make one.
-pub enum Reading {
+pub enum SelectedRow {
     Exact(Row),
     Lacks(Vec<Leaf>),
 }
@@ -56,7 +56,11 @@ fn expression(column: &Column) -> String {
 }
 
 /// Reads a result that starts with [`row_list`].
-pub fn read_row(table: &Table, selected: &TextRow, types: &LeafTypes) -> Result<Reading, Refusal> {
+pub fn read_row(
+    table: &Table,
+    selected: &TextRow,
+    types: &LeafTypes,
+) -> Result<SelectedRow, Refusal> {
     let mut packer = Packer::default();
     let mut lacking = Vec::new();
     for (position, column) in table.columns.iter().enumerate() {
@@ -68,9 +72,9 @@ pub fn read_row(table: &Table, selected: &TextRow, types: &LeafTypes) -> Result<
         pushed.ok_or_else(|| table.malformed(column))?;
     }
     Ok(if lacking.is_empty() {
-        Reading::Exact(packer.into_row())
+        SelectedRow::Exact(packer.into_row())
     } else {
-        Reading::Lacks(lacking)
+        SelectedRow::Lacks(lacking)
     })
 }
 

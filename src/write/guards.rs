@@ -1,7 +1,7 @@
 //! Whether a writer can make a repair without setting off a trigger or a cascade.
 
 use super::{Capabilities, Repair};
-use crate::catalog::{Change, TableHazards};
+use crate::catalog::{RowChange, TableHazards};
 use crate::server::Fault;
 use crate::settings::Role;
 use crate::table::Table;
@@ -18,13 +18,13 @@ pub fn permit(
         let columns;
         let change = match (&repair.old, &repair.new) {
             // Every server gets the delete, and there the row may exist.
-            _ if writer.reaches_other_replicas => Change::Delete,
-            (None, _) => Change::Insert,
+            _ if writer.reaches_other_replicas => RowChange::Delete,
+            (None, _) => RowChange::Insert,
             (Some(old), Some(new)) if hazards.has_inbound_keys() => {
                 columns = table.differing(old, new);
-                Change::Update(&columns)
+                RowChange::Update(&columns)
             }
-            (Some(_), _) => Change::Delete,
+            (Some(_), _) => RowChange::Delete,
         };
         let permitted = hazards.permit(change, writer.may_write_parents);
         permitted.map_err(|refusal| match writer.reaches_other_replicas {

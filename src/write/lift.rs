@@ -7,7 +7,7 @@ use tracing::{info, warn};
 
 use crate::connection::{Sql, explain_denial};
 use crate::dialect::{Action, Variables};
-use crate::record::{Checkpoint, Scope, StateDir};
+use crate::record::{ChannelId, Checkpoint, StateDir};
 use crate::settings::Endpoint;
 
 /// Unlike its `ON`, this leaves `read_only` as it is.
@@ -27,16 +27,16 @@ struct Note {
     lifted: Timestamp,
 }
 
-pub struct Lift {
+pub struct ReadOnlyOverride {
     replica: Endpoint,
     note: Checkpoint<Note>,
     /// The session that holds the lock, once this run has lifted the setting.
     holder: Option<Sql>,
 }
 
-impl Lift {
-    pub fn new(replica: &Endpoint, state: &StateDir, scope: &Scope) -> Self {
-        let server = Scope::new(&scope.replica, "");
+impl ReadOnlyOverride {
+    pub fn new(replica: &Endpoint, state: &StateDir, scope: &ChannelId) -> Self {
+        let server = ChannelId::new(&scope.replica, "");
         Self {
             replica: replica.clone(),
             note: Checkpoint::new(state, "super-read-only", &server),

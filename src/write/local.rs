@@ -3,7 +3,10 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{Capabilities, Landing, Lift, Plan, Referee, Repair, Writer, guards, transaction};
+use super::{
+    Capabilities, FinalCheck, Plan, ReadOnlyOverride, Repair, WriteEffect, Writer, guards,
+    transaction,
+};
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
@@ -16,7 +19,7 @@ pub struct LocalWriter {
     session: Option<Box<dyn WriteSession>>,
     saved: SavedRows,
     allow_inbound_fks: bool,
-    lift: Option<Lift>,
+    lift: Option<ReadOnlyOverride>,
 }
 
 impl LocalWriter {
@@ -30,7 +33,7 @@ impl LocalWriter {
     }
 
     /// Has it lift `super_read_only` before its first write.
-    pub fn lifting(self, lift: Option<Lift>) -> Self {
+    pub fn lifting(self, lift: Option<ReadOnlyOverride>) -> Self {
         Self { lift, ..self }
     }
 
@@ -39,7 +42,7 @@ impl LocalWriter {
         session: &mut dyn WriteSession,
         servers: &mut Servers<'_>,
         plan: &mut Plan,
-        referee: &mut dyn Referee,
+        final_check: &mut dyn FinalCheck,
         events: &mut dyn Sink,
     ) -> Result<(), Fault> {
         let table = plan.table.clone();
@@ -69,7 +72,7 @@ impl LocalWriter {
             return Err(session.explain(error).await);
         }
         let first_try = plan.repairs.clone();
-        referee.recheck(servers, plan).await?;
+        final_check.recheck(servers, plan).await?;
         let corrections: Vec<Repair> = first_try
             .into_iter()
             .zip(&plan.repairs)
@@ -98,9 +101,9 @@ impl Writer for LocalWriter {
         servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
-        referee: &mut dyn Referee,
+        final_check: &mut dyn FinalCheck,
         events: &mut dyn Sink,
-    ) -> Result<Landing, Fault> {
+    ) -> Result<WriteEffect, Fault> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => servers.replica.open_write_session().await?,
@@ -111,14 +114,14 @@ impl Writer for LocalWriter {
                 .await?;
         }
         let outcome = self
-            .attempt(&mut *session, servers, plan, referee, events)
+            .attempt(&mut *session, servers, plan, final_check, events)
             .await;
         if matches!(outcome, Err(Fault::Refused(_))) {
             // It may have found that a definition or a trigger has changed.
             servers.replica.forget_schema();
         }
         self.session = session.end().await.ok().map(|()| session);
-        outcome.map(|()| Landing::Committed)
+        outcome.map(|()| WriteEffect::Committed)
     }
 
     fn saved_rows(&self) -> &SavedRows {

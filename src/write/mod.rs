@@ -1,6 +1,6 @@
 //! Carries out repairs that the rule has proven and the guards allow.
 
-mod audience;
+mod downstream;
 pub mod guards;
 mod lift;
 mod local;
@@ -21,9 +21,9 @@ use crate::server::{Fault, Servers};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 
-pub use lift::Lift;
+pub use lift::ReadOnlyOverride;
 pub use local::LocalWriter;
-pub use stream::{Dock, HAS_REPLICAS, Lookahead, Patch, Prospect, StreamWriter};
+pub use stream::{HAS_REPLICAS, Lookahead, Patch, PatchBuffer, RowAtCarrier, StreamWriter};
 pub use upstream::UpstreamWriter;
 
 /// One key's repair.
@@ -55,7 +55,7 @@ pub struct Plan {
 
 /// When a write takes effect on the replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Landing {
+pub enum WriteEffect {
     Committed,
     /// It is in the source's binlog, and is checked once the replica has applied it.
     Replicating,
@@ -99,9 +99,9 @@ pub trait Writer: Send {
         servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
-        referee: &mut dyn Referee,
+        final_check: &mut dyn FinalCheck,
         events: &mut dyn Sink,
-    ) -> Result<Landing, Fault>;
+    ) -> Result<WriteEffect, Fault>;
 
     fn saved_rows(&self) -> &SavedRows;
 
@@ -113,7 +113,7 @@ pub trait Writer: Send {
 
 /// Has the last word on a plan, once its rows are locked and cannot change.
 #[async_trait]
-pub trait Referee: Send {
+pub trait FinalCheck: Send {
     /// Brings each `new` up to the replica's present position, or calls the write off.
     async fn recheck(&mut self, servers: &mut Servers<'_>, plan: &mut Plan) -> Result<(), Fault>;
 }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKind, TableMap};
 
-use super::{Capabilities, Landing, Plan, Referee, Repair, Writer, guards};
+use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards};
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
@@ -30,7 +30,7 @@ const FLAGS: u16 = RowsEvent::STATEMENT_END | RowsEvent::NO_FOREIGN_KEY_CHECKS;
 
 /// What becomes of a row between the replica's position and the carrying transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Prospect {
+pub enum RowAtCarrier {
     Unchanged,
     /// An earlier patch repairs it.
     Repaired,
@@ -39,7 +39,7 @@ pub enum Prospect {
 
 /// Knows the transactions that the replica has yet to apply before the one that is held.
 pub trait Lookahead: Send + Sync {
-    fn prospect(&self, table: &Table, key: &Key) -> Prospect;
+    fn row_at_carrier(&self, table: &Table, key: &Key) -> RowAtCarrier;
 }
 
 /// Whole statements. All deletes come first, so that rows may trade unique values.
@@ -52,54 +52,54 @@ pub struct Patch {
 
 /// Where the proxy and the writer meet.
 #[derive(Clone, Default)]
-pub struct Dock(Arc<Mutex<Berth>>);
+pub struct PatchBuffer(Arc<Mutex<PatchBufferState>>);
 
 #[derive(Default)]
-struct Berth {
+struct PatchBufferState {
     /// For the held transaction, or why that can carry nothing.
     encoder: Option<Result<Encoder, &'static str>>,
     lookahead: Option<Arc<dyn Lookahead>>,
     patch: Patch,
 }
 
-impl Dock {
-    fn berth(&self) -> MutexGuard<'_, Berth> {
+impl PatchBuffer {
+    fn buffer_state(&self) -> MutexGuard<'_, PatchBufferState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn begin(&self, encoder: Result<Encoder, &'static str>) {
-        *self.berth() = Berth {
+        *self.buffer_state() = PatchBufferState {
             encoder: Some(encoder),
-            ..Berth::default()
+            ..PatchBufferState::default()
         };
     }
 
     pub fn set_lookahead(&self, lookahead: Option<Arc<dyn Lookahead>>) {
-        self.berth().lookahead = lookahead;
+        self.buffer_state().lookahead = lookahead;
     }
 
     pub fn finish(&self) -> Patch {
-        std::mem::take(&mut *self.berth()).patch
+        std::mem::take(&mut *self.buffer_state()).patch
     }
 }
 
 pub struct StreamWriter {
-    dock: Dock,
+    patch_buffer: PatchBuffer,
     saved: SavedRows,
     allow_inbound_fks: bool,
 }
 
 impl StreamWriter {
-    pub fn new(dock: Dock, saved: SavedRows, allow_inbound_fks: bool) -> Self {
+    pub fn new(patch_buffer: PatchBuffer, saved: SavedRows, allow_inbound_fks: bool) -> Self {
         Self {
-            dock,
+            patch_buffer,
             saved,
             allow_inbound_fks,
         }
     }
 
     fn encoder(&self) -> Result<Encoder, Fault> {
-        let encoder = self.dock.berth().encoder.clone();
+        let encoder = self.patch_buffer.buffer_state().encoder.clone();
         encoder
             .unwrap_or(Err("no transaction is held"))
             .map_err(Fault::refused)
@@ -132,9 +132,9 @@ impl Writer for StreamWriter {
         servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
-        _: &mut dyn Referee,
+        _: &mut dyn FinalCheck,
         _: &mut dyn Sink,
-    ) -> Result<Landing, Fault> {
+    ) -> Result<WriteEffect, Fault> {
         if servers.replica.has_replicas().await? {
             return Err(Fault::refused(HAS_REPLICAS));
         }
@@ -148,9 +148,9 @@ impl Writer for StreamWriter {
         )?;
 
         let encoder = self.encoder()?;
-        let Berth {
+        let PatchBufferState {
             lookahead, patch, ..
-        } = &mut *self.dock.berth();
+        } = &mut *self.patch_buffer.buffer_state();
         let name = |repair: &Repair| (plan.table.name.clone(), repair.key.clone());
         let mut due = Vec::new();
         for repair in plan
@@ -160,19 +160,19 @@ impl Writer for StreamWriter {
         {
             match lookahead
                 .as_ref()
-                .map(|ahead| ahead.prospect(&plan.table, &repair.key))
+                .map(|ahead| ahead.row_at_carrier(&plan.table, &repair.key))
             {
-                Some(Prospect::Unchanged) => due.push(repair.clone()),
-                Some(Prospect::Repaired) => {}
-                Some(Prospect::MayChange) | None => {
-                    return Err(Fault::early(
+                Some(RowAtCarrier::Unchanged) => due.push(repair.clone()),
+                Some(RowAtCarrier::Repaired) => {}
+                Some(RowAtCarrier::MayChange) | None => {
+                    return Err(Fault::wait_for_applier(
                         "a transaction that was sent earlier may still change the row",
                     ));
                 }
             }
         }
         if due.is_empty() {
-            return Ok(Landing::Queued);
+            return Ok(WriteEffect::Queued);
         }
         if patch
             .deletes
@@ -197,7 +197,7 @@ impl Writer for StreamWriter {
         patch.deletes.extend(deletes);
         patch.inserts.extend(inserts);
         patch.keys.extend(due.iter().map(name));
-        Ok(Landing::Queued)
+        Ok(WriteEffect::Queued)
     }
 
     fn saved_rows(&self) -> &SavedRows {

@@ -1,7 +1,7 @@
 //! The steps of a write transaction, on whichever server it runs.
 
 use super::{Plan, Repair};
-use crate::events::{Commit, Damage, Event, Sink};
+use crate::events::{CommitResult, Damage, RepairEvent, Sink};
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::rule::Comparer;
 use crate::server::{Fault, Lock, WriteSession};
@@ -116,24 +116,24 @@ pub async fn save_and_commit(
     let table = SavedTable::of(&plan.table, changes.collect());
     saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
     if let Some(path) = saved.path() {
-        events.emit(Event::Saved(saved.run(), path));
+        events.emit(RepairEvent::Saved(saved.run(), path));
     }
     let rows = plan.repairs.iter().map(|repair| {
         let damage = Damage::between(&plan.table, &repair.old, &repair.new);
         (repair.key.clone(), damage)
     });
-    events.emit(Event::Committing(&plan.table, rows.collect()));
+    events.emit(RepairEvent::Committing(&plan.table, rows.collect()));
     match session.commit().await {
         Ok(()) => {
-            events.emit(Event::Commit(Commit::Confirmed));
+            events.emit(RepairEvent::Commit(CommitResult::Confirmed));
             saved.committed();
         }
         Err(error) => {
             if !error.is_connection_lost() && error.code().is_some() {
-                events.emit(Event::Commit(Commit::RolledBack));
+                events.emit(RepairEvent::Commit(CommitResult::RolledBack));
                 saved.rolled_back();
             } else {
-                events.emit(Event::Commit(Commit::Unanswered));
+                events.emit(RepairEvent::Commit(CommitResult::Unanswered));
             }
             return Err(error.into());
         }

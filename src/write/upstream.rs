@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::audience::Audience;
-use super::{Capabilities, Landing, Plan, Referee, Repair, Writer, guards, transaction};
+use super::downstream::DownstreamReplicas;
+use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards, transaction};
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
@@ -41,7 +41,7 @@ pub struct UpstreamWriter {
 
 struct Facts {
     read_at: Instant,
-    audience: Audience,
+    downstream: DownstreamReplicas,
 
     tables: HashMap<TableName, Table>,
 }
@@ -68,14 +68,15 @@ impl UpstreamWriter {
             _ => {
                 servers.source.forget_schema();
                 Facts {
-                    audience: Audience::read(servers, self.allow_unchecked_replicas).await?,
+                    downstream: DownstreamReplicas::read(servers, self.allow_unchecked_replicas)
+                        .await?,
                     read_at: Instant::now(),
                     tables: HashMap::new(),
                 }
             }
         };
         let facts = self.facts.insert(facts);
-        facts.audience.permit(&plan.repairs)?;
+        facts.downstream.permit(&plan.repairs)?;
 
         let Servers {
             source, replica, ..
@@ -83,11 +84,14 @@ impl UpstreamWriter {
         let name = &plan.name_on_source;
         if !facts.tables.contains_key(name) {
             let table = source.table(name).await?;
-            let gone = || Fault::early(format!("the source has no table {name} any more"));
+            let gone =
+                || Fault::wait_for_applier(format!("the source has no table {name} any more"));
             facts.tables.insert(name.clone(), table.ok_or_else(gone)?);
         }
         let table = &facts.tables[name];
-        plan.table.agrees_with(table).map_err(Fault::early)?;
+        plan.table
+            .agrees_with(table)
+            .map_err(Fault::wait_for_applier)?;
         let hazards = source.hazards(table).await?;
         guards::permit(CAPABILITIES, Role::Source, &hazards, table, &plan.repairs)?;
 
@@ -98,9 +102,11 @@ impl UpstreamWriter {
                 "only the replica has this row, or one that is in its way, and the source cannot \
                  log the delete of a row that it lacks; use --repair-on local",
             )),
-            (None, Some(_)) => Err(Fault::early("the source has deleted the row since")),
-            (row, new) if facts.audience.may_reorder && !table.same(&row, new) => {
-                Err(Fault::early(
+            (None, Some(_)) => Err(Fault::wait_for_applier(
+                "the source has deleted the row since",
+            )),
+            (row, new) if facts.downstream.may_reorder && !table.same(&row, new) => {
+                Err(Fault::wait_for_applier(
                     "the row has pending changes, which a write in another GTID domain could overtake",
                 ))
             }
@@ -111,7 +117,7 @@ impl UpstreamWriter {
         let is_rewritten = |key: &Key| keys.contains(key);
         let holders = replica.colliding(&plan.table, &rows).await?;
         if !holders.iter().all(|holder| is_rewritten(&holder.key)) {
-            return Err(Fault::early(
+            return Err(Fault::wait_for_applier(
                 "another row of the replica holds one of its present unique values, so the insert \
                  could stop the applier",
             ));
@@ -136,7 +142,7 @@ impl UpstreamWriter {
                 Ok(locked) => locked,
                 Err(error) => return Err(session.explain(error).await),
             };
-        let may_reorder = (self.facts.as_ref()).is_none_or(|facts| facts.audience.may_reorder);
+        let may_reorder = (self.facts.as_ref()).is_none_or(|facts| facts.downstream.may_reorder);
         for (repair, checked) in plan.repairs.iter_mut().zip(checked) {
             let is_as_checked = |row: &Row| match may_reorder {
                 true => table.agree(row, checked),
@@ -178,15 +184,15 @@ impl Writer for UpstreamWriter {
         self.prepare(servers, plan).await.map(drop)
     }
 
-    /// Needs no referee: the events reach the replica in order with all else.
+    /// Needs no final check: the events reach the replica in order with all else.
     async fn write(
         &mut self,
         servers: &mut Servers<'_>,
         plan: &mut Plan,
         _: Premises,
-        _: &mut dyn Referee,
+        _: &mut dyn FinalCheck,
         events: &mut dyn Sink,
-    ) -> Result<Landing, Fault> {
+    ) -> Result<WriteEffect, Fault> {
         let mut session = match self.session.take() {
             Some(session) => session,
             None => servers.source.open_write_session().await?,
@@ -200,7 +206,7 @@ impl Writer for UpstreamWriter {
             Err(fault) => Err(fault),
         };
         self.session = session.end().await.ok().map(|()| session);
-        outcome.map(|()| Landing::Replicating)
+        outcome.map(|()| WriteEffect::Replicating)
     }
 
     fn saved_rows(&self) -> &SavedRows {

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use protocol::{Body, Position};
 
 use super::checklist::{Checklist, Status, Topic};
-use super::grants::Account;
+use super::grants::CheckedAccount;
 use crate::dialect::{Action, Dialect, Variables};
-use crate::engine::Exposure;
+use crate::engine::LocalWriteRisk;
 use crate::fake_replica::{BinlogStream, NEEDED_FOR_PURGE, Start, StreamError, StreamOptions};
 use crate::model::Topology;
 use crate::mysql::Pair;
@@ -21,7 +21,7 @@ const TOTAL_SIZE: &str = "max_binlog_total_size";
 pub async fn check(
     pair: &mut Pair,
     args: &ConnectionArgs,
-    account: &mut Account,
+    account: &mut CheckedAccount,
     list: &mut Checklist,
 ) -> Result<()> {
     let source = &mut pair.source.sql;
@@ -96,13 +96,13 @@ pub async fn check(
 async fn check_replicas_own(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
     let status = pair.replica.channel().status.clone();
     let topology = Topology::read(&mut pair.source, &mut pair.replica).await?;
-    let exposure = Exposure::within(topology, &mut pair.replica, &status).await?;
-    if let Some(exposure) = exposure.filter(|_| pair.replica.facts.writes_binlog)
+    let write_risk = LocalWriteRisk::within(topology, &mut pair.replica, &status).await?;
+    if let Some(write_risk) = write_risk.filter(|_| pair.replica.facts.writes_binlog)
         && let Err(error) = oldest_file(pair.replica.endpoint(), StreamOptions::default()).await
         && error.is_refusal()
     {
         let message =
-            format!("{exposure}, so every repair reads its own binlog first, but {error}");
+            format!("{write_risk}, so every repair reads its own binlog first, but {error}");
         list.add(Topic::Binlog, Status::Problem, message);
     }
     Ok(())

@@ -29,7 +29,7 @@ pub enum Topic {
 
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename = "check")]
-pub struct Finding {
+pub struct CheckResult {
     topic: Topic,
     status: Status,
     message: String,
@@ -39,7 +39,7 @@ pub struct Finding {
     fix: Vec<String>,
 }
 
-impl Finding {
+impl CheckResult {
     pub fn fix(&mut self, statement: impl Into<String>) -> &mut Self {
         self.fix.push(statement.into());
         self
@@ -52,22 +52,27 @@ impl Finding {
 }
 
 #[derive(Debug, Default)]
-pub struct Checklist(Vec<Finding>);
+pub struct Checklist(Vec<CheckResult>);
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "summary")]
-struct Summary {
+struct CheckSummary {
     ok: usize,
     note: usize,
     problem: usize,
 }
 
 impl Checklist {
-    pub fn add(&mut self, topic: Topic, status: Status, message: impl ToString) -> &mut Finding {
+    pub fn add(
+        &mut self,
+        topic: Topic,
+        status: Status,
+        message: impl ToString,
+    ) -> &mut CheckResult {
         let at = self.0.partition_point(|finding| finding.topic <= topic);
         self.0.insert(
             at,
-            Finding {
+            CheckResult {
                 topic,
                 status,
                 message: message.to_string(),
@@ -89,7 +94,7 @@ impl Checklist {
         for finding in &self.0 {
             writeln!(out, "{}", serde_json::to_string(finding)?)?;
         }
-        let summary = Summary {
+        let summary = CheckSummary {
             ok: self.count(Status::Ok),
             note: self.count(Status::Note),
             problem: self.count(Status::Problem),
@@ -100,7 +105,7 @@ impl Checklist {
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         for findings in self.0.chunk_by(|one, next| one.topic == next.topic) {
             writeln!(out, "{:?}", findings[0].topic)?;
-            for Finding {
+            for CheckResult {
                 status,
                 message,
                 fix,

@@ -12,13 +12,13 @@ use crate::mysql::Pair;
 use crate::table::TableName;
 
 /// One session's account, and the actions that it has been found unable to do.
-pub struct Account {
+pub struct CheckedAccount {
     name: String,
     grants: Grants,
     missing: Vec<Action>,
 }
 
-impl Account {
+impl CheckedAccount {
     pub async fn read(sql: &mut Sql) -> Result<Self, SqlError> {
         let literal_schemas = Variables::read(sql, &["partial_revokes"])
             .await?
@@ -118,7 +118,7 @@ impl Account {
 
 pub async fn check_replica(
     pair: &mut Pair,
-    account: &mut Account,
+    account: &mut CheckedAccount,
     list: &mut Checklist,
 ) -> Result<()> {
     let replica = &mut pair.replica.sql;

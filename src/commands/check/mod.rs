@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use self::checklist::{Checklist, Status, Topic};
-use self::grants::Account;
+use self::grants::CheckedAccount;
 use self::tables::TableCheck;
 use crate::catalog::Catalog;
 use crate::connection::Denial;
@@ -66,8 +66,8 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     };
     describe_connections(&pair, &mut list);
 
-    let mut source_account = Account::read(&mut pair.source.sql).await?;
-    let mut replica_account = Account::read(&mut pair.replica.sql).await?;
+    let mut source_account = CheckedAccount::read(&mut pair.source.sql).await?;
+    let mut replica_account = CheckedAccount::read(&mut pair.replica.sql).await?;
     binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
     premises::check_history(&mut pair, &args.connection, &mut list).await?;
     replica::check_state(&mut pair, &mut list).await?;

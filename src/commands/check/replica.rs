@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
-use super::grants::Account;
+use super::grants::CheckedAccount;
 use crate::dialect::{Action, Variables};
-use crate::engine::Exposure;
-use crate::model::{Receiver, Topology};
+use crate::engine::LocalWriteRisk;
+use crate::model::{IoThread, Topology};
 use crate::mysql::{Pair, binds_administrators};
 use crate::server::Replica;
 use crate::suspects::error_log::{ErrorLog, HidingSetting, hidden_errors};
@@ -33,7 +33,7 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
             Status::Note,
             "the applier has been stopped without an error",
         ),
-        (_, true, Receiver::Running) => {
+        (_, true, IoThread::Running) => {
             list.add(Topic::Replica, Status::Ok, "replication is running")
         }
         (_, true, _) => list.add(
@@ -53,8 +53,8 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
         )
         .fix("SET GLOBAL super_read_only = OFF;")
         .fix("SET GLOBAL super_read_only = ON;");
-    } else if let Some(obstacle) = binds_administrators(&mut pair.replica.sql).await? {
-        list.add(Topic::Replica, Status::Problem, obstacle)
+    } else if let Some(skipped_table) = binds_administrators(&mut pair.replica.sql).await? {
+        list.add(Topic::Replica, Status::Problem, skipped_table)
             .fix("SET GLOBAL read_only = NO_LOCK;");
     } else if settings.is_on("read_only") {
         list.add(Topic::Replica, Status::Ok, "read_only is on");
@@ -72,7 +72,7 @@ pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
 /// Where others may write to the replica, a repair has to read the replica's own binlog.
 pub async fn check_writers(
     pair: &mut Pair,
-    account: &mut Account,
+    account: &mut CheckedAccount,
     list: &mut Checklist,
 ) -> Result<()> {
     let status = pair.replica.channel().status.clone();
@@ -81,16 +81,17 @@ pub async fn check_writers(
         let message = "the replica has replicas of its own, which a local repair does not reach";
         list.add(Topic::Replica, Status::Note, message);
     }
-    let Some(exposure) = Exposure::within(topology, &mut pair.replica, &status).await? else {
+    let Some(write_risk) = LocalWriteRisk::within(topology, &mut pair.replica, &status).await?
+    else {
         return Ok(());
     };
     account.require(&pair.replica.sql, Action::ReadBinlog);
-    let (status, message) = match exposure.blinding_setting(&mut pair.replica).await? {
-        Some(setting) => (Status::Problem, exposure.unproven(setting)),
+    let (status, message) = match write_risk.blinding_setting(&mut pair.replica).await? {
+        Some(setting) => (Status::Problem, write_risk.unproven(setting)),
         None => (
             Status::Note,
             format!(
-                "{exposure}: a row is repaired only if its own binlog shows that nobody else wrote it"
+                "{write_risk}: a row is repaired only if its own binlog shows that nobody else wrote it"
             ),
         ),
     };

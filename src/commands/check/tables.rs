@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
-use super::grants::Account;
-use crate::catalog::{Catalog, Change, GuardRefusal};
+use super::grants::CheckedAccount;
+use crate::catalog::{Catalog, GuardRefusal, RowChange};
 use crate::connection::{Sql, SqlError};
 use crate::dialect::Action;
 use crate::history::merged;
@@ -20,13 +20,13 @@ const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performa
 
 pub struct TableCheck<'a> {
     pub pair: &'a mut Pair,
-    pub replica_account: &'a mut Account,
-    pub source_account: &'a mut Account,
+    pub replica_account: &'a mut CheckedAccount,
+    pub source_account: &'a mut CheckedAccount,
     pub allow_inbound_fks: bool,
     pub catalog: Catalog,
 }
 
-enum Verdict {
+enum TableStatus {
     Repairable,
     /// Only by the repairs that `--allow-inbound-fks` permits.
     PartlyRepairable,
@@ -58,25 +58,25 @@ impl TableCheck<'_> {
         for (local, upstream) in tables.iter().filter(|(local, _)| filter.includes(local)) {
             total += 1;
             match self.judge(local, upstream).await? {
-                Verdict::Repairable => repairable += 1,
-                Verdict::Unseen => unseen += 1,
-                Verdict::Unlogged => {
+                TableStatus::Repairable => repairable += 1,
+                TableStatus::Unseen => unseen += 1,
+                TableStatus::Unlogged => {
                     let message = format!(
                         "binlog-do-db or binlog-ignore-db on the source keeps {local} from the replica, so it is left alone"
                     );
                     list.add(Topic::Tables, Status::Note, message).table(local);
                     total -= 1;
                 }
-                Verdict::Sequence(remark) => {
+                TableStatus::Sequence(remark) => {
                     list.add(Topic::Tables, Status::Note, remark).table(local);
                     total -= 1;
                 }
-                Verdict::Refused(reason) => {
+                TableStatus::Refused(reason) => {
                     _ = list
                         .add(Topic::Tables, Status::Problem, reason)
                         .table(local)
                 }
-                Verdict::PartlyRepairable => {
+                TableStatus::PartlyRepairable => {
                     let message = format!(
                         "a foreign key points at {local}, so its rows are not deleted, nor their referenced columns changed"
                     );
@@ -137,9 +137,9 @@ impl TableCheck<'_> {
         Ok(tables)
     }
 
-    async fn judge(&mut self, local: &TableName, upstream: &[TableName]) -> Result<Verdict> {
+    async fn judge(&mut self, local: &TableName, upstream: &[TableName]) -> Result<TableStatus> {
         let upstream = match upstream {
-            [one, other, ..] => return Ok(Verdict::Refused(merged(one, other, local))),
+            [one, other, ..] => return Ok(TableStatus::Refused(merged(one, other, local))),
             _ => upstream.first().unwrap_or(local),
         };
         let needed = ["SELECT", "INSERT", "UPDATE", "DELETE"];
@@ -148,7 +148,7 @@ impl TableCheck<'_> {
             (&*self.replica_account, "replica", local, &needed[..]),
         ] {
             if let Some(line) = account.withholding(needed, table) {
-                return Ok(Verdict::Refused(format!(
+                return Ok(TableStatus::Refused(format!(
                     "the account on the {role} may be kept from {table}, as its SHOW GRANTS has \
                      \"{line}\"; take that back, or name another account"
                 )));
@@ -168,21 +168,21 @@ impl TableCheck<'_> {
             Err(verdict) => return Ok(verdict),
         };
         if let Err(sequence @ Refusal::Sequence(_)) = table.require_key() {
-            return Ok(Verdict::Sequence(sequence.to_string()));
+            return Ok(TableStatus::Sequence(sequence.to_string()));
         }
         let mirror = require_mirror(&mut self.pair.replica, &table, theirs.as_ref().ok()).await?;
         let mut stored = theirs.iter().map(|it| require_stored(it, Role::Source));
         if let Err(why) = stored.next().unwrap_or(Ok(())).and(mirror) {
-            return Ok(Verdict::Refused(why));
+            return Ok(TableStatus::Refused(why));
         }
         if self.pair.source.logs_schema(&upstream.schema).await? == Some(false) {
-            return Ok(Verdict::Unlogged);
+            return Ok(TableStatus::Unlogged);
         }
         let hazards = self
             .catalog
             .inspect(&mut self.pair.replica.sql, &table)
             .await?;
-        match hazards.permit(Change::Insert, self.allow_inbound_fks) {
+        match hazards.permit(RowChange::Insert, self.allow_inbound_fks) {
             Ok(()) => {}
             // Where the usual grants are there and are not enough, the refusal has the right one.
             Err(GuardRefusal::Unseen { .. })
@@ -191,16 +191,16 @@ impl TableCheck<'_> {
                         .is_granted(&self.pair.replica.sql, Action::SeeCatalog) =>
             {
                 self.replica_account.lacks(Action::SeeCatalog);
-                return Ok(Verdict::Unseen);
+                return Ok(TableStatus::Unseen);
             }
-            Err(refusal) => return Ok(Verdict::Refused(refusal.to_string())),
+            Err(refusal) => return Ok(TableStatus::Refused(refusal.to_string())),
         }
         Ok(match theirs.map(|theirs| table.agrees_with(&theirs)) {
             Err(verdict) => verdict,
-            Ok(Err(disagreement)) => Verdict::Refused(disagreement.to_string()),
-            Ok(Ok(())) if !can_write => Verdict::Unseen,
-            Ok(Ok(())) if hazards.has_inbound_keys() => Verdict::PartlyRepairable,
-            Ok(Ok(())) => Verdict::Repairable,
+            Ok(Err(disagreement)) => TableStatus::Refused(disagreement.to_string()),
+            Ok(Ok(())) if !can_write => TableStatus::Unseen,
+            Ok(Ok(())) if hazards.has_inbound_keys() => TableStatus::PartlyRepairable,
+            Ok(Ok(())) => TableStatus::Repairable,
         })
     }
 }
@@ -218,22 +218,22 @@ async fn list_tables(sql: &mut Sql) -> Result<Vec<TableName>, SqlError> {
 /// The definition, or the verdict that not having it leads to.
 async fn load(
     sql: &mut Sql,
-    account: &mut Account,
+    account: &mut CheckedAccount,
     name: &TableName,
-) -> Result<Result<Table, Verdict>, SqlError> {
+) -> Result<Result<Table, TableStatus>, SqlError> {
     if !account.has_on("SELECT", name) {
         account.lacks(Action::ReadRows);
-        return Ok(Err(Verdict::Unseen));
+        return Ok(Err(TableStatus::Unseen));
     }
     match Table::load(sql, name).await {
         Ok(Some(table)) => Ok(Ok(table)),
-        Ok(None) => Ok(Err(Verdict::Refused(format!(
+        Ok(None) => Ok(Err(TableStatus::Refused(format!(
             "the {} has no table {name}; copy it, or filter it out",
             sql.endpoint().role
         )))),
-        Err(TableError::Refused(refusal)) => Ok(Err(Verdict::Refused(refusal.to_string()))),
+        Err(TableError::Refused(refusal)) => Ok(Err(TableStatus::Refused(refusal.to_string()))),
         Err(TableError::Sql(error)) if error.is_connection_lost() => Err(error),
-        Err(TableError::Sql(error)) => Ok(Err(Verdict::Refused(format!(
+        Err(TableError::Sql(error)) => Ok(Err(TableStatus::Refused(format!(
             "cannot read the definition of {name}: {error}"
         )))),
     }

@@ -13,7 +13,7 @@ use protocol::{Body, Event, Position, Statement, TableMap};
 use super::input::Source;
 use crate::connection::Sql;
 use crate::fake_replica::BinlogStream;
-use crate::statement::{Change, Effect, Operation, classify_event};
+use crate::statement::{Effect, Operation, SchemaChange, classify_event};
 use crate::table::{Layout, Table, TableName};
 
 pub struct Definitions {
@@ -73,9 +73,11 @@ impl DdlScope {
         match classify_event(&statement) {
             Effect::Ddl(changes) => (changes.iter())
                 .flat_map(|ddl| match &ddl.change {
-                    Change::Rows => vec![],
-                    Change::Alter(operations) if operations.iter().all(keeps_columns) => vec![],
-                    Change::Rename { to } => vec![Self::table(&ddl.table), Self::table(to)],
+                    SchemaChange::Rows => vec![],
+                    SchemaChange::Alter(operations) if operations.iter().all(keeps_columns) => {
+                        vec![]
+                    }
+                    SchemaChange::Rename { to } => vec![Self::table(&ddl.table), Self::table(to)],
                     _ => vec![Self::table(&ddl.table)],
                 })
                 .collect(),

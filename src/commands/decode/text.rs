@@ -165,7 +165,7 @@ impl Text {
         match effect {
             Effect::Write { tables, .. } => tables.iter().any(is_selected),
             Effect::Ddl(changes) => changes.iter().any(|ddl| match &ddl.change {
-                crate::statement::Change::Rename { to } => {
+                crate::statement::SchemaChange::Rename { to } => {
                     is_selected(&ddl.table) || is_selected(to)
                 }
                 _ => is_selected(&ddl.table),

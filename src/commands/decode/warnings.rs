@@ -2,7 +2,7 @@
 
 use protocol::{Event, Outcome, Position, Statement};
 
-use crate::statement::{Change, Effect, TableChange, classify_event};
+use crate::statement::{Effect, SchemaChange, TableChange, classify_event};
 
 #[derive(Default)]
 pub struct Warnings {
@@ -161,5 +161,5 @@ impl Warnings {
 }
 
 fn removes_rows(ddl: &TableChange) -> bool {
-    matches!(ddl.change, Change::Rows | Change::Drop)
+    matches!(ddl.change, SchemaChange::Rows | SchemaChange::Drop)
 }

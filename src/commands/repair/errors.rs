@@ -14,7 +14,7 @@ use crate::server::Replica;
 use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    Entry, ErrorLog, ErrorRecord, KeptPipes, Outcome, hidden_errors, is_aftermath,
+    ApplierAction, ErrorLog, ErrorRecord, KeptPipes, LogEntry, hidden_errors, is_aftermath,
 };
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.
@@ -68,7 +68,7 @@ pub async fn run(
             .map(Result::transpose)
         {
             for entry in entries? {
-                if matches!(&entry, Entry::Error(error) if ids.contains(&error.id)) {
+                if matches!(&entry, LogEntry::Error(error) if ids.contains(&error.id)) {
                     continue;
                 }
                 if let Some(error) = triage.admit(entry, &session.patch_log, report) {
@@ -94,7 +94,7 @@ pub async fn run(
     let is_ahead = |error: &ErrorRecord| {
         let end = error.file.clone().zip(error.end_log_pos);
         let end = end.map(|(file, end)| Position::new(file, end));
-        error.outcome == Outcome::Stopped && end > status.executed
+        error.outcome == ApplierAction::Stopped && end > status.executed
     };
     if errors.iter().any(is_ahead) {
         stopping.retain(|error| !is_aftermath(error.code));
@@ -119,7 +119,7 @@ pub fn admit_stopping(
     stopping: Vec<ErrorRecord>,
     report: &mut Report,
 ) -> Vec<ErrorRecord> {
-    let admit = |error| triage.admit(Entry::Error(error), &session.patch_log, report);
+    let admit = |error| triage.admit(LogEntry::Error(error), &session.patch_log, report);
     stopping.into_iter().filter_map(admit).collect()
 }
 

@@ -11,16 +11,16 @@ use super::args::{ErrorFilter, RepairArgs};
 use crate::commands::session::Session;
 use crate::engine::Conclusion;
 use crate::events::{Outcome, Subject};
-use crate::record::{Handled, PatchLog, Standing};
-use crate::report::{Report, ToldStops};
+use crate::record::{ErrorStatus, Handled, PatchLog};
+use crate::report::{Report, ReportedStops};
 use crate::server::Replica;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    self, ChannelFilter, Entry, ErrorRecord, EventKind, LogTime, Origin, ThreadChange, Unreadable,
-    Visibility, hidden_errors, is_aftermath,
+    self, ChannelFilter, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
+    Unreadable, Visibility, hidden_errors, is_aftermath,
 };
 use crate::suspects::fixers;
-use crate::suspects::past_stops::{PastStops, Sequel};
+use crate::suspects::past_stops::{PastStops, StopOutcome};
 use crate::table::TableFilter;
 
 /// Further records that cannot be read are only counted.
@@ -44,11 +44,11 @@ pub struct Triage {
 /// What the log's entries and the applier's status have shown so far.
 #[derive(Default)]
 struct Memory {
-    counted: ToldStops,
+    counted: ReportedStops,
     unreadable: u64,
     /// These wait for the rest of the log, which may show that they are over.
     stops: PastStops,
-    receiver_error: Option<Origin>,
+    receiver_error: Option<LogLocation>,
     last_entry: Option<Instant>,
 }
 
@@ -77,18 +77,18 @@ impl Triage {
     /// Returns the error if its rows are to be checked. Some entries wait for [`Self::conclude`].
     pub fn admit(
         &self,
-        entry: Entry,
+        entry: LogEntry,
         patch_log: &PatchLog,
         report: &mut Report,
     ) -> Option<ErrorRecord> {
         let error = match entry {
-            Entry::Error(error) => error,
-            Entry::NoRecord(_) if !self.is_log_given => return None,
-            Entry::Unreadable(entry) | Entry::NoRecord(entry) => {
+            LogEntry::Error(error) => error,
+            LogEntry::NoRecord(_) if !self.is_log_given => return None,
+            LogEntry::Unreadable(entry) | LogEntry::NoRecord(entry) => {
                 self.refuse_unreadable(&entry, report);
                 return None;
             }
-            Entry::Thread(note) if note.may_be_on_channel(self.channel.name()) => {
+            LogEntry::Thread(note) if note.may_be_on_channel(self.channel.name()) => {
                 let memory = &mut *self.memory();
                 memory.last_entry = Some(Instant::now());
                 match note.change {
@@ -100,33 +100,33 @@ impl Triage {
                 }
                 return None;
             }
-            Entry::Thread(_) => return None,
+            LogEntry::Thread(_) => return None,
         };
 
         let is_wanted = self.wants(&error);
         let counts = &mut report.summary.errors;
         // "Handled" never hides a stopped applier.
-        let standing = match error.is_from_status() {
-            true => Standing::New,
-            false => patch_log.standing(&error),
+        let error_status = match error.is_from_status() {
+            true => ErrorStatus::New,
+            false => patch_log.error_status(&error),
         };
-        match standing {
+        match error_status {
             _ if !is_wanted => counts.filtered_out += 1,
-            Standing::Handled => counts.already_handled += 1,
-            Standing::Excluded => counts.excluded += 1,
-            Standing::New if self.may_be_over(&error) => {
+            ErrorStatus::Handled => counts.already_handled += 1,
+            ErrorStatus::Excluded => counts.excluded += 1,
+            ErrorStatus::New if self.may_be_over(&error) => {
                 let memory = &mut *self.memory();
                 memory.last_entry = Some(Instant::now());
                 memory.stops.add(error);
             }
-            Standing::New => return self.admit_new(error, "", report),
+            ErrorStatus::New => return self.admit_new(error, "", report),
         }
         None
     }
 
     /// Whether it is a stop from a log that no check of rows can settle.
     fn may_be_over(&self, error: &ErrorRecord) -> bool {
-        error.outcome == error_log::Outcome::Stopped
+        error.outcome == error_log::ApplierAction::Stopped
             && !error.is_from_status()
             && (fixers::for_code(error.code).is_none() || error.event == Some(EventKind::Query))
             && self.memory().stops.len() < MOST_STOPS
@@ -168,23 +168,23 @@ impl Triage {
         let mut over = Conclusion::default();
         let last = stops.len().saturating_sub(1);
         for (index, stop) in stops.into_iter().enumerate() {
-            let is_told_apart = |now: &ErrorRecord| now.locates_event() || index == last;
-            let is_current = |now| stop.error.may_be_same_stop(now) && is_told_apart(now);
-            let sequel = match current.iter().any(is_current) {
-                true => Sequel::Pending,
+            let is_reported_apart = |now: &ErrorRecord| now.locates_event() || index == last;
+            let is_current = |now| stop.error.may_be_same_stop(now) && is_reported_apart(now);
+            let stop_outcome = match current.iter().any(is_current) {
+                true => StopOutcome::Pending,
                 false => {
-                    stop.sequel(&mut session.pair, &mut session.binlog, &status)
+                    stop.stop_outcome(&mut session.pair, &mut session.binlog, &status)
                         .await?
                 }
             };
             let error = stop.error;
-            let since = match sequel {
-                Sequel::Pending => String::new(),
-                Sequel::Skipped => "the transaction has been skipped, and ".to_owned(),
-                Sequel::Unproven(cause) => {
+            let since = match stop_outcome {
+                StopOutcome::Pending => String::new(),
+                StopOutcome::Skipped => "the transaction has been skipped, and ".to_owned(),
+                StopOutcome::Unproven(cause) => {
                     format!("the applier is past it, perhaps by a skip ({cause}), and ")
                 }
-                Sequel::Applied => {
+                StopOutcome::Applied => {
                     if self.memory().counted.is_news(&error, "over") {
                         report.summary.errors.examined += 1;
                         report.notice(format!(
@@ -244,7 +244,7 @@ impl Triage {
             && !error.is_from_status()
             && !error.is_pasted
             && !self.visibility.is_on_skip_list(error.code)
-            && (error.outcome == error_log::Outcome::Skipped || !names_rows)
+            && (error.outcome == error_log::ApplierAction::Skipped || !names_rows)
     }
 
     /// `since` says what has become of a past stop.

@@ -13,19 +13,19 @@ use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
 use crate::monitor::Monitor;
 use crate::mysql::{Pair, binds_administrators, blocked_by_super_read_only, is_super_read_only};
-use crate::record::{self, PatchLog, SavedRows, Scope, Target};
+use crate::record::{self, ChannelId, PatchLog, SavedRows, WriteTarget};
 use crate::report::{Exit, Report, Summary};
-use crate::server::{Replica, Server, Servers, Tape};
+use crate::server::{BinlogCursor, Replica, Server, Servers};
 use crate::settings::ConnectionArgs;
 use crate::suspects::{Origin, error_log};
-use crate::write::{Lift, LocalWriter, UpstreamWriter, Writer};
+use crate::write::{LocalWriter, ReadOnlyOverride, UpstreamWriter, Writer};
 
 pub use lock::lock;
 pub use signal::stop_on_signal;
 
 pub struct Session {
     pub pair: Pair,
-    pub binlog: Tape,
+    pub binlog: BinlogCursor,
     /// What `binlog` was opened with.
     pub stream: StreamOptions,
     pub engine: Engine,
@@ -61,12 +61,12 @@ impl Session {
             return Err(member.into());
         }
         require_binlog_files(&mut pair.source.sql).await?;
-        let scope = Scope::new(pair.replica_identity(), pair.channel());
+        let scope = ChannelId::new(pair.replica_identity(), pair.channel());
         if !policy.dry_run {
             lock(&mut pair.replica.sql, &scope.channel).await?;
         }
         let state = records.state_dir()?;
-        let lift = Lift::new(pair.replica.endpoint(), &state, &scope);
+        let lift = ReadOnlyOverride::new(pair.replica.endpoint(), &state, &scope);
         lift.recover(policy.dry_run).await?;
         let patch_log = PatchLog::open(records.patch_log()?, &scope)?;
         if !policy.dry_run {
@@ -75,10 +75,10 @@ impl Session {
 
         let is_upstream = policy.repair_on == Some(RepairOn::Upstream);
         let writer: Box<dyn Writer> = if is_upstream {
-            let saved = SavedRows::new(&state, &scope, Target::Upstream);
+            let saved = SavedRows::new(&state, &scope, WriteTarget::Upstream);
             Box::new(UpstreamWriter::new(saved, policy.allow_unchecked_replicas))
         } else {
-            let saved = SavedRows::new(&state, &scope, Target::Local);
+            let saved = SavedRows::new(&state, &scope, WriteTarget::Local);
             let writer = LocalWriter::new(saved, policy.allow_inbound_fks);
             Box::new(writer.lifting(policy.lift_super_read_only.then_some(lift)))
         };
@@ -132,7 +132,7 @@ impl Session {
         }
         // A stopped applier's error is in its status, and often in its log as well.
         let is_in_log = conclusion.handled.iter().any(|(error, _)| {
-            error.outcome == error_log::Outcome::Stopped && !error.is_from_status()
+            error.outcome == error_log::ApplierAction::Stopped && !error.is_from_status()
         });
         let handled = conclusion.handled.iter().filter(|(error, outcome)| {
             let is_news = *outcome == record::Handled::Repaired && !is_in_log;
@@ -178,9 +178,9 @@ impl Session {
         }
         if summary.total.of(Outcome::WouldRepair) > 0
             && self.writes_on_replica
-            && let Ok(Some(obstacle)) = binds_administrators(replica).await
+            && let Ok(Some(skipped_table)) = binds_administrators(replica).await
         {
-            summary.remarks.push(obstacle.to_owned());
+            summary.remarks.push(skipped_table.to_owned());
         }
         let source = Variables::read(&mut self.pair.source.sql, &["binlog_format"]).await;
         let format = source

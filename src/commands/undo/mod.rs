@@ -17,11 +17,11 @@ use crate::events::{Outcome, Subject};
 use crate::model::ServerFacts;
 use crate::monitor::Monitor;
 use crate::mysql::{advise_on_connecting, is_super_read_only, prepare_replica_session};
-use crate::record::{Fate, PatchLog, RunFile, RunHeader, SavedRows, Target};
+use crate::record::{PatchLog, RunFile, RunHeader, SavedRows, WriteResult, WriteTarget};
 use crate::report::{Exit, Report};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
-use crate::write::Lift;
+use crate::write::ReadOnlyOverride;
 use restore::Restorer;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -91,7 +91,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
 
     let scope = &run.header.scope;
     let stop = stop_on_signal()?;
-    let mut lift = Lift::new(replica.endpoint(), &state, scope);
+    let mut lift = ReadOnlyOverride::new(replica.endpoint(), &state, scope);
     let mut restorer = if args.dry_run {
         lift.recover(true).await?;
         Restorer::pretending(replica, args.allow_inbound_fks)
@@ -100,7 +100,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
         lift.recover(false).await?;
         let patch_log = PatchLog::open(args.records.patch_log()?, scope)?;
         patch_log.check_writable()?;
-        let saved = SavedRows::new(&state, scope, Target::Undo);
+        let saved = SavedRows::new(&state, scope, WriteTarget::Undo);
         prepare_replica_session(&mut replica).await?;
         if args.lift_super_read_only
             && let Err(error) = lift.lift(is_super_read_only(&mut replica).await?).await
@@ -134,12 +134,12 @@ fn objection(run: &RunHeader, identity: &str) -> Option<String> {
         ));
     }
     let reason = match run.target {
-        Target::Local => return None,
-        Target::Upstream => {
+        WriteTarget::Local => return None,
+        WriteTarget::Upstream => {
             "it was not a local repair: it wrote on the source, and replication carried that on"
         }
-        Target::Stream => "it was not a local repair: it wrote into the replication stream",
-        Target::Undo => {
+        WriteTarget::Stream => "it was not a local repair: it wrote into the replication stream",
+        WriteTarget::Undo => {
             "it was itself an undo; to repair again, delete the lines of those errors from the patch log"
         }
     };
@@ -163,7 +163,7 @@ async fn undo(
             report.summary.warnings.push(warning.to_owned());
             break;
         }
-        if fate == Fate::RolledBack || since.is_some_and(|since| write.time < since) {
+        if fate == WriteResult::RolledBack || since.is_some_and(|since| write.time < since) {
             continue;
         }
         for table in write.tables.iter().rev() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::sort::{Left, Pretended, Sorted};
+use super::sort::{DryRunRows, SkippedRow, Sorted};
 use crate::catalog::Catalog;
 use crate::connection::Sql;
 use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
@@ -28,7 +28,7 @@ pub struct Restorer {
     allow_inbound_fks: bool,
     /// Absent in a dry run.
     records: Option<Records>,
-    pretended: HashMap<TableName, Pretended>,
+    pretended: HashMap<TableName, DryRunRows>,
 }
 
 struct Records {
@@ -99,7 +99,7 @@ impl Restorer {
                 (Err(fault), _) => {
                     let (outcome, reason) = verdict(fault)?;
                     rolled_back?;
-                    let left = reversals.into_iter().map(|reversal| Left {
+                    let left = reversals.into_iter().map(|reversal| SkippedRow {
                         key: reversal.key,
                         outcome,
                         reason: Some(reason.clone()),
@@ -224,7 +224,7 @@ impl Restorer {
 fn verdict(fault: Fault) -> Result<(Outcome, Arc<str>)> {
     match fault {
         Fault::Refused(reason) => Ok((Outcome::Refused, reason)),
-        Fault::Busy(reason) | Fault::Early(reason) => Ok((Outcome::Deferred, reason)),
+        Fault::Busy(reason) | Fault::WaitForApplier(reason) => Ok((Outcome::Deferred, reason)),
         Fault::Fatal(error) => Err(error),
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use crate::commands::print;
-use crate::record::{RunFile, StateDir, Target};
+use crate::record::{RunFile, StateDir, WriteTarget};
 use crate::report::{Exit, Format, printable};
 
 /// The run of this name, or for `last` the latest repair of this replica.
@@ -27,7 +27,7 @@ pub fn find(
         let scope = &run.header.scope;
         let is_ours = scope.replica == replica
             && channel.is_none_or(|channel| channel.to_lowercase() == scope.channel)
-            && run.header.target != Target::Undo;
+            && run.header.target != WriteTarget::Undo;
         if is_ours || !is_last {
             return Ok(run);
         }

@@ -14,7 +14,7 @@ use crate::table::{Key, Row, RowsByKey, Table, lookup};
 use crate::write::{Capabilities, Repair, guards};
 
 /// A row that is left as it is.
-pub struct Left {
+pub struct SkippedRow {
     pub key: Key,
     pub outcome: Outcome,
     pub reason: Option<Arc<str>>,
@@ -22,9 +22,9 @@ pub struct Left {
 
 /// What a dry run would have put in one table by now, as hashes.
 #[derive(Default)]
-pub struct Pretended(HashMap<Key, u64>);
+pub struct DryRunRows(HashMap<Key, u64>);
 
-impl Pretended {
+impl DryRunRows {
     pub fn note(&mut self, reversals: &[Repair]) {
         let rows = reversals
             .iter()
@@ -42,7 +42,7 @@ fn hash(held: &Held) -> u64 {
 #[derive(Default)]
 pub struct Sorted {
     pub reversals: Vec<Repair>,
-    pub left: Vec<Left>,
+    pub left: Vec<SkippedRow>,
 }
 
 impl Sorted {
@@ -51,7 +51,7 @@ impl Sorted {
         table: &Table,
         reversals: &[Repair],
         mut found: RowsByKey,
-        pretended: &Pretended,
+        pretended: &DryRunRows,
     ) -> Self {
         let mut sorted = Sorted::default();
         for reversal in reversals {
@@ -61,7 +61,7 @@ impl Sorted {
             let is = |held: &Held| pretended.map_or(table.same(&now, held), |&h| h == hash(held));
             if is(&reversal.new) {
                 let (outcome, reason) = (Outcome::InSync, None);
-                sorted.left.push(Left {
+                sorted.left.push(SkippedRow {
                     key,
                     outcome,
                     reason,
@@ -93,9 +93,9 @@ impl Sorted {
             let writer = Capabilities::on_replica(allow_inbound_fks);
             match guards::permit(writer, Role::Replica, hazards, table, alone) {
                 Ok(()) => None,
-                Err(Fault::Refused(reason) | Fault::Busy(reason) | Fault::Early(reason)) => {
-                    Some(reason)
-                }
+                Err(
+                    Fault::Refused(reason) | Fault::Busy(reason) | Fault::WaitForApplier(reason),
+                ) => Some(reason),
                 Err(Fault::Fatal(error)) => Some(format!("{error:#}").into()),
             }
         });
@@ -106,7 +106,7 @@ impl Sorted {
         &mut self,
         sql: &mut Sql,
         table: &Table,
-        pretended: &Pretended,
+        pretended: &DryRunRows,
     ) -> Result<(), Fault> {
         let returning = self.reversals.iter();
         let (keys, rows): (Vec<Key>, Vec<Row>) = returning
@@ -161,7 +161,7 @@ impl Sorted {
 
     fn leave(&mut self, key: Key, reason: Arc<str>) {
         let (outcome, reason) = (Outcome::Refused, Some(reason));
-        self.left.push(Left {
+        self.left.push(SkippedRow {
             key,
             outcome,
             reason,

@@ -6,30 +6,30 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::Comparison;
-use crate::engine::evidence::Witness;
+use crate::engine::evidence::KnownImage;
 use crate::events::Outcome;
 use crate::history::Suspect;
-use crate::model::Shown;
+use crate::model::SourceSnapshot;
 use crate::rule::{Expected, Held};
 use crate::server::Fault;
 use crate::table::Row;
 
 /// A row that is proven broken.
 #[derive(Clone)]
-pub struct Case {
+pub struct BrokenRow {
     pub suspect: Suspect,
     pub local: Held,
     pub expected: Expected,
     /// What the source's SELECT returned, and which transactions it saw.
     pub select: Held,
-    pub shown: Arc<Shown>,
-    pub witnesses: Vec<Witness>,
+    pub shown: Arc<SourceSnapshot>,
+    pub known_images: Vec<KnownImage>,
 }
 
 /// Rows that stand in one another's way, and so are written together or not at all.
 #[derive(Clone, Default)]
 pub struct Group {
-    pub cases: Vec<Case>,
+    pub cases: Vec<BrokenRow>,
     pub has_orphans: bool,
 }
 
@@ -54,7 +54,7 @@ impl Comparison<'_, '_> {
         let id = todo[0].table;
         let table = self.rows.table(id).clone();
         let mut seen: HashSet<Suspect> = todo.iter().copied().collect();
-        let mut broken: IndexMap<Suspect, Case> = IndexMap::new();
+        let mut broken: IndexMap<Suspect, BrokenRow> = IndexMap::new();
         let mut blockers: Vec<[Suspect; 2]> = Vec::new();
         while !todo.is_empty() {
             let cases = self.examine(std::mem::take(&mut todo)).await?;
@@ -119,7 +119,7 @@ impl Comparison<'_, '_> {
         ) {
             (Some(Outcome::Refused), _) => Fault::refused(format!("{blocked}, and was refused")),
             (None, Some(wait)) if wait.on_applier => {
-                Fault::early(format!("{blocked}, and is deferred"))
+                Fault::wait_for_applier(format!("{blocked}, and is deferred"))
             }
             _ => Fault::busy(format!(
                 "{blocked}; do both servers have the same unique keys?"

@@ -2,7 +2,7 @@
 
 use super::Comparison;
 use crate::history::Suspect;
-use crate::model::{Applied, Standing};
+use crate::model::{Applied, ApplyState};
 use crate::server::Fault;
 use crate::suspects::fixers::{FIXERS, Lead};
 use crate::table::{Row, RowsByKey, Table};
@@ -56,10 +56,10 @@ impl Comparison<'_, '_> {
             self.rows
                 .history
                 .window
-                .for_each_change(suspect, |stamp, change| {
+                .for_each_change(suspect, |trx, change| {
                     let is_applied =
-                        self.rows.history.standing(applied, stamp) == Standing::Applied;
-                    for fixer in self.provenance.fixers_at(stamp.mark.start, is_applied) {
+                        self.rows.history.apply_state(applied, trx) == ApplyState::Applied;
+                    for fixer in self.provenance.fixers_at(trx.id.start, is_applied) {
                         probes.extend(fixer.leads(&table, &change).into_iter().map(
                             |Lead::HoldersOf(row)| {
                                 (

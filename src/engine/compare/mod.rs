@@ -6,21 +6,24 @@ mod leads;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::evidence::{entries, entries_since_select, steps, with_witnesses};
-use super::row_states::{Finding, Gate};
+use super::evidence::{entries, entries_since_select, steps, with_known_images};
+use super::row_states::{Finding, Prerequisite};
 use super::rows::Rows;
 use super::search::Search;
 use crate::dialect::Action;
 use crate::events::{Contradiction, Outcome, Sink, UNVERIFIED};
 use crate::history::{Entry, Suspect, TableId, Until};
-use crate::model::{Applied, Filter, Place, Progress, ReplicaStatus, Shown, Standing, Visible};
+use crate::model::{
+    Applied, ApplyState, BinlogOffset, Filter, Progress, ReplicaStatus, SnapshotPosition,
+    SourceSnapshot,
+};
 use crate::premises::{self, Evidence, Filtered};
-use crate::rule::{self, Doubt, Event, Held, OnContradiction, Proof, Step, Verdict};
+use crate::rule::{self, Doubt, Held, OnContradiction, Proof, Step, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::suspects::{Cause, Provenance};
 use crate::table::{RowsByKey, Table};
 
-pub(super) use groups::{Case, Group};
+pub(super) use groups::{BrokenRow, Group};
 
 pub const IN_DOUBT: &str =
     "the replica's position is known only within bounds, and this row changes within them";
@@ -50,7 +53,7 @@ pub(super) struct Comparison<'a, 's> {
 
 impl Comparison<'_, '_> {
     /// Settles the suspects of one table that are healthy or cannot be judged, and returns the rest.
-    async fn examine(&mut self, mut suspects: Vec<Suspect>) -> Result<Vec<Case>, Fault> {
+    async fn examine(&mut self, mut suspects: Vec<Suspect>) -> Result<Vec<BrokenRow>, Fault> {
         let id = suspects[0].table;
         let table = self.rows.table(id).clone();
         if suspects
@@ -81,7 +84,7 @@ impl Comparison<'_, '_> {
         let applied = &progress.applied;
         if suspects
             .iter()
-            .any(|suspect| self.rows.states.gates.contains_key(suspect))
+            .any(|suspect| self.rows.states.prerequisites.contains_key(suspect))
         {
             // What they wait for may be the end of an XA transaction that we have not read yet.
             self.rows.history.advance_to_end(self.servers).await?;
@@ -117,13 +120,14 @@ impl Comparison<'_, '_> {
             let entries = entries_since_select(&self.rows.history, suspect, applied, &shown)?;
             let logged = steps(&self.rows.history, &entries, applied, Some(&shown));
             let search = self.search.as_ref();
-            let witnesses = search.map_or(Vec::new(), |it| it.witnesses(&table.name, key).to_vec());
-            let steps = with_witnesses(&entries, &logged, &witnesses);
+            let known_images =
+                search.map_or(Vec::new(), |it| it.known_images(&table.name, key).to_vec());
+            let steps = with_known_images(&entries, &logged, &known_images);
             let verdict = rule::judge(&*table, &steps, &select, self.on_contradiction);
             if matches!(&verdict, Verdict::Proven(it) if !it.admits(&*table, &local)) {
                 // An error shows that the applier expects the row to be as on the source.
                 let counts = |filter: &Filter| is_sweep || *filter != Filter::Trigger;
-                let filters = entries.iter().map(|it| it.at.stamp.filtered.filter(counts));
+                let filters = entries.iter().map(|it| it.at.trx.filtered.filter(counts));
                 let history: Vec<_> = logged.iter().zip(filters).collect();
                 match premises::judge_filtered(&*table, &history, &local, in_force) {
                     Filtered::IsDrift => {}
@@ -141,13 +145,13 @@ impl Comparison<'_, '_> {
             }
             match verdict {
                 Verdict::Proven(expected) => {
-                    let case = Case {
+                    let case = BrokenRow {
                         suspect,
                         local,
                         expected,
                         select,
                         shown: shown.clone(),
-                        witnesses,
+                        known_images,
                     };
                     cases.extend(self.weigh(&table, &progress, case));
                 }
@@ -198,7 +202,7 @@ impl Comparison<'_, '_> {
         &mut self,
         suspects: &[Suspect],
         applied: &Applied,
-    ) -> Result<(RowsByKey, Arc<Shown>), Fault> {
+    ) -> Result<(RowsByKey, Arc<SourceSnapshot>), Fault> {
         let id = suspects[0].table;
         let selected = async {
             let table = self.rows.source_table(self.servers, id).await?;
@@ -229,22 +233,18 @@ impl Comparison<'_, '_> {
         let (rows, certain) = match selected {
             // The DDL is opaque, so the rule will not look at what the source has now.
             Err(_) if has_moved_on || effects.has_misread() => {
-                (RowsByKey::default(), Visible::Before(end))
+                (RowsByKey::default(), SnapshotPosition::Before(end))
             }
             selected => selected?,
         };
-        Ok((rows, Arc::new(Shown { certain, end })))
+        Ok((rows, Arc::new(SourceSnapshot { certain, end })))
     }
 
     /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
     fn may_be_in_the_way(&self, entries: &[Entry], looks_fine: bool) -> bool {
         let has_failed = |entry: &Entry| {
-            matches!(entry.event, Event::Change(_))
-                && self
-                    .rows
-                    .history
-                    .failed
-                    .contains(&entry.at.stamp.mark.start)
+            matches!(entry.event, StepKind::Change(_))
+                && self.rows.history.failed.contains(&entry.at.trx.id.start)
         };
         // Any other row of such a round holds a unique value that is needed, or is a missing parent.
         let is_implied = self.provenance.cause == Cause::Error && !entries.iter().any(has_failed);
@@ -257,8 +257,8 @@ impl Comparison<'_, '_> {
     }
 
     /// Returns the case if its row is to be written.
-    fn weigh(&mut self, table: &Table, progress: &Progress, case: Case) -> Option<Case> {
-        let Case {
+    fn weigh(&mut self, table: &Table, progress: &Progress, case: BrokenRow) -> Option<BrokenRow> {
+        let BrokenRow {
             suspect, expected, ..
         } = &case;
         let is_certain = expected.or_later.is_empty();
@@ -284,15 +284,21 @@ impl Comparison<'_, '_> {
 
     /// Whether the replica has applied what a suspect was waiting for.
     fn is_due(&mut self, suspect: Suspect, applied: &Applied) -> bool {
-        let awaited = match self.rows.states.gates.get(&suspect).map(|gate| &**gate) {
+        let awaited = match self
+            .rows
+            .states
+            .prerequisites
+            .get(&suspect)
+            .map(|prerequisite| &**prerequisite)
+        {
             None => return true,
-            Some(Gate::Applied(stamp)) => Some(stamp),
-            Some(Gate::Resolved(prepare)) => self.rows.history.effects.resolution(prepare),
+            Some(Prerequisite::Applied(trx)) => Some(trx),
+            Some(Prerequisite::Resolved(prepare)) => self.rows.history.effects.resolution(prepare),
         };
         if awaited
-            .is_some_and(|stamp| self.rows.history.standing(applied, stamp) == Standing::Applied)
+            .is_some_and(|trx| self.rows.history.apply_state(applied, trx) == ApplyState::Applied)
         {
-            self.rows.states.gates.remove(&suspect);
+            self.rows.states.prerequisites.remove(&suspect);
             return true;
         }
         let reason = match awaited {
@@ -319,7 +325,8 @@ impl Comparison<'_, '_> {
                     break;
                 }
                 // The replica may have applied changes that lie beyond the stretch that was swept.
-                let end = Place::from(&self.servers.binlog_end().await?).min(applied.received);
+                let end =
+                    BinlogOffset::from(&self.servers.binlog_end().await?).min(applied.received);
                 self.rows
                     .history
                     .advance(self.servers, Until::Beyond(applied, end))
@@ -357,10 +364,10 @@ impl Comparison<'_, '_> {
 fn suits_next_change(steps: &[Step], local: &Held) -> bool {
     let pending = steps
         .iter()
-        .filter(|step| step.replica != Standing::Applied);
+        .filter(|step| step.replica != ApplyState::Applied);
     let mut changes = pending.filter_map(|step| match &step.event {
-        Event::Change(change) => Some(change),
-        Event::Opaque(_) => None,
+        StepKind::Change(change) => Some(change),
+        StepKind::Opaque(_) => None,
     });
     changes
         .next()

@@ -10,18 +10,18 @@ use crate::history::SchemaLog;
 use crate::premises::Evidence;
 use crate::server::Servers;
 use crate::suspects::error_log::ErrorRecord;
-use crate::suspects::locate::Extent;
+use crate::suspects::locate::ErrorScope;
 use crate::suspects::{Errors, Scanner};
 use crate::table::{Key, TableFilter, TableName};
 
 #[derive(Default)]
-pub struct Exclusions {
+pub struct ExcludedRows {
     errors: Arc<[ErrorRecord]>,
     /// Looked up when something is first about to be written.
     rows: Option<HashMap<TableName, HashSet<Key>>>,
 }
 
-impl Exclusions {
+impl ExcludedRows {
     pub fn set(&mut self, errors: &[ErrorRecord]) {
         if *self.errors != *errors {
             *self = Self {
@@ -47,7 +47,9 @@ impl Exclusions {
             schema: SchemaLog::default(),
         };
         let errors = Errors(self.errors.clone());
-        let (scan, locator) = errors.locate(&mut scanner, Extent::FailedEventOnly).await?;
+        let (scan, locator) = errors
+            .locate(&mut scanner, ErrorScope::FailedEventOnly)
+            .await?;
         for (error, _) in self
             .errors
             .iter()

@@ -16,9 +16,9 @@ use tokio::time::Instant;
 use crate::catalog::{IndirectWriters, Reference, logs_its_cascades};
 use crate::dialect::Dialect;
 use crate::history::keys_of;
-use crate::model::{Receiver, ReplicaStatus, Topology};
+use crate::model::{IoThread, ReplicaStatus, Topology};
 use crate::server::{Replica, Servers, Start, StreamError};
-use crate::statement::{Change, Effect, classify_event};
+use crate::statement::{Effect, SchemaChange, classify_event};
 use crate::table::{Key, Layout, Table, TableName};
 
 /// How long what was read is kept. Files get purged, and their writes are then forgotten too.
@@ -28,13 +28,13 @@ const TOPOLOGY_LIFETIME: Duration = Duration::from_secs(5);
 
 /// Why the replica may hold writes that its source does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exposure {
+pub enum LocalWriteRisk {
     SecondSource,
     Ring,
     MaybePromoted,
 }
 
-impl fmt::Display for Exposure {
+impl fmt::Display for LocalWriteRisk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::SecondSource => "the replica has a second source",
@@ -46,7 +46,7 @@ impl fmt::Display for Exposure {
     }
 }
 
-impl Exposure {
+impl LocalWriteRisk {
     pub async fn within(
         topology: Topology,
         replica: &mut dyn Replica,
@@ -59,7 +59,7 @@ impl Exposure {
             return Ok(Some(Self::Ring));
         }
         // An error of the receiver does not count: losing the source is what leads to a promotion.
-        let is_stopped = !status.applier_running || status.receiver == Receiver::Stopped;
+        let is_stopped = !status.applier_running || status.receiver == IoThread::Stopped;
         if !is_stopped || status.applier_error.is_some() {
             return Ok(None);
         }
@@ -108,7 +108,7 @@ struct Written {
 }
 
 /// A table, and the ways to write it without naming it.
-struct Target<'a> {
+struct WatchedTable<'a> {
     table: &'a Table,
     dialect: Dialect,
     cascades: HashSet<(TableName, RowsKind)>,
@@ -123,11 +123,11 @@ pub struct LiveWrites {
 }
 
 impl LiveWrites {
-    pub async fn exposure(
+    pub async fn write_risk(
         &mut self,
         servers: &mut Servers<'_>,
         status: &ReplicaStatus,
-    ) -> Result<Option<Exposure>> {
+    ) -> Result<Option<LocalWriteRisk>> {
         let (topology, _) = match self
             .topology
             .filter(|(_, at)| at.elapsed() < TOPOLOGY_LIFETIME)
@@ -138,7 +138,7 @@ impl LiveWrites {
                 *self.topology.insert((topology, Instant::now()))
             }
         };
-        Exposure::within(topology, servers.replica, status).await
+        LocalWriteRisk::within(topology, servers.replica, status).await
     }
 
     /// Reads the replica's binlog to its end. The inner error says why it can vouch for no row.
@@ -146,19 +146,19 @@ impl LiveWrites {
     pub async fn update(
         &mut self,
         servers: &mut Servers<'_>,
-        exposure: Exposure,
+        write_risk: LocalWriteRisk,
         table: &Table,
         since: Option<i64>,
     ) -> Result<Result<(), String>> {
-        let unproven = |cause: &str| Ok(Err(exposure.unproven(cause)));
-        if let Some(setting) = exposure.blinding_setting(servers.replica).await? {
+        let unproven = |cause: &str| Ok(Err(write_risk.unproven(cause)));
+        if let Some(setting) = write_risk.blinding_setting(servers.replica).await? {
             return unproven(setting);
         }
         (self.tables)
             .retain(|_, written| written.first_read.is_some_and(|at| at.elapsed() < MEMORY));
         let replica = &mut *servers.replica;
         let cascades = replica.cascades().await?;
-        let target = Target {
+        let target = WatchedTable {
             table,
             dialect: replica.dialect(),
             cascades: cascades_into(&table.name, &cascades),
@@ -169,8 +169,8 @@ impl LiveWrites {
         written.first_read.get_or_insert_with(Instant::now);
         let own_id = servers.replica.facts().identity.server_id;
         let source_id = servers.source.facts().identity.server_id;
-        let is_foreign = |server_id| match exposure {
-            Exposure::SecondSource => server_id != source_id,
+        let is_foreign = |server_id| match write_risk {
+            LocalWriteRisk::SecondSource => server_id != source_id,
             _ => server_id == own_id,
         };
         let binlog = servers.replica.own_binlog();
@@ -222,10 +222,10 @@ impl LiveWrites {
         }
         // A ring carries old writes on to the source, and a promotion comes after the error. What a
         // second source wrote long ago may be nowhere but here.
-        let needs_older_files = match exposure {
-            Exposure::Ring => false,
-            Exposure::MaybePromoted => since.is_none() && !written.shows_replication,
-            Exposure::SecondSource => !written.keys.is_empty(),
+        let needs_older_files = match write_risk {
+            LocalWriteRisk::Ring => false,
+            LocalWriteRisk::MaybePromoted => since.is_none() && !written.shows_replication,
+            LocalWriteRisk::SecondSource => !written.keys.is_empty(),
         };
         if written.is_purged && needs_older_files {
             let name = &table.name;
@@ -262,7 +262,7 @@ fn cascades_into(table: &TableName, keys: &[Reference]) -> HashSet<(TableName, R
     changes
 }
 
-impl Target<'_> {
+impl WatchedTable<'_> {
     fn is(&self, name: &TableName) -> bool {
         name.folded() == self.table.name.folded()
     }
@@ -276,12 +276,14 @@ impl Target<'_> {
                     || self.indirect.are_reached(tables, uses)
             }
             Effect::Ddl(changes) => changes.iter().any(|change| match &change.change {
-                Change::Rows | Change::RowsLeft | Change::Drop => self.is(&change.table),
-                Change::Fill(uses) => {
+                SchemaChange::Rows | SchemaChange::RowsLeft | SchemaChange::Drop => {
+                    self.is(&change.table)
+                }
+                SchemaChange::Fill(uses) => {
                     self.is(&change.table) || self.indirect.are_reached(&[], uses)
                 }
-                Change::Rename { to } => self.is(to),
-                Change::Create { .. } | Change::Alter(_) => false,
+                SchemaChange::Rename { to } => self.is(to),
+                SchemaChange::Create { .. } | SchemaChange::Alter(_) => false,
             }),
             Effect::DropSchema(schema) => {
                 self.is(&TableName::new(&**schema, &*self.table.name.name))
@@ -293,8 +295,8 @@ impl Target<'_> {
 }
 
 impl Written {
-    fn note(&mut self, event: &Event, target: &Target<'_>, hasher: &RandomState) {
-        let is_told = match event.body() {
+    fn note(&mut self, event: &Event, target: &WatchedTable<'_>, hasher: &RandomState) {
+        let is_reported = match event.body() {
             Body::Rows(rows) => {
                 let name = TableName::new(rows.table().schema(), rows.table().name()).folded();
                 (!target.is(&name) || self.note_keys(rows, target.table, hasher))
@@ -304,7 +306,7 @@ impl Written {
             Body::Statement(statement) => !target.may_be_written_by(&classify_event(&statement)),
             _ => true,
         };
-        if !is_told {
+        if !is_reported {
             self.unknown_rows = Some(event.start_position());
         }
     }

@@ -12,24 +12,24 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::compare::{Case, Group};
+use super::compare::{BrokenRow, Group};
 use super::evidence::entries;
-use super::row_states::{Finding, Gate, QueuedRepair, Unverified};
+use super::row_states::{Finding, Prerequisite, QueuedRepair, Unverified};
 use super::rows::Rows;
-use crate::events::{Activity, Damage, Event, Outcome, Sink};
+use crate::events::{Activity, Damage, Outcome, RepairEvent, Sink};
 use crate::history::TableId;
-use crate::model::{ReplicaStatus, Stamp};
+use crate::model::{ReplicaStatus, TransactionHeader};
 use crate::premises::Premises;
 use crate::rule::Proof;
 use crate::server::{Fault, Servers};
 use crate::settings::Role;
 use crate::suspects::Provenance;
 use crate::suspects::error_log::ErrorRecord;
-use crate::write::{Landing, Plan, Repair, guards};
+use crate::write::{Plan, Repair, WriteEffect, guards};
 use recheck::Recheck;
 
-pub use exclusions::Exclusions;
-pub use live_writes::{Exposure, LiveWrites};
+pub use exclusions::ExcludedRows;
+pub use live_writes::{LiveWrites, LocalWriteRisk};
 
 /// A transaction holds the applier back, so it stays short.
 const TRANSACTION_ROWS: usize = 250;
@@ -58,12 +58,12 @@ impl Repairer<'_, '_> {
     ) -> Result<(), Fault> {
         let mut premises = self.prove_premises(id).await?;
         let mut proven_at = Instant::now();
-        let exposure = self
+        let write_risk = self
             .engine
             .live_writes
-            .exposure(self.servers, status)
+            .write_risk(self.servers, status)
             .await?;
-        let groups = self.guard(id, exposure, groups).await?;
+        let groups = self.guard(id, write_risk, groups).await?;
         let groups = self.see_to_parents(id, groups).await?;
 
         if self.engine.policy.dry_run {
@@ -105,7 +105,8 @@ impl Repairer<'_, '_> {
                 continue;
             }
             let name = &self.rows.table(id).name;
-            self.events.emit(Event::Activity(Activity::Repairing(name)));
+            self.events
+                .emit(RepairEvent::Activity(Activity::Repairing(name)));
             let began = Instant::now();
             if proven_at.elapsed() > RENEW_AFTER {
                 premises = premises
@@ -113,7 +114,7 @@ impl Repairer<'_, '_> {
                     .await?;
                 proven_at = began;
             }
-            match self.write(&whole, premises, exposure.is_some()).await {
+            match self.write(&whole, premises, write_risk.is_some()).await {
                 Ok(()) => limits.count_write(began, whole.cases.len()),
                 Err(Fault::Fatal(error)) => return Err(Fault::Fatal(error)),
                 // One row must not hold up the others.
@@ -157,7 +158,7 @@ impl Repairer<'_, '_> {
     async fn guard(
         &mut self,
         id: TableId,
-        exposure: Option<Exposure>,
+        write_risk: Option<LocalWriteRisk>,
         groups: Vec<Group>,
     ) -> Result<Vec<Group>, Fault> {
         let table = self.rows.table(id).clone();
@@ -166,14 +167,14 @@ impl Repairer<'_, '_> {
             .locate(self.servers, &mut self.engine.evidence)
             .await?;
         let mut unvouched = None;
-        if let Some(exposure) = exposure {
+        if let Some(write_risk) = write_risk {
             let zone = self.servers.clocks().await?.log_zone;
             let times = self.provenance.errors.iter().filter_map(|error| error.time);
             let since = times.map(|time| time.instant(&zone).as_second()).min();
             unvouched = self
                 .engine
                 .live_writes
-                .update(self.servers, exposure, &table, since)
+                .update(self.servers, write_risk, &table, since)
                 .await?
                 .err();
         }
@@ -192,11 +193,11 @@ impl Repairer<'_, '_> {
                 ))
             } else if let Some(reason) = &unvouched {
                 Err(Fault::refused(reason))
-            } else if let Some(exposure) = exposure
+            } else if let Some(write_risk) = write_risk
                 .filter(|_| keys.any(|key| self.engine.live_writes.includes(&table.name, key)))
             {
                 Err(Fault::refused(format!(
-                    "{exposure}, and its binlog shows that somebody else wrote this row; decide by hand which value is right"
+                    "{write_risk}, and its binlog shows that somebody else wrote this row; decide by hand which value is right"
                 )))
             } else if capabilities.reaches_other_replicas
                 && (group.cases.iter())
@@ -240,7 +241,7 @@ impl Repairer<'_, '_> {
     }
 
     fn errors_behind(&self, group: &Group) -> Vec<ErrorRecord> {
-        let incident = |case: &Case| self.rows.states.incident(case.suspect);
+        let incident = |case: &BrokenRow| self.rows.states.incident(case.suspect);
         let incidents: BTreeSet<u32> = group.cases.iter().filter_map(incident).collect();
         // A huge transaction has thousands of errors, which all of its many writes would repeat.
         let errors = |incident| self.provenance.errors_of(incident, TRANSACTION_ROWS);
@@ -277,7 +278,7 @@ impl Repairer<'_, '_> {
     fn plan(&self, group: &Group, only_if_unchanged: bool) -> Plan {
         let window = &self.rows.history.window;
         let tracked = window.table(group.cases[0].suspect.table);
-        let repair = |case: &Case| Repair {
+        let repair = |case: &BrokenRow| Repair {
             key: window.key(case.suspect).clone(),
             old: case.local.clone(),
             new: case.expected.held.clone(),
@@ -302,24 +303,30 @@ impl Repairer<'_, '_> {
     ) -> Result<(), Fault> {
         let mut plan = self.plan(group, is_exposed);
         plan.errors = self.errors_behind(group);
-        let mut referee = Recheck {
+        let mut final_check = Recheck {
             history: &mut self.rows.history,
             on_contradiction: self.engine.policy.on_contradiction,
             cases: &group.cases,
             awaited: Vec::new(),
         };
-        let landing = self
+        let effect = self
             .engine
             .writer
-            .write(self.servers, &mut plan, premises, &mut referee, self.events)
+            .write(
+                self.servers,
+                &mut plan,
+                premises,
+                &mut final_check,
+                self.events,
+            )
             .await?;
-        let awaited = match landing {
-            Landing::Committed => referee.awaited,
-            Landing::Queued => {
+        let awaited = match effect {
+            WriteEffect::Committed => final_check.awaited,
+            WriteEffect::Queued => {
                 self.queue(group, &plan);
                 return Ok(());
             }
-            Landing::Replicating => self.latest_changes(group).await?,
+            WriteEffect::Replicating => self.latest_changes(group).await?,
         };
 
         for (index, (case, repair)) in group.cases.iter().zip(&plan.repairs).enumerate() {
@@ -333,7 +340,7 @@ impl Repairer<'_, '_> {
             self.rows.states.expect_again(
                 case.suspect,
                 Unverified { damage, remark },
-                awaited.map(Gate::Applied),
+                awaited.map(Prerequisite::Applied),
             );
         }
         Ok(())
@@ -352,16 +359,19 @@ impl Repairer<'_, '_> {
     }
 
     /// For each row, the last transaction in the source's binlog that touches it.
-    async fn latest_changes(&mut self, group: &Group) -> Result<Vec<Option<Stamp>>, Fault> {
+    async fn latest_changes(
+        &mut self,
+        group: &Group,
+    ) -> Result<Vec<Option<TransactionHeader>>, Fault> {
         self.rows.history.advance_to_end(self.servers).await?;
-        let latest = |case: &Case| {
+        let latest = |case: &BrokenRow| {
             let entries = entries(&self.rows.history, case.suspect, &self.rows.history.base)?;
-            Ok(entries.last().map(|entry| entry.at.stamp))
+            Ok(entries.last().map(|entry| entry.at.trx))
         };
         group.cases.iter().map(latest).collect()
     }
 
-    fn settle_case(&mut self, case: &Case, outcome: Outcome, damage: &Damage) {
+    fn settle_case(&mut self, case: &BrokenRow, outcome: Outcome, damage: &Damage) {
         let remark = remark(case);
         let finding = Finding {
             damage: Some(damage),
@@ -373,11 +383,11 @@ impl Repairer<'_, '_> {
 }
 
 /// What the operator should know about a proof that is not the usual one.
-fn remark(case: &Case) -> Option<Arc<str>> {
+fn remark(case: &BrokenRow) -> Option<Arc<str>> {
     Some(match &case.expected.proof {
         Proof::Confirmed => return None,
         Proof::SelectAlone => "by the source's SELECT, as the binlog has no usable image".into(),
-        Proof::ImageAlone(what) if case.witnesses.iter().any(|it| it.is_from_beyond) => {
+        Proof::ImageAlone(what) if case.known_images.iter().any(|it| it.is_from_beyond) => {
             format!("by what the source shows beyond {what}").into()
         }
         Proof::ImageAlone(what) => {

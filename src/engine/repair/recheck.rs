@@ -5,15 +5,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use crate::engine::compare::{Case, IN_DOUBT, MOVED};
-use crate::engine::evidence::{entries_since_select, steps, with_witnesses};
+use crate::engine::compare::{BrokenRow, IN_DOUBT, MOVED};
+use crate::engine::evidence::{entries_since_select, steps, with_known_images};
 use crate::engine::rows::require_definition;
 use crate::history::History;
-use crate::model::{Receiver, Stamp, Standing};
-use crate::rule::{self, Change, Event, OnContradiction, Verdict};
+use crate::model::{ApplyState, IoThread, TransactionHeader};
+use crate::rule::{self, Change, OnContradiction, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::table::Table;
-use crate::write::{Plan, Referee};
+use crate::write::{FinalCheck, Plan};
 
 /// The source sent us what the replica has received at the same moment, so this is ample. Waiting
 /// longer would hold the applier up for the source's sake.
@@ -23,19 +23,19 @@ pub(super) struct Recheck<'a> {
     pub history: &'a mut History,
     pub on_contradiction: OnContradiction,
     /// One for each repair of the plan.
-    pub cases: &'a [Case],
+    pub cases: &'a [BrokenRow],
     /// For each, the transaction after which the row must be checked again.
-    pub awaited: Vec<Option<Stamp>>,
+    pub awaited: Vec<Option<TransactionHeader>>,
 }
 
 #[async_trait]
-impl Referee for Recheck<'_> {
+impl FinalCheck for Recheck<'_> {
     async fn recheck(&mut self, servers: &mut Servers<'_>, plan: &mut Plan) -> Result<(), Fault> {
         let mut progress = servers.replica.progress().await?;
         progress.applied.keep_deductions(&self.history.base);
         let applied = &progress.applied;
         // A receiver that is not connected may still show where it was in another source's binlog.
-        let is_known = progress.status.receiver != Receiver::Running
+        let is_known = progress.status.receiver != IoThread::Running
             && applied.received == self.history.base.received;
         let deadline = Instant::now() + STREAM_GRACE;
         if !is_known
@@ -58,7 +58,7 @@ impl Referee for Recheck<'_> {
             require_definition(self.history, case.suspect.table, applied, true)?;
             let entries = entries_since_select(self.history, case.suspect, applied, &case.shown)?;
             let steps = steps(self.history, &entries, applied, Some(&case.shown));
-            let evidence = with_witnesses(&entries, &steps, &case.witnesses);
+            let evidence = with_known_images(&entries, &steps, &case.known_images);
             let expected =
                 match rule::judge(&*plan.table, &evidence, &case.select, self.on_contradiction) {
                     Verdict::Proven(expected) if !expected.admits(&*plan.table, &repair.old) => {
@@ -71,26 +71,26 @@ impl Referee for Recheck<'_> {
                     }
                 };
             if !expected.or_later.is_empty() && !progress.is_tight {
-                return Err(Fault::early(IN_DOUBT));
+                return Err(Fault::wait_for_applier(IN_DOUBT));
             }
 
             let mut awaited = None;
             let is_stopped = applied.is_stopped_where(&self.history.base);
             for (entry, step) in entries.iter().zip(&steps) {
-                if (is_stopped && step.replica != Standing::InDoubt)
-                    || !self.history.may_have_begun(applied, &entry.at.stamp)
+                if (is_stopped && step.replica != ApplyState::InDoubt)
+                    || !self.history.may_have_begun(applied, &entry.at.trx)
                 {
                     continue;
                 }
                 // An open transaction may already have skipped the absent row, and not come back to it.
-                if let (Event::Change(change), None) = (&entry.event, &repair.old)
+                if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
                     && would_leave_in_the_way(&plan.table, change)
                 {
-                    return Err(Fault::early(
+                    return Err(Fault::wait_for_applier(
                         "a transaction that the applier may have open deletes the row or changes its unique values",
                     ));
                 }
-                awaited = Some(entry.at.stamp);
+                awaited = Some(entry.at.trx);
             }
             self.awaited.push(awaited);
             repair.new = expected.held;

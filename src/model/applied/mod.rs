@@ -1,24 +1,24 @@
 //! The set of the source's transactions that a server has taken in, as far as it can be known.
 
-mod milestone;
 mod order;
+mod target_position;
 
 use std::sync::Arc;
 
 use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
 use super::Filter;
-pub use milestone::{LoggedGtids, Milestone};
 pub use order::{DomainPosition, GtidOrder};
+pub use target_position::{LoggedGtids, TargetPosition};
 
 /// A binlog position without the file's name, so that millions are cheap to keep and compare.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
+pub struct BinlogOffset {
     pub file: u32,
     pub offset: u64,
 }
 
-impl From<&Position> for Place {
+impl From<&Position> for BinlogOffset {
     fn from(position: &Position) -> Self {
         Self {
             file: position.file_number(),
@@ -27,7 +27,7 @@ impl From<&Position> for Place {
     }
 }
 
-impl Place {
+impl BinlogOffset {
     /// This place in the log that `sibling` is a file of.
     pub fn beside(self, sibling: &str) -> Position {
         Position::new(format!("{}{:06}", series(sibling), self.file), self.offset)
@@ -41,12 +41,12 @@ pub fn series(file: &str) -> &str {
 
 /// Names one transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
-    pub start: Place,
+pub struct TransactionId {
+    pub start: BinlogOffset,
     pub gtid: Option<Gtid>,
 }
 
-impl Mark {
+impl TransactionId {
     pub fn domain(&self) -> Option<u32> {
         self.gtid.and_then(domain_of)
     }
@@ -67,17 +67,17 @@ pub fn covers(gtid: MariaDbGtid, other: MariaDbGtid) -> bool {
 
 /// A transaction, with what is needed to tell later how far a server has got with it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub mark: Mark,
+pub struct TransactionHeader {
+    pub id: TransactionId,
     /// The earlier transaction that the applier must finish before it can start this one.
     /// `None` when the stream began too late to have seen it.
-    pub gate: Option<Mark>,
+    pub predecessor: Option<TransactionId>,
     /// Why the replica passes over it, if it does.
     pub filtered: Option<Filter>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ApplyState {
     Applied,
     InDoubt,
     Pending,
@@ -116,8 +116,8 @@ pub enum AppliedGtids {
 #[derive(Clone, Debug)]
 pub struct Applied {
     /// Where the first transaction that is not applied starts.
-    pub position: Readings<Place>,
-    pub received: Place,
+    pub position: Readings<BinlogOffset>,
+    pub received: BinlogOffset,
     pub gtids: AppliedGtids,
     /// The replica finds its place by GTID, so its positions may date from another source.
     pub by_gtid: bool,
@@ -132,7 +132,7 @@ pub struct Applied {
     /// Where MariaDB's GTIDs of this reading stand in the binlog, once that has been looked up.
     pub order: Option<Arc<GtidOrder>>,
     /// What is known by other means about transactions that stopped workers have left in doubt.
-    pub deduced: Vec<(Place, Standing)>,
+    pub deduced: Vec<(BinlogOffset, ApplyState)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,54 +142,54 @@ pub enum Applier {
     /// It has none open, and has applied nothing beyond its position.
     AtRest,
     /// It has none open, but its workers may have committed beyond the position.
-    Ragged,
+    WithGaps,
 }
 
 impl Applied {
     /// For a reading that has its own `order`. Of any other, MariaDB's GTIDs say little.
-    pub fn standing(&self, stamp: &Stamp) -> Standing {
+    pub fn apply_state(&self, trx: &TransactionHeader) -> ApplyState {
         match &self.order {
-            Some(order) => self.standing_in(order, stamp),
-            None if self.by_gtid && stamp.mark.domain().is_some() => Standing::InDoubt,
-            None => self.standing_in(&GtidOrder::default(), stamp),
+            Some(order) => self.apply_state_in(order, trx),
+            None if self.by_gtid && trx.id.domain().is_some() => ApplyState::InDoubt,
+            None => self.apply_state_in(&GtidOrder::default(), trx),
         }
     }
 
     /// `order` begins at an earlier reading, and holds what the binlog has shown since.
-    pub fn standing_in(&self, order: &GtidOrder, stamp: &Stamp) -> Standing {
-        match (&self.gtids, stamp.mark.gtid) {
+    pub fn apply_state_in(&self, order: &GtidOrder, trx: &TransactionHeader) -> ApplyState {
+        match (&self.gtids, trx.id.gtid) {
             // The GTIDs of an ignored domain are not kept up.
-            (_, Some(Gtid::MariaDb(_))) if stamp.filtered == Some(Filter::Domain) => {
-                self.by_position(stamp)
+            (_, Some(Gtid::MariaDb(_))) if trx.filtered == Some(Filter::Domain) => {
+                self.by_position(trx)
             }
             (AppliedGtids::MariaDb(sets), Some(Gtid::MariaDb(gtid))) => {
-                let standing = match self.by_gtid {
-                    true => self.by_last_gtid(order, sets, gtid, stamp),
-                    false => self.by_position_and_gtid(order, sets, gtid, stamp),
+                let apply_state = match self.by_gtid {
+                    true => self.by_last_gtid(order, sets, gtid, trx),
+                    false => self.by_position_and_gtid(order, sets, gtid, trx),
                 };
                 // Its rows are there already, but later ones of the replica's may lie over them.
-                match standing == Standing::Pending && self.has_written(gtid) {
-                    true => Standing::InDoubt,
-                    false => standing,
+                match apply_state == ApplyState::Pending && self.has_written(gtid) {
+                    true => ApplyState::InDoubt,
+                    false => apply_state,
                 }
             }
             (AppliedGtids::MySql { executed, begun }, Some(Gtid::MySql(gtid))) => {
-                let passed = !self.by_gtid && stamp.mark.start < self.position.before;
+                let passed = !self.by_gtid && trx.id.start < self.position.before;
                 if passed || executed.contains(&gtid) {
-                    Standing::Applied
+                    ApplyState::Applied
                 } else if begun.contains(&gtid) {
-                    self.by_exact_position(stamp).unwrap_or(Standing::InDoubt)
+                    self.by_exact_position(trx).unwrap_or(ApplyState::InDoubt)
                 } else {
-                    Standing::Pending
+                    ApplyState::Pending
                 }
             }
-            _ => self.by_position(stamp),
+            _ => self.by_position(trx),
         }
     }
 
     /// Takes over what was deduced of stopped workers, if they still stand at the same checkpoint.
     pub fn keep_deductions(&mut self, earlier: &Self) {
-        if self.applier == Applier::Ragged && self.position.after == earlier.position.before {
+        if self.applier == Applier::WithGaps && self.position.after == earlier.position.before {
             self.deduced = earlier.deduced.clone();
         }
     }
@@ -200,28 +200,28 @@ impl Applied {
 
     /// Whether the applier may be in the middle of this transaction, or already done with it
     /// without the snapshot saying so.
-    pub fn may_have_begun(&self, order: &GtidOrder, stamp: &Stamp) -> bool {
-        match self.standing_in(order, stamp) {
-            Standing::Applied => return false,
-            Standing::InDoubt => return true,
-            Standing::Pending => {}
+    pub fn may_have_begun(&self, order: &GtidOrder, trx: &TransactionHeader) -> bool {
+        match self.apply_state_in(order, trx) {
+            ApplyState::Applied => return false,
+            ApplyState::InDoubt => return true,
+            ApplyState::Pending => {}
         }
         if let (AppliedGtids::MySql { begun, .. }, Some(Gtid::MySql(gtid))) =
-            (&self.gtids, stamp.mark.gtid)
+            (&self.gtids, trx.id.gtid)
         {
             return begun.contains(&gtid);
         }
-        let gate_open = |mark| {
-            let gate = Stamp {
-                mark,
-                gate: None,
+        let may_start = |id| {
+            let predecessor = TransactionHeader {
+                id,
+                predecessor: None,
                 filtered: None,
             };
-            self.standing_in(order, &gate) != Standing::Pending
+            self.apply_state_in(order, &predecessor) != ApplyState::Pending
         };
         self.applier == Applier::Working
-            && stamp.mark.start < self.received
-            && stamp.gate.is_none_or(gate_open)
+            && trx.id.start < self.received
+            && trx.predecessor.is_none_or(may_start)
     }
 
     /// Whether this is a point in the binlog that has been read, and not before the `earlier` one.
@@ -255,39 +255,39 @@ impl Applied {
         order: &GtidOrder,
         sets: &Readings<MariaDbGtidSet>,
         gtid: MariaDbGtid,
-        stamp: &Stamp,
-    ) -> Standing {
-        let against = |set: &MariaDbGtidSet, start: Place, gtid: MariaDbGtid| {
+        trx: &TransactionHeader,
+    ) -> ApplyState {
+        let against = |set: &MariaDbGtidSet, start: BinlogOffset, gtid: MariaDbGtid| {
             // A GTID that has not been seen lies further on. `goes_on_from` makes sure of that.
             let unseen = match order.has_passed(start) {
-                true => Standing::Applied,
-                false => Standing::InDoubt,
+                true => ApplyState::Applied,
+                false => ApplyState::InDoubt,
             };
-            let standing = order.standing(start, gtid, set.get(gtid.domain));
-            standing.unwrap_or(unseen)
+            let apply_state = order.apply_state(start, gtid, set.get(gtid.domain));
+            apply_state.unwrap_or(unseen)
         };
-        let start = stamp.mark.start;
+        let start = trx.id.start;
         let least = against(sets.least(), start, gtid);
-        if least == Standing::Applied
+        if least == ApplyState::Applied
             && self.overtaking.contains(&gtid.domain)
             && !order.is_before_start(start, gtid.domain)
         {
-            return Standing::InDoubt;
+            return ApplyState::InDoubt;
         }
-        if least != Standing::Pending || sets.exact.is_some() {
+        if least != ApplyState::Pending || sets.exact.is_some() {
             return least;
         }
-        let gate_open = match stamp.gate {
-            Some(Mark {
+        let may_start = match trx.predecessor {
+            Some(TransactionId {
                 start,
-                gtid: Some(Gtid::MariaDb(gate)),
-            }) => against(&sets.after, start, gate) != Standing::Pending,
+                gtid: Some(Gtid::MariaDb(predecessor)),
+            }) => against(&sets.after, start, predecessor) != ApplyState::Pending,
             _ => true,
         };
-        let in_reach = self.applier == Applier::Working && gate_open;
-        match in_reach || against(&sets.after, start, gtid) != Standing::Pending {
-            true => Standing::InDoubt,
-            false => Standing::Pending,
+        let in_reach = self.applier == Applier::Working && may_start;
+        match in_reach || against(&sets.after, start, gtid) != ApplyState::Pending {
+            true => ApplyState::InDoubt,
+            false => ApplyState::Pending,
         }
     }
 
@@ -298,86 +298,90 @@ impl Applied {
         order: &GtidOrder,
         sets: &Readings<MariaDbGtidSet>,
         gtid: MariaDbGtid,
-        stamp: &Stamp,
-    ) -> Standing {
-        let (standing, start) = (self.by_position(stamp), stamp.mark.start);
-        let (Standing::InDoubt, Some(exact)) = (standing, &sets.exact) else {
-            return standing;
+        trx: &TransactionHeader,
+    ) -> ApplyState {
+        let (apply_state, start) = (self.by_position(trx), trx.id.start);
+        let (ApplyState::InDoubt, Some(exact)) = (apply_state, &sets.exact) else {
+            return apply_state;
         };
         let last = exact.get(gtid.domain);
         // Otherwise another channel may have overwritten what this one recorded.
         let is_own = !self.overtaking.contains(&gtid.domain)
             && (!self.has_other_channels || last.is_none_or(|it| it.server_id == gtid.server_id));
-        match order.standing(start, gtid, last) {
-            Some(Standing::Applied) if is_own && start < self.position.after => Standing::Applied,
-            Some(Standing::Pending) | None if is_own && order.has_read(self.received) => {
-                Standing::Pending
+        match order.apply_state(start, gtid, last) {
+            Some(ApplyState::Applied) if is_own && start < self.position.after => {
+                ApplyState::Applied
             }
-            _ => Standing::InDoubt,
+            Some(ApplyState::Pending) | None if is_own && order.has_read(self.received) => {
+                ApplyState::Pending
+            }
+            _ => ApplyState::InDoubt,
         }
     }
 
-    fn by_exact_position(&self, stamp: &Stamp) -> Option<Standing> {
-        Some(if stamp.mark.start < self.position.exact? {
-            Standing::Applied
+    fn by_exact_position(&self, trx: &TransactionHeader) -> Option<ApplyState> {
+        Some(if trx.id.start < self.position.exact? {
+            ApplyState::Applied
         } else {
-            Standing::Pending
+            ApplyState::Pending
         })
     }
 
-    fn by_position(&self, stamp: &Stamp) -> Standing {
-        if let Some(standing) = self.by_exact_position(stamp) {
-            return standing;
+    fn by_position(&self, trx: &TransactionHeader) -> ApplyState {
+        if let Some(apply_state) = self.by_exact_position(trx) {
+            return apply_state;
         }
-        let start = stamp.mark.start;
-        if let Some((_, standing)) = self.deduced.iter().find(|(place, _)| *place == start) {
-            return *standing;
+        let start = trx.id.start;
+        if let Some((_, apply_state)) = self.deduced.iter().find(|(place, _)| *place == start) {
+            return *apply_state;
         }
         let in_reach = self.applier != Applier::AtRest
             && start < self.received
-            && stamp
-                .gate
-                .is_none_or(|gate| gate.start < self.position.after);
+            && trx
+                .predecessor
+                .is_none_or(|predecessor| predecessor.start < self.position.after);
         if start < self.position.before {
-            Standing::Applied
+            ApplyState::Applied
         } else if start < self.position.after || in_reach {
-            Standing::InDoubt
+            ApplyState::InDoubt
         } else {
-            Standing::Pending
+            ApplyState::Pending
         }
     }
 }
 
 /// The transactions that a SELECT on the source saw.
 #[derive(Clone, Debug)]
-pub struct Shown {
-    pub certain: Visible,
+pub struct SourceSnapshot {
+    pub certain: SnapshotPosition,
     /// Nothing that starts here or later.
-    pub end: Place,
+    pub end: BinlogOffset,
 }
 
 #[derive(Clone, Debug)]
-pub enum Visible {
+pub enum SnapshotPosition {
     /// All that start before this place, and no other.
-    Exactly(Place),
+    Exactly(BinlogOffset),
     /// At least those that start before this place.
-    Before(Place),
+    Before(BinlogOffset),
     Gtids(MySqlGtidSet),
 }
 
-impl Shown {
-    pub fn standing(&self, stamp: &Stamp) -> Standing {
-        let Mark { start, gtid } = stamp.mark;
+impl SourceSnapshot {
+    pub fn apply_state(&self, trx: &TransactionHeader) -> ApplyState {
+        let TransactionId { start, gtid } = trx.id;
         match (&self.certain, gtid) {
-            _ if start >= self.end => Standing::Pending,
-            (Visible::Exactly(end) | Visible::Before(end), _) if start < *end => Standing::Applied,
-            (Visible::Exactly(_), _) => Standing::Pending,
-            (Visible::Gtids(set), Some(Gtid::MySql(gtid))) if set.contains(&gtid) => {
-                Standing::Applied
+            _ if start >= self.end => ApplyState::Pending,
+            (SnapshotPosition::Exactly(end) | SnapshotPosition::Before(end), _) if start < *end => {
+                ApplyState::Applied
+            }
+            (SnapshotPosition::Exactly(_), _) => ApplyState::Pending,
+            (SnapshotPosition::Gtids(set), Some(Gtid::MySql(gtid))) if set.contains(&gtid) => {
+                ApplyState::Applied
             }
             // Logged before the source turned GTIDs on.
-            (Visible::Gtids(_), None) => Standing::Applied,
-            _ => Standing::InDoubt,
+            (SnapshotPosition::Gtids(_), None) => ApplyState::Applied,
+            _ => ApplyState::InDoubt,
         }
     }
 }
@@ -385,26 +389,26 @@ impl Shown {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use Standing::{Applied as Done, InDoubt, Pending};
+    use ApplyState::{Applied as Done, InDoubt, Pending};
 
     const UUID: &str = "0b09f6f2-0056-11f2-a50f-02fc00000001";
 
-    fn place(number: u64) -> Place {
-        Place {
+    fn place(number: u64) -> BinlogOffset {
+        BinlogOffset {
             file: 1,
             offset: number * 100,
         }
     }
 
     /// Transactions 2 to 6 of a serial applier.
-    fn stamps(gtid: impl Fn(u64) -> Option<String>) -> [Stamp; 5] {
-        let mark = |number| Mark {
+    fn headers(gtid: impl Fn(u64) -> Option<String>) -> [TransactionHeader; 5] {
+        let id = |number| TransactionId {
             start: place(number),
             gtid: gtid(number).map(|text| text.parse().unwrap()),
         };
-        [2, 3, 4, 5, 6].map(|number| Stamp {
-            mark: mark(number),
-            gate: Some(mark(number - 1)),
+        [2, 3, 4, 5, 6].map(|number| TransactionHeader {
+            id: id(number),
+            predecessor: Some(id(number - 1)),
             filtered: None,
         })
     }
@@ -444,43 +448,43 @@ mod tests {
         }))
     }
 
-    fn standings(applied: &Applied, stamps: &[Stamp; 5]) -> [Standing; 5] {
+    fn apply_states(applied: &Applied, headers: &[TransactionHeader; 5]) -> [ApplyState; 5] {
         let mut order = GtidOrder::default();
-        for Mark { start, gtid } in stamps.map(|stamp| stamp.mark) {
+        for TransactionId { start, gtid } in headers.map(|trx| trx.id) {
             if let Some(Gtid::MariaDb(gtid)) = gtid {
                 order.push(start, gtid);
             }
         }
         order.reach(place(9));
-        stamps.map(|stamp| applied.standing_in(&order, &stamp))
+        headers.map(|trx| applied.apply_state_in(&order, &trx))
     }
 
     #[test]
     fn the_status_position_is_only_a_bound() {
         let mut applied = mysql("", "");
-        let anonymous = stamps(|_| None);
+        let anonymous = headers(|_| None);
         let bounded = [Done, InDoubt, InDoubt, Pending, Pending];
-        assert_eq!(standings(&applied, &anonymous), bounded);
+        assert_eq!(apply_states(&applied, &anonymous), bounded);
         applied.position.exact = Some(place(4));
         let exact = [Done, Done, Pending, Pending, Pending];
-        assert_eq!(standings(&applied, &anonymous), exact);
-        let begun = anonymous.map(|stamp| applied.may_have_begun(&GtidOrder::default(), &stamp));
+        assert_eq!(apply_states(&applied, &anonymous), exact);
+        let begun = anonymous.map(|trx| applied.may_have_begun(&GtidOrder::default(), &trx));
         assert_eq!(begun, [false, false, true, false, false]);
     }
 
     #[test]
     fn parallel_workers_leave_gaps() {
         let applied = mysql(&format!("{UUID}:1-2:5"), &format!("{UUID}:1-3:5"));
-        let stamps = stamps(|number| Some(format!("{UUID}:{number}")));
+        let headers = headers(|number| Some(format!("{UUID}:{number}")));
         let expected = [Done, InDoubt, Pending, Done, Pending];
-        assert_eq!(standings(&applied, &stamps), expected);
+        assert_eq!(apply_states(&applied, &headers), expected);
     }
 
     #[test]
     fn each_domain_has_its_own_position() {
-        let stamps = stamps(|number| Some(format!("{}-1-{number}", number % 2)));
+        let headers = headers(|number| Some(format!("{}-1-{number}", number % 2)));
         let expected = [Done, Pending, Done, Pending, Done];
-        assert_eq!(standings(&mariadb("0-1-6"), &stamps), expected);
+        assert_eq!(apply_states(&mariadb("0-1-6"), &headers), expected);
     }
 
     #[test]
@@ -491,16 +495,16 @@ mod tests {
                 ["1-1002", "1-1003", "1-1004", "7-901", "1-900", "7-902"][number]
             )
         };
-        let stamps = stamps(|number| Some(gtid(number as usize - 1)));
+        let headers = headers(|number| Some(gtid(number as usize - 1)));
         let expected = [Done, Done, Pending, Pending, Pending];
-        assert_eq!(standings(&mariadb("0-1-1004"), &stamps), expected);
+        assert_eq!(apply_states(&mariadb("0-1-1004"), &headers), expected);
         let expected = [Done, Done, Done, Pending, Pending];
-        assert_eq!(standings(&mariadb("0-7-901"), &stamps), expected);
+        assert_eq!(apply_states(&mariadb("0-7-901"), &headers), expected);
     }
 
     #[test]
     fn by_position_only_a_gtid_of_this_channel_and_binlog_counts() {
-        let stamps = stamps(|number| Some(format!("0-1-{number}")));
+        let headers = headers(|number| Some(format!("0-1-{number}")));
         for (last, has_other_channels, expected) in [
             ("0-1-3", true, [Done, Done, Pending, Pending, Pending]),
             (
@@ -514,7 +518,7 @@ mod tests {
         ] {
             let mut applied = mariadb(last);
             (applied.by_gtid, applied.has_other_channels) = (false, has_other_channels);
-            assert_eq!(standings(&applied, &stamps), expected, "{last}");
+            assert_eq!(apply_states(&applied, &headers), expected, "{last}");
         }
     }
 }

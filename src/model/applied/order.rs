@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use protocol::MariaDbGtid;
 
-use super::{Place, Standing};
+use super::{ApplyState, BinlogOffset};
 
 /// The GTIDs of one unbroken stretch of the binlog, from the replica's position on.
 #[derive(Clone, Debug, Default)]
 pub struct GtidOrder {
-    start: Place,
-    read_until: Place,
+    start: BinlogOffset,
+    read_until: BinlogOffset,
     domains: BTreeMap<u32, Domain>,
 }
 
@@ -22,21 +22,21 @@ pub struct GtidOrder {
 pub struct DomainPosition {
     pub last_applied: Option<MariaDbGtid>,
     /// The domain's transactions before this place are applied, and the others are not.
-    pub first_pending: Place,
+    pub first_pending: BinlogOffset,
 }
 
 #[derive(Clone, Debug, Default)]
 struct Domain {
     position: DomainPosition,
     /// Where each run of rising sequence numbers begins. Under strict mode there is one.
-    runs: Vec<Place>,
+    runs: Vec<BinlogOffset>,
     last_sequence: u64,
-    origins: Vec<Origin>,
+    origins: Vec<ServerRun>,
 }
 
 /// Rising numbers of one server. A server whose own numbers fall gets another of these.
 #[derive(Clone, Debug)]
-struct Origin {
+struct ServerRun {
     server_id: u32,
     spans: Vec<Span>,
 }
@@ -57,7 +57,7 @@ struct Rank {
 
 impl GtidOrder {
     /// Everything before `start` is applied.
-    pub fn new(start: Place, positions: BTreeMap<u32, DomainPosition>) -> Self {
+    pub fn new(start: BinlogOffset, positions: BTreeMap<u32, DomainPosition>) -> Self {
         let domain = |position| Domain {
             position,
             ..Domain::default()
@@ -71,11 +71,11 @@ impl GtidOrder {
     }
 
     /// Takes the transactions in binlog order. One that it has had before changes nothing.
-    pub fn push(&mut self, start: Place, gtid: MariaDbGtid) {
+    pub fn push(&mut self, start: BinlogOffset, gtid: MariaDbGtid) {
         if self.has_passed(start) {
             return;
         }
-        self.read_until = Place {
+        self.read_until = BinlogOffset {
             offset: start.offset + 1,
             ..start
         };
@@ -86,35 +86,35 @@ impl GtidOrder {
     }
 
     /// Notes that every transaction before this place has been pushed.
-    pub fn reach(&mut self, place: Place) {
+    pub fn reach(&mut self, place: BinlogOffset) {
         self.read_until = self.read_until.max(place);
     }
 
-    pub fn has_read(&self, place: Place) -> bool {
+    pub fn has_read(&self, place: BinlogOffset) -> bool {
         place <= self.read_until
     }
 
     /// Whether the transaction that starts here has been pushed.
-    pub fn has_passed(&self, start: Place) -> bool {
+    pub fn has_passed(&self, start: BinlogOffset) -> bool {
         start < self.read_until
     }
 
     /// Whether the transaction was applied when this order was begun.
-    pub fn is_before_start(&self, start: Place, domain: u32) -> bool {
+    pub fn is_before_start(&self, start: BinlogOffset, domain: u32) -> bool {
         let domain = self.domains.get(&domain);
         start < self.start || domain.is_some_and(|domain| start < domain.position.first_pending)
     }
 
     /// How far a replica whose last GTID in the domain is `last` has got with a transaction.
     /// `None` if `last` has not been seen, and in doubt between two places that have that GTID.
-    pub fn standing(
+    pub fn apply_state(
         &self,
-        start: Place,
+        start: BinlogOffset,
         gtid: MariaDbGtid,
         last: Option<MariaDbGtid>,
-    ) -> Option<Standing> {
+    ) -> Option<ApplyState> {
         if self.is_before_start(start, gtid.domain) {
-            return Some(Standing::Applied);
+            return Some(ApplyState::Applied);
         }
         let unseen = Domain::default();
         let domain = self.domains.get(&gtid.domain).unwrap_or(&unseen);
@@ -127,11 +127,11 @@ impl GtidOrder {
             sequence: gtid.sequence,
         };
         Some(if rank <= earliest {
-            Standing::Applied
+            ApplyState::Applied
         } else if rank <= latest {
-            Standing::InDoubt
+            ApplyState::InDoubt
         } else {
-            Standing::Pending
+            ApplyState::Pending
         })
     }
 
@@ -148,7 +148,7 @@ impl GtidOrder {
 }
 
 impl Domain {
-    fn push(&mut self, start: Place, gtid: MariaDbGtid) {
+    fn push(&mut self, start: BinlogOffset, gtid: MariaDbGtid) {
         let sequence = gtid.sequence;
         if self.runs.is_empty() || sequence <= self.last_sequence {
             self.runs.push(start);
@@ -168,7 +168,7 @@ impl Domain {
                 Some(last) => last.last = sequence,
                 None => spans.push(span),
             },
-            None => self.origins.push(Origin {
+            None => self.origins.push(ServerRun {
                 server_id: gtid.server_id,
                 spans: vec![span],
             }),
@@ -177,7 +177,7 @@ impl Domain {
 
     /// The first and the last place that a GTID may stand for.
     fn find(&self, gtid: Option<MariaDbGtid>) -> Option<(Rank, Rank)> {
-        let in_origin = |origin: &Origin| {
+        let in_origin = |origin: &ServerRun| {
             let sequence = gtid.filter(|it| it.server_id == origin.server_id)?.sequence;
             let index = origin.spans.partition_point(|span| span.last < sequence);
             let first = origin.spans.get(index)?.first;
@@ -196,9 +196,9 @@ impl Domain {
 mod tests {
     use super::*;
 
-    fn place(index: usize) -> Place {
+    fn place(index: usize) -> BinlogOffset {
         let offset = 100 * index as u64;
-        Place { file: 1, offset }
+        BinlogOffset { file: 1, offset }
     }
 
     /// Whatever the numbers do, a certain answer is the true one, and only a number that a server
@@ -232,12 +232,12 @@ mod tests {
             for last in 9..40 {
                 for index in 0..40 {
                     let truth = match index <= last {
-                        true => Standing::Applied,
-                        false => Standing::Pending,
+                        true => ApplyState::Applied,
+                        false => ApplyState::Pending,
                     };
-                    let answer = order.standing(place(index), log[index], Some(log[last]));
+                    let answer = order.apply_state(place(index), log[index], Some(log[last]));
                     assert!(
-                        answer == Some(truth) || (may_fall && answer == Some(Standing::InDoubt)),
+                        answer == Some(truth) || (may_fall && answer == Some(ApplyState::InDoubt)),
                         "seed {seed}: {index} at {last} is {answer:?}"
                     );
                 }

@@ -47,7 +47,7 @@ pub async fn serve(listener: Listener, monitor: Monitor, password: SecretString)
 
 async fn converse(client: Client, monitor: Monitor, password: SecretString) -> io::Result<()> {
     let logged_in = Arc::new(AtomicBool::new(false));
-    let session = Session {
+    let session = ConsoleSession {
         monitor,
         password,
         salt: draw_salt()?,
@@ -70,14 +70,14 @@ fn draw_salt() -> io::Result<[u8; 20]> {
     Ok(salt.map(|byte| b'0' + byte % 64))
 }
 
-struct Session {
+struct ConsoleSession {
     monitor: Monitor,
     password: SecretString,
     salt: [u8; 20],
     logged_in: Arc<AtomicBool>,
 }
 
-impl Session {
+impl ConsoleSession {
     /// A client that prefers the native method answers with it, whatever the greeting says.
     fn accepts(&self, scramble: &[u8]) -> bool {
         let password = self.password.expose_secret().as_bytes();
@@ -88,7 +88,7 @@ impl Session {
 }
 
 #[async_trait]
-impl<W: AsyncWrite + Send + Unpin> AsyncMysqlShim<W> for Session {
+impl<W: AsyncWrite + Send + Unpin> AsyncMysqlShim<W> for ConsoleSession {
     type Error = io::Error;
 
     fn version(&self) -> String {

@@ -1,9 +1,9 @@
 //! Finds a replica and its source, and makes sure that they are that.
 
 mod error_log;
-mod kinship;
 mod stored_password;
 mod upstream;
+mod verify_source;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use secrecy::SecretString;
@@ -15,7 +15,7 @@ use crate::dialect::Action;
 use crate::fake_replica::StreamOptions;
 use crate::model::{Channel, Filters, ReplicaStatus, ServerFacts, SourceSettings};
 use crate::quote;
-use crate::server::{Server, Servers, Source, Tape};
+use crate::server::{BinlogCursor, Server, Servers, Source};
 use crate::settings::{ClientOptions, ConnectionArgs, Role, StatedRewrite};
 
 /// A replica and the source of one of its channels, each with an open session.
@@ -57,10 +57,10 @@ impl Pair {
         let mut source = upstream::connect(args, &mut replica, &replica_facts, &status).await?;
         let source_facts = ServerFacts::read(&mut source).await?;
         if leads_to_us(&status.source).await {
-            kinship::verify_behind_proxy(&replica_facts, &status, &mut source, &source_facts)
+            verify_source::verify_behind_proxy(&replica_facts, &status, &mut source, &source_facts)
                 .await?;
         } else {
-            kinship::verify(&replica_facts, &status, &mut source, &source_facts).await?;
+            verify_source::verify(&replica_facts, &status, &mut source, &source_facts).await?;
         }
         ensure!(
             source_facts.writes_binlog,
@@ -152,10 +152,13 @@ impl Pair {
     }
 
     /// It asks for no dump until it is first moved somewhere.
-    pub async fn binlog_cursor(&mut self, options: StreamOptions) -> Result<Tape, SqlError> {
+    pub async fn binlog_cursor(
+        &mut self,
+        options: StreamOptions,
+    ) -> Result<BinlogCursor, SqlError> {
         let endpoint = self.source.sql.endpoint().clone();
         let resets = self.source.count_resets().await?;
-        Ok(Tape::new(
+        Ok(BinlogCursor::new(
             Box::new(RemoteBinlog { endpoint, options }),
             resets,
         ))
@@ -168,7 +171,7 @@ impl Pair {
         self.source.sql.run(statement).await
     }
 
-    pub fn servers<'a>(&'a mut self, binlog: &'a mut Tape) -> Servers<'a> {
+    pub fn servers<'a>(&'a mut self, binlog: &'a mut BinlogCursor) -> Servers<'a> {
         Servers {
             source: &mut self.source,
             replica: &mut self.replica,
@@ -217,7 +220,7 @@ async fn explain_no_replica(
         return member.into();
     }
     let advice = if upstream_replicates_from(args, facts).await == Some(true) {
-        kinship::SWAPPED
+        verify_source::SWAPPED
     } else {
         "name the replica with --local"
     };
@@ -236,7 +239,7 @@ async fn upstream_replicates_from(args: &ConnectionArgs, local: &ServerFacts) ->
     let mut upstream = Sql::connect(&options.into_endpoint(Role::Source).ok()?)
         .await
         .ok()?;
-    Some(kinship::replicates_from(&mut upstream, local).await)
+    Some(verify_source::replicates_from(&mut upstream, local).await)
 }
 
 /// Adds to a failed connection the option that would change it.

@@ -8,12 +8,12 @@ use protocol::{Body, Event, Gtid, MariaDbGtid, MariaDbGtidSet, Position};
 
 use super::unreadable_log;
 use super::{NEARBY_BYTES, NotInBinlog};
-use crate::model::{DomainPosition, Place, Progress, Receiver, covers};
+use crate::model::{BinlogOffset, DomainPosition, IoThread, Progress, covers};
 use crate::server::{Servers, StreamError};
 
 type Found = BTreeMap<u32, DomainPosition>;
 
-pub struct Search {
+pub struct PendingSearch {
     /// For each domain of the source that is replicated.
     wanted: BTreeMap<u32, Wanted>,
     shown: Option<Position>,
@@ -33,14 +33,14 @@ struct Wanted {
 
 /// How far a read has come in one domain.
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+enum DomainProgress {
     BeforeIt,
     /// The domain's transactions from this place on are pending.
-    JustAfterIt(Place),
-    FirstPending(Place),
+    JustAfterIt(BinlogOffset),
+    FirstPending(BinlogOffset),
 }
 
-impl Search {
+impl PendingSearch {
     pub fn new(
         servers: &Servers<'_>,
         progress: &Progress,
@@ -68,7 +68,7 @@ impl Search {
         let wanted: BTreeMap<_, _> = wanted.collect();
         Self {
             is_in_order: wanted.len() <= 1 || !progress.has_workers,
-            is_accepted: progress.status.receiver == Receiver::Running
+            is_accepted: progress.status.receiver == IoThread::Running
                 && !progress.applied.has_other_channels,
             wanted,
             shown,
@@ -101,7 +101,8 @@ impl Search {
     ) -> Result<Option<Found>> {
         let idle = self.wanted.iter().filter(|(_, wanted)| wanted.is_idle);
         let mut readings = self.unread();
-        readings.extend(idle.map(|(&domain, _)| (domain, Reading::JustAfterIt(shown.into()))));
+        readings
+            .extend(idle.map(|(&domain, _)| (domain, DomainProgress::JustAfterIt(shown.into()))));
         // The start of the last transaction that the position trails.
         let (mut trailed, mut seen, mut bytes) = (None, Vec::new(), 0);
         if *shown != self.end {
@@ -117,19 +118,21 @@ impl Search {
                 continue;
             };
             let last = wanted.last_applied.map_or(0, |last| last.sequence);
-            let reading = readings.entry(gtid.domain).or_insert(Reading::BeforeIt);
+            let reading = readings
+                .entry(gtid.domain)
+                .or_insert(DomainProgress::BeforeIt);
             if !seen.contains(&gtid.domain) {
                 seen.push(gtid.domain);
                 *reading = match last.checked_add(1) == Some(gtid.sequence) {
-                    true => Reading::JustAfterIt(start),
-                    false => Reading::BeforeIt,
+                    true => DomainProgress::JustAfterIt(start),
+                    false => DomainProgress::BeforeIt,
                 };
             }
-            if *reading == Reading::BeforeIt && Some(gtid) == wanted.last_applied {
+            if *reading == DomainProgress::BeforeIt && Some(gtid) == wanted.last_applied {
                 trailed = Some(start);
             }
             reading.pass(start, Some(gtid) == wanted.last_applied);
-            if readings.values().all(|it| *it != Reading::BeforeIt) {
+            if readings.values().all(|it| *it != DomainProgress::BeforeIt) {
                 break;
             }
         }
@@ -141,7 +144,7 @@ impl Search {
                 .await?
                 .executed
                 .as_ref()
-                .map(Place::from)
+                .map(BinlogOffset::from)
                 <= trailed
         {
             return Ok(None);
@@ -153,14 +156,17 @@ impl Search {
     }
 
     /// Where the last search ended, unless that is long ago.
-    fn as_last_found(&self, last_found: &Found) -> Option<(Position, BTreeMap<u32, Reading>)> {
+    fn as_last_found(
+        &self,
+        last_found: &Found,
+    ) -> Option<(Position, BTreeMap<u32, DomainProgress>)> {
         let places = last_found.values().map(|it| it.first_pending);
         let latest = self.shown.as_ref().unwrap_or(&self.end).file_number();
         let start = places.min().filter(|it| it.file + 1 >= latest)?;
         let mut readings = self.unread();
         for (domain, found) in last_found {
             if self.wanted.get(domain)?.last_applied == found.last_applied {
-                readings.insert(*domain, Reading::JustAfterIt(found.first_pending));
+                readings.insert(*domain, DomainProgress::JustAfterIt(found.first_pending));
             }
         }
         Some((start.beside(&self.end.file), readings))
@@ -175,7 +181,7 @@ impl Search {
         let (mut purged, mut unread) = (None, None);
         while file > 0 {
             let offset = Position::FIRST_EVENT;
-            let start = Place { file, offset }.beside(&self.end.file);
+            let start = BinlogOffset { file, offset }.beside(&self.end.file);
             let list = match servers.binlog.find(&start, gtid_list).await {
                 Err(error @ StreamError::Purged { .. }) => {
                     if let Some((start, opening)) = unread {
@@ -190,8 +196,8 @@ impl Search {
             let at_start = |(&domain, wanted): (&u32, &Wanted)| {
                 let last = list.iter().rfind(|gtid| gtid.domain == domain);
                 match last.copied() == wanted.last_applied {
-                    true => (domain, Reading::JustAfterIt((&start).into())),
-                    false => (domain, Reading::BeforeIt),
+                    true => (domain, DomainProgress::JustAfterIt((&start).into())),
+                    false => (domain, DomainProgress::BeforeIt),
                 }
             };
             let opening: BTreeMap<_, _> = self.wanted.iter().map(at_start).collect();
@@ -200,7 +206,7 @@ impl Search {
                     Some(last) => covers(gtid, last),
                     None => gtid.domain == *domain,
                 };
-                opening[domain] == Reading::BeforeIt && list.iter().any(covers)
+                opening[domain] == DomainProgress::BeforeIt && list.iter().any(covers)
             };
             if file > 0 && self.wanted.iter().any(is_earlier) {
                 unread = Some((start, opening));
@@ -216,7 +222,10 @@ impl Search {
         // A source that does not log what it replicates starts a replica with its GTID all the same.
         let is_accepted = self.is_accepted && self.is_in_order && self.is_passed(servers).await?;
         let accepted = self.shown.as_ref().filter(|_| is_accepted);
-        match (self.conclude(&readings, accepted.map(Place::from)), purged) {
+        match (
+            self.conclude(&readings, accepted.map(BinlogOffset::from)),
+            purged,
+        ) {
             (Ok(found), _) => Ok(found),
             (Err(_), Some(purged)) => Err(purged.into()),
             (Err(missing), None) => bail!(NotInBinlog(format!(
@@ -241,26 +250,28 @@ impl Search {
         &self,
         servers: &mut Servers<'_>,
         start: &Position,
-        mut readings: BTreeMap<u32, Reading>,
-    ) -> Result<BTreeMap<u32, Reading>> {
+        mut readings: BTreeMap<u32, DomainProgress>,
+    ) -> Result<BTreeMap<u32, DomainProgress>> {
         if *start >= self.end {
             return Ok(readings);
         }
-        let shown = self.shown.as_ref().map(Place::from);
+        let shown = self.shown.as_ref().map(BinlogOffset::from);
         servers.binlog.seek(start).await?;
         while servers.binlog.place() < (&self.end).into()
             && (Some(servers.binlog.place()) < shown
-                || readings.values().any(|it| *it == Reading::BeforeIt))
+                || readings.values().any(|it| *it == DomainProgress::BeforeIt))
         {
             let Some((start, gtid, wanted)) = self.transaction_in(servers.binlog.next().await?)
             else {
                 continue;
             };
             let is_it = Some(gtid) == wanted.last_applied;
-            let reading = readings.entry(gtid.domain).or_insert(Reading::BeforeIt);
+            let reading = readings
+                .entry(gtid.domain)
+                .or_insert(DomainProgress::BeforeIt);
             // Of two uses of one GTID, the replica's position says which is meant.
             if is_it && self.is_in_order && Some(start) < shown {
-                *reading = Reading::BeforeIt;
+                *reading = DomainProgress::BeforeIt;
             }
             reading.pass(start, is_it);
         }
@@ -272,25 +283,27 @@ impl Search {
     async fn move_on(
         &self,
         servers: &mut Servers<'_>,
-        readings: &mut BTreeMap<u32, Reading>,
+        readings: &mut BTreeMap<u32, DomainProgress>,
     ) -> Result<()> {
         while servers.binlog.in_transaction() {
             servers.binlog.next().await?;
         }
         for reading in readings.values_mut() {
-            if let Reading::JustAfterIt(place) = reading {
+            if let DomainProgress::JustAfterIt(place) = reading {
                 *place = servers.binlog.place().max(*place);
             }
         }
         Ok(())
     }
 
-    fn unread(&self) -> BTreeMap<u32, Reading> {
+    fn unread(&self) -> BTreeMap<u32, DomainProgress> {
         let domains = self.wanted.keys();
-        domains.map(|&domain| (domain, Reading::BeforeIt)).collect()
+        domains
+            .map(|&domain| (domain, DomainProgress::BeforeIt))
+            .collect()
     }
 
-    fn transaction_in(&self, event: &Event) -> Option<(Place, MariaDbGtid, Wanted)> {
+    fn transaction_in(&self, event: &Event) -> Option<(BinlogOffset, MariaDbGtid, Wanted)> {
         let Some(Gtid::MariaDb(gtid)) = event.begins()?.gtid else {
             return None;
         };
@@ -301,14 +314,14 @@ impl Search {
     /// The error says what was not found.
     fn conclude(
         &self,
-        readings: &BTreeMap<u32, Reading>,
-        otherwise: Option<Place>,
+        readings: &BTreeMap<u32, DomainProgress>,
+        otherwise: Option<BinlogOffset>,
     ) -> Result<Found, String> {
         let position = |(&domain, wanted): (&u32, &Wanted)| {
             let last_applied = wanted.last_applied;
             let first_pending = match readings[&domain] {
-                Reading::JustAfterIt(place) | Reading::FirstPending(place) => place,
-                Reading::BeforeIt => otherwise.ok_or_else(|| match last_applied {
+                DomainProgress::JustAfterIt(place) | DomainProgress::FirstPending(place) => place,
+                DomainProgress::BeforeIt => otherwise.ok_or_else(|| match last_applied {
                     Some(gtid) => format!("it has no transaction {gtid}"),
                     None => format!("it lacks the beginning of domain {domain}"),
                 })?,
@@ -323,13 +336,13 @@ impl Search {
     }
 }
 
-impl Reading {
+impl DomainProgress {
     /// Takes in a transaction of the domain, which may be the one that is looked for.
-    fn pass(&mut self, start: Place, is_it: bool) {
+    fn pass(&mut self, start: BinlogOffset, is_it: bool) {
         match *self {
             Self::BeforeIt if is_it => {
                 let offset = start.offset + 1;
-                *self = Self::JustAfterIt(Place { offset, ..start });
+                *self = Self::JustAfterIt(BinlogOffset { offset, ..start });
             }
             Self::JustAfterIt(place) if start >= place => *self = Self::FirstPending(start),
             _ => {}

@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use protocol::Position;
 
 use super::Evidence;
-use crate::model::{AppliedGtids, GtidOrder, LoggedGtids, Place, Progress, series};
+use crate::model::{AppliedGtids, BinlogOffset, GtidOrder, LoggedGtids, Progress, series};
 use crate::server::Servers;
 use crate::server::is_absent_or_bad;
 
@@ -49,7 +49,8 @@ pub async fn find(
             let starting = mariadb::starting_gtids(servers, progress, sets.least()).await?;
             let mut domains = loop {
                 let (applied, shown) = (&starting, shown.clone());
-                let search = mariadb::Search::new(servers, progress, applied, &logged, shown, end);
+                let search =
+                    mariadb::PendingSearch::new(servers, progress, applied, &logged, shown, end);
                 let domains = search.run(servers, last_found).await?;
                 // A domain may have begun between `logged` and `end`.
                 match servers.source.logged_gtids().await? {
@@ -72,7 +73,7 @@ pub async fn find(
             "the replica follows by GTID a source of the other flavour".to_owned()
         )),
     };
-    let start = first.as_ref().map(Place::from).unwrap_or_default();
+    let start = first.as_ref().map(BinlogOffset::from).unwrap_or_default();
     progress.applied.order = Some(Arc::new(GtidOrder::new(start, domains)));
     Ok(first)
 }

@@ -8,12 +8,12 @@ use protocol::{Body, EventType, Header, Outcome, Position};
 
 use super::Checker;
 use super::hold::Carried;
-use super::screen::Finding;
+use super::screen::ScreenResult;
 use super::unapplied::{Fingerprint, Footprint};
 use crate::model::GtidProgress;
 use crate::proxy::front::refusal;
 use crate::proxy::journal::Resumption;
-use crate::proxy::relay::{Extent, Outlet, Parcel, Piece, Transaction};
+use crate::proxy::relay::{Completeness, Outgoing, Outlet, Piece, Transaction};
 use crate::proxy::splice::Splice;
 use crate::server::Replica;
 
@@ -21,7 +21,7 @@ const UNKNOWN_PART: &str = "the replica may hold a part of a patched transaction
     cannot complete; stop and start BOTH replication threads: STOP SLAVE; START SLAVE";
 
 /// The state of one dump.
-pub struct Flow {
+pub struct DumpState {
     pub outlet: Outlet,
     /// Where the last transaction began.
     place: Position,
@@ -38,7 +38,7 @@ pub struct Flow {
     events: Vec<Bytes>,
 }
 
-impl Flow {
+impl DumpState {
     pub fn new(outlet: Outlet, place: Position, may_resume: bool) -> Self {
         Self {
             outlet,
@@ -55,14 +55,14 @@ impl Flow {
     pub fn refuse(&mut self, why: &str) {
         tracing::error!("{why}");
         self.flush();
-        self.outlet.send(Parcel::End(refusal(why).into()));
+        self.outlet.send(Outgoing::End(refusal(why).into()));
         self.is_broken = true;
     }
 
     pub fn flush(&mut self) {
         if !self.events.is_empty() && self.doubted.is_none() {
             self.outlet
-                .send(Parcel::Events(std::mem::take(&mut self.events)));
+                .send(Outgoing::Events(std::mem::take(&mut self.events)));
         }
     }
 
@@ -88,10 +88,10 @@ impl Checker<'_> {
     pub(super) fn pass_transaction(
         &mut self,
         pieces: &mut VecDeque<Piece>,
-        finding: Finding,
+        finding: ScreenResult,
         patch: Option<Carried>,
         unchecked: Option<&Arc<str>>,
-        flow: &mut Flow,
+        flow: &mut DumpState,
     ) {
         let transaction = loop {
             match pieces.pop_front() {
@@ -119,7 +119,8 @@ impl Checker<'_> {
             self.notes.unreadable(self.report, table, reason);
         }
         let filters = &self.session.pair.replica.channel().filters;
-        let will_show = transaction.extent != Extent::Torn && transaction.is_replicated(filters);
+        let will_show =
+            transaction.extent != Completeness::Torn && transaction.is_replicated(filters);
         let name = will_show.then_some((transaction.gtid, &transaction.start));
         let unapplied = Arc::make_mut(&mut self.unapplied);
         unapplied.note_gtid(transaction.gtid, &transaction.start);
@@ -133,7 +134,7 @@ impl Checker<'_> {
         }
     }
 
-    fn pass_patched(&mut self, transaction: &Transaction, carried: Carried, flow: &mut Flow) {
+    fn pass_patched(&mut self, transaction: &Transaction, carried: Carried, flow: &mut DumpState) {
         let Carried { patch, repairs } = carried;
         let status = &self.session.pair.replica.channel().status;
         let mut spliced = || {
@@ -157,7 +158,7 @@ impl Checker<'_> {
                     self.notes.patch_sent(transaction, status, repairs);
                 }
                 flow.events.extend(events);
-                flow.splice = (transaction.extent == Extent::Head).then_some(splice);
+                flow.splice = (transaction.extent == Completeness::Head).then_some(splice);
             }
             // Later transactions of the run count on the patch, so none may go on without it.
             Err(error) => flow.refuse(&format!(
@@ -169,7 +170,7 @@ impl Checker<'_> {
 
     /// Sees to a first transaction of which the replica may have a part. Returns true if that
     /// leaves nothing to decide about it.
-    pub(super) fn resume(&mut self, pieces: &mut VecDeque<Piece>, flow: &mut Flow) -> bool {
+    pub(super) fn resume(&mut self, pieces: &mut VecDeque<Piece>, flow: &mut DumpState) -> bool {
         let Some(Piece::Transaction(first)) = pieces.front_mut() else {
             return false;
         };
@@ -190,9 +191,9 @@ impl Checker<'_> {
                     first.start,
                     patch.keys.len()
                 ));
-                let finding = Finding {
+                let finding = ScreenResult {
                     footprint: Footprint::unknown(),
-                    ..Finding::default()
+                    ..ScreenResult::default()
                 };
                 let carried = Carried {
                     patch,
@@ -205,7 +206,7 @@ impl Checker<'_> {
     }
 
     /// Passes on what needs no check.
-    pub(super) fn pass(&mut self, piece: Option<Piece>, flow: &mut Flow) {
+    pub(super) fn pass(&mut self, piece: Option<Piece>, flow: &mut DumpState) {
         match (piece, &mut flow.splice) {
             _ if flow.is_broken => {}
             (Some(Piece::More { event, is_last }), Some(splice)) => {
@@ -223,7 +224,7 @@ impl Checker<'_> {
             }
             (Some(Piece::End(payload)), _) => {
                 flow.flush();
-                flow.outlet.send(Parcel::End(payload));
+                flow.outlet.send(Outgoing::End(payload));
             }
             (_, Some(_)) => flow.abandon("its end is missing, or cannot be read"),
             (Some(Piece::More { event, .. }), None) => {

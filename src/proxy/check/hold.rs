@@ -8,18 +8,18 @@ use anyhow::Result;
 use protocol::{Body, Outcome, Position};
 use tokio::time::{Instant, sleep_until};
 
-use super::screen::{Finding, Screen};
-use super::unapplied::{Fingerprint, Footprint, MOST_KEYS, Ticket, Unapplied};
-use super::watch::Lapse;
+use super::screen::{Screen, ScreenResult};
+use super::unapplied::{BatchId, Fingerprint, Footprint, MOST_KEYS, Unapplied};
+use super::watch::CheckFailure;
 use super::{Checker, transactions};
-use crate::engine::{Driver, Patience, QueuedRepair, Search, Step};
-use crate::events::{self, Event, Sink};
-use crate::proxy::relay::{Extent, Outlet, Piece, Transaction};
+use crate::engine::{Driver, Patience, QueuedRepair, RoundState, Search};
+use crate::events::{self, RepairEvent, Sink};
+use crate::proxy::relay::{Completeness, Outlet, Piece, Transaction};
 use crate::proxy::splice::encoder_for;
 use crate::server::Replica;
 use crate::suspects::Sweep;
 use crate::table::{Key, Table, TableError};
-use crate::write::{Dock, Lookahead, Patch, Prospect};
+use crate::write::{Lookahead, Patch, PatchBuffer, RowAtCarrier};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -30,13 +30,13 @@ const AWAITS_DDL: &str = "the replica has yet to apply a change of a table's def
 /// Where repairs are written.
 pub enum Method {
     Local,
-    Stream(Dock),
+    Stream(PatchBuffer),
 }
 
 /// What to do with the next transactions: one finding for each that goes on now.
 #[derive(Default)]
-pub struct Verdict {
-    pub findings: Vec<Finding>,
+pub struct Decision {
+    pub findings: Vec<ScreenResult>,
     /// For the first of them.
     pub patch: Option<Carried>,
     pub unchecked: Option<Arc<str>>,
@@ -58,7 +58,7 @@ struct Settled {
 /// tried until the replica has applied what had been sent by then.
 #[derive(Clone, Copy)]
 pub struct Overdue {
-    until: Ticket,
+    until: BatchId,
     /// Even a round that waits for nothing took too long.
     rules_out_rounds: bool,
 }
@@ -70,7 +70,7 @@ impl Checker<'_> {
         pieces: &VecDeque<Piece>,
         deadline: Instant,
         outlet: &Outlet,
-    ) -> Verdict {
+    ) -> Decision {
         self.overdue = self
             .overdue
             .filter(|overdue| self.unapplied.awaits(Some(overdue.until)));
@@ -78,15 +78,15 @@ impl Checker<'_> {
         let mut findings = match self.persist(deadline, screening).await {
             Ok(Ok(findings)) => findings,
             Ok(Err(reason)) => return self.unchecked(pieces, reason),
-            Err(lapse) => return self.unchecked(pieces, lapse.reason()),
+            Err(failure) => return self.unchecked(pieces, failure.reason()),
         };
-        match findings.iter().position(Finding::needs_hold) {
+        match findings.iter().position(ScreenResult::needs_hold) {
             Some(0) => {}
             clear => {
                 findings.truncate(clear.unwrap_or(usize::MAX));
-                return Verdict {
+                return Decision {
                     findings,
-                    ..Verdict::default()
+                    ..Decision::default()
                 };
             }
         }
@@ -96,11 +96,11 @@ impl Checker<'_> {
         let is_unclear = first.awaits_ddl || first.may_be_cascade || self.unapplied.is_opaque();
         if is_unclear && !self.unapplied.is_empty() && self.may_wait() {
             let awaited = match first {
-                Finding {
+                ScreenResult {
                     may_be_cascade: true,
                     ..
                 } => Some(self.unapplied.latest()),
-                Finding {
+                ScreenResult {
                     awaits_ddl: true, ..
                 } => self.unapplied.last_unclear(),
                 _ => self.unapplied.last_opaque(),
@@ -111,12 +111,12 @@ impl Checker<'_> {
                 .await_applier(awaited, Instant::now() + patience, deadline, outlet)
                 .await
             {
-                return Verdict::default();
+                return Decision::default();
             }
             self.fall_behind(false);
         }
         if first.awaits_ddl {
-            return Verdict {
+            return Decision {
                 findings,
                 patch: None,
                 unchecked: Some(AWAITS_DDL.into()),
@@ -129,7 +129,7 @@ impl Checker<'_> {
             Some(Overdue {
                 rules_out_rounds: true,
                 ..
-            }) => Err(Lapse::Late),
+            }) => Err(CheckFailure::Late),
             _ => {
                 self.counters.holds.add(1);
                 let round = async |this: &mut Self| this.round(&held, deadline, outlet).await;
@@ -142,35 +142,38 @@ impl Checker<'_> {
             Ok(Settled { patch, deferred }) => {
                 // A row that is in the way of another is touched by none of the transactions.
                 let has_one =
-                    |it: &Finding| it.footprint.keys.iter().any(|key| deferred.contains(key));
+                    |it: &ScreenResult| it.footprint.keys.iter().any(|key| deferred.contains(key));
                 let is_placed = deferred.is_empty() || findings.iter().any(has_one);
                 for finding in &mut findings {
                     finding.has_deferred_rows =
                         has_one(finding) || (!is_placed && finding.is_suspect);
                 }
-                Verdict {
+                Decision {
                     findings,
                     patch,
                     unchecked: None,
                 }
             }
-            Err(lapse) => {
-                if matches!(lapse, Lapse::Late)
+            Err(failure) => {
+                if matches!(failure, CheckFailure::Late)
                     && self.overdue.is_none_or(|overdue| !overdue.rules_out_rounds)
                 {
                     self.fall_behind(true);
                 }
-                Verdict {
+                Decision {
                     findings,
                     patch: None,
-                    unchecked: Some(lapse.reason()),
+                    unchecked: Some(failure.reason()),
                 }
             }
         }
     }
 
     /// The inner error says why nothing can be checked just now.
-    async fn screen(&mut self, pieces: &VecDeque<Piece>) -> Result<Result<Vec<Finding>, Arc<str>>> {
+    async fn screen(
+        &mut self,
+        pieces: &VecDeque<Piece>,
+    ) -> Result<Result<Vec<ScreenResult>, Arc<str>>> {
         // A long run is sure to meet unapplied rows.
         let is_stale = !self.knows_inheritance
             || pieces.len() > LONG_RUN
@@ -249,12 +252,12 @@ impl Checker<'_> {
     }
 
     /// Gives up on the transactions, but notes their keys where that takes no server.
-    fn unchecked(&mut self, pieces: &VecDeque<Piece>, reason: Arc<str>) -> Verdict {
+    fn unchecked(&mut self, pieces: &VecDeque<Piece>, reason: Arc<str>) -> Decision {
         let filters = &self.session.pair.replica.channel().filters;
         let mut findings =
             Screen::read(transactions(pieces), filters, &self.tables, &self.unapplied).findings;
         if self.unapplied.is_full() {
-            for Finding { footprint, .. } in &mut findings {
+            for ScreenResult { footprint, .. } in &mut findings {
                 *footprint = Footprint {
                     keys: Vec::new(),
                     is_opaque: true,
@@ -262,7 +265,7 @@ impl Checker<'_> {
                 };
             }
         }
-        Verdict {
+        Decision {
             findings,
             patch: None,
             unchecked: Some(reason),
@@ -287,13 +290,13 @@ impl Checker<'_> {
     /// Returns false if the replica did not get there.
     async fn await_applier(
         &mut self,
-        ticket: Option<Ticket>,
+        batch_id: Option<BatchId>,
         until: Instant,
         deadline: Instant,
         outlet: &Outlet,
     ) -> bool {
         let mut pause = FIRST_PAUSE;
-        while self.unapplied.awaits(ticket) {
+        while self.unapplied.awaits(batch_id) {
             let due = Instant::now() + pause;
             pause = LONGEST_PAUSE.min(pause * 2);
             if Instant::now() >= until || !self.may_wait() || !self.pause(due, outlet).await {
@@ -307,7 +310,7 @@ impl Checker<'_> {
                 return false;
             }
         }
-        ticket.is_some()
+        batch_id.is_some()
     }
 
     /// Returns false if there is no point in going on.
@@ -323,7 +326,7 @@ impl Checker<'_> {
 
     /// How many transactions one round covers: up to the last suspect one that can be judged
     /// before any of them is applied.
-    fn run_length(&self, pieces: &VecDeque<Piece>, findings: &[Finding]) -> usize {
+    fn run_length(&self, pieces: &VecDeque<Piece>, findings: &[ScreenResult]) -> usize {
         let mut run = transactions(pieces).zip(findings).peekable();
         let Some(&(first, _)) = run.peek() else {
             return 0;
@@ -337,7 +340,7 @@ impl Checker<'_> {
         for (index, (transaction, finding)) in run.enumerate() {
             let stands_apart = finding.awaits_ddl
                 || finding.may_be_cascade
-                || transaction.extent != Extent::Whole
+                || transaction.extent != Completeness::Whole
                 || !shares_patch(transaction);
             if index > 0 && stands_apart {
                 break;
@@ -373,8 +376,8 @@ impl Checker<'_> {
                 .exclusions
                 .set(session.patch_log.exclusions());
         }
-        if let Method::Stream(dock) = &self.terms.method {
-            dock.begin(encoder_for(first));
+        if let Method::Stream(patch_buffer) = &self.terms.method {
+            patch_buffer.begin(encoder_for(first));
         }
         // What is left of the hold is for telling the operator why rows had to be deferred.
         let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
@@ -392,10 +395,10 @@ impl Checker<'_> {
             self.observe().await?;
             let is_drained = self.unapplied.is_empty();
             let step = self.step(&mut driver).await?;
-            if step == Step::Done {
+            if step == RoundState::Done {
                 break;
             }
-            if step == Step::Stalled || (is_drained && driver.round.waits_only_on_applier()) {
+            if step == RoundState::Stalled || (is_drained && driver.round.waits_only_on_applier()) {
                 if driver.search.is_some() {
                     break;
                 }
@@ -432,16 +435,16 @@ impl Checker<'_> {
         let mut repairs = driver.round.take_queued();
         driver.conclude(self.report);
 
-        let Method::Stream(dock) = &self.terms.method else {
+        let Method::Stream(patch_buffer) = &self.terms.method else {
             return Ok(Settled {
                 patch: None,
                 deferred,
             });
         };
-        let patch = dock.finish();
+        let patch = patch_buffer.finish();
         let saved = self.session.engine.writer.saved_rows();
         if let Some(path) = saved.path() {
-            self.report.emit(Event::Saved(saved.run(), path));
+            self.report.emit(RepairEvent::Saved(saved.run(), path));
         }
         // The others are in an earlier patch, and are reported with that.
         let mut unreported = patch.keys.clone();
@@ -451,34 +454,35 @@ impl Checker<'_> {
         Ok(Settled { patch, deferred })
     }
 
-    async fn step(&mut self, driver: &mut Driver) -> Result<Step> {
-        let dock = match &self.terms.method {
-            Method::Stream(dock) => Some(dock),
+    async fn step(&mut self, driver: &mut Driver) -> Result<RoundState> {
+        let patch_buffer = match &self.terms.method {
+            Method::Stream(patch_buffer) => Some(patch_buffer),
             Method::Local => None,
         };
-        dock.inspect(|dock| dock.set_lookahead(Some(self.unapplied.clone())));
+        patch_buffer
+            .inspect(|patch_buffer| patch_buffer.set_lookahead(Some(self.unapplied.clone())));
         let (engine, mut servers) = self.session.parts();
         let step = driver.step(engine, &mut servers, self.report).await;
-        dock.inspect(|dock| dock.set_lookahead(None));
+        patch_buffer.inspect(|patch_buffer| patch_buffer.set_lookahead(None));
         step
     }
 }
 
 impl Lookahead for Unapplied {
-    fn prospect(&self, table: &Table, key: &Key) -> Prospect {
+    fn row_at_carrier(&self, table: &Table, key: &Key) -> RowAtCarrier {
         let key = Fingerprint::of(&table.name, key);
         let may_cascade = table.is_changed_by_cascades() && !self.is_empty();
         if self.repairs(key) {
-            Prospect::Repaired
+            RowAtCarrier::Repaired
         } else if self.touches(key) || self.is_opaque() || may_cascade {
-            Prospect::MayChange
+            RowAtCarrier::MayChange
         } else {
-            Prospect::Unchanged
+            RowAtCarrier::Unchanged
         }
     }
 }
 
-impl Lapse {
+impl CheckFailure {
     fn reason(self) -> Arc<str> {
         match self {
             Self::Late => LATE.into(),

@@ -16,15 +16,15 @@ use protocol::Position;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::front::Dump;
+use super::front::DumpRequest;
 use super::journal::Journal;
-use super::relay::{self, Arrival, Parcel, Piece, Transaction};
+use super::relay::{self, Arrival, Outgoing, Piece, Transaction};
 use super::{Counters, setup};
 use crate::commands::session::Session;
 use crate::report::Report;
 use crate::server::Replica;
-use flow::Flow;
-use hold::{Overdue, Verdict};
+use flow::DumpState;
+use hold::{Decision, Overdue};
 use notes::Notes;
 use tables::Tables;
 use unapplied::Unapplied;
@@ -36,7 +36,7 @@ pub use hold::Method;
 const BATCH_BYTES: usize = 4 << 20;
 const TICK: Duration = Duration::from_millis(200);
 
-pub struct Terms {
+pub struct CheckOptions {
     pub method: Method,
     pub max_hold: Duration,
     pub journal: Journal,
@@ -45,7 +45,7 @@ pub struct Terms {
 pub struct Checker<'a> {
     session: &'a mut Session,
     report: &'a mut Report,
-    terms: Terms,
+    terms: CheckOptions,
     counters: Arc<Counters>,
     tables: Tables,
     notes: Notes,
@@ -62,7 +62,7 @@ impl<'a> Checker<'a> {
     pub fn new(
         session: &'a mut Session,
         report: &'a mut Report,
-        terms: Terms,
+        terms: CheckOptions,
         counters: Arc<Counters>,
     ) -> Self {
         session.engine.policy.most_suspects = Some(unapplied::MOST_KEYS);
@@ -82,11 +82,11 @@ impl<'a> Checker<'a> {
     }
 
     /// Relays one dump after another, until the run is stopped.
-    pub async fn run(mut self, mut dumps: mpsc::Receiver<Dump>) {
+    pub async fn run(mut self, mut dumps: mpsc::Receiver<DumpRequest>) {
         let stop = self.session.engine.stop.clone();
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut current: Option<(mpsc::UnboundedReceiver<Arrival>, Flow)> = None;
+        let mut current: Option<(mpsc::UnboundedReceiver<Arrival>, DumpState)> = None;
         loop {
             let arrival = async {
                 match &mut current {
@@ -118,7 +118,10 @@ impl<'a> Checker<'a> {
         self.notes.finish(self.report);
     }
 
-    async fn begin(&mut self, mut dump: Dump) -> (mpsc::UnboundedReceiver<Arrival>, Flow) {
+    async fn begin(
+        &mut self,
+        mut dump: DumpRequest,
+    ) -> (mpsc::UnboundedReceiver<Arrival>, DumpState) {
         self.counters.dumps.add(1);
         (self.unapplied, self.knows_inheritance) = (Arc::default(), false);
         self.overdue = None;
@@ -146,7 +149,7 @@ impl<'a> Checker<'a> {
             .received
             .clone()
             .unwrap_or_else(|| Position::new("", 0));
-        let mut flow = Flow::new(outlet, place, request.is_some());
+        let mut flow = DumpState::new(outlet, place, request.is_some());
         if let Some(request) = request {
             let (journal, at) = (&mut self.terms.journal, request.at.clone());
             if let Err(error) = journal.note_request(request, status.executed.as_ref()) {
@@ -161,7 +164,7 @@ impl<'a> Checker<'a> {
         &mut self,
         first: Arrival,
         inlet: &mut mpsc::UnboundedReceiver<Arrival>,
-        flow: &mut Flow,
+        flow: &mut DumpState,
     ) {
         // MySQL can be given a delay while it is connected.
         let status = &self.session.pair.replica.channel().status;
@@ -190,7 +193,7 @@ impl<'a> Checker<'a> {
                 self.pass(pieces.pop_front(), flow);
                 continue;
             };
-            let holding = Parcel::holding(next, self.source_id);
+            let holding = Outgoing::holding(next, self.source_id);
             if std::mem::take(&mut flow.may_resume) && self.resume(&mut pieces, flow) {
                 continue;
             }
@@ -199,7 +202,7 @@ impl<'a> Checker<'a> {
             if self.notes.has_patches() {
                 transactions(&pieces).for_each(|again| self.notes.patch_lost(again.gtid));
             }
-            let Verdict {
+            let Decision {
                 findings,
                 patch,
                 unchecked,
@@ -217,7 +220,7 @@ impl<'a> Checker<'a> {
             }
         }
         flow.flush();
-        flow.outlet.send(Parcel::Room(room));
+        flow.outlet.send(Outgoing::Room(room));
         self.report.monitor.set_lag(at.elapsed());
         self.report.flush();
     }

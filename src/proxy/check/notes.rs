@@ -8,8 +8,8 @@ use protocol::{Gtid, Position};
 
 use super::unapplied::Fingerprint;
 use crate::engine::QueuedRepair;
-use crate::events::{Commit, Event, Outcome, RowReport, Sink, Subject};
-use crate::model::{Milestone, ReplicaStatus};
+use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject};
+use crate::model::{ReplicaStatus, TargetPosition};
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
 use crate::report::Report;
@@ -22,7 +22,7 @@ const REFUSAL_LIFETIME: Duration = Duration::from_secs(60);
 const MOST_REFUSALS: usize = 100_000;
 
 /// Transactions that were passed on unchecked for one reason.
-struct Gap {
+struct UncheckedRange {
     first: Position,
     last: Position,
     transactions: u64,
@@ -33,7 +33,7 @@ struct Gap {
 /// Repairs that ride in a transaction which the replica has yet to apply.
 struct SentPatch {
     gtid: Option<Gtid>,
-    milestone: Milestone,
+    target_position: TargetPosition,
     /// The host and port that the replica was reading from.
     route: (String, u16),
     repairs: Vec<QueuedRepair>,
@@ -41,7 +41,7 @@ struct SentPatch {
 
 #[derive(Default)]
 pub struct Notes {
-    gap: Option<Gap>,
+    gap: Option<UncheckedRange>,
     unreadable: HashSet<(TableName, Arc<str>)>,
     refused: HashMap<Fingerprint, Instant>,
     patches: Vec<SentPatch>,
@@ -56,7 +56,7 @@ impl Notes {
             report.notice(format!(
                 "passing transactions on unchecked, from {at}: {reason}"
             ));
-            Gap {
+            UncheckedRange {
                 first: at.clone(),
                 last: at.clone(),
                 transactions: 0,
@@ -80,7 +80,7 @@ impl Notes {
     }
 
     fn close_gap(&mut self, report: &mut Report) {
-        if let Some(Gap {
+        if let Some(UncheckedRange {
             first,
             last,
             transactions,
@@ -146,11 +146,11 @@ impl Notes {
         status: &ReplicaStatus,
         repairs: Vec<QueuedRepair>,
     ) {
-        let mut milestone = Milestone::default();
-        milestone.add(carrier.gtid, &carrier.start);
+        let mut target_position = TargetPosition::default();
+        target_position.add(carrier.gtid, &carrier.start);
         self.patches.push(SentPatch {
             gtid: carrier.gtid,
-            milestone,
+            target_position,
             route: (status.source.host.clone(), status.source.port),
             repairs,
         });
@@ -169,7 +169,7 @@ impl Notes {
     pub fn confirm_patches(&mut self, report: &mut Report, status: &ReplicaStatus) {
         for patch in self
             .patches
-            .extract_if(.., |patch| patch.milestone.is_applied(status, None))
+            .extract_if(.., |patch| patch.target_position.is_applied(status, None))
         {
             let doubt = "the replica was pointed elsewhere, and may have applied the transaction without the repair";
             let is_same_route =
@@ -198,9 +198,9 @@ impl SentPatch {
     fn report(&self, report: &mut Report, doubt: Option<&str>) {
         for repair in &self.repairs {
             let written = vec![(repair.key.clone(), repair.damage.clone())];
-            let commit = doubt.map_or(Commit::Confirmed, |_| Commit::Relayed);
-            report.emit(Event::Committing(&repair.table, written));
-            report.emit(Event::Commit(commit));
+            let commit = doubt.map_or(CommitResult::Confirmed, |_| CommitResult::Relayed);
+            report.emit(RepairEvent::Committing(&repair.table, written));
+            report.emit(RepairEvent::Commit(commit));
             report.row(&RowReport {
                 table: &repair.table,
                 key: &repair.key,

@@ -10,12 +10,12 @@ use indexmap::IndexMap;
 use protocol::{Body, Outcome, RowsEvent};
 
 use super::notes::Notes;
-use super::tables::{Reading, Tables};
+use super::tables::{RowFormat, Tables};
 use super::unapplied::{Fingerprint, Footprint, Unapplied};
 use crate::connection::Sql;
 use crate::history::{convert, keys_of, leaves_rows_alone};
-use crate::model::{Filters, Standing};
-use crate::proxy::relay::{Extent, Transaction};
+use crate::model::{ApplyState, Filters};
+use crate::proxy::relay::{Completeness, Transaction};
 use crate::rule::{self, Change, Step};
 use crate::statement::{self, Effect, classify_event};
 use crate::suspects::fixers::{FIXERS, Lead};
@@ -34,7 +34,7 @@ const PORTION_BYTES: usize = 4 << 20;
 
 /// What the screen makes of one transaction.
 #[derive(Default)]
-pub struct Finding {
+pub struct ScreenResult {
     pub footprint: Footprint,
     /// The engine must have a look.
     pub is_suspect: bool,
@@ -56,7 +56,7 @@ struct Probe {
 }
 
 /// A row whose unique values must be free by the time that a transaction writes it.
-struct Claim {
+struct UniqueCheck {
     transaction: usize,
     row: Row,
 }
@@ -66,9 +66,9 @@ struct Questions {
     probes: Vec<Probe>,
     /// Those whose images are partial.
     blind_probes: Vec<Probe>,
-    claims: Vec<Claim>,
+    claims: Vec<UniqueCheck>,
     /// Those to be completed from the replica's row under that key.
-    partial_claims: HashMap<Key, Vec<Claim>>,
+    partial_claims: HashMap<Key, Vec<UniqueCheck>>,
 }
 
 impl Questions {
@@ -89,7 +89,7 @@ impl Questions {
         }
     }
 
-    fn add_claim(&mut self, claim: Claim) {
+    fn add_claim(&mut self, claim: UniqueCheck) {
         let is_partial = !self.table.is_complete(&claim.row);
         match is_partial.then(|| self.table.key_of(&claim.row)).flatten() {
             Some(key) => self.partial_claims.entry(key).or_default().push(claim),
@@ -98,7 +98,7 @@ impl Questions {
     }
 
     /// The claims that no later portion can complete.
-    fn take_claims(&mut self, found: &RowsByKey) -> Vec<Claim> {
+    fn take_claims(&mut self, found: &RowsByKey) -> Vec<UniqueCheck> {
         let mut claims = std::mem::take(&mut self.claims);
         for (key, present) in found {
             for mut claim in self.partial_claims.remove(key).unwrap_or_default() {
@@ -115,7 +115,7 @@ impl Questions {
 
 #[derive(Default)]
 pub struct Screen {
-    pub findings: Vec<Finding>,
+    pub findings: Vec<ScreenResult>,
     /// The transaction of this run that first touches each key.
     first_touches: HashMap<Fingerprint, usize>,
     questions: IndexMap<TableName, Questions>,
@@ -134,7 +134,7 @@ impl Screen {
     ) -> Self {
         let mut screen = Self::default();
         for transaction in transactions {
-            let mut finding = Finding::default();
+            let mut finding = ScreenResult::default();
             if transaction.is_replicated(filters) {
                 screen.read_one(transaction, filters, tables, unapplied, &mut finding);
             }
@@ -155,28 +155,28 @@ impl Screen {
         filters: &Filters,
         tables: &Tables,
         unapplied: &Unapplied,
-        finding: &mut Finding,
+        finding: &mut ScreenResult,
     ) {
         for event in &transaction.events {
             match event.body() {
                 Body::Rows(rows) => match tables.cached(rows.table()).as_deref() {
                     None => finding.footprint.is_opaque = true,
-                    Some(Reading::Ignored) => {}
+                    Some(RowFormat::Ignored) => {}
                     // The transaction has created the table itself.
-                    Some(Reading::Unreadable(name, _)) if finding.redefines(name) => {}
-                    Some(Reading::Readable(table, _)) if finding.redefines(&table.name) => {}
-                    Some(Reading::Unreadable(name, reason)) => {
+                    Some(RowFormat::Unreadable(name, _)) if finding.redefines(name) => {}
+                    Some(RowFormat::Readable(table, _)) if finding.redefines(&table.name) => {}
+                    Some(RowFormat::Unreadable(name, reason)) => {
                         if unapplied.redefines(name) || unapplied.may_redefine_any() {
                             finding.await_ddl();
                         } else if finding.unreadable.iter().all(|(known, _)| known != name) {
                             finding.unreadable.push((name.clone(), reason.clone()));
                         }
                     }
-                    Some(Reading::Readable(table, _)) if unapplied.redefines(&table.name) => {
+                    Some(RowFormat::Readable(table, _)) if unapplied.redefines(&table.name) => {
                         finding.await_ddl();
                     }
-                    Some(Reading::Readable(table, layout)) => {
-                        let is_read = transaction.extent == Extent::Whole
+                    Some(RowFormat::Readable(table, layout)) => {
+                        let is_read = transaction.extent == Completeness::Whole
                             && self
                                 .read_rows(table, layout, rows, unapplied, finding)
                                 .is_some();
@@ -196,9 +196,9 @@ impl Screen {
         finding.footprint.is_opaque |=
             !matches!(outcome, Some(Outcome::Commit | Outcome::Standalone));
         match transaction.extent {
-            Extent::Head => finding.is_suspect = true,
-            Extent::Torn => finding.is_suspect = false,
-            Extent::Whole => {}
+            Completeness::Head => finding.is_suspect = true,
+            Completeness::Torn => finding.is_suspect = false,
+            Completeness::Whole => {}
         }
     }
 
@@ -209,7 +209,7 @@ impl Screen {
         layout: &Layout,
         rows: &RowsEvent,
         unapplied: &Unapplied,
-        finding: &mut Finding,
+        finding: &mut ScreenResult,
     ) -> Option<()> {
         let transaction = self.findings.len();
         let questions = self
@@ -226,7 +226,7 @@ impl Screen {
             }
             for lead in FIXERS.iter().flat_map(|fixer| fixer.leads(table, &change)) {
                 let Lead::HoldersOf(row) = lead;
-                questions.add_claim(Claim { transaction, row });
+                questions.add_claim(UniqueCheck { transaction, row });
             }
             // To its new key, an update that moves a row is an insert.
             let arrival = new.filter(|new| old.as_ref() != Some(new));
@@ -296,7 +296,12 @@ impl Screen {
     }
 
     /// Holds the rows found against the probes. Returns the claims to be looked into next.
-    fn compare(&mut self, asked: &mut Questions, found: Vec<Row>, notes: &Notes) -> Vec<Claim> {
+    fn compare(
+        &mut self,
+        asked: &mut Questions,
+        found: Vec<Row>,
+        notes: &Notes,
+    ) -> Vec<UniqueCheck> {
         let table = asked.table.clone();
         let mut found = table.by_key(found);
         let mut claims = asked.take_claims(&found);
@@ -304,9 +309,9 @@ impl Screen {
         for probe in asked.probes.drain(..) {
             let local = found.remove(&probe.key);
             let step = Step {
-                replica: Standing::Pending,
-                source: Standing::InDoubt,
-                event: rule::Event::Change(probe.change),
+                replica: ApplyState::Pending,
+                source: ApplyState::InDoubt,
+                event: rule::StepKind::Change(probe.change),
             };
             if !rule::looks_right(&*table, &[step], &local)
                 && !notes.was_refused(Fingerprint::of(&table.name, &probe.key))
@@ -317,10 +322,14 @@ impl Screen {
         }
         // What is left was found under another spelling of some key.
         if !found.is_empty() {
-            claims.extend(unanswered.into_iter().map(|(transaction, key)| Claim {
-                transaction,
-                row: table.row_of_key(&key),
-            }));
+            claims.extend(
+                unanswered
+                    .into_iter()
+                    .map(|(transaction, key)| UniqueCheck {
+                        transaction,
+                        row: table.row_of_key(&key),
+                    }),
+            );
         }
         claims
     }
@@ -329,7 +338,7 @@ impl Screen {
         &mut self,
         replica: &mut Sql,
         table: &Table,
-        claims: Vec<Claim>,
+        claims: Vec<UniqueCheck>,
         unapplied: &Unapplied,
         notes: &Notes,
     ) -> Result<(), TableError> {
@@ -353,7 +362,7 @@ impl Screen {
     }
 }
 
-impl Finding {
+impl ScreenResult {
     fn suspect(&mut self, table: &Table) {
         self.is_suspect = true;
         self.may_be_cascade |= table.is_changed_by_cascades();
@@ -385,11 +394,11 @@ fn note_effect(effect: Effect, filters: &Filters, footprint: &mut Footprint) {
             for change in changes {
                 match &change.change {
                     // Building an index can take hours, and rows stay readable throughout.
-                    statement::Change::Alter(operations) if leaves_rows_alone(operations) => {
+                    statement::SchemaChange::Alter(operations) if leaves_rows_alone(operations) => {
                         footprint.is_unknown = true;
                         continue;
                     }
-                    statement::Change::Rename { to } => footprint.redefines.push(local(to)),
+                    statement::SchemaChange::Rename { to } => footprint.redefines.push(local(to)),
                     _ => {}
                 }
                 footprint.redefines.push(local(&change.table));

@@ -16,7 +16,7 @@ const LIFETIME: Duration = Duration::from_secs(30);
 const MOST_MAPS: usize = 4096;
 
 /// How the rows of one table map are read.
-pub enum Reading {
+pub enum RowFormat {
     /// The replica does not apply them, the operator has left the table out, or it is a sequence.
     Ignored,
     Readable(Arc<Table>, Box<Layout>),
@@ -33,7 +33,7 @@ pub struct Tables {
     filter: TableFilter,
     definitions: HashMap<TableName, Definition>,
     /// By the address of the map, which is kept so that no other can take that address.
-    readings: HashMap<usize, (Arc<TableMap>, Arc<Reading>)>,
+    readings: HashMap<usize, (Arc<TableMap>, Arc<RowFormat>)>,
     since: Instant,
 }
 
@@ -60,7 +60,7 @@ impl Tables {
     }
 
     /// What is known without asking the replica.
-    pub fn cached(&self, map: &Arc<TableMap>) -> Option<Arc<Reading>> {
+    pub fn cached(&self, map: &Arc<TableMap>) -> Option<Arc<RowFormat>> {
         Some(self.readings.get(&(Arc::as_ptr(map) as usize))?.1.clone())
     }
 
@@ -82,11 +82,11 @@ impl Tables {
                 .insert(name.clone(), definition(replica, report, &name).await?);
         }
         let reading = match self.definitions.get(&name) {
-            None | Some(Definition::Sequence) => Reading::Ignored,
-            Some(Definition::Unusable(reason)) => Reading::Unreadable(name, reason.clone()),
+            None | Some(Definition::Sequence) => RowFormat::Ignored,
+            Some(Definition::Unusable(reason)) => RowFormat::Unreadable(name, reason.clone()),
             Some(Definition::Usable(table)) => match Layout::new(table, map) {
-                Ok(layout) => Reading::Readable(table.clone(), Box::new(layout)),
-                Err(mismatch) => Reading::Unreadable(name, mismatch.to_string().into()),
+                Ok(layout) => RowFormat::Readable(table.clone(), Box::new(layout)),
+                Err(mismatch) => RowFormat::Unreadable(name, mismatch.to_string().into()),
             },
         };
         self.readings

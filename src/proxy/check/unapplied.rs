@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use protocol::{Gtid, Position};
 
-use crate::model::{Filters, GtidOrder, Milestone, ReplicaStatus};
+use crate::model::{Filters, GtidOrder, ReplicaStatus, TargetPosition};
 use crate::table::{Key, TableName};
 
 /// Beyond this many unapplied keys, transactions are passed on unchecked.
@@ -54,12 +54,12 @@ impl Footprint {
 
 /// Numbers the stretches of one dump.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct BatchId(u64);
 
 /// Consecutive transactions, which are forgotten together.
 #[derive(Clone, Default)]
-struct Stretch {
-    milestone: Milestone,
+struct Batch {
+    target_position: TargetPosition,
     transactions: usize,
     /// The keys that no later stretch touches.
     keys: usize,
@@ -68,24 +68,24 @@ struct Stretch {
 
 #[derive(Clone, Default)]
 pub struct Unapplied {
-    stretches: VecDeque<Stretch>,
+    stretches: VecDeque<Batch>,
     /// The ticket of the first stretch. Lower ones are applied, whatever the maps still hold.
-    oldest: Ticket,
-    last_touches: HashMap<Fingerprint, Ticket>,
+    oldest: BatchId,
+    last_touches: HashMap<Fingerprint, BatchId>,
     key_count: usize,
-    patched: HashMap<Fingerprint, Ticket>,
-    redefined: HashMap<TableName, Ticket>,
-    last_opaque: Option<Ticket>,
-    last_unknown: Option<Ticket>,
+    patched: HashMap<Fingerprint, BatchId>,
+    redefined: HashMap<TableName, BatchId>,
+    last_opaque: Option<BatchId>,
+    last_unknown: Option<BatchId>,
     order: GtidOrder,
 }
 
 impl Unapplied {
     /// Notes that the replica has transactions from before this dump, of which nothing is known.
     pub fn inherit(&mut self, status: &ReplicaStatus, filters: &Filters) {
-        self.stretches.push_back(Stretch {
-            milestone: Milestone::received(status, filters),
-            ..Stretch::default()
+        self.stretches.push_back(Batch {
+            target_position: TargetPosition::received(status, filters),
+            ..Batch::default()
         });
         self.record(None, Footprint::unknown());
     }
@@ -102,7 +102,7 @@ impl Unapplied {
                 }
         });
         if is_due {
-            self.stretches.push_back(Stretch::default());
+            self.stretches.push_back(Batch::default());
         }
     }
 
@@ -111,22 +111,24 @@ impl Unapplied {
         if self.stretches.is_empty() {
             self.start_stretch();
         }
-        let (ticket, last) = (self.latest(), self.stretches.len() - 1);
+        let (batch_id, last) = (self.latest(), self.stretches.len() - 1);
         let stretch = &mut self.stretches[last];
         stretch.transactions += 1;
         stretch.may_redefine |= footprint.may_redefine();
         if let Some((gtid, start)) = name {
-            stretch.milestone.add(gtid, start);
+            stretch.target_position.add(gtid, start);
         }
-        self.last_opaque = self.last_opaque.max(footprint.is_opaque.then_some(ticket));
+        self.last_opaque = self
+            .last_opaque
+            .max(footprint.is_opaque.then_some(batch_id));
         self.last_unknown = self
             .last_unknown
-            .max(footprint.is_unknown.then_some(ticket));
+            .max(footprint.is_unknown.then_some(batch_id));
         let redefined = footprint.redefines.into_iter();
         self.redefined
-            .extend(redefined.map(|table| (table, ticket)));
+            .extend(redefined.map(|table| (table, batch_id)));
         for key in footprint.keys {
-            let earlier = self.last_touches.insert(key, ticket);
+            let earlier = self.last_touches.insert(key, batch_id);
             match earlier.and_then(|earlier| earlier.0.checked_sub(self.oldest.0)) {
                 Some(index) => self.stretches[index as usize].keys -= 1,
                 None => self.key_count += 1,
@@ -144,14 +146,15 @@ impl Unapplied {
 
     /// Notes that the last recorded transaction carries repairs of these keys.
     pub fn record_patch(&mut self, keys: impl Iterator<Item = Fingerprint>) {
-        let ticket = self.latest();
-        self.patched.extend(keys.map(|key| (key, ticket)));
+        let batch_id = self.latest();
+        self.patched.extend(keys.map(|key| (key, batch_id)));
     }
 
     /// Forgets what is applied. Returns true if that may have changed a table's definition.
     pub fn prune(&mut self, status: &ReplicaStatus) -> bool {
         let stretches = self.stretches.iter();
-        let applied = stretches.take_while(|it| it.milestone.is_applied(status, Some(&self.order)));
+        let applied =
+            stretches.take_while(|it| it.target_position.is_applied(status, Some(&self.order)));
         self.forget(applied.count())
     }
 
@@ -166,41 +169,41 @@ impl Unapplied {
             self.order = GtidOrder::default();
         }
         let oldest = self.oldest;
-        self.patched.retain(|_, ticket| *ticket >= oldest);
-        self.redefined.retain(|_, ticket| *ticket >= oldest);
+        self.patched.retain(|_, batch_id| *batch_id >= oldest);
+        self.redefined.retain(|_, batch_id| *batch_id >= oldest);
         // A sweep takes a pass over the whole map, so it waits until it is worth that.
         if self.last_touches.len() > self.key_count + self.key_count / 8 {
-            self.last_touches.retain(|_, ticket| *ticket >= oldest);
+            self.last_touches.retain(|_, batch_id| *batch_id >= oldest);
             self.last_touches.shrink_to(4 * self.key_count.max(256));
         }
         redefined
     }
 
     /// The ticket of what was recorded last.
-    pub fn latest(&self) -> Ticket {
-        Ticket(self.upcoming().0.saturating_sub(1))
+    pub fn latest(&self) -> BatchId {
+        BatchId(self.upcoming().0.saturating_sub(1))
     }
 
     /// The ticket that the next stretch will get.
-    pub fn upcoming(&self) -> Ticket {
-        Ticket(self.oldest.0 + self.stretches.len() as u64)
+    pub fn upcoming(&self) -> BatchId {
+        BatchId(self.oldest.0 + self.stretches.len() as u64)
     }
 
-    pub fn oldest(&self) -> Ticket {
+    pub fn oldest(&self) -> BatchId {
         self.oldest
     }
 
-    pub fn last_opaque(&self) -> Option<Ticket> {
+    pub fn last_opaque(&self) -> Option<BatchId> {
         self.last_opaque
     }
 
     /// The last stretch that may change unknown rows, or a definition.
-    pub fn last_unclear(&self) -> Option<Ticket> {
+    pub fn last_unclear(&self) -> Option<BatchId> {
         self.last_opaque.max(self.last_unknown)
     }
 
-    pub fn awaits(&self, ticket: Option<Ticket>) -> bool {
-        !self.is_empty() && ticket >= Some(self.oldest)
+    pub fn awaits(&self, batch_id: Option<BatchId>) -> bool {
+        !self.is_empty() && batch_id >= Some(self.oldest)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -33,7 +33,7 @@ impl Health {
 }
 
 /// Why a piece of checking was given up.
-pub enum Lapse {
+pub enum CheckFailure {
     Late,
     Failed(Arc<str>),
 }
@@ -88,10 +88,10 @@ impl Checker<'_> {
         &mut self,
         limit: Duration,
         work: impl AsyncFnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T, Lapse> {
+    ) -> Result<T, CheckFailure> {
         let started = Instant::now();
         if let Some((why, _)) = self.health.lost.as_ref().filter(|(_, due)| *due > started) {
-            return Err(Lapse::Failed(why.clone()));
+            return Err(CheckFailure::Failed(why.clone()));
         }
         let attempt = async {
             if self.health.lost.is_some() {
@@ -103,17 +103,17 @@ impl Checker<'_> {
             }
             work(self).await
         };
-        let (why, lapse) = match timeout_at(started + limit, attempt).await {
+        let (why, failure) = match timeout_at(started + limit, attempt).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) if error.is::<TooManySuspects>() => {
-                return Err(Lapse::Failed(error.to_string().into()));
+                return Err(CheckFailure::Failed(error.to_string().into()));
             }
             Ok(Err(error)) => {
                 let why: Arc<str> = format!("{error:#}").into();
-                (why.clone(), Lapse::Failed(why))
+                (why.clone(), CheckFailure::Failed(why))
             }
             // A statement that is cancelled takes its session with it.
-            Err(_) => ("a server is slow to answer".into(), Lapse::Late),
+            Err(_) => ("a server is slow to answer".into(), CheckFailure::Late),
         };
         // A server that does not answer must not hold up the stream for most of the time.
         let backoff = match self.health.lost {
@@ -122,7 +122,7 @@ impl Checker<'_> {
         };
         tracing::debug!("opening the sessions anew, after: {why}");
         self.health.lost = Some((why, Instant::now() + backoff));
-        Err(lapse)
+        Err(failure)
     }
 
     /// Like [`Self::bounded`], but tries again: a session may have died while it was idle, or a
@@ -131,13 +131,13 @@ impl Checker<'_> {
         &mut self,
         deadline: Instant,
         work: impl AsyncFn(&mut Self) -> Result<T>,
-    ) -> Result<T, Lapse> {
+    ) -> Result<T, CheckFailure> {
         let stop = self.session.engine.stop.clone();
         let mut failures = 0;
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() {
-                return Err(Lapse::Late);
+                return Err(CheckFailure::Late);
             }
             let outcome = self.bounded(left, &work).await;
             let Some(&(_, due)) = self.health.lost.as_ref() else {

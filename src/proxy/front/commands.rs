@@ -13,7 +13,7 @@ use protocol::Position;
 use regex::Regex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Dump, Front, packets};
+use super::{DumpRequest, Front, packets};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
 use crate::dialect::Variables;
 use crate::model::Identity;
@@ -107,7 +107,7 @@ pub async fn serve(
     front: &Front,
     mut replica: Wire,
     mut source: PacketConnection,
-) -> Result<Option<Dump>, Failure> {
+) -> Result<Option<DumpRequest>, Failure> {
     let lost = |error: SqlError| Failure::Unusable(error.to_string());
     let variables = source.query(&Variables::query(&Identity::VARIABLES)).await;
     let source_identity =
@@ -164,7 +164,7 @@ pub async fn serve(
                         let mut source = source.into_wire();
                         source.codec.reset_sequence();
                         source.write(&command).await?;
-                        return Ok(Some(Dump {
+                        return Ok(Some(DumpRequest {
                             replica,
                             source,
                             source_identity,

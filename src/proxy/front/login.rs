@@ -36,7 +36,7 @@ type Nonce = [u8; 20];
 
 /// We know the password, so it does not matter which method the account has on the source.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Method {
+enum AuthPlugin {
     Native,
     CachingSha2,
 }
@@ -60,18 +60,18 @@ pub struct Accepted {
 }
 
 /// What a client says about itself.
-struct Claim<'a> {
+struct LoginRequest<'a> {
     user: &'a [u8],
     proof: &'a [u8],
-    method: Option<Method>,
+    method: Option<AuthPlugin>,
 }
 
 pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Rejection> {
     let version = front.source_version().clone();
     let dialect = Dialect::from_version(&version).ok_or(Rejection::Broken)?;
     let offered = match dialect.has_caching_sha2() {
-        true => Method::CachingSha2,
-        false => Method::Native,
+        true => AuthPlugin::CachingSha2,
+        false => AuthPlugin::Native,
     };
     let nonce = nonce().ok_or(Rejection::Broken)?;
     let mut wire = Wire::new(transport, MAX_LOGIN_PACKET);
@@ -83,7 +83,7 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
         wire = front.tls.accept(wire).await?;
         response = wire.read().await?;
     }
-    let claim = Claim::parse(&response).ok_or(Rejection::Broken)?;
+    let claim = LoginRequest::parse(&response).ok_or(Rejection::Broken)?;
     if front.tls.is_required() && !encrypted {
         return Err(deny(wire, "the proxy requires TLS").await);
     }
@@ -112,13 +112,13 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
     let mut message = Vec::new();
     match method {
         _ if password.is_empty() => {}
-        Method::CachingSha2 => welcome.push(FAST_PATH_SUCCEEDED.to_vec()),
-        Method::Native if encrypted && dialect.replicas_may_ask_for_password_proof() => {
+        AuthPlugin::CachingSha2 => welcome.push(FAST_PATH_SUCCEEDED.to_vec()),
+        AuthPlugin::Native if encrypted && dialect.replicas_may_ask_for_password_proof() => {
             let sha1 = |bytes: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
             let hash = sha1(sha1(password).as_ref());
             message = front.tls.proof_of_certificate(hash.as_ref(), &nonce);
         }
-        Method::Native => {}
+        AuthPlugin::Native => {}
     }
     welcome.push(packets::ok(&message));
     Ok(Accepted { wire, welcome })
@@ -143,7 +143,7 @@ impl Accepted {
     }
 }
 
-impl Method {
+impl AuthPlugin {
     fn name(self) -> &'static [u8] {
         match self {
             Self::Native => b"mysql_native_password",
@@ -160,7 +160,7 @@ impl Method {
     }
 }
 
-impl<'a> Claim<'a> {
+impl<'a> LoginRequest<'a> {
     fn parse(response: &'a [u8]) -> Option<Self> {
         let mut rest = response.get(FIXED_PART..)?;
         let user = take_terminated(&mut rest)?;
@@ -170,10 +170,10 @@ impl<'a> Claim<'a> {
         let mut fields = rest.split(|byte| *byte == 0).take(2);
         let method = match capabilities(response).contains(Capability::CLIENT_PLUGIN_AUTH) {
             true => fields.find_map(|field| {
-                let mut methods = [Method::Native, Method::CachingSha2].into_iter();
+                let mut methods = [AuthPlugin::Native, AuthPlugin::CachingSha2].into_iter();
                 methods.find(|method| method.name() == field)
             }),
-            false => Some(Method::Native),
+            false => Some(AuthPlugin::Native),
         };
         Some(Self {
             user,
@@ -199,7 +199,7 @@ fn nonce() -> Option<Nonce> {
     Some(random.map(|byte| b'0' + byte % 64))
 }
 
-fn greeting(version: &str, nonce: &Nonce, method: Method) -> Vec<u8> {
+fn greeting(version: &str, nonce: &Nonce, method: AuthPlugin) -> Vec<u8> {
     let mut payload = Vec::new();
     HandshakePacket::new(
         10,
@@ -225,11 +225,11 @@ mod tests {
         let mut response = CAPABILITIES.bits().to_le_bytes().to_vec();
         response.resize(FIXED_PART, 0);
         response.extend(b"repl\0\x03abcschema\0caching_sha2_password");
-        let claim = Claim::parse(&response).unwrap();
+        let claim = LoginRequest::parse(&response).unwrap();
         assert_eq!((claim.user, claim.proof), (&b"repl"[..], &b"abc"[..]));
-        assert!(claim.method == Some(Method::CachingSha2));
+        assert!(claim.method == Some(AuthPlugin::CachingSha2));
         for length in 0..response.len() {
-            let claim = Claim::parse(&response[..length]);
+            let claim = LoginRequest::parse(&response[..length]);
             assert!(claim.is_none_or(|claim| claim.method.is_none()));
         }
     }

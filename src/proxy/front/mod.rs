@@ -3,7 +3,7 @@
 //! The login ends here, so a stranger never causes a connection to the source.
 
 mod commands;
-mod lobby;
+mod limiter;
 mod login;
 mod packets;
 mod tls;
@@ -23,7 +23,7 @@ use super::journal::Request;
 use crate::connection::{Failure, PacketConnection, Wire};
 use crate::model::Identity;
 use crate::settings::Endpoint;
-use lobby::{Lobby, Seat};
+use limiter::{LoginLimiter, Permit};
 pub use packets::refusal;
 pub use tls::ServerTls;
 
@@ -36,13 +36,13 @@ const CANNOT_CONNECT: u16 = 1429;
 
 /// The one login that is accepted.
 #[derive(Clone)]
-pub struct Account {
+pub struct ProxyAccount {
     pub user: String,
     pub password: SecretString,
 }
 
 pub struct Front {
-    pub account: Account,
+    pub account: ProxyAccount,
     pub tls: ServerTls,
     pub source: Endpoint,
     /// The source's, as of the latest connection. A replica chooses its questions by it.
@@ -52,7 +52,7 @@ pub struct Front {
 }
 
 /// A replica whose dump command has just gone to the source.
-pub struct Dump {
+pub struct DumpRequest {
     pub replica: Wire,
     pub source: Wire,
     pub source_identity: Identity,
@@ -65,27 +65,27 @@ pub struct Dump {
 }
 
 /// What the tasks of all connections share.
-struct Hall {
+struct ListenerState {
     front: Front,
     sessions: Arc<Semaphore>,
-    dumps: mpsc::Sender<Dump>,
+    dumps: mpsc::Sender<DumpRequest>,
     current: Mutex<CancellationToken>,
 }
 
 impl Front {
     /// Serves the port for ever.
-    pub async fn serve(self, listener: &TcpListener, dumps: mpsc::Sender<Dump>) {
-        let hall = Arc::new(Hall {
+    pub async fn serve(self, listener: &TcpListener, dumps: mpsc::Sender<DumpRequest>) {
+        let listener_state = Arc::new(ListenerState {
             front: self,
             sessions: Arc::new(Semaphore::new(MOST_SESSIONS)),
             dumps,
             current: Mutex::default(),
         });
-        let mut lobby = Lobby::default();
+        let mut limiter = LoginLimiter::default();
         loop {
             let (stream, peer) = accept(listener).await;
-            let seat = lobby.admit(peer.ip());
-            tokio::spawn(hall.clone().attend(stream, peer, seat));
+            let login_permit = limiter.admit(peer.ip());
+            tokio::spawn(listener_state.clone().attend(stream, peer, login_permit));
         }
     }
 
@@ -121,10 +121,10 @@ async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-impl Hall {
-    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, seat: Seat) {
+impl ListenerState {
+    async fn attend(self: Arc<Self>, stream: TcpStream, peer: SocketAddr, login_permit: Permit) {
         let attempt = timeout(LOGIN_TIMEOUT, login::check(&self.front, Box::new(stream)));
-        let accepted = match seat.keep_for(attempt).await {
+        let accepted = match login_permit.keep_for(attempt).await {
             Some(Ok(Ok(accepted))) => accepted,
             Some(Ok(Err(login::Rejection::Refused(why)))) => {
                 // One line each would let a stranger fill the disk.
@@ -151,7 +151,7 @@ impl Hall {
         &self,
         accepted: login::Accepted,
         permit: Option<OwnedSemaphorePermit>,
-    ) -> Result<Option<Dump>, Failure> {
+    ) -> Result<Option<DumpRequest>, Failure> {
         // A replica tries again after an error at the login, and gives up after a later one.
         let source = match &permit {
             Some(_) => (PacketConnection::connect(&self.front.source).await)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use protocol::{Body, Decoder, Event, EventType, Header};
 
-use super::{Extent, Piece, Transaction};
+use super::{Completeness, Piece, Transaction};
 
 /// A transaction that takes more memory than this is passed on as it arrives.
 const MOST_HELD: usize = 16 << 20;
@@ -94,14 +94,14 @@ impl Assembler {
         // Only a crash of the source leaves a transaction open at the end of a file.
         let opens_file = matches!(event.body(), Body::Rotate(_) | Body::FormatDescription(_));
         if event.begins().is_some() || opens_file {
-            self.release(Extent::Torn);
+            self.release(Completeness::Torn);
         }
         if let (Some(begun), Some(format)) = (event.begins(), self.decoder.format()) {
             let transaction = Transaction {
                 start: event.start_position(),
                 gtid: begun.gtid,
                 events: Vec::with_capacity(8),
-                extent: Extent::Whole,
+                extent: Completeness::Whole,
                 is_partly_sent: false,
                 format: format.clone(),
             };
@@ -113,9 +113,9 @@ impl Assembler {
                 transaction.events.push(event);
                 *held += weight;
                 if is_last {
-                    self.release(Extent::Whole);
+                    self.release(Completeness::Whole);
                 } else if *held > MOST_HELD {
-                    self.release(Extent::Head);
+                    self.release(Completeness::Head);
                 }
             }
             State::Passing => {
@@ -131,10 +131,10 @@ impl Assembler {
     }
 
     /// Stops holding the open transaction, if there is one.
-    fn release(&mut self, extent: Extent) {
+    fn release(&mut self, extent: Completeness) {
         let next = match (&self.state, extent) {
             (State::Seeking(_), _) => return,
-            (_, Extent::Head) => State::Passing,
+            (_, Completeness::Head) => State::Passing,
             _ => State::Between,
         };
         if let State::Holding(transaction, held) = std::mem::replace(&mut self.state, next) {
@@ -148,7 +148,7 @@ impl Assembler {
 
     /// A decoder stays at its error, so a new one starts at the next transaction.
     fn give_up(&mut self, raw: Option<Bytes>, error: &protocol::Error) {
-        self.release(Extent::Torn);
+        self.release(Completeness::Torn);
         let why: Arc<str> = error.to_string().into();
         let raw = raw.unwrap_or_default();
         self.push(raw.len(), Piece::Unread(raw, why.clone()));

@@ -11,13 +11,16 @@ use tokio_util::sync::CancellationToken;
 use std::sync::Arc;
 
 use super::Counters;
-use super::front::Dump;
+use super::front::DumpRequest;
 pub use inlet::Arrival;
-pub use outlet::{Outlet, Parcel};
-pub use piece::{Extent, Piece, Transaction};
+pub use outlet::{Outgoing, Outlet};
+pub use piece::{Completeness, Piece, Transaction};
 
 /// Starts both ends. Whatever arrives must be given to the outlet, in order.
-pub fn start(dump: Dump, counters: Arc<Counters>) -> (mpsc::UnboundedReceiver<Arrival>, Outlet) {
+pub fn start(
+    dump: DumpRequest,
+    counters: Arc<Counters>,
+) -> (mpsc::UnboundedReceiver<Arrival>, Outlet) {
     let (arrivals, inlet) = mpsc::unbounded_channel();
     let ended = dump.ended;
     spawn_until(ended.clone(), inlet::run(dump.source, arrivals, counters));

@@ -14,9 +14,9 @@ use crate::connection::{Failure, Wire};
 
 const WRITE_SIZE: usize = 128 * 1024;
 
-pub struct Outlet(mpsc::UnboundedSender<Parcel>);
+pub struct Outlet(mpsc::UnboundedSender<Outgoing>);
 
-pub enum Parcel {
+pub enum Outgoing {
     Events(Vec<Bytes>),
     /// Everything before this place has been sent, and what starts there may take a while.
     Holding {
@@ -29,7 +29,7 @@ pub enum Parcel {
     End(Bytes),
 }
 
-impl Parcel {
+impl Outgoing {
     pub fn holding(transaction: &Transaction, server_id: u32) -> Self {
         Self::Holding {
             at: transaction.start.clone(),
@@ -64,8 +64,8 @@ impl Outlet {
     }
 
     /// What a replica that has gone did not get, it asks for again.
-    pub fn send(&self, parcel: Parcel) {
-        let _ = self.0.send(parcel);
+    pub fn send(&self, outgoing: Outgoing) {
+        let _ = self.0.send(outgoing);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -79,7 +79,7 @@ impl Outlet {
 
 async fn send_all(
     mut replica: Wire,
-    mut queue: mpsc::UnboundedReceiver<Parcel>,
+    mut queue: mpsc::UnboundedReceiver<Outgoing>,
     period: Option<Duration>,
 ) -> Result<(), Failure> {
     let mut holding = None;
@@ -91,16 +91,16 @@ async fn send_all(
             .map(|period| last_sent + period);
         let events = tokio::select! {
             biased;
-            parcel = queue.recv() => match parcel {
-                Some(Parcel::Events(events)) => {
+            outgoing = queue.recv() => match outgoing {
+                Some(Outgoing::Events(events)) => {
                     holding = None;
                     events
                 }
-                Some(Parcel::Room(room)) => {
+                Some(Outgoing::Room(room)) => {
                     drop(room);
                     continue;
                 }
-                Some(Parcel::End(payload)) => return replica.write(&payload).await,
+                Some(Outgoing::End(payload)) => return replica.write(&payload).await,
                 Some(hold) => {
                     holding = Some(hold);
                     continue;
@@ -110,7 +110,7 @@ async fn send_all(
             // A replica says nothing during a dump, except that it is leaving.
             _ = replica.transport.read_u8() => return Err(Failure::Closed),
             () = sleep_until(due.unwrap_or(last_sent)), if due.is_some() => {
-                Vec::from_iter(holding.as_ref().and_then(Parcel::heartbeat).map(Bytes::from))
+                Vec::from_iter(holding.as_ref().and_then(Outgoing::heartbeat).map(Bytes::from))
             }
         };
         for event in events {

@@ -11,7 +11,7 @@ pub enum Piece {
     /// An event between transactions.
     Loose(Bytes),
     Transaction(Transaction),
-    /// More of the transaction that came last, which was an [`Extent::Head`].
+    /// More of the transaction that came last, which was an [`Completeness::Head`].
     More {
         event: Box<Event>,
         is_last: bool,
@@ -27,14 +27,14 @@ pub struct Transaction {
     pub gtid: Option<Gtid>,
     /// Those of a compressed transaction come twice: as the payload, and as its inner events.
     pub events: Vec<Event>,
-    pub extent: Extent,
+    pub extent: Completeness,
     /// The replica has its first events from an earlier dump, and will skip as many.
     pub is_partly_sent: bool,
     pub format: Arc<FormatDescription>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Extent {
+pub enum Completeness {
     Whole,
     /// It is too large to hold, and these are its first events.
     Head,

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 use protocol::Gtid;
 
-use crate::suspects::error_log::{ErrorId, ErrorRecord, Outcome};
+use crate::suspects::error_log::{ApplierAction, ErrorId, ErrorRecord};
 
 /// An applier that skips an event can log one record for each of its rows, over this long.
 const LONGEST_EVENT: SignedDuration = SignedDuration::from_mins(10);
@@ -16,20 +16,20 @@ pub struct Exclusions {
     records: Vec<ErrorRecord>,
     /// MariaDB 11 words the stops in different transactions alike, so they share an id.
     ids: HashMap<ErrorId, Vec<Option<Gtid>>>,
-    by_place: HashMap<Place, Vec<usize>>,
+    by_place: HashMap<ErrorPosition, Vec<usize>>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Place {
+enum ErrorPosition {
     Offset(u64),
     Transaction(Option<Gtid>),
 }
 
-impl Place {
-    fn of(error: &ErrorRecord) -> Place {
+impl ErrorPosition {
+    fn of(error: &ErrorRecord) -> ErrorPosition {
         match error.end_log_pos {
-            Some(end @ 1..) => Place::Offset(end),
-            _ => Place::Transaction(error.gtid),
+            Some(end @ 1..) => ErrorPosition::Offset(end),
+            _ => ErrorPosition::Transaction(error.gtid),
         }
     }
 }
@@ -42,7 +42,7 @@ impl Exclusions {
     pub fn insert(&mut self, error: ErrorRecord) {
         if !self.has(&error) {
             self.ids.entry(error.id).or_default().push(error.gtid);
-            let same_place = self.by_place.entry(Place::of(&error)).or_default();
+            let same_place = self.by_place.entry(ErrorPosition::of(&error)).or_default();
             same_place.push(self.records.len());
             self.records.push(error);
         }
@@ -54,7 +54,7 @@ impl Exclusions {
     }
 
     pub fn covers(&self, error: &ErrorRecord) -> bool {
-        let same_place = self.by_place.get(&Place::of(error));
+        let same_place = self.by_place.get(&ErrorPosition::of(error));
         let mut candidates = same_place.into_iter().flatten();
         self.has(error)
             || (error.locates_event() && candidates.any(|&at| same_event(&self.records[at], error)))
@@ -79,8 +79,8 @@ fn skipped_apart(one: &ErrorRecord, other: &ErrorRecord) -> bool {
         let [one, other] = [one, other].map(|time| time.instant(&TimeZone::UTC));
         one.duration_since(other).abs() > LONGEST_EVENT
     });
-    one.outcome == Outcome::Skipped
-        && other.outcome == Outcome::Skipped
+    one.outcome == ApplierAction::Skipped
+        && other.outcome == ApplierAction::Skipped
         && (far_apart || !agree(&one.thread, &other.thread))
 }
 

@@ -5,12 +5,12 @@ use std::fmt::Write;
 use jiff::Timestamp;
 
 use super::Handled;
-use crate::record::{Scope, fields};
-use crate::suspects::error_log::{ErrorId, ErrorRecord, Origin};
+use crate::record::{ChannelId, fields};
+use crate::suspects::error_log::{ErrorId, ErrorRecord, LogLocation};
 
 const EXCLUDED: &str = "excluded";
 
-pub enum Line {
+pub enum PatchLogLine {
     Handled(ErrorId),
     Excluded(Box<ErrorRecord>),
     OtherScope,
@@ -26,7 +26,7 @@ pub struct LineFormat {
 }
 
 impl LineFormat {
-    pub fn new(scope: &Scope) -> Self {
+    pub fn new(scope: &ChannelId) -> Self {
         let mut ending = String::new();
         fields::push(&mut ending, "replica", &scope.replica);
         if !scope.channel.is_empty() {
@@ -56,26 +56,26 @@ impl LineFormat {
         let _ = writeln!(lines, "{} id={}", self.ending, error.id);
     }
 
-    pub fn read(&self, line: &str, origin: &Origin) -> Line {
-        self.read_own(line, origin).unwrap_or(Line::Foreign)
+    pub fn read(&self, line: &str, origin: &LogLocation) -> PatchLogLine {
+        self.read_own(line, origin).unwrap_or(PatchLogLine::Foreign)
     }
 
-    fn read_own(&self, line: &str, origin: &Origin) -> Option<Line> {
+    fn read_own(&self, line: &str, origin: &LogLocation) -> Option<PatchLogLine> {
         let (version, rest) = line.strip_prefix('v')?.split_once(' ')?;
         if version.parse::<u32>().ok()? > 1 {
-            return Some(Line::NewerFormat);
+            return Some(PatchLogLine::NewerFormat);
         }
         // The id comes last and has a fixed length, so no part of a line passes for a whole one.
         let (before, id) = rest.split_at_checked(rest.len().checked_sub(ErrorId::DIGITS)?)?;
         let (before, id) = (before.strip_suffix(" id=")?, id.parse().ok()?);
         if !before.ends_with(&self.ending) {
-            return Some(Line::OtherScope);
+            return Some(PatchLogLine::OtherScope);
         }
         let (_time, rest) = rest.split_once(' ')?;
         match rest.split_once(' ')? {
             (EXCLUDED, fields) => fields::parse_error(fields, &self.channel, origin.clone())
-                .map(|error| Line::Excluded(Box::new(error))),
-            _ => Some(Line::Handled(id)),
+                .map(|error| PatchLogLine::Excluded(Box::new(error))),
+            _ => Some(PatchLogLine::Handled(id)),
         }
     }
 }

@@ -19,12 +19,14 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::Scope;
+use super::ChannelId;
 use super::state::{create_directory, sync_parent};
-use crate::suspects::error_log::{Assembler, Entry, ErrorId, ErrorRecord, Origin, stable_hash};
+use crate::suspects::error_log::{
+    Assembler, ErrorId, ErrorRecord, LogEntry, LogLocation, stable_hash,
+};
 use crate::text;
 use exclusions::Exclusions;
-use line::{Line, LineFormat};
+use line::{LineFormat, PatchLogLine};
 
 const PREAMBLE: &str = "\
 # Errors that st-replication-patcher has handled. Delete a line to have its error looked at again.
@@ -49,7 +51,7 @@ pub enum Handled {
 
 /// What the patch log says of an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ErrorStatus {
     New,
     Handled,
     Excluded,
@@ -58,7 +60,7 @@ pub enum Standing {
 /// The lines of the patch log that concern one channel of one replica.
 pub struct PatchLog {
     path: PathBuf,
-    scope: Scope,
+    scope: ChannelId,
     format: LineFormat,
     handled: HashSet<ErrorId>,
     exclusions: Exclusions,
@@ -96,7 +98,7 @@ impl FileVersion {
 
 impl PatchLog {
     /// Reads the file if there is one. Only a write creates it.
-    pub fn open(path: impl Into<PathBuf>, scope: &Scope) -> Result<Self> {
+    pub fn open(path: impl Into<PathBuf>, scope: &ChannelId) -> Result<Self> {
         let mut log = PatchLog {
             path: path.into(),
             scope: scope.clone(),
@@ -111,13 +113,13 @@ impl PatchLog {
         Ok(log)
     }
 
-    pub fn standing(&self, error: &ErrorRecord) -> Standing {
+    pub fn error_status(&self, error: &ErrorRecord) -> ErrorStatus {
         if self.exclusions.covers(error) {
-            Standing::Excluded
+            ErrorStatus::Excluded
         } else if self.handled.contains(&error.id) {
-            Standing::Handled
+            ErrorStatus::Handled
         } else {
-            Standing::New
+            ErrorStatus::New
         }
     }
 
@@ -311,7 +313,7 @@ impl PatchLog {
                 "more than {MOST_BINARY_LINES} of its lines are not text; name the right file \
                  with --patch-log"
             );
-            let origin = Origin {
+            let origin = LogLocation {
                 path: path.clone(),
                 line: number,
             };
@@ -343,35 +345,35 @@ impl PatchLog {
     }
 
     /// False for a line that is not in our own format.
-    fn read_own_line(&mut self, text: &str, origin: &Origin) -> Result<bool> {
+    fn read_own_line(&mut self, text: &str, origin: &LogLocation) -> Result<bool> {
         match self.format.read(text, origin) {
-            Line::Handled(id) => drop(self.handled.insert(id)),
-            Line::Excluded(error) => self.exclusions.insert(*error),
-            Line::OtherScope => {}
-            Line::NewerFormat => {
+            PatchLogLine::Handled(id) => drop(self.handled.insert(id)),
+            PatchLogLine::Excluded(error) => self.exclusions.insert(*error),
+            PatchLogLine::OtherScope => {}
+            PatchLogLine::NewerFormat => {
                 bail!("line {} needs a newer release of this program", origin.line)
             }
-            Line::Foreign => return Ok(false),
+            PatchLogLine::Foreign => return Ok(false),
         }
         Ok(true)
     }
 
-    fn take_pasted(&mut self, entry: Entry) {
+    fn take_pasted(&mut self, entry: LogEntry) {
         match entry {
-            Entry::Error(error) if !error.locates_event() => {
+            LogEntry::Error(error) if !error.locates_event() => {
                 // It can at least stop this very record from being reported for ever.
                 self.handled.insert(error.id);
                 self.warn(&error.origin, &error.id.to_string());
             }
-            Entry::Error(error) if error.may_be_on_channel(&self.scope.channel) => {
+            LogEntry::Error(error) if error.may_be_on_channel(&self.scope.channel) => {
                 self.exclusions.insert(error);
             }
-            Entry::Error(_) | Entry::NoRecord(_) | Entry::Thread(_) => {}
-            Entry::Unreadable(cut) => self.warn(&cut.origin, &cut.origin.to_string()),
+            LogEntry::Error(_) | LogEntry::NoRecord(_) | LogEntry::Thread(_) => {}
+            LogEntry::Unreadable(cut) => self.warn(&cut.origin, &cut.origin.to_string()),
         }
     }
 
-    fn warn(&mut self, origin: &Origin, line: &str) {
+    fn warn(&mut self, origin: &LogLocation, line: &str) {
         if self.warned.len() > MOST_WARNINGS || !self.warned.insert(stable_hash(&[line])) {
             return;
         }

@@ -15,14 +15,14 @@ fn raw(position: u64) -> String {
 }
 
 fn read(line: &str) -> ErrorRecord {
-    let origin = Origin {
+    let origin = LogLocation {
         path: "error.log".into(),
         line: 1,
     };
     let mut entries = Vec::new();
     Assembler::default().push(line.as_bytes(), origin, &mut entries);
     match entries.pop() {
-        Some(Entry::Error(error)) => error,
+        Some(LogEntry::Error(error)) => error,
         other => panic!("{other:?}"),
     }
 }
@@ -43,7 +43,7 @@ impl Home {
     }
 
     fn open(&self, replica: &str) -> PatchLog {
-        PatchLog::open(self.path(), &Scope::new(replica, "")).unwrap()
+        PatchLog::open(self.path(), &ChannelId::new(replica, "")).unwrap()
     }
 
     fn with(&self, contents: impl AsRef<[u8]>) -> PatchLog {
@@ -65,11 +65,11 @@ fn a_handled_error_is_remembered_for_its_own_replica_and_channel() {
     assert!(!home.path().exists());
 
     repair(&mut log, 1);
-    assert_eq!(home.open("a").standing(&error(1)), Standing::Handled);
-    assert_eq!(home.open("a").standing(&error(2)), Standing::New);
-    assert_eq!(home.open("aa").standing(&error(1)), Standing::New);
-    let channel = PatchLog::open(home.path(), &Scope::new("a", "east")).unwrap();
-    assert_eq!(channel.standing(&error(1)), Standing::New);
+    assert_eq!(home.open("a").error_status(&error(1)), ErrorStatus::Handled);
+    assert_eq!(home.open("a").error_status(&error(2)), ErrorStatus::New);
+    assert_eq!(home.open("aa").error_status(&error(1)), ErrorStatus::New);
+    let channel = PatchLog::open(home.path(), &ChannelId::new("a", "east")).unwrap();
+    assert_eq!(channel.error_status(&error(1)), ErrorStatus::New);
     let mode = home.path().metadata().unwrap().permissions().mode();
     assert_eq!(mode & 0o777, 0o600);
 }
@@ -79,9 +79,9 @@ fn format_1_is_still_read() {
     let log = Home::new().with(include_str!(
         "../../../tests/fixtures/formats/patch-log-1.log"
     ));
-    let standings = [1, 2, 3, 4, 5].map(|position| log.standing(&error(position)));
-    use Standing::{Excluded, Handled, New};
-    assert_eq!(standings, [Handled, Handled, Excluded, Excluded, New]);
+    let apply_states = [1, 2, 3, 4, 5].map(|position| log.error_status(&error(position)));
+    use ErrorStatus::{Excluded, Handled, New};
+    assert_eq!(apply_states, [Handled, Handled, Excluded, Excluded, New]);
     let undone = &log.exclusions()[0];
     assert_eq!(
         undone.to_string(),
@@ -107,13 +107,13 @@ fn edits_take_effect_on_reload() {
     assert!(log.reload().unwrap());
     repair(&mut log, 5);
     log.reload().unwrap();
-    let standings = [1, 2, 4, 5].map(|position| log.standing(&error(position)));
-    use Standing::{Excluded, Handled, New};
-    assert_eq!(standings, [New, Handled, Excluded, Handled]);
+    let apply_states = [1, 2, 4, 5].map(|position| log.error_status(&error(position)));
+    use ErrorStatus::{Excluded, Handled, New};
+    assert_eq!(apply_states, [New, Handled, Excluded, Handled]);
 
     fs::remove_file(home.path()).unwrap();
     assert!(log.reload().unwrap());
-    assert_eq!(log.standing(&error(2)), New);
+    assert_eq!(log.error_status(&error(2)), New);
 }
 
 #[test]
@@ -128,8 +128,12 @@ fn a_pasted_line_excludes_its_event_however_it_was_copied() {
         line[line.find("Could").unwrap()..line.find(", Gtid").unwrap()].to_owned(),
     ] {
         let log = Home::new().with(&pasted);
-        assert_eq!(log.standing(&error(1)), Standing::Excluded, "{pasted}");
-        assert_eq!(log.standing(&error(2)), Standing::New, "{pasted}");
+        assert_eq!(
+            log.error_status(&error(1)),
+            ErrorStatus::Excluded,
+            "{pasted}"
+        );
+        assert_eq!(log.error_status(&error(2)), ErrorStatus::New, "{pasted}");
         assert_eq!(
             (log.exclusions().len(), log.warned.len()),
             (1, 0),
@@ -143,19 +147,19 @@ fn an_exclusion_covers_repeats_of_its_event_but_not_a_later_event_in_its_place()
     let stop = raw(1).replace("Warning", "ERROR");
     let later = |line: &str| read(&line.replace("11:26:00 6", "13:00:00 9"));
     assert_eq!(
-        Home::new().with(&stop).standing(&later(&stop)),
-        Standing::Excluded
+        Home::new().with(&stop).error_status(&later(&stop)),
+        ErrorStatus::Excluded
     );
 
     let log = Home::new().with(raw(1));
     let next_row = read(&raw(1).replace("11:26:00", "11:26:01"));
-    assert_eq!(log.standing(&next_row), Standing::Excluded);
-    assert_eq!(log.standing(&later(&raw(1))), Standing::New);
+    assert_eq!(log.error_status(&next_row), ErrorStatus::Excluded);
+    assert_eq!(log.error_status(&later(&raw(1))), ErrorStatus::New);
 
     let log = Home::new().with(raw(0));
     assert_eq!(
-        log.standing(&read(&raw(0).replace("0-1-11", "0-1-12"))),
-        Standing::New
+        log.error_status(&read(&raw(0).replace("0-1-11", "0-1-12"))),
+        ErrorStatus::New
     );
 }
 
@@ -176,15 +180,15 @@ fn a_write_torn_at_any_byte_costs_only_its_own_line() {
     let whole = fs::read(home.path()).unwrap();
     for cut in first..whole.len() - 1 {
         let log = home.with(&whole[..cut]);
-        let standings = [1, 2].map(|position| log.standing(&error(position)));
+        let apply_states = [1, 2].map(|position| log.error_status(&error(position)));
         assert_eq!(
-            standings,
-            [Standing::Handled, Standing::New],
+            apply_states,
+            [ErrorStatus::Handled, ErrorStatus::New],
             "cut at {cut}"
         );
     }
     repair(&mut home.open("a"), 2);
-    assert_eq!(home.open("a").standing(&error(2)), Standing::Handled);
+    assert_eq!(home.open("a").error_status(&error(2)), ErrorStatus::Handled);
 }
 
 #[test]
@@ -208,7 +212,7 @@ fn an_undone_error_is_excluded_although_it_was_handled() {
     let mut log = home.open("a");
     repair(&mut log, 1);
     log.exclude([&error(1), &error(1)]).unwrap();
-    assert_eq!(log.standing(&error(1)), Standing::Excluded);
+    assert_eq!(log.error_status(&error(1)), ErrorStatus::Excluded);
     assert_eq!(home.open("a").exclusions().len(), 1);
     assert_eq!(home.open("b").exclusions().len(), 0);
 }
@@ -225,9 +229,9 @@ fn a_log_saved_as_utf16_is_read_and_appended_to() {
             repair(&mut home.open("a"), 3);
             log.reload().unwrap();
             for log in [log, home.open("a")] {
-                let standings = [1, 2, 3, 4].map(|position| log.standing(&error(position)));
-                use Standing::{Excluded, Handled, New};
-                assert_eq!(standings, [Excluded, Handled, Handled, New], "{cut}");
+                let apply_states = [1, 2, 3, 4].map(|position| log.error_status(&error(position)));
+                use ErrorStatus::{Excluded, Handled, New};
+                assert_eq!(apply_states, [Excluded, Handled, Handled, New], "{cut}");
             }
         }
     }
@@ -238,7 +242,7 @@ fn a_file_that_we_cannot_read_is_an_error() {
     for (contents, cause) in [(&b"v2 new"[..], "newer release"), (b"#\0 \0", "not UTF-8")] {
         let home = Home::new();
         fs::write(home.path(), contents).unwrap();
-        let error = PatchLog::open(home.path(), &Scope::new("a", ""))
+        let error = PatchLog::open(home.path(), &ChannelId::new("a", ""))
             .err()
             .unwrap();
         assert!(format!("{error:#}").contains(cause), "{error:#}");
@@ -250,10 +254,10 @@ fn a_pasted_error_without_a_place_silences_only_itself() {
     let line = "2026-12-25T11:40:12.456535Z 5 [Warning] Slave SQL for channel '': Error executing \
                 row event: 'Table 'd.gone' doesn't exist', Error_code: 1146";
     let log = Home::new().with(line);
-    assert_eq!(log.standing(&read(line)), Standing::Handled);
+    assert_eq!(log.error_status(&read(line)), ErrorStatus::Handled);
     assert_eq!(
-        log.standing(&read(&line.replace(":12.", ":13."))),
-        Standing::New
+        log.error_status(&read(&line.replace(":12.", ":13."))),
+        ErrorStatus::New
     );
     assert_eq!((log.exclusions().len(), log.warned.len()), (0, 1));
 }

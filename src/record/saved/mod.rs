@@ -14,8 +14,8 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Scope;
-pub use reader::{Fate, RunFile};
+use super::ChannelId;
+pub use reader::{RunFile, WriteResult};
 pub use write::{SavedChange, SavedTable, SavedWrite};
 pub use writer::SavedRows;
 
@@ -44,7 +44,7 @@ impl fmt::Display for RunId {
 /// Where a run wrote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Target {
+pub enum WriteTarget {
     Local,
     Upstream,
     Stream,
@@ -52,13 +52,13 @@ pub enum Target {
     Undo,
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for WriteTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Target::Local => "local",
-            Target::Upstream => "upstream",
-            Target::Stream => "stream",
-            Target::Undo => "undo",
+            WriteTarget::Local => "local",
+            WriteTarget::Upstream => "upstream",
+            WriteTarget::Stream => "stream",
+            WriteTarget::Undo => "undo",
         })
     }
 }
@@ -68,6 +68,6 @@ pub struct RunHeader {
     pub run: RunId,
     pub started: Timestamp,
     #[serde(flatten)]
-    pub scope: Scope,
-    pub target: Target,
+    pub scope: ChannelId,
+    pub target: WriteTarget,
 }

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::frame::{self, Frame, kind};
 use super::{EXTENSION, RunHeader, SavedWrite};
 use crate::record::StateDir;
-use crate::suspects::error_log::Origin;
+use crate::suspects::error_log::LogLocation;
 use crate::table::TableName;
 
 /// What became of a saved write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum WriteResult {
     Committed,
     RolledBack,
     /// The run or its connection ended around the commit.
@@ -33,7 +33,7 @@ pub struct RunSummary {
 pub struct RunFile {
     pub header: RunHeader,
     file: File,
-    origin: Origin,
+    origin: LogLocation,
     /// Where the frames after the header begin, and where the file ends.
     start: u64,
     length: u64,
@@ -84,7 +84,7 @@ impl RunFile {
             header: serde_json::from_slice(&header.payload)
                 .ok()
                 .context("its header is malformed")?,
-            origin: Origin {
+            origin: LogLocation {
                 path: path.to_string_lossy().into(),
                 line: 0,
             },
@@ -105,7 +105,7 @@ impl RunFile {
             for table in write
                 .tables
                 .into_iter()
-                .filter(|_| fate != Fate::RolledBack)
+                .filter(|_| fate != WriteResult::RolledBack)
             {
                 summary.rows += table.changes.len() as u64;
                 summary.tables.insert(table.name);
@@ -115,7 +115,7 @@ impl RunFile {
     }
 
     /// Checks the whole file first, so that damage shows before anything is done with a part.
-    pub fn newest_first(&self) -> Result<impl Iterator<Item = Result<(SavedWrite, Fate)>>> {
+    pub fn newest_first(&self) -> Result<impl Iterator<Item = Result<(SavedWrite, WriteResult)>>> {
         let context = || format!("cannot read {}", self.origin);
         let mut end = self.intact_end().with_context(context)?;
         Ok(std::iter::from_fn(move || {
@@ -135,8 +135,8 @@ impl RunFile {
         check_torn(&self.file, end, self.length).map(|()| end)
     }
 
-    fn write_before(&self, end: &mut u64) -> Result<Option<(SavedWrite, Fate)>> {
-        let mut fate = Fate::Unknown;
+    fn write_before(&self, end: &mut u64) -> Result<Option<(SavedWrite, WriteResult)>> {
+        let mut fate = WriteResult::Unknown;
         while *end > self.start {
             let Frame {
                 kind,
@@ -146,8 +146,8 @@ impl RunFile {
             } = frame::ending_at(&self.file, *end)?.context("it changed while being read")?;
             *end = start;
             match kind {
-                kind::COMMITTED => fate = Fate::Committed,
-                kind::ROLLED_BACK => fate = Fate::RolledBack,
+                kind::COMMITTED => fate = WriteResult::Committed,
+                kind::ROLLED_BACK => fate = WriteResult::RolledBack,
                 kind::WRITE => {
                     let write =
                         SavedWrite::decode(payload, &self.header.scope.channel, &self.origin);

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::write::SavedColumn;
 use super::*;
 use crate::record::StateDir;
-use crate::suspects::error_log::{Origin, parse};
+use crate::suspects::error_log::{LogLocation, parse};
 use crate::table::{Cell, Row, TableName};
 
 const GOLDEN: &[u8] = include_bytes!("../../../tests/fixtures/formats/saved-1.rows");
@@ -41,27 +41,27 @@ fn write(id: &[u8]) -> SavedWrite {
 }
 
 fn start(directory: &Path) -> SavedRows {
-    let scope = Scope::new("replica", "east");
-    SavedRows::new(&StateDir::new(directory), &scope, Target::Local)
+    let scope = ChannelId::new("replica", "east");
+    SavedRows::new(&StateDir::new(directory), &scope, WriteTarget::Local)
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<(SavedWrite, Fate)>> {
+fn read(path: &Path) -> anyhow::Result<Vec<(SavedWrite, WriteResult)>> {
     let Some(run) = RunFile::open(path)? else {
         return Ok(Vec::new());
     };
     let mut writes: Vec<_> = run.newest_first()?.collect::<anyhow::Result<_>>()?;
-    let origin: Origin = write(b"").errors[0].origin.clone();
+    let origin: LogLocation = write(b"").errors[0].origin.clone();
     for (write, _) in &mut writes {
         write.errors[0].origin = origin.clone();
     }
     Ok(writes)
 }
 
-fn three_writes() -> [(SavedWrite, Fate); 3] {
+fn three_writes() -> [(SavedWrite, WriteResult); 3] {
     [
-        (write(b"3"), Fate::Unknown),
-        (write(b"2"), Fate::RolledBack),
-        (write(b"1"), Fate::Committed),
+        (write(b"3"), WriteResult::Unknown),
+        (write(b"2"), WriteResult::RolledBack),
+        (write(b"1"), WriteResult::Committed),
     ]
 }
 
@@ -101,8 +101,8 @@ fn format_1_is_still_read() {
     fs::write(&file, GOLDEN).unwrap();
     assert_eq!(read(file.path()).unwrap(), three_writes());
     let header = RunFile::open(file.path()).unwrap().unwrap().header;
-    assert_eq!(header.scope, Scope::new("replica", "east"));
-    assert_eq!(header.target, Target::Local);
+    assert_eq!(header.scope, ChannelId::new("replica", "east"));
+    assert_eq!(header.target, WriteTarget::Local);
 }
 
 #[test]
@@ -153,6 +153,6 @@ fn a_run_whose_file_was_archived_starts_it_again() {
     saved.save(&write(b"2")).unwrap();
     assert_eq!(
         read(saved.path().unwrap()).unwrap(),
-        [(write(b"2"), Fate::Unknown)]
+        [(write(b"2"), WriteResult::Unknown)]
     );
 }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::record::fields;
-use crate::suspects::error_log::{ErrorRecord, Origin};
+use crate::suspects::error_log::{ErrorRecord, LogLocation};
 use crate::table::{Column, Row, Table, TableName};
 
 /// All that one transaction changes.
@@ -127,7 +127,7 @@ impl SavedWrite {
         Ok(())
     }
 
-    pub(super) fn decode(mut payload: Bytes, channel: &str, origin: &Origin) -> Option<Self> {
+    pub(super) fn decode(mut payload: Bytes, channel: &str, origin: &LogLocation) -> Option<Self> {
         let json = payload.split_to(memchr::memchr(b'\n', &payload)? + 1);
         let description: Description = serde_json::from_slice(&json).ok()?;
         let errors = description.errors.iter();

@@ -9,9 +9,9 @@ use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 
 use super::frame::{self, kind};
-use super::{EXTENSION, RunHeader, RunId, SavedWrite, Target};
+use super::{EXTENSION, RunHeader, RunId, SavedWrite, WriteTarget};
 use crate::record::state::{create_directory, sync_parent};
-use crate::record::{Scope, StateDir};
+use crate::record::{ChannelId, StateDir};
 
 /// A process that lives longer goes on as a new run, so that old rows can be archived by the file.
 const LONGEST_RUN: SignedDuration = SignedDuration::from_hours(24);
@@ -27,7 +27,7 @@ pub struct SavedRows {
 }
 
 impl SavedRows {
-    pub fn new(state: &StateDir, scope: &Scope, target: Target) -> Self {
+    pub fn new(state: &StateDir, scope: &ChannelId, target: WriteTarget) -> Self {
         let started = Timestamp::now();
         let run = RunId::started_at(started);
         SavedRows {
@@ -148,7 +148,7 @@ mod tests {
     fn a_run_of_over_a_day_goes_on_in_a_new_file() {
         let directory = tempfile::tempdir().unwrap();
         let state = StateDir::new(directory.path());
-        let mut saved = SavedRows::new(&state, &Scope::new("replica", ""), Target::Local);
+        let mut saved = SavedRows::new(&state, &ChannelId::new("replica", ""), WriteTarget::Local);
         let write = SavedWrite {
             time: Timestamp::now(),
             errors: Vec::new(),

@@ -7,10 +7,12 @@ use jiff::tz::TimeZone;
 
 use super::line::{self, ApplierMessage, Header, Line};
 use super::message::{CUT_LENGTH, HANDLER_ERROR, Message, is_aftermath, listed_codes};
-use super::paste::{self, Findings, Piece};
-use super::record::{Entry, ErrorRecord, Origin, Outcome, ThreadChange, Unreadable, stable_hash};
+use super::paste::{self, Findings, PastedError};
+use super::record::{
+    ApplierAction, ErrorRecord, LogEntry, LogLocation, ThreadChange, Unreadable, stable_hash,
+};
 use super::thread;
-use super::verdict::Verdict;
+use super::verdict::LogSummary;
 
 /// The length at which MariaDB has certainly cut a record, less what it prints before the text.
 const MARIADB_LIMIT: usize = 1023 - "Slave SQL: ".len();
@@ -31,7 +33,7 @@ pub struct Assembler {
     passage: Option<Passage>,
     /// Each thread's latest failed rows event that said where it was.
     latest: HashMap<u64, ErrorRecord>,
-    verdict: Verdict,
+    verdict: LogSummary,
     expects_only_errors: bool,
     is_in_log: bool,
 }
@@ -45,7 +47,7 @@ struct Draft {
     channel: Option<Arc<str>>,
     text: String,
     errno: Option<u16>,
-    origin: Origin,
+    origin: LogLocation,
 }
 
 struct OpenRecord {
@@ -64,7 +66,7 @@ struct Passage {
 }
 
 /// What a draft turns out to be.
-type Reading = Result<Entry, NoError>;
+type ParsedDraft = Result<LogEntry, NoError>;
 
 enum NoError {
     Aftermath,
@@ -100,7 +102,7 @@ impl Assembler {
     }
 
     /// Takes a line without its end.
-    pub fn push(&mut self, line: &[u8], origin: Origin, entries: &mut Vec<Entry>) {
+    pub fn push(&mut self, line: &[u8], origin: LogLocation, entries: &mut Vec<LogEntry>) {
         let text = line::unwrap(line);
         let text = text.trim_end();
         let line = Line::read(text);
@@ -125,24 +127,30 @@ impl Assembler {
     }
 
     /// Reads what is in hand, as no more of it will come.
-    pub fn close(&mut self, entries: &mut Vec<Entry>) {
+    pub fn close(&mut self, entries: &mut Vec<LogEntry>) {
         self.close_record(entries);
         self.close_passage(entries);
     }
 
     /// Complains if the input so far has given no error, yet is no clean log.
-    pub fn judge(&mut self, entries: &mut Vec<Entry>) {
+    pub fn judge(&mut self, entries: &mut Vec<LogEntry>) {
         self.close(entries);
-        entries.extend(self.verdict.take().map(Entry::NoRecord));
+        entries.extend(self.verdict.take().map(LogEntry::NoRecord));
     }
 
     /// The next input may continue this one's statements, but not its lines.
-    pub fn end_input(&mut self, entries: &mut Vec<Entry>) {
+    pub fn end_input(&mut self, entries: &mut Vec<LogEntry>) {
         self.judge(entries);
-        self.verdict = Verdict::default();
+        self.verdict = LogSummary::default();
     }
 
-    fn push_other(&mut self, line: &Line, text: &str, origin: Origin, entries: &mut Vec<Entry>) {
+    fn push_other(
+        &mut self,
+        line: &Line,
+        text: &str,
+        origin: LogLocation,
+        entries: &mut Vec<LogEntry>,
+    ) {
         let message = line.header.map(|_| line.message);
         self.verdict.see_line(text, message, &origin);
         let header = line.header.filter(|_| !self.expects_only_errors);
@@ -151,12 +159,12 @@ impl Assembler {
             if matches!(note.change, ThreadChange::Started(_)) {
                 self.verdict.see_restart();
             }
-            entries.push(Entry::Thread(note));
+            entries.push(LogEntry::Thread(note));
         }
         self.keep(&origin.path, origin.line, text.to_owned(), entries);
     }
 
-    fn keep(&mut self, path: &Arc<str>, number: u64, line: String, entries: &mut Vec<Entry>) {
+    fn keep(&mut self, path: &Arc<str>, number: u64, line: String, entries: &mut Vec<LogEntry>) {
         // A long run of statuses is best divided between two of them.
         let room = match line.contains(" 1. row *") {
             true => LONGEST_PASSAGE / 2,
@@ -169,7 +177,7 @@ impl Assembler {
         passage.push(number, line);
     }
 
-    fn close_record(&mut self, entries: &mut Vec<Entry>) {
+    fn close_record(&mut self, entries: &mut Vec<LogEntry>) {
         let Some(open) = self.open.take() else {
             return;
         };
@@ -178,7 +186,7 @@ impl Assembler {
             .is_as_logged(&message)
             .then(|| self.read(&open.draft, &message))
         {
-            None | Some(Ok(Entry::Unreadable(_))) => {
+            None | Some(Ok(LogEntry::Unreadable(_))) => {
                 for (number, line) in open.lines.lines {
                     self.keep(&open.lines.path, number, line, entries);
                 }
@@ -190,11 +198,11 @@ impl Assembler {
         }
     }
 
-    fn close_passage(&mut self, entries: &mut Vec<Entry>) {
+    fn close_passage(&mut self, entries: &mut Vec<LogEntry>) {
         let Some(passage) = self.passage.take() else {
             return;
         };
-        let origin = |line| Origin {
+        let origin = |line| LogLocation {
             path: passage.path.clone(),
             line,
         };
@@ -211,8 +219,8 @@ impl Assembler {
         &mut self,
         passage: &Passage,
         findings: Findings,
-        origin: &impl Fn(u64) -> Origin,
-        entries: &mut Vec<Entry>,
+        origin: &impl Fn(u64) -> LogLocation,
+        entries: &mut Vec<LogEntry>,
     ) {
         let mut pieces = findings.pieces;
         let mut codes: Vec<u16> = (pieces.iter())
@@ -227,7 +235,7 @@ impl Assembler {
                 self.take(Ok(entry), &origin(errno.line), entries);
             } else if !codes.contains(&errno.code) {
                 codes.push(errno.code);
-                pieces.push(Piece {
+                pieces.push(PastedError {
                     line: errno.line,
                     header: None,
                     channel: None,
@@ -252,7 +260,7 @@ impl Assembler {
             // A status gives its error twice.
             let is_repeat = matches!(
                 (&reading, entries.last()),
-                (Ok(Entry::Error(one)), Some(Entry::Error(other)))
+                (Ok(LogEntry::Error(one)), Some(LogEntry::Error(other)))
                     if one.is_pasted && one.id == other.id
             );
             if !is_repeat {
@@ -267,7 +275,7 @@ impl Assembler {
         }
     }
 
-    fn take(&mut self, reading: Reading, origin: &Origin, entries: &mut Vec<Entry>) {
+    fn take(&mut self, reading: ParsedDraft, origin: &LogLocation, entries: &mut Vec<LogEntry>) {
         let entry = match reading {
             Ok(entry) => entry,
             Err(NoError::Aftermath) => return self.verdict.see_worker_give_up(origin),
@@ -277,10 +285,10 @@ impl Assembler {
         entries.push(entry);
     }
 
-    fn read(&mut self, draft: &Draft, message: &Message<'_>) -> Reading {
+    fn read(&mut self, draft: &Draft, message: &Message<'_>) -> ParsedDraft {
         let time = draft.header.and_then(|header| header.time);
         let unreadable = |reason| {
-            Ok(Entry::Unreadable(Unreadable {
+            Ok(LogEntry::Unreadable(Unreadable {
                 origin: draft.origin.clone(),
                 reason,
                 code: message.code,
@@ -310,8 +318,8 @@ impl Assembler {
         record.is_pasted = draft.channel.is_none();
         record.truncated = !message.is_whole && draft.header.is_some() && !record.is_pasted;
         record.outcome = match (draft.header, draft.errno) {
-            (_, Some(_)) => Outcome::Stopped,
-            (header, None) => header.map_or(Outcome::Skipped, |header| header.outcome),
+            (_, Some(_)) => ApplierAction::Stopped,
+            (header, None) => header.map_or(ApplierAction::Skipped, |header| header.outcome),
         };
 
         if record.truncated
@@ -339,7 +347,7 @@ impl Assembler {
             }
             self.latest.insert(thread, record.clone());
         }
-        Ok(Entry::Error(record))
+        Ok(LogEntry::Error(record))
     }
 
     /// MariaDB repeats a statement's earlier errors in each new record until the record overflows,
@@ -352,8 +360,8 @@ impl Assembler {
     }
 }
 
-fn unreadable(origin: Origin, reason: &'static str) -> Entry {
-    Entry::Unreadable(Unreadable {
+fn unreadable(origin: LogLocation, reason: &'static str) -> LogEntry {
+    LogEntry::Unreadable(Unreadable {
         origin,
         reason,
         code: None,
@@ -384,7 +392,7 @@ impl Passage {
 }
 
 impl OpenRecord {
-    fn new(line: &Line<'_>, message: &ApplierMessage<'_>, text: &str, origin: Origin) -> Self {
+    fn new(line: &Line<'_>, message: &ApplierMessage<'_>, text: &str, origin: LogLocation) -> Self {
         let first = Message::read(message.text);
         let mut lines = Passage::new(&origin.path);
         lines.push(origin.line, text.to_owned());

@@ -9,19 +9,19 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::reader::{CHUNK_BYTES, Input, Lane, cannot_read, name_of};
+use super::reader::{CHUNK_BYTES, Input, LogSequence, cannot_read, name_of};
 
 /// How much of what we last read must still be in place for the file to count as the same.
 const LANDMARK_BYTES: usize = 256;
 
-pub async fn follow(path: PathBuf, file: File, lane: Lane) {
+pub async fn follow(path: PathBuf, file: File, lane: LogSequence) {
     if let Err(error) = run(&path, file, &lane).await {
         let error = anyhow!(error).context(cannot_read(&path));
         lane.send(Input::Failed(error)).await;
     }
 }
 
-async fn run(path: &Path, file: File, lane: &Lane) -> io::Result<()> {
+async fn run(path: &Path, file: File, lane: &LogSequence) -> io::Result<()> {
     let mut tail = Tail::new(file);
     let mut changes = Changes::watch(path);
     let mut warned = false;
@@ -80,7 +80,7 @@ impl Tail {
     }
 
     /// Sends all that is new. False once nobody listens.
-    async fn drain(&mut self, path: &Path, lane: &Lane) -> io::Result<bool> {
+    async fn drain(&mut self, path: &Path, lane: &LogSequence) -> io::Result<bool> {
         let mut known_length = 0;
         loop {
             let (file, from) = (self.file.clone(), self.offset - self.landmark.len() as u64);

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use super::message::COULD_NOT_EXECUTE;
-use super::record::{LogTime, Outcome};
+use super::record::{ApplierAction, LogTime};
 
 /// A line as plain text, out of any JSON envelope.
 pub fn unwrap(line: &[u8]) -> Cow<'_, str> {
@@ -87,12 +87,12 @@ fn open_envelope(text: &str) -> Option<String> {
 pub struct Header {
     pub time: Option<LogTime>,
     pub thread: Option<u64>,
-    pub outcome: Outcome,
+    pub outcome: ApplierAction,
 }
 
 impl Header {
     pub fn is_error(self) -> bool {
-        self.outcome == Outcome::Stopped
+        self.outcome == ApplierAction::Stopped
     }
 
     /// The header that this text ends with.
@@ -167,9 +167,9 @@ fn read_header(line: &str) -> Option<(Header, &str)> {
         time: thread.and_then(|_| read_time(words)),
         thread,
         outcome: if level.eq_ignore_ascii_case("error") {
-            Outcome::Stopped
+            ApplierAction::Stopped
         } else {
-            Outcome::Skipped
+            ApplierAction::Skipped
         },
     };
     Some((header, rest))

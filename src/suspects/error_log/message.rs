@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use protocol::Gtid;
 
-use super::record::{ErrorId, ErrorRecord, EventKind, Origin, Outcome};
+use super::record::{ApplierAction, ErrorId, ErrorRecord, EventKind, LogLocation};
 
 pub const COULD_NOT_EXECUTE: &str = "Could not execute ";
 pub const HANDLER_ERROR: &str = " handler error ";
@@ -39,8 +39,8 @@ pub struct Message<'a> {
     pub code: Option<u16>,
     pub event: Option<EventKind>,
     table: Option<&'a str>,
-    worker: Option<Place<'a>>,
-    place: Option<Place<'a>>,
+    worker: Option<EventPosition<'a>>,
+    place: Option<EventPosition<'a>>,
     gtid: Option<Gtid>,
     /// It ends as a record in a log does.
     pub is_whole: bool,
@@ -51,7 +51,7 @@ pub struct Message<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct EventPosition<'a> {
     file: Option<&'a str>,
     end: Option<u64>,
 }
@@ -61,8 +61,8 @@ pub fn parse(text: &str, code: u16, channel: &str) -> ErrorRecord {
     // MySQL's coordinator passes on the worker's words.
     let coordinator = text.strip_prefix("Coordinator stopped");
     let worker = coordinator.and_then(|rest| rest.find("Worker ").map(|at| &rest[at..]));
-    let origin = Origin {
-        path: Origin::STATUS.into(),
+    let origin = LogLocation {
+        path: LogLocation::STATUS.into(),
         line: 0,
     };
     // The status ends with the position. Unless it was cut, the number is whole.
@@ -129,7 +129,7 @@ impl<'a> Message<'a> {
     }
 
     /// The record of a stopped applier, for the caller to complete.
-    pub fn record(&self, code: u16, channel: Arc<str>, origin: Origin) -> ErrorRecord {
+    pub fn record(&self, code: u16, channel: Arc<str>, origin: LogLocation) -> ErrorRecord {
         let places = [self.place, self.worker];
         let places = || places.iter().flatten();
         ErrorRecord {
@@ -142,7 +142,7 @@ impl<'a> Message<'a> {
             end_log_pos: places().find_map(|place| place.end),
             gtid: self.gtid,
             channel,
-            outcome: Outcome::Stopped,
+            outcome: ApplierAction::Stopped,
             time: None,
             thread: None,
             truncated: false,
@@ -164,7 +164,7 @@ impl<'a> Message<'a> {
         let (end, rest) = number(rest.strip_prefix("end_log_pos ")?)?;
         let body = rest.strip_prefix([';', '.', ','])?;
         let end = Some(end);
-        self.worker = Some(Place { file, end });
+        self.worker = Some(EventPosition { file, end });
         Some(body.trim_start())
     }
 
@@ -200,12 +200,12 @@ impl<'a> Message<'a> {
             return None;
         }
         let (file, rest) = log_name(rest)?;
-        self.place = Some(Place { file, end: None });
+        self.place = Some(EventPosition { file, end: None });
         let (end, rest) = number(rest.strip_prefix("end_log_pos ")?)?;
         // The server cuts a long record anywhere, even within a number.
         if rest.starts_with(',') || body.len() < CUT_LENGTH {
             let end = Some(end);
-            self.place = Some(Place { file, end });
+            self.place = Some(EventPosition { file, end });
         }
         let (gtid, _) = rest.strip_prefix(", Gtid ")?.split_once(',')?;
         self.gtid = gtid.parse().ok();

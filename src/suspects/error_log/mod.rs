@@ -27,7 +27,7 @@ pub use channel::ChannelFilter;
 pub use message::{is_aftermath, parse};
 pub use reader::{ErrorLog, KeptPipes};
 pub use record::{
-    ApplierPlace, Entry, ErrorId, ErrorRecord, EventKind, LogTime, Origin, Outcome, ThreadChange,
-    ThreadNote, Unreadable, stable_hash,
+    ApplierAction, ApplierPlace, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime,
+    ThreadChange, ThreadNote, Unreadable, stable_hash,
 };
 pub use visibility::{HidingSetting, Visibility, hidden_errors};

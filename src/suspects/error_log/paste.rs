@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::line::{Header, Line};
 use super::message::Message;
-use super::reflow::{Flow, Wrap, unquoted};
+use super::reflow::{JoinedLines, Wrap, unquoted};
 
 fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
@@ -59,7 +59,7 @@ const ON_QUERY: &str = "on query. Default";
 const LOOK_BACK: usize = 160;
 
 /// The text of one error.
-pub struct Piece {
+pub struct PastedError {
     pub line: u64,
     pub header: Option<Header>,
     /// Only a log's record names it.
@@ -79,7 +79,7 @@ pub struct Errno {
 
 #[derive(Default)]
 pub struct Findings {
-    pub pieces: Vec<Piece>,
+    pub pieces: Vec<PastedError>,
     pub errnos: Vec<Errno>,
     /// The lines with part of an error that has no beginning.
     pub fragments: Vec<u64>,
@@ -89,7 +89,7 @@ pub struct Findings {
 pub fn read(lines: &[(u64, String)]) -> Findings {
     let columns = errnos_in_columns(lines);
     let readings = Wrap::candidates(lines).into_iter();
-    let readings = readings.map(|wrap| read_flow(&Flow::new(lines, wrap), &columns));
+    let readings = readings.map(|wrap| read_flow(&JoinedLines::new(lines, wrap), &columns));
     readings.max_by_key(Findings::sense).unwrap_or_default()
 }
 
@@ -111,7 +111,7 @@ impl Findings {
     }
 }
 
-fn read_flow(flow: &Flow, columns: &[Errno]) -> Findings {
+fn read_flow(flow: &JoinedLines, columns: &[Errno]) -> Findings {
     let text = &flow.text[..];
     let labelled: Vec<(usize, Errno)> = (ERRNO.captures_iter(text))
         .filter_map(|groups| {
@@ -152,7 +152,7 @@ fn read_flow(flow: &Flow, columns: &[Errno]) -> Findings {
         let own = applier.as_ref().map_or(&text[span.clone()], |it| it.text);
         // The comma shows that a number at the end was not cut.
         let is_open_ended = !Message::read(own).is_whole && span.end + 1 < text.len();
-        findings.pieces.push(Piece {
+        findings.pieces.push(PastedError {
             line: flow.line_at(span.start),
             header: Header::at_end_of(before),
             errno: errno.filter(|_| applier.is_none()),

@@ -12,8 +12,8 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::follow;
-use super::record::{Entry, Origin, Unreadable};
-use super::scan::Scanner;
+use super::record::{LogEntry, LogLocation, Unreadable};
+use super::scan::LogScanner;
 use crate::{gzip, text};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
@@ -34,12 +34,12 @@ pub enum Input {
 }
 
 /// A sequence of files that one scanner reads.
-pub struct Lane {
+pub struct LogSequence {
     number: usize,
     sender: mpsc::Sender<(usize, Input)>,
 }
 
-impl Lane {
+impl LogSequence {
     /// False once nobody listens.
     pub async fn send(&self, input: Input) -> bool {
         self.sender.send((self.number, input)).await.is_ok()
@@ -93,7 +93,7 @@ impl KeptPipes {
 /// The replication errors of some logs. `-` is standard input, and gzip is unpacked.
 pub struct ErrorLog {
     inputs: mpsc::Receiver<(usize, Input)>,
-    scanners: Vec<Scanner>,
+    scanners: Vec<LogScanner>,
     follows: bool,
     last_input: Instant,
 }
@@ -124,8 +124,8 @@ impl ErrorLog {
         let (sender, inputs) = mpsc::channel(CHUNKS_AHEAD);
         let mut scanners = Vec::new();
         let mut lane = || {
-            scanners.push(Scanner::new("".into()));
-            Lane {
+            scanners.push(LogScanner::new("".into()));
+            LogSequence {
                 number: scanners.len() - 1,
                 sender: sender.clone(),
             }
@@ -152,10 +152,10 @@ impl ErrorLog {
     }
 
     /// The next entries, a few thousand at most and never none; `None` at the end. Cancel-safe.
-    pub async fn next_batch(&mut self) -> Result<Option<Vec<Entry>>> {
+    pub async fn next_batch(&mut self) -> Result<Option<Vec<LogEntry>>> {
         let mut entries = Vec::new();
         while entries.is_empty() {
-            let waiting = self.follows && self.scanners.iter().any(Scanner::holds_back);
+            let waiting = self.follows && self.scanners.iter().any(LogScanner::holds_back);
             let input = tokio::select! {
                 biased;
                 input = self.inputs.recv() => input,
@@ -175,8 +175,8 @@ impl ErrorLog {
                 Input::File(path) => scanner.next_file(path, &mut entries),
                 Input::Bytes(bytes) => scanner.feed(&bytes, &mut entries)?,
                 Input::Failed(error) => return Err(error),
-                Input::Overtaken(path) => entries.push(Entry::Unreadable(Unreadable {
-                    origin: Origin { path, line: 0 },
+                Input::Overtaken(path) => entries.push(LogEntry::Unreadable(Unreadable {
+                    origin: LogLocation { path, line: 0 },
                     reason: "the log was truncated before all of it had been read; \
                              run once with --log-error on its rotated copy",
                     code: None,
@@ -243,7 +243,7 @@ pub fn cannot_read(path: &Path) -> String {
 }
 
 /// A thread of its own, as the runtime would wait at exit for a task blocked on a silent pipe.
-fn read_in_background(paths: Vec<PathBuf>, lane: Lane, kept: KeptPipes) {
+fn read_in_background(paths: Vec<PathBuf>, lane: LogSequence, kept: KeptPipes) {
     std::thread::spawn(move || {
         for path in paths {
             if let Err(error) = read_to_end(&path, &lane, &kept) {
@@ -255,7 +255,7 @@ fn read_in_background(paths: Vec<PathBuf>, lane: Lane, kept: KeptPipes) {
     });
 }
 
-fn read_to_end(path: &Path, lane: &Lane, kept: &KeptPipes) -> io::Result<()> {
+fn read_to_end(path: &Path, lane: &LogSequence, kept: &KeptPipes) -> io::Result<()> {
     let mut input = text::reader(gzip::unpacked(kept.open(path)?)?);
     let mut buffer = vec![0; CHUNK_BYTES];
     let mut listening = lane.send_blocking(Input::File(name_of(path)));

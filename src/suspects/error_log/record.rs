@@ -13,7 +13,7 @@ use crate::table::TableName;
 
 /// What reading a log yields.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
+pub enum LogEntry {
     Error(ErrorRecord),
     Unreadable(Unreadable),
     /// A whole input has given no error, yet is no clean log.
@@ -29,7 +29,7 @@ pub struct ThreadNote {
     pub channel: Option<Arc<str>>,
     pub thread: Option<u64>,
     pub time: Option<LogTime>,
-    pub origin: Origin,
+    pub origin: LogLocation,
 }
 
 impl ThreadNote {
@@ -72,7 +72,7 @@ pub struct ErrorRecord {
     pub gtid: Option<Gtid>,
     /// As printed: empty for the default channel, and for a parallel worker of MariaDB.
     pub channel: Arc<str>,
-    pub outcome: Outcome,
+    pub outcome: ApplierAction,
     pub time: Option<LogTime>,
     pub thread: Option<u64>,
     /// The server cut the record short. If that cost it its place in the binlog, it carries the
@@ -80,7 +80,7 @@ pub struct ErrorRecord {
     pub truncated: bool,
     /// It is from a saved status or the like, which does not say whose channel it is.
     pub is_pasted: bool,
-    pub origin: Origin,
+    pub origin: LogLocation,
 }
 
 impl ErrorRecord {
@@ -91,7 +91,7 @@ impl ErrorRecord {
 
     /// Whether this is the error that the applier stands at, and not a line of a log.
     pub fn is_from_status(&self) -> bool {
-        *self.origin.path == *Origin::STATUS
+        *self.origin.path == *LogLocation::STATUS
     }
 
     pub fn is_on_channel(&self, channel: &str) -> bool {
@@ -112,7 +112,7 @@ impl ErrorRecord {
         let end = |error: &Self| error.end_log_pos.filter(|end| *end != 0);
         // A worker's own file name may be too old.
         let file = |error: &Self| error.file.clone().filter(|_| error.worker_file.is_none());
-        (self.outcome, other.outcome) == (Outcome::Stopped, Outcome::Stopped)
+        (self.outcome, other.outcome) == (ApplierAction::Stopped, ApplierAction::Stopped)
             && self.code == other.code
             && agree(self.gtid, other.gtid)
             && agree(end(self), end(other))
@@ -239,7 +239,7 @@ impl EventKind {
 
 /// What the applier did about the error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum ApplierAction {
     Skipped,
     Stopped,
 }
@@ -293,17 +293,17 @@ impl FromStr for LogTime {
 
 /// Where a record was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Origin {
+pub struct LogLocation {
     pub path: Arc<str>,
     /// The record's first line, from 1; 0 where there are no lines.
     pub line: u64,
 }
 
-impl Origin {
+impl LogLocation {
     pub const STATUS: &str = "the replica's status";
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for LogLocation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => f.write_str(&self.path),
@@ -316,7 +316,7 @@ impl fmt::Display for Origin {
 /// kept, as it may quote a statement with a password.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {
-    pub origin: Origin,
+    pub origin: LogLocation,
     pub reason: &'static str,
     pub code: Option<u16>,
     pub channel: Option<Arc<str>>,

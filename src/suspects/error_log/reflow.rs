@@ -41,13 +41,13 @@ impl Wrap {
 }
 
 /// Lines as one, with single spaces between its words.
-pub struct Flow {
+pub struct JoinedLines {
     pub text: String,
     /// Where each line begins in the text, and its number.
     starts: Vec<(usize, u64)>,
 }
 
-impl Flow {
+impl JoinedLines {
     pub fn new(lines: &[(u64, String)], wrap: Wrap) -> Self {
         let (mut text, mut starts) = (String::new(), Vec::new());
         for (number, line) in lines {

@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::assemble::Assembler;
-use super::record::{Entry, Origin};
+use super::record::{LogEntry, LogLocation};
 
 /// Every record has the first word in its first line, and every status has it before its error.
 /// The second finds the end of a record that has lost it.
@@ -29,7 +29,7 @@ const LONGEST_LINE: usize = 1 << 20;
 const MAGIC_BYTES: usize = 4;
 
 /// Takes the text of one log in pieces of any size.
-pub struct Scanner {
+pub struct LogScanner {
     path: Arc<str>,
     /// The first bytes of the file.
     magic: Vec<u8>,
@@ -41,9 +41,9 @@ pub struct Scanner {
     assembler: Assembler,
 }
 
-impl Scanner {
+impl LogScanner {
     pub fn new(path: Arc<str>) -> Self {
-        Scanner {
+        LogScanner {
             path,
             magic: Vec::new(),
             partial: Vec::new(),
@@ -53,7 +53,7 @@ impl Scanner {
         }
     }
 
-    pub fn feed(&mut self, bytes: &[u8], entries: &mut Vec<Entry>) -> Result<()> {
+    pub fn feed(&mut self, bytes: &[u8], entries: &mut Vec<LogEntry>) -> Result<()> {
         (self.magic).extend(bytes.iter().take(MAGIC_BYTES - self.magic.len()));
         require_text(&self.magic, &self.path)?;
         self.feed_text(bytes, entries);
@@ -66,12 +66,12 @@ impl Scanner {
     }
 
     /// Gives up waiting for more lines.
-    pub fn flush(&mut self, entries: &mut Vec<Entry>) {
+    pub fn flush(&mut self, entries: &mut Vec<LogEntry>) {
         self.assembler.judge(entries);
     }
 
     /// Ends this file. The next one may continue its statements, but not its lines.
-    pub fn next_file(&mut self, path: Arc<str>, entries: &mut Vec<Entry>) {
+    pub fn next_file(&mut self, path: Arc<str>, entries: &mut Vec<LogEntry>) {
         let last_line = std::mem::take(&mut self.partial);
         self.scan(&last_line, entries);
         self.assembler.end_input(entries);
@@ -81,7 +81,7 @@ impl Scanner {
         self.lines_before = 0;
     }
 
-    fn feed_text(&mut self, mut text: &[u8], entries: &mut Vec<Entry>) {
+    fn feed_text(&mut self, mut text: &[u8], entries: &mut Vec<LogEntry>) {
         let mut partial = std::mem::take(&mut self.partial);
         if let (Some(first), Some(last)) =
             (memchr2(b'\n', b'\r', text), memrchr2(b'\n', b'\r', text))
@@ -103,7 +103,7 @@ impl Scanner {
         self.partial = partial;
     }
 
-    fn scan(&mut self, lines: &[u8], entries: &mut Vec<Entry>) {
+    fn scan(&mut self, lines: &[u8], entries: &mut Vec<LogEntry>) {
         let mut signs = SIGNS.each_ref().map(|sign| find_sign(sign, lines, 0));
         let (mut at, mut counted) = (0, 0);
         while at < lines.len() {
@@ -124,7 +124,7 @@ impl Scanner {
             if end > at {
                 self.count_lines(&lines[counted..at]);
                 counted = at;
-                let origin = Origin {
+                let origin = LogLocation {
                     path: self.path.clone(),
                     line: self.lines_before + 1,
                 };

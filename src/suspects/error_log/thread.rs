@@ -5,10 +5,10 @@ use std::sync::Arc;
 use protocol::{MariaDbGtidSet, Position};
 
 use super::line::Header;
-use super::record::{ApplierPlace, Origin, ThreadChange, ThreadNote};
+use super::record::{ApplierPlace, LogLocation, ThreadChange, ThreadNote};
 
 /// `message` is what follows the header.
-pub fn read(header: Header, message: &str, origin: &Origin) -> Option<ThreadNote> {
+pub fn read(header: Header, message: &str, origin: &LogLocation) -> Option<ThreadNote> {
     let named = message.strip_prefix("Master '");
     let (connection, message) = (named.and_then(|rest| rest.split_once("': ")))
         .map_or((None, message), |(name, rest)| (Some(name), rest));

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::message::is_aftermath;
-use super::record::{Origin, Unreadable};
+use super::record::{LogLocation, Unreadable};
 
 /// What a server's log has on lines without a header, and what its transports add.
 static LOG: LazyLock<Regex> = LazyLock::new(|| {
@@ -48,18 +48,18 @@ static MENTION: LazyLock<Regex> = LazyLock::new(|| {
 
 /// What has been seen of one input.
 #[derive(Default)]
-pub struct Verdict {
-    first_text: Option<Origin>,
+pub struct LogSummary {
+    first_text: Option<LogLocation>,
     is_log: bool,
     has_record: bool,
-    mention: Option<Origin>,
-    gave_up: Option<Origin>,
+    mention: Option<LogLocation>,
+    gave_up: Option<LogLocation>,
     is_given: bool,
 }
 
-impl Verdict {
+impl LogSummary {
     /// Takes a line that is no record. `message` is what follows its header, if it has one.
-    pub fn see_line(&mut self, line: &str, message: Option<&str>, origin: &Origin) {
+    pub fn see_line(&mut self, line: &str, message: Option<&str>, origin: &LogLocation) {
         let is_blank = |c: char| c.is_whitespace() || matches!(c, '\0' | '\u{feff}');
         if self.has_record || line.chars().all(is_blank) {
             return;
@@ -96,7 +96,7 @@ impl Verdict {
         self.has_record = true;
     }
 
-    pub fn see_worker_give_up(&mut self, origin: &Origin) {
+    pub fn see_worker_give_up(&mut self, origin: &LogLocation) {
         self.is_log = true;
         self.gave_up.get_or_insert_with(|| origin.clone());
     }
@@ -123,7 +123,7 @@ impl Verdict {
         })
     }
 
-    fn complaint(&self) -> Option<(Origin, &'static str)> {
+    fn complaint(&self) -> Option<(LogLocation, &'static str)> {
         if self.has_record {
             None
         } else if let Some(origin) = &self.gave_up {
@@ -139,7 +139,7 @@ impl Verdict {
             let first = self.first_text.clone().filter(|_| !self.is_log)?;
             let reason = "nothing in it looks like an error log or a replica's status; name the \
                           right file with --log-error, or save it as UTF-8";
-            Some((Origin { line: 0, ..first }, reason))
+            Some((LogLocation { line: 0, ..first }, reason))
         }
     }
 }

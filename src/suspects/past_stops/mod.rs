@@ -13,11 +13,11 @@ use super::error_log::{ApplierPlace, ErrorRecord, ThreadChange, ThreadNote};
 use crate::dialect::Variables;
 use crate::model::ReplicaStatus;
 use crate::mysql::Pair;
-use crate::server::Tape;
+use crate::server::BinlogCursor;
 
 /// What has become of the transaction that the applier stopped on.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sequel {
+pub enum StopOutcome {
     /// The applier is not known to be past it.
     Pending,
     Applied,
@@ -38,11 +38,11 @@ pub struct PastStop {
     pub error: ErrorRecord,
     /// Where the applier stood.
     place: Option<ApplierPlace>,
-    course: Course,
+    course: StopState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Course {
+enum StopState {
     Stopped,
     /// Started again where it had stopped.
     Restarted,
@@ -62,7 +62,7 @@ impl PastStops {
         self.stops.push(PastStop {
             error,
             place: None,
-            course: Course::Stopped,
+            course: StopState::Stopped,
         });
     }
 
@@ -89,20 +89,22 @@ impl PastStops {
 impl PastStop {
     fn follow(&mut self, change: &ThreadChange) {
         self.course = match (self.course, change) {
-            (Course::Stopped, ThreadChange::Ended(place)) => {
+            (StopState::Stopped, ThreadChange::Ended(place)) => {
                 self.place = Some(place.clone());
-                Course::Stopped
+                StopState::Stopped
             }
-            (Course::Stopped, ThreadChange::Started(place)) => match self.is_at(place) {
-                Some(true) => Course::Restarted,
-                Some(false) => Course::Skipped,
-                None => Course::Untraced,
+            (StopState::Stopped, ThreadChange::Started(place)) => match self.is_at(place) {
+                Some(true) => StopState::Restarted,
+                Some(false) => StopState::Skipped,
+                None => StopState::Untraced,
             },
-            (Course::Restarted, ThreadChange::Ended(place)) => match self.is_at(place) {
-                Some(true) => Course::Stopped,
-                _ => Course::GotThrough,
+            (StopState::Restarted, ThreadChange::Ended(place)) => match self.is_at(place) {
+                Some(true) => StopState::Stopped,
+                _ => StopState::GotThrough,
             },
-            (Course::Stopped | Course::Restarted, ThreadChange::Skipped) => Course::Skipped,
+            (StopState::Stopped | StopState::Restarted, ThreadChange::Skipped) => {
+                StopState::Skipped
+            }
             (course, _) => course,
         };
     }
@@ -119,20 +121,22 @@ impl PastStop {
         })
     }
 
-    pub async fn sequel(
+    pub async fn stop_outcome(
         &self,
         pair: &mut Pair,
-        binlog: &mut Tape,
+        binlog: &mut BinlogCursor,
         status: &ReplicaStatus,
-    ) -> Result<Sequel> {
+    ) -> Result<StopOutcome> {
         let has_moved =
             self.place.as_ref().map(|place| &place.position) != status.executed.as_ref();
         let by_log = match self.course {
-            Course::GotThrough => Sequel::Applied,
-            Course::Restarted if has_moved => Sequel::Applied,
-            Course::Skipped => Sequel::Skipped,
-            Course::Untraced => Sequel::Unproven("the log does not say where it stopped".into()),
-            Course::Stopped | Course::Restarted => Sequel::Pending,
+            StopState::GotThrough => StopOutcome::Applied,
+            StopState::Restarted if has_moved => StopOutcome::Applied,
+            StopState::Skipped => StopOutcome::Skipped,
+            StopState::Untraced => {
+                StopOutcome::Unproven("the log does not say where it stopped".into())
+            }
+            StopState::Stopped | StopState::Restarted => StopOutcome::Pending,
         };
         let replica = &mut pair.replica.sql;
         if !replica.dialect().has_gtid_executed() {
@@ -140,10 +144,10 @@ impl PastStop {
         }
         let variables = Variables::read(replica, &["gtid_mode"]).await?;
         let has_gtids = variables.text("gtid_mode") != "OFF";
-        if !has_gtids && matches!(by_log, Sequel::Applied | Sequel::Skipped) {
+        if !has_gtids && matches!(by_log, StopOutcome::Applied | StopOutcome::Skipped) {
             return Ok(by_log);
         }
         let stood_at = self.place.as_ref().map(|place| &place.position);
-        own_binlog::sequel(pair, binlog, status, &self.error, stood_at).await
+        own_binlog::stop_outcome(pair, binlog, status, &self.error, stood_at).await
     }
 }

@@ -3,11 +3,11 @@
 use anyhow::Result;
 use protocol::{Body, Event, Gtid, MySqlGtid, MySqlGtidSet, Position};
 
-use super::Sequel;
+use super::StopOutcome;
 use crate::fake_replica::{Start, StreamError};
 use crate::model::ReplicaStatus;
 use crate::mysql::{Instance, Pair, ReplicaState};
-use crate::server::{Binlog, Replica, Server, Servers, Tape};
+use crate::server::{Binlog, BinlogCursor, Replica, Server, Servers};
 use crate::suspects::error_log::{ErrorRecord, EventKind};
 
 /// Workers commit out of order by less than this many microseconds of the source's time.
@@ -15,20 +15,20 @@ const REORDERING: u64 = 600_000_000;
 
 /// What a transaction is known by in the binlogs of both servers.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Identity {
+enum LoggedId {
     Gtid(MySqlGtid),
     /// Its server, and the microsecond of its first commit.
     Commit(u32, u64),
 }
 
 /// `stood_at` is the applier's position at the stop.
-pub async fn sequel(
+pub async fn stop_outcome(
     pair: &mut Pair,
-    binlog: &mut Tape,
+    binlog: &mut BinlogCursor,
     status: &ReplicaStatus,
     error: &ErrorRecord,
     stood_at: Option<&Position>,
-) -> Result<Sequel> {
+) -> Result<StopOutcome> {
     let executed = pair
         .replica
         .sql
@@ -49,27 +49,27 @@ pub async fn sequel(
         _ => false,
     };
     if !is_passed {
-        return Ok(Sequel::Pending);
+        return Ok(StopOutcome::Pending);
     }
 
-    let unproven = |cause: &str| Ok(Sequel::Unproven(cause.to_owned()));
+    let unproven = |cause: &str| Ok(StopOutcome::Unproven(cause.to_owned()));
     let names = ["log_bin", "log_slave_updates", "log_replica_updates"];
     let variables = pair.replica.variables(&names).await?;
     if !variables.is_on(names[0]) || !names[1..].iter().any(|name| variables.is_on(name)) {
         return unproven("the replica does not write what it applies to a binlog");
     }
     let identity = match gtid {
-        Some(gtid) => Some(Identity::Gtid(gtid)),
+        Some(gtid) => Some(LoggedId::Gtid(gtid)),
         None => identify(&mut pair.servers(binlog), error, end.as_ref(), stood_at).await?,
     };
     let start = match identity {
-        Some(Identity::Gtid(gtid)) => Start::AfterGtids(without(&executed, gtid)),
-        Some(Identity::Commit(..)) => file_in_use_at(&mut pair.replica, error).await?,
+        Some(LoggedId::Gtid(gtid)) => Start::AfterGtids(without(&executed, gtid)),
+        Some(LoggedId::Commit(..)) => file_in_use_at(&mut pair.replica, error).await?,
         None => return unproven("the source's binlog does not identify the transaction"),
     };
     match has_changes(&*pair.replica.own_binlog(), start, identity).await {
-        Ok(Some(true)) => Ok(Sequel::Applied),
-        Ok(Some(false)) => Ok(Sequel::Skipped),
+        Ok(Some(true)) => Ok(StopOutcome::Applied),
+        Ok(Some(false)) => Ok(StopOutcome::Skipped),
         Ok(None) => unproven("the replica's own binlog does not hold the transaction"),
         Err(StreamError::Connection(error)) if error.is_connection_lost() => Err(error.into()),
         Err(error) => unproven(&format!("the replica's own binlog cannot be read: {error}")),
@@ -82,7 +82,7 @@ async fn identify(
     error: &ErrorRecord,
     end: Option<&Position>,
     stood_at: Option<&Position>,
-) -> Result<Option<Identity>> {
+) -> Result<Option<LoggedId>> {
     let start = end.map(|end| servers.binlog.boundary_before(end));
     let Some(start) = start.or(stood_at.cloned()) else {
         return Ok(None);
@@ -112,16 +112,16 @@ async fn identify(
     }
 }
 
-fn identity_of(first: &Event) -> Option<Identity> {
+fn identity_of(first: &Event) -> Option<LoggedId> {
     match first.begins()?.gtid {
-        Some(Gtid::MySql(gtid)) => Some(Identity::Gtid(gtid)),
+        Some(Gtid::MySql(gtid)) => Some(LoggedId::Gtid(gtid)),
         _ => commit_of(first),
     }
 }
 
 /// MySQL 8 ends a GTID event's fixed part with the time of the commit on this server. If its top
 /// bit is set, the time on the first server follows.
-fn commit_of(first: &Event) -> Option<Identity> {
+fn commit_of(first: &Event) -> Option<LoggedId> {
     const AT: usize = 1 + 16 + 8 + 1 + 16;
     const LENGTH: usize = 7;
     let time = |at: usize| {
@@ -135,7 +135,7 @@ fn commit_of(first: &Event) -> Option<Identity> {
     } else {
         time(AT + LENGTH)?
     };
-    (original != 0).then_some(Identity::Commit(first.header().server_id, original))
+    (original != 0).then_some(LoggedId::Commit(first.header().server_id, original))
 }
 
 fn without(set: &MySqlGtidSet, gtid: MySqlGtid) -> MySqlGtidSet {
@@ -191,18 +191,18 @@ async fn created(binlog: &dyn Binlog, file: Start) -> Option<u32> {
 async fn has_changes(
     binlog: &dyn Binlog,
     start: Start,
-    wanted: Option<Identity>,
+    wanted: Option<LoggedId>,
 ) -> Result<Option<bool>, StreamError> {
     let mut stream = binlog.read(start).await?;
     let mut is_inside = false;
     while let Some(event) = stream.next().await? {
         if event.begins().is_some() {
             let identity = match wanted {
-                Some(Identity::Commit(..)) => commit_of(event),
+                Some(LoggedId::Commit(..)) => commit_of(event),
                 _ => identity_of(event),
             };
             is_inside = identity == wanted;
-            if let (Some(Identity::Commit(server, time)), Some(Identity::Commit(origin, then))) =
+            if let (Some(LoggedId::Commit(server, time)), Some(LoggedId::Commit(origin, then))) =
                 (identity, wanted)
                 && server == origin
                 && time > then + REORDERING

@@ -4,7 +4,7 @@ use super::after;
 use super::tokens::Token::{self, Group, Symbol, Text, Word};
 use super::tokens::tokenize;
 use crate::table::charset::Charset;
-use crate::table::column::{Column, DataType, Origin, Size, Temporal};
+use crate::table::column::{Column, DataType, Size, Temporal, ValueSource};
 
 /// What a column takes from its table unless it says otherwise.
 pub struct Defaults<'a> {
@@ -56,12 +56,14 @@ fn charset_and_collation<'a>(
     }
 }
 
-fn origin(attributes: &[Token]) -> Origin {
+fn origin(attributes: &[Token]) -> ValueSource {
     match after(attributes, &["GENERATED", "ALWAYS", "AS"]) {
-        Some([Group(expression), Word("VIRTUAL"), ..]) => Origin::Virtual((*expression).to_owned()),
-        Some(_) => Origin::Stored,
-        None if after(attributes, &["ON", "UPDATE"]).is_some() => Origin::WrittenOrStamped,
-        None => Origin::Written,
+        Some([Group(expression), Word("VIRTUAL"), ..]) => {
+            ValueSource::Virtual((*expression).to_owned())
+        }
+        Some(_) => ValueSource::Stored,
+        None if after(attributes, &["ON", "UPDATE"]).is_some() => ValueSource::WrittenOrStamped,
+        None => ValueSource::Written,
     }
 }
 

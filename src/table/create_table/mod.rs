@@ -3,7 +3,7 @@
 mod columns;
 mod tokens;
 use super::definition::{IndexPart, TableKey, UniqueIndex};
-use super::{Action, Column, ForeignKey, Table, TableName};
+use super::{Column, ForeignKey, ReferentialAction, Table, TableName};
 use crate::dialect::Flavour;
 use Token::{Group, Name, Symbol, Word};
 pub use tokens::names;
@@ -178,9 +178,9 @@ impl Parts {
             _ => return None,
         };
         let action = |event| match after(target, &["ON", event]) {
-            Some([Word("CASCADE"), ..]) => Action::Cascade,
-            Some([Word("SET"), Word("NULL"), ..]) => Action::SetNull,
-            _ => Action::Restrict,
+            Some([Word("CASCADE"), ..]) => ReferentialAction::Cascade,
+            Some([Word("SET"), Word("NULL"), ..]) => ReferentialAction::SetNull,
+            _ => ReferentialAction::Restrict,
         };
         Some(ForeignKey {
             name: name.to_owned(),
@@ -213,7 +213,7 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use super::super::column::{DataType, Origin};
+    use super::super::column::{DataType, ValueSource};
     use super::*;
 
     #[test]
@@ -230,7 +230,7 @@ mod tests {
         assert_eq!(first.data_type, DataType::Enum { labels });
         assert!(first.nullable);
         let expression = r"length(_utf8mb4'\')')".to_owned();
-        assert_eq!(second.origin, Origin::Virtual(expression));
+        assert_eq!(second.origin, ValueSource::Virtual(expression));
     }
 
     #[test]

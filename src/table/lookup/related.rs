@@ -37,7 +37,7 @@ pub async fn colliding(
     rows: &[Row],
 ) -> Result<Vec<Collision>, TableError> {
     table.require_key()?;
-    let mut search = Search::new(sql, select::key_list(table));
+    let mut search = ConditionQuery::new(sql, select::key_list(table));
     let dialect = sql.dialect();
     let values = rows.iter().map(|row| {
         let cells = table.cells_of(row)?;
@@ -64,7 +64,7 @@ pub async fn missing_parents(
     let mut missing = Vec::new();
     for (foreign_key, key) in table.foreign_keys.iter().enumerate() {
         let conditions = parent_conditions(table, foreign_key, rows)?;
-        let mut search = Search::new(sql, "1".to_owned());
+        let mut search = ConditionQuery::new(sql, "1".to_owned());
         search.add(&key.parent.quoted(), conditions.iter().cloned());
         let satisfied: HashSet<_> = match search.matches(sql).await {
             Ok(matches) => matches.into_iter().flat_map(|(rows, _)| rows).collect(),
@@ -87,7 +87,7 @@ pub async fn parent_keys(
     rows: &[Row],
 ) -> Result<Vec<Collision>, TableError> {
     parent.require_key()?;
-    let mut search = Search::new(sql, select::key_list(parent));
+    let mut search = ConditionQuery::new(sql, select::key_list(parent));
     search.add(
         &parent.name.quoted(),
         parent_conditions(child, foreign_key, rows)?,
@@ -111,7 +111,7 @@ fn parent_conditions(
 }
 
 /// Queries that tell, for each row that they find, which of their conditions it meets.
-struct Search {
+struct ConditionQuery {
     list: String,
     max_bytes: usize,
     queries: Vec<String>,
@@ -119,7 +119,7 @@ struct Search {
     owners: Vec<Vec<Vec<usize>>>,
 }
 
-impl Search {
+impl ConditionQuery {
     fn new(sql: &Sql, list: String) -> Self {
         Self {
             list,

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::run;
 use crate::connection::{Sql, TextRow};
-use crate::table::select::{self, Leaf, LeafTypes, Reading};
+use crate::table::select::{self, Leaf, LeafTypes, SelectedRow};
 use crate::table::{Key, Refusal, Row, Table, TableError, condition};
 
 const LEAVES_PER_QUERY: usize = 4000;
@@ -65,8 +65,8 @@ async fn read_rows(
     for selected in selected {
         let key = reader.key_of(&selected)?;
         match select::read_row(table, &selected, &LeafTypes::new())? {
-            Reading::Exact(row) => drop(found.insert(key, row)),
-            Reading::Lacks(leaves) => {
+            SelectedRow::Exact(row) => drop(found.insert(key, row)),
+            SelectedRow::Lacks(leaves) => {
                 let asking = reader.first_of(leaves);
                 unsettled.insert(
                     key,
@@ -200,11 +200,11 @@ impl<'a> RowReader<'a> {
             let mut row = rows.swap_remove(&key).ok_or_else(unsettled)?;
             row.learn(&selected);
             match select::read_row(self.table, &selected, &row.types)? {
-                Reading::Exact(exact) => drop(found.insert(key, exact)),
-                Reading::Lacks(_) if row.changes > MAX_JSON_CHANGES => {
+                SelectedRow::Exact(exact) => drop(found.insert(key, exact)),
+                SelectedRow::Lacks(_) if row.changes > MAX_JSON_CHANGES => {
                     return Err(unsettled().into());
                 }
-                Reading::Lacks(leaves) => {
+                SelectedRow::Lacks(leaves) => {
                     row.asking = self.first_of(leaves);
                     remaining.insert(key, row);
                 }

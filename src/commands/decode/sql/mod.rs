@@ -25,7 +25,7 @@ use super::warnings::Occurrences;
 use super::{Output, Printer};
 use crate::dialect::{Dialect, Flavour};
 use crate::report::printable;
-use crate::statement::{Change, Effect, classify_event};
+use crate::statement::{Effect, SchemaChange, classify_event};
 use crate::table::{TableFilter, TableName};
 use script::Script;
 use side_effects::{Cascades, trigger_warnings};
@@ -292,7 +292,7 @@ impl SqlScript {
             }
             Effect::Ddl(changes) => {
                 let tables = changes.into_iter().flat_map(|ddl| match ddl.change {
-                    Change::Rename { to } => vec![ddl.table, to],
+                    SchemaChange::Rename { to } => vec![ddl.table, to],
                     _ => vec![ddl.table],
                 });
                 match selected(tables.collect()) {

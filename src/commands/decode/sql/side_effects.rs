@@ -8,7 +8,7 @@ use protocol::RowsKind;
 use crate::catalog::{Catalog, Reference};
 use crate::connection::Sql;
 use crate::quote;
-use crate::table::{Action, Table, TableName};
+use crate::table::{ReferentialAction, Table, TableName};
 
 /// What was, or will be, done to the rows of a table.
 #[derive(Clone, Default, PartialEq)]
@@ -45,8 +45,8 @@ impl WritesByTable {
         let is_updated = |name: &String| writes.updated_columns.contains(&name.to_lowercase());
         let rekeys = writes.updates_unknown_columns || key.parent_columns.iter().any(is_updated);
         let on_delete = match key.on_delete {
-            Action::Cascade if writes.deletes => Some(RowsKind::Delete),
-            Action::SetNull if writes.deletes => Some(RowsKind::Update),
+            ReferentialAction::Cascade if writes.deletes => Some(RowsKind::Delete),
+            ReferentialAction::SetNull if writes.deletes => Some(RowsKind::Update),
             _ => None,
         };
         let on_update = (rekeys && key.on_update.changes_children()).then_some(RowsKind::Update);

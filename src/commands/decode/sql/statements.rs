@@ -10,7 +10,7 @@ use super::literal::{LiteralError, LiteralWriter, is_quotable};
 use super::{Direction, Refused};
 use crate::commands::decode::style::TableStyle;
 use crate::dialect::Dialect;
-use crate::table::{self, Origin, Table, TableName, Unwritable};
+use crate::table::{self, Table, TableName, Unwritable, ValueSource};
 
 /// An INSERT takes no further row once it is this long.
 const INSERT_SIZE: usize = 256 * 1024;
@@ -102,7 +102,7 @@ impl TableWriter {
                 literals: LiteralWriter::new(own_name, logged.column_type, style, dialect),
                 is_generated: defined.is_some_and(table::Column::is_generated),
                 may_have_on_update: match defined {
-                    Some(defined) => defined.origin == Origin::WrittenOrStamped,
+                    Some(defined) => defined.origin == ValueSource::WrittenOrStamped,
                     None => allows_on_update(logged.column_type),
                 },
             });

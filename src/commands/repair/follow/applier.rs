@@ -5,15 +5,15 @@ use std::time::Duration;
 use anyhow::Result;
 use protocol::Position;
 
-use super::agenda::Agenda;
+use super::queue::WorkQueue;
 use crate::commands::repair::RepairArgs;
-use crate::commands::repair::resume::{Resumer, Revival, start_statement};
+use crate::commands::repair::resume::{RestartResult, Resumer, start_statement};
 use crate::commands::repair::triage::Triage;
 use crate::commands::session::Session;
 use crate::model::{ReplicaStatus, ThreadError};
 use crate::report::Report;
 use crate::suspects::applier::stopping_errors;
-use crate::suspects::error_log::Entry;
+use crate::suspects::error_log::LogEntry;
 
 /// A followed log has no end. After this silence, it has said what became of its past stops.
 const END_OF_LOG: Duration = Duration::from_secs(2);
@@ -37,7 +37,7 @@ impl ApplierWatch {
         args: &RepairArgs,
         triage: &Triage,
         status: &ReplicaStatus,
-        agenda: &mut Agenda,
+        queue: &mut WorkQueue,
         report: &mut Report,
     ) -> Result<()> {
         if triage.quiet_for() >= Some(END_OF_LOG) {
@@ -46,7 +46,7 @@ impl ApplierWatch {
         if !std::mem::replace(&mut self.was_running, status.applier_running)
             && status.applier_running
         {
-            agenda.hasten();
+            queue.hasten();
         }
         let has_caught_up = status.executed.is_some() && status.executed == status.received;
         if status.applier_running && has_caught_up {
@@ -78,8 +78,8 @@ impl ApplierWatch {
                 "the applier has stopped on {error}; once its rows are repaired, start it with: {statement};"
             ));
         }
-        let admit = |error| triage.admit(Entry::Error(error), &session.patch_log, report);
-        agenda.add_errors(errors.into_iter().filter_map(admit).collect());
+        let admit = |error| triage.admit(LogEntry::Error(error), &session.patch_log, report);
+        queue.add_errors(errors.into_iter().filter_map(admit).collect());
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl ApplierWatch {
         if self.stop.is_none() && !self.was_running {
             return Ok(());
         }
-        if let Revival::Blocked(why) = self.resumer.revive(session, triage, report).await? {
+        if let RestartResult::Blocked(why) = self.resumer.revive(session, triage, report).await? {
             report.notice(why);
         }
         Ok(())

@@ -8,12 +8,12 @@ use protocol::Position;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::agenda::{Job, Task};
-use super::bookmark::Bookmark;
+use super::audit_position::AuditPosition;
+use super::queue::{Job, Task};
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::audit::{first_bounds, pass_over_damage};
-use crate::model::{Place, ReplicaStatus};
-use crate::record::{Checkpoint, Scope};
+use crate::model::{BinlogOffset, ReplicaStatus};
+use crate::record::{ChannelId, Checkpoint};
 use crate::report::Report;
 use crate::server::Servers;
 use crate::suspects::{Sweep, Swept};
@@ -25,12 +25,12 @@ const STALL_PAUSE: Duration = Duration::from_secs(3);
 const OVERLAP_SECONDS: i64 = 60;
 
 /// A part of the binlog to audit. One without an end reaches to the replica's position.
-pub struct Stretch {
-    pub start: Bookmark,
+pub struct AuditRange {
+    pub start: AuditPosition,
     until: Option<Position>,
 }
 
-impl Stretch {
+impl AuditRange {
     pub fn origin(&self) -> Sweep {
         Sweep::audit(self.start.position(), self.start.since, self.until.clone())
     }
@@ -53,13 +53,13 @@ impl Stretch {
 
 pub struct Audit {
     /// A dry run has none.
-    checkpoint: Option<Checkpoint<Bookmark>>,
-    saved: Option<(Bookmark, Instant)>,
+    checkpoint: Option<Checkpoint<AuditPosition>>,
+    saved: Option<(AuditPosition, Instant)>,
     /// Everything before it has been given to a round.
-    cursor: Bookmark,
+    cursor: AuditPosition,
     is_due: bool,
     /// The replica's and the stream's positions when they were last looked at.
-    seen: Option<(Option<Position>, Place)>,
+    seen: Option<(Option<Position>, BinlogOffset)>,
     /// The last round ended short of the replica.
     is_behind: bool,
     replica_lag: Duration,
@@ -75,13 +75,13 @@ struct Stall {
 impl Audit {
     pub async fn new(
         servers: &mut Servers<'_>,
-        scope: &Scope,
+        scope: &ChannelId,
         args: &RepairArgs,
         report: &mut Report,
     ) -> Result<Self> {
         let checkpoint = match args.policy.dry_run {
             true => None,
-            false => Some(Checkpoint::<Bookmark>::new(
+            false => Some(Checkpoint::<AuditPosition>::new(
                 &args.records.state_dir()?,
                 "audit",
                 scope,
@@ -104,7 +104,8 @@ impl Audit {
                 ));
             }
         }
-        let mut cursor = stored.unwrap_or_else(|| Bookmark::new(servers, from.as_ref(), since));
+        let mut cursor =
+            stored.unwrap_or_else(|| AuditPosition::new(servers, from.as_ref(), since));
         cursor.filter = filter;
         Ok(Self {
             checkpoint,
@@ -139,13 +140,13 @@ impl Audit {
             ));
         }
         let filter = self.cursor.filter.take();
-        self.cursor = Bookmark::new(servers, None, since);
+        self.cursor = AuditPosition::new(servers, None, since);
         self.cursor.filter = filter;
         Ok(())
     }
 
     /// An idle pair costs no round.
-    pub fn note(&mut self, status: &ReplicaStatus, streamed: Place) {
+    pub fn note(&mut self, status: &ReplicaStatus, streamed: BinlogOffset) {
         let now = Some((status.executed.clone(), streamed));
         self.is_due |= match &self.stall {
             Some(stall) => Instant::now() >= stall.next_try,
@@ -159,13 +160,13 @@ impl Audit {
         self.is_due
     }
 
-    pub fn place(&self) -> Option<Place> {
-        self.cursor.position().as_ref().map(Place::from)
+    pub fn place(&self) -> Option<BinlogOffset> {
+        self.cursor.position().as_ref().map(BinlogOffset::from)
     }
 
     pub fn next_stretch(&mut self) -> Option<Task> {
         std::mem::take(&mut self.is_due).then(|| {
-            Task::new(Job::Stretch(Stretch {
+            Task::new(Job::Stretch(AuditRange {
                 start: self.cursor.clone(),
                 until: None,
             }))
@@ -175,10 +176,10 @@ impl Audit {
     /// Narrows a stretch to what its round took in. Returns the part of a retry that did not fit.
     pub fn covered(
         &mut self,
-        stretch: &mut Stretch,
+        stretch: &mut AuditRange,
         swept: &Swept,
         report: &mut Report,
-    ) -> Option<Stretch> {
+    ) -> Option<AuditRange> {
         let mut next = stretch.start.after(swept);
         if stretch
             .start
@@ -194,7 +195,7 @@ impl Audit {
         let has_more = swept.has_more || swept.resumption.is_some();
         match stretch.until.replace(swept.until.clone()) {
             Some(until) => (has_more && next.position().is_some_and(|next| next < until))
-                .then_some(Stretch {
+                .then_some(AuditRange {
                     start: next,
                     until: Some(until),
                 }),
@@ -215,7 +216,7 @@ impl Audit {
         });
     }
 
-    pub fn go_back_to(&mut self, unsettled: Option<&Bookmark>) {
+    pub fn go_back_to(&mut self, unsettled: Option<&AuditPosition>) {
         if let Some(unsettled) = unsettled {
             self.cursor = unsettled.clone();
         }
@@ -234,14 +235,14 @@ impl Audit {
         behind.max(self.stall.as_ref().map(|stall| stall.since.elapsed()))
     }
 
-    pub fn save_now_and_then(&mut self, unsettled: Option<&Bookmark>) -> Result<()> {
+    pub fn save_now_and_then(&mut self, unsettled: Option<&AuditPosition>) -> Result<()> {
         match &self.saved {
             Some((_, time)) if time.elapsed() < SAVE_INTERVAL => Ok(()),
             _ => self.save(unsettled),
         }
     }
 
-    fn save(&mut self, unsettled: Option<&Bookmark>) -> Result<()> {
+    fn save(&mut self, unsettled: Option<&AuditPosition>) -> Result<()> {
         let settled = unsettled.unwrap_or(&self.cursor);
         if let Some(checkpoint) = &self.checkpoint
             && self
@@ -256,7 +257,7 @@ impl Audit {
     }
 
     /// Saves the checkpoint, and says how far the audit has got.
-    pub fn finish(&mut self, unsettled: Option<&Bookmark>) -> Option<String> {
+    pub fn finish(&mut self, unsettled: Option<&AuditPosition>) -> Option<String> {
         if let Err(error) = self.save(unsettled) {
             warn!("{error:#}; the next run audits some transactions again");
         }

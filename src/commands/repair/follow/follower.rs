@@ -6,20 +6,20 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
-use super::agenda::{Agenda, Job, Open, Task};
 use super::applier::ApplierWatch;
 use super::audit::Audit;
-use super::checkup::{Checkup, notice_hidden_errors, notice_statement_format};
-use super::inbox::Inbox;
+use super::error_queue::ErrorQueue;
+use super::health_check::{HealthCheck, notice_hidden_errors, notice_statement_format};
+use super::queue::{Job, OpenRound, Task, WorkQueue};
 use super::retention::Retention;
 use super::{TICK, open_stream, scope_of};
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::audit::could_not_begin;
 use crate::commands::repair::triage::Triage;
 use crate::commands::session::Session;
-use crate::engine::{Driver, Patience, Step};
+use crate::engine::{Driver, Patience, RoundState};
 use crate::events::Outcome;
-use crate::record::Standing;
+use crate::record::ErrorStatus;
 use crate::report::Report;
 use crate::suspects::error_log::{self, ErrorRecord};
 
@@ -30,18 +30,18 @@ pub struct Follower<'a> {
     args: &'a RepairArgs,
     report: Report,
     triage: Triage,
-    inbox: Inbox,
-    agenda: Agenda,
+    error_queue: ErrorQueue,
+    queue: WorkQueue,
     audit: Option<Audit>,
     applier: ApplierWatch,
     retention: Option<Retention>,
-    checkup: Checkup,
+    health_check: HealthCheck,
     /// When the servers are next asked how they are.
     next_look: Instant,
     /// Until when the status is expected to show a stop at any moment.
     expects_stop_until: Instant,
     is_paused: bool,
-    /// A round may be in hand that the agenda does not show. It stays set if a turn is cut off.
+    /// A round may be in hand that the queue does not show. It stays set if a turn is cut off.
     is_mid_turn: bool,
 }
 
@@ -55,15 +55,15 @@ impl<'a> Follower<'a> {
         let scope = scope_of(session);
         Ok(Self {
             triage: Triage::new(session, args).await?,
-            inbox: Inbox::open(&mut session.pair, args).await?,
+            error_queue: ErrorQueue::open(&mut session.pair, args).await?,
             audit: match args.audit {
                 true => Some(Audit::new(&mut session.servers(), &scope, args, &mut report).await?),
                 false => None,
             },
             retention: Retention::new(&scope, args)?,
-            agenda: Agenda::default(),
+            queue: WorkQueue::default(),
             applier: ApplierWatch::default(),
-            checkup: Checkup::default(),
+            health_check: HealthCheck::default(),
             next_look: Instant::now(),
             expects_stop_until: Instant::now(),
             is_paused: false,
@@ -75,10 +75,10 @@ impl<'a> Follower<'a> {
 
     /// Begins with a new session, whose servers may have been restarted, reset or replaced.
     pub async fn take_up(&mut self, session: &mut Session) -> Result<()> {
-        (self.applier, self.checkup) = Default::default();
+        (self.applier, self.health_check) = Default::default();
         self.next_look = Instant::now();
         self.triage.refresh(session).await?;
-        self.inbox.compare(&session.patch_log);
+        self.error_queue.compare(&session.patch_log);
         if let Some(audit) = &mut self.audit {
             audit
                 .take_up(&mut session.servers(), &mut self.report)
@@ -101,22 +101,22 @@ impl<'a> Follower<'a> {
     async fn do_what_is_due(&mut self, session: &mut Session) -> Result<()> {
         self.heed_patch_log(session)?;
         self.heed_pause();
-        if self.agenda.has_room_for_errors() {
+        if self.queue.has_room_for_errors() {
             let errors = self
-                .inbox
+                .error_queue
                 .take(&self.triage, &session.patch_log, &mut self.report);
-            let is_stop = |error: &ErrorRecord| error.outcome == error_log::Outcome::Stopped;
+            let is_stop = |error: &ErrorRecord| error.outcome == error_log::ApplierAction::Stopped;
             if errors.iter().any(is_stop) {
                 self.next_look = Instant::now();
                 self.expects_stop_until = self.next_look + TICK;
             }
-            self.agenda.add_errors(errors);
+            self.queue.add_errors(errors);
         }
-        if let Some(task) = self.agenda.next_new() {
+        if let Some(task) = self.queue.next_new() {
             self.open(session, task).await?;
         }
-        for _ in 0..self.agenda.open_rounds() {
-            if let Some(open) = self.agenda.next_open() {
+        for _ in 0..self.queue.open_rounds() {
+            if let Some(open) = self.queue.next_open() {
                 self.step(session, open).await?;
             }
         }
@@ -124,11 +124,11 @@ impl<'a> Follower<'a> {
             self.look(session).await?;
         }
         if !self.is_paused
-            && let Some(task) = self.agenda.next_retry()
+            && let Some(task) = self.queue.next_retry()
         {
             self.open(session, task).await?;
         }
-        if self.agenda.has_room()
+        if self.queue.has_room()
             && let Some(task) = self.audit.as_mut().and_then(Audit::next_stretch)
         {
             self.open(session, task).await?;
@@ -137,7 +137,7 @@ impl<'a> Follower<'a> {
             open_stream(session).await?;
         }
         if let Some(audit) = &mut self.audit {
-            audit.save_now_and_then(self.agenda.earliest_stretch())?;
+            audit.save_now_and_then(self.queue.earliest_stretch())?;
         }
         self.report.flush();
         Ok(())
@@ -148,12 +148,12 @@ impl<'a> Follower<'a> {
         self.heed_pause();
         let is_paused = self.is_paused;
         let audit_is_behind =
-            self.agenda.has_room() && self.audit.as_ref().is_some_and(Audit::is_due);
-        let has_room = self.agenda.has_room_for_errors();
-        let wake = match audit_is_behind || (has_room && self.inbox.has_entries()) {
+            self.queue.has_room() && self.audit.as_ref().is_some_and(Audit::is_due);
+        let has_room = self.queue.has_room_for_errors();
+        let wake = match audit_is_behind || (has_room && self.error_queue.has_entries()) {
             true => None,
             false => Some(
-                self.agenda
+                self.queue
                     .next_due(is_paused)
                     .into_iter()
                     .fold(self.next_look, Instant::min),
@@ -168,7 +168,7 @@ impl<'a> Follower<'a> {
         tokio::select! {
             biased;
             () = session.engine.stop.cancelled() => {}
-            () = self.inbox.receive(), if has_room => {}
+            () = self.error_queue.receive(), if has_room => {}
             () = self.report.monitor.resumed(), if is_paused => {}
             () = alarm => {}
             error = session.binlog.idle(needed) => return Err(error),
@@ -181,7 +181,7 @@ impl<'a> Follower<'a> {
         loop {
             self.show();
             tokio::select! {
-                () = self.inbox.receive() => {}
+                () = self.error_queue.receive() => {}
                 () = sleep(TICK) => {}
             }
         }
@@ -189,13 +189,13 @@ impl<'a> Follower<'a> {
 
     /// Whether the error log has ended, and nothing else can bring work.
     pub fn has_ended(&self) -> bool {
-        self.inbox.has_ended() && !self.agenda.has_work_in_hand()
+        self.error_queue.has_ended() && !self.queue.has_work_in_hand()
     }
 
     fn heed_pause(&mut self) {
         let was_paused = std::mem::replace(&mut self.is_paused, self.report.monitor.is_paused());
         if was_paused && !self.is_paused {
-            self.agenda.hasten();
+            self.queue.hasten();
             self.applier.try_again();
         }
     }
@@ -207,22 +207,26 @@ impl<'a> Follower<'a> {
                 .engine
                 .exclusions
                 .set(session.patch_log.exclusions());
-            self.inbox.read_again();
+            self.error_queue.read_again();
             self.applier.try_again();
-            self.agenda.hasten();
+            self.queue.hasten();
         }
         Ok(())
     }
 
     /// Asks both servers for a sign of life, and the replica what it is doing.
     async fn look(&mut self, session: &mut Session) -> Result<()> {
-        let status = self.checkup.status(session).await?;
-        if self.checkup.are_settings_due() {
+        let status = self.health_check.status(session).await?;
+        if self.health_check.are_settings_due() {
             self.triage.refresh(session).await?;
             notice_statement_format(&mut session.pair, &mut self.report).await?;
             if self.audit.is_none() {
-                notice_hidden_errors(&mut session.pair, self.inbox.has_log(), &mut self.report)
-                    .await?;
+                notice_hidden_errors(
+                    &mut session.pair,
+                    self.error_queue.has_log(),
+                    &mut self.report,
+                )
+                .await?;
             }
         }
         if let Some(audit) = &mut self.audit {
@@ -235,7 +239,7 @@ impl<'a> Follower<'a> {
                 args,
                 triage,
                 &status,
-                &mut self.agenda,
+                &mut self.queue,
                 &mut self.report,
             )
             .await?;
@@ -252,12 +256,12 @@ impl<'a> Follower<'a> {
     fn show(&self) {
         let monitor = &self.report.monitor;
         let lags = [
-            self.inbox.lag(),
-            self.agenda.lag(),
+            self.error_queue.lag(),
+            self.queue.lag(),
             self.audit.as_ref().and_then(Audit::lag),
         ];
         monitor.set_lag(lags.into_iter().flatten().max().unwrap_or_default());
-        monitor.set_pending(self.agenda.pending(), self.agenda.pending_rows());
+        monitor.set_pending(self.queue.pending(), self.queue.pending_rows());
         monitor.tick();
     }
 
@@ -265,10 +269,10 @@ impl<'a> Follower<'a> {
         if let Job::Errors(errors) = &mut task.job {
             let is_stale = |error: &ErrorRecord| match error.is_from_status() {
                 true => !self.applier.is_stopped(),
-                false => session.patch_log.standing(error) != Standing::New,
+                false => session.patch_log.error_status(error) != ErrorStatus::New,
             };
             let stale: Vec<_> = errors.extract_if(.., |error| is_stale(error)).collect();
-            self.inbox.release(&stale);
+            self.error_queue.release(&stale);
             if errors.is_empty() {
                 return Ok(());
             }
@@ -280,7 +284,7 @@ impl<'a> Follower<'a> {
         let driver = match stop.run_until_cancelled(opening).await {
             Some(Ok(driver)) => driver,
             unopened => {
-                self.agenda.put_back(task);
+                self.queue.put_back(task);
                 return unopened.transpose().map(drop);
             }
         };
@@ -293,9 +297,9 @@ impl<'a> Follower<'a> {
             (&mut task.job, driver.round.swept(), &mut self.audit)
         {
             let rest = audit.covered(stretch, swept, &mut self.report);
-            self.agenda.add_stretch(rest);
+            self.queue.add_stretch(rest);
         }
-        self.step(session, Open { task, driver }).await
+        self.step(session, OpenRound { task, driver }).await
     }
 
     /// The cause may pass, as when the replica gets beyond a purged file, so nothing is skipped.
@@ -305,11 +309,11 @@ impl<'a> Follower<'a> {
             .notice("the audit keeps its place until it can read the binlog again");
         match (&task.job, &mut self.audit) {
             (Job::Stretch(stretch), Some(audit)) if !stretch.is_retry() => audit.stall(),
-            _ => self.agenda.defer(task),
+            _ => self.queue.defer(task),
         }
     }
 
-    async fn step(&mut self, session: &mut Session, mut open: Open) -> Result<()> {
+    async fn step(&mut self, session: &mut Session, mut open: OpenRound) -> Result<()> {
         let began = Instant::now();
         self.report.set_retrying(open.task.is_retry());
         let step = match self.heed_patch_log(session) {
@@ -334,41 +338,45 @@ impl<'a> Follower<'a> {
                 .map(|(.., reason)| reason)
         );
         match step {
-            Ok(Step::Done) => self.conclude(session, open),
+            Ok(RoundState::Done) => self.conclude(session, open),
             Ok(_) => {
                 let Some(due) = open.driver.next_step() else {
                     return self.conclude(session, open);
                 };
                 open.task.due = due;
-                (self.agenda.keep(open)).map_or(Ok(()), |oldest| self.conclude(session, oldest))
+                (self.queue.keep(open)).map_or(Ok(()), |oldest| self.conclude(session, oldest))
             }
             Err(error) => {
                 open.driver.abandon(&mut self.report);
-                self.agenda.put_back(open.task);
+                self.queue.put_back(open.task);
                 Err(error)
             }
         }
     }
 
-    fn conclude(&mut self, session: &mut Session, Open { mut task, driver }: Open) -> Result<()> {
+    fn conclude(
+        &mut self,
+        session: &mut Session,
+        OpenRound { mut task, driver }: OpenRound,
+    ) -> Result<()> {
         task.note_pending(&driver.round);
         let conclusion = driver.conclude(&mut self.report);
         self.report.flush();
         if let Err(error) = session.record(&conclusion) {
-            self.agenda.put_back(task);
+            self.queue.put_back(task);
             return Err(error);
         }
         let is_deferred = match &mut task.job {
             Job::Errors(errors) => {
-                self.inbox.release(errors);
+                self.error_queue.release(errors);
                 *errors = conclusion.deferred;
-                self.inbox.hold(errors);
+                self.error_queue.hold(errors);
                 !errors.is_empty()
             }
             Job::Stretch(_) => task.pending > 0 || conclusion.is_partial,
         };
         if is_deferred {
-            self.agenda.defer(task);
+            self.queue.defer(task);
         }
         Ok(())
     }
@@ -378,17 +386,17 @@ impl<'a> Follower<'a> {
         if let Err(error) = session.engine.writer.close().await {
             warn!("{error:#}");
         }
-        for mut open in self.agenda.take_open() {
+        for mut open in self.queue.take_open() {
             open.driver.abandon(&mut self.report);
-            self.agenda.put_back(open.task);
+            self.queue.put_back(open.task);
         }
         self.report.account_for_writes();
         if let Some(audit) = &mut self.audit {
-            audit.go_back_to(self.agenda.earliest_stretch());
+            audit.go_back_to(self.queue.earliest_stretch());
             audit.stall();
-            self.agenda.forget_stretches();
+            self.queue.forget_stretches();
         }
-        self.inbox.remember(&session.patch_log);
+        self.error_queue.remember(&session.patch_log);
         let saved = session.engine.writer.saved_rows();
         if let Some(path) = saved.path() {
             self.report.summary.saved = Some((saved.run().clone(), path.to_owned()));
@@ -398,14 +406,14 @@ impl<'a> Follower<'a> {
 
     /// Reports the rows that are still waiting, and records the errors that are settled.
     pub fn wind_up(&mut self, session: &mut Session) -> Result<()> {
-        // Each round must get back on the agenda, or the checkpoint would pass it.
+        // Each round must get back into the queue, or the checkpoint would pass it.
         let mut outcome = Ok(());
-        for mut open in self.agenda.take_open() {
+        for mut open in self.queue.take_open() {
             match open.task.job {
                 Job::Errors(_) => outcome = outcome.and(self.conclude(session, open)),
                 Job::Stretch(_) => {
                     open.driver.abandon(&mut self.report);
-                    self.agenda.put_back(open.task);
+                    self.queue.put_back(open.task);
                 }
             }
         }
@@ -414,7 +422,7 @@ impl<'a> Follower<'a> {
 
     pub fn finish(mut self) -> (Report, Result<()>) {
         let summary = &mut self.report.summary;
-        let unsettled = self.agenda.errors();
+        let unsettled = self.queue.errors();
         if unsettled > 0 {
             summary.remarks.push(format!(
                 "{unsettled} errors are not settled; the next run finds them in the error log"
@@ -430,8 +438,8 @@ impl<'a> Follower<'a> {
         } else if let Some(audit) = &mut self.audit {
             summary
                 .remarks
-                .extend(audit.finish(self.agenda.earliest_stretch()));
+                .extend(audit.finish(self.queue.earliest_stretch()));
         }
-        (self.report, self.inbox.into_outcome())
+        (self.report, self.error_queue.into_outcome())
     }
 }

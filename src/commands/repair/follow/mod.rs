@@ -3,13 +3,13 @@
 //! This file outlives every connection. Whatever goes wrong after the start, it opens a new
 //! session and has the [`Follower`] take up its work again.
 
-mod agenda;
 mod applier;
 mod audit;
-mod bookmark;
-mod checkup;
+mod audit_position;
+mod error_queue;
 mod follower;
-mod inbox;
+mod health_check;
+mod queue;
 mod retention;
 
 use std::sync::Arc;
@@ -28,7 +28,7 @@ use crate::engine::Limit;
 use crate::fake_replica::{StreamCounters, StreamError};
 use crate::monitor::Monitor;
 use crate::mysql::Pair;
-use crate::record::Scope;
+use crate::record::ChannelId;
 use crate::report::{Exit, Report, printable};
 use crate::server::Server;
 use crate::settings::{ConnectionArgs, ask_no_more};
@@ -85,12 +85,12 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
     })
 }
 
-fn scope_of(session: &Session) -> Scope {
+fn scope_of(session: &Session) -> ChannelId {
     let pair = &session.pair;
-    Scope::new(pair.replica_identity(), pair.channel())
+    ChannelId::new(pair.replica_identity(), pair.channel())
 }
 
-/// Has the tape read on from the binlog's end, unless it is reading already.
+/// Has the cursor read on from the binlog's end, unless it is reading already.
 async fn open_stream(session: &mut Session) -> Result<()> {
     if !session.binlog.is_open() {
         let end = session.servers().binlog_end().await?;

@@ -9,19 +9,19 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::commands::repair::RepairArgs;
-use crate::record::{RunFile, SavedRows, Scope, StateDir};
+use crate::record::{ChannelId, RunFile, SavedRows, StateDir};
 
 const INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Retention {
     keep: Duration,
     state: StateDir,
-    scope: Scope,
+    scope: ChannelId,
     due: Instant,
 }
 
 impl Retention {
-    pub fn new(scope: &Scope, args: &RepairArgs) -> Result<Option<Self>> {
+    pub fn new(scope: &ChannelId, args: &RepairArgs) -> Result<Option<Self>> {
         let Some(keep) = args.keep_saved else {
             return Ok(None);
         };

@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use indicatif::{HumanBytes, HumanDuration};
 
-use crate::model::Place;
+use crate::model::BinlogOffset;
 
 /// An estimate from less than this would only jump about.
 const SHORTEST_SAMPLE: Duration = Duration::from_secs(1);
 
 pub struct Estimate {
-    goal: Place,
+    goal: BinlogOffset,
     /// The end of each of the source's binlog files.
-    ends: Vec<Place>,
+    ends: Vec<BinlogOffset>,
     /// The bytes that were left at the first look.
     whole: Option<u64>,
 }
 
 impl Estimate {
-    pub fn new(goal: Place, ends: Vec<Place>) -> Self {
+    pub fn new(goal: BinlogOffset, ends: Vec<BinlogOffset>) -> Self {
         Self {
             goal,
             ends,
@@ -27,7 +27,7 @@ impl Estimate {
     }
 
     /// `None` when the size of a file on the way is not known.
-    fn bytes_left(&self, at: Place) -> Option<u64> {
+    fn bytes_left(&self, at: BinlogOffset) -> Option<u64> {
         let size = |file| Some(self.ends.iter().find(|end| end.file == file)?.offset);
         let earlier: u64 = (at.file..self.goal.file).map(size).sum::<Option<_>>()?;
         Some(match at < self.goal {
@@ -37,7 +37,7 @@ impl Estimate {
     }
 
     /// `running` is how long the applier has run since the first call.
-    pub fn describe(&mut self, at: Option<Place>, running: Duration) -> String {
+    pub fn describe(&mut self, at: Option<BinlogOffset>, running: Duration) -> String {
         let Some(left) = at.and_then(|at| self.bytes_left(at)) else {
             return "applying the backlog".to_owned();
         };
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn the_time_left_follows_from_the_bytes_across_files() {
-        let place = |file, offset| Place { file, offset };
+        let place = |file, offset| BinlogOffset { file, offset };
         let mut estimate = Estimate::new(place(3, 100), vec![place(1, 500), place(2, 600)]);
         let mut at = |file, offset, seconds| {
             let text = estimate.describe(Some(place(file, offset)), Duration::from_secs(seconds));

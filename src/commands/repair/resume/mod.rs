@@ -22,11 +22,11 @@ use crate::server::{Replica, Server, Source};
 use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
 use crate::suspects::error_log::{ErrorId, ErrorRecord, is_aftermath};
 use crate::suspects::{Errors, Sweep, fixers};
-use watch::{Sight, Watch};
+use watch::{CatchUpWatch, WatchResult};
 
 /// What one cycle found, or did.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Revival {
+pub enum RestartResult {
     Running,
     Started,
     /// It would have been started, but this is a dry run or the run is ending.
@@ -61,23 +61,23 @@ pub async fn run(
     logged: Vec<ErrorRecord>,
     report: &mut Report,
 ) -> Result<()> {
-    let mut watch = Watch::begin(session).await?;
+    let mut watch = CatchUpWatch::begin(session).await?;
     let mut resumer = Resumer {
         carried: logged,
         ..Resumer::default()
     };
     let ending = loop {
         match resumer.see_to_stop(session, triage, report).await? {
-            Revival::Blocked(why) => break Some(Err(why)),
-            Revival::Withheld => break None,
-            Revival::Running if session.engine.policy.dry_run => break None,
-            Revival::Running | Revival::Started => {}
+            RestartResult::Blocked(why) => break Some(Err(why)),
+            RestartResult::Withheld => break None,
+            RestartResult::Running if session.engine.policy.dry_run => break None,
+            RestartResult::Running | RestartResult::Started => {}
         }
         match watch.follow(session, report).await? {
-            Sight::Stopped => {}
-            Sight::Arrived => break Some(Ok(())),
-            Sight::Starved(why) => break Some(Err(why)),
-            Sight::Interrupted => break None,
+            WatchResult::Stopped => {}
+            WatchResult::Arrived => break Some(Ok(())),
+            WatchResult::Starved(why) => break Some(Err(why)),
+            WatchResult::Interrupted => break None,
         }
     };
 
@@ -132,8 +132,8 @@ impl Resumer {
         session: &mut Session,
         triage: &Triage,
         report: &mut Report,
-    ) -> Result<Revival> {
-        let revival = self.see_to_stop(session, triage, report).await?;
+    ) -> Result<RestartResult> {
+        let restart = self.see_to_stop(session, triage, report).await?;
         self.left_to_the_applier()
             .for_each(|remark| report.notice(remark));
         if let Some(from) = self.damaged_since.take() {
@@ -142,7 +142,7 @@ impl Resumer {
                  has caught up, --audit --from {from} checks them"
             ));
         }
-        Ok(revival)
+        Ok(restart)
     }
 
     fn left_to_the_applier(&mut self) -> impl Iterator<Item = String> + use<> {
@@ -160,11 +160,11 @@ impl Resumer {
         session: &mut Session,
         triage: &Triage,
         report: &mut Report,
-    ) -> Result<Revival> {
+    ) -> Result<RestartResult> {
         let status = session.pair.replica.status().await?;
         if status.applier_running {
             self.verdict = None;
-            return Ok(Revival::Running);
+            return Ok(RestartResult::Running);
         }
         let replica = &mut session.pair.replica.sql;
         let stopping = stopping_errors_in_words(replica, &status).await?;
@@ -174,17 +174,17 @@ impl Resumer {
             (self.place, self.tried, self.verdict) = (place, Vec::new(), None);
         }
         if let Some((_, why)) = self.verdict.as_ref().filter(|(known, _)| *known == ids) {
-            return Ok(Revival::Blocked(why.clone()));
+            return Ok(RestartResult::Blocked(why.clone()));
         }
 
-        let revival = self.cycle(session, triage, stopping, report).await?;
-        let Revival::Blocked(cause) = revival else {
-            return Ok(revival);
+        let restart = self.cycle(session, triage, stopping, report).await?;
+        let RestartResult::Blocked(cause) = restart else {
+            return Ok(restart);
         };
         self.account_for_the_rest(session, report).await?;
         let why = format!("{cause}; then start it with: {};", start_statement(session));
         self.verdict = Some((ids, why.clone()));
-        Ok(Revival::Blocked(why))
+        Ok(RestartResult::Blocked(why))
     }
 
     async fn cycle(
@@ -193,7 +193,7 @@ impl Resumer {
         triage: &Triage,
         stopping: Vec<StoppingError>,
         report: &mut Report,
-    ) -> Result<Revival> {
+    ) -> Result<RestartResult> {
         // Of several workers' errors, one without a fixer decides the matter.
         let has_fixer = |error: &&StoppingError| fixers::for_code(error.record.code).is_some();
         let first = stopping.iter().min_by_key(has_fixer);
@@ -206,10 +206,10 @@ impl Resumer {
             self.carried.retain(|error| !error.is_from_status());
         }
         let Some((first, message)) = first else {
-            return Ok(Revival::Blocked(STOPPED_BY_OPERATOR.to_owned()));
+            return Ok(RestartResult::Blocked(STOPPED_BY_OPERATOR.to_owned()));
         };
         let blocked = |cause: &str| {
-            Ok(Revival::Blocked(format!(
+            Ok(RestartResult::Blocked(format!(
                 "the applier is stopped on {first}, {cause}"
             )))
         };
@@ -292,9 +292,9 @@ impl Resumer {
         Ok(())
     }
 
-    async fn start(&mut self, session: &mut Session) -> Result<Revival> {
+    async fn start(&mut self, session: &mut Session) -> Result<RestartResult> {
         if session.engine.stop.is_cancelled() {
-            return Ok(Revival::Withheld);
+            return Ok(RestartResult::Withheld);
         }
         // The repair may have taken a while, and an operator may have acted meanwhile.
         let mut status = session.pair.replica.status().await?;
@@ -305,11 +305,11 @@ impl Resumer {
             status.skip_counter = counters.fold(status.skip_counter, u64::max);
         }
         if status.applier_running {
-            return Ok(Revival::Running);
+            return Ok(RestartResult::Running);
         } else if let Some(objection) = objection(&status) {
-            return Ok(Revival::Blocked(objection.to_owned()));
+            return Ok(RestartResult::Blocked(objection.to_owned()));
         } else if session.engine.policy.dry_run {
-            return Ok(Revival::Withheld);
+            return Ok(RestartResult::Withheld);
         }
         let statement = start_statement(session);
         let replica = &mut session.pair.replica.sql;
@@ -318,7 +318,7 @@ impl Resumer {
         }
         info!("started the applier");
         self.starts += 1;
-        Ok(Revival::Started)
+        Ok(RestartResult::Started)
     }
 
     /// Gives an outcome to everything that was waiting for the applier.

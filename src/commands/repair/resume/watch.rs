@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::estimate::Estimate;
 use crate::commands::session::Session;
-use crate::model::{Filter, Filters, Milestone, Place, Receiver, ReplicaStatus};
+use crate::model::{BinlogOffset, Filter, Filters, IoThread, ReplicaStatus, TargetPosition};
 use crate::report::Report;
 use crate::server::{Replica, Source};
 
@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How often progress is logged where there is no terminal to show it on.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub enum Sight {
+pub enum WatchResult {
     Arrived,
     Stopped,
     /// It has applied all that it has, and no more is coming.
@@ -26,14 +26,14 @@ pub enum Sight {
     Interrupted,
 }
 
-pub struct Watch {
+pub struct CatchUpWatch {
     goal: Position,
-    milestone: Milestone,
+    target_position: TargetPosition,
     estimate: Estimate,
     running: Duration,
 }
 
-impl Watch {
+impl CatchUpWatch {
     /// The goal is the present end of the source's binlog.
     pub async fn begin(session: &mut Session) -> Result<Self> {
         let source = &mut session.pair.source;
@@ -44,13 +44,18 @@ impl Watch {
         };
         let ends = files.iter().filter_map(|file| {
             let end = Position::new(&*file.text(0)?, file.parse(1)?);
-            Some(Place::from(&end))
+            Some(BinlogOffset::from(&end))
         });
         let goal = session.servers().binlog_end().await?;
         let channel = session.pair.replica.channel();
         Ok(Self {
-            estimate: Estimate::new(Place::from(&goal), ends.collect()),
-            milestone: Milestone::logged(&gtids, &goal, &channel.status, &channel.filters),
+            estimate: Estimate::new(BinlogOffset::from(&goal), ends.collect()),
+            target_position: TargetPosition::logged(
+                &gtids,
+                &goal,
+                &channel.status,
+                &channel.filters,
+            ),
             goal,
             running: Duration::ZERO,
         })
@@ -60,32 +65,36 @@ impl Watch {
         &self.goal
     }
 
-    pub async fn follow(&mut self, session: &mut Session, report: &mut Report) -> Result<Sight> {
+    pub async fn follow(
+        &mut self,
+        session: &mut Session,
+        report: &mut Report,
+    ) -> Result<WatchResult> {
         let (began, earlier) = (Instant::now(), self.running);
         let (mut logged, mut moved, mut executed) = (began, began, None);
         loop {
             let status = session.pair.replica.status().await?;
             self.running = earlier + began.elapsed();
             if !status.applier_running {
-                return Ok(Sight::Stopped);
-            } else if self.milestone.is_applied(&status, None) {
-                return Ok(Sight::Arrived);
+                return Ok(WatchResult::Stopped);
+            } else if self.target_position.is_applied(&status, None) {
+                return Ok(WatchResult::Arrived);
             }
             if executed != status.executed {
                 (executed, moved) = (status.executed.clone(), Instant::now());
             }
             if moved.elapsed() > session.engine.policy.patience {
                 if let Some(why) = self.why_starved(&status) {
-                    return Ok(Sight::Starved(why));
+                    return Ok(WatchResult::Starved(why));
                 } else if Self::has_all_it_will_get(
                     &session.pair.replica.channel().filters,
                     &status,
                 ) {
-                    return Ok(Sight::Arrived);
+                    return Ok(WatchResult::Arrived);
                 }
             }
 
-            let at = executed.as_ref().map(Place::from);
+            let at = executed.as_ref().map(BinlogOffset::from);
             let progress = self.estimate.describe(at, self.running);
             if logged.elapsed() >= LOG_INTERVAL && !report.shows_progress() {
                 logged = Instant::now();
@@ -98,7 +107,7 @@ impl Watch {
                 .stop
                 .run_until_cancelled(tokio::time::sleep(pause));
             if pause.await.is_none() {
-                return Ok(Sight::Interrupted);
+                return Ok(WatchResult::Interrupted);
             }
         }
     }
@@ -108,16 +117,16 @@ impl Watch {
         filters
             .of_transactions()
             .any(|filter| filter == Filter::MarkedForSkip)
-            && status.receiver == Receiver::Running
+            && status.receiver == IoThread::Running
             && is_idle(status)
             && status.seconds_behind == Some(0)
     }
 
     fn why_starved(&self, status: &ReplicaStatus) -> Option<String> {
         let cause = match (&status.receiver_error, status.receiver) {
-            (_, Receiver::Running) | (None, Receiver::Connecting) => return None,
+            (_, IoThread::Running) | (None, IoThread::Connecting) => return None,
             (Some(error), _) => format!("has failed: {}", error.message),
-            (None, Receiver::Stopped) => "is stopped; start its IO_THREAD".to_owned(),
+            (None, IoThread::Stopped) => "is stopped; start its IO_THREAD".to_owned(),
         };
         is_idle(status).then(|| {
             format!(

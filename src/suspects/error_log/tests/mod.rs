@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 
 mod pasted;
 
-use super::scan::Scanner;
+use super::scan::LogScanner;
 use super::*;
 use crate::table::TableName;
 
@@ -28,8 +28,8 @@ fn samples() -> Vec<(String, Vec<u8>)> {
         .collect()
 }
 
-fn scan_in_pieces(log: &[u8], piece: usize) -> Vec<Entry> {
-    let mut scanner = Scanner::new("log".into());
+fn scan_in_pieces(log: &[u8], piece: usize) -> Vec<LogEntry> {
+    let mut scanner = LogScanner::new("log".into());
     let mut entries = Vec::new();
     let mut text = Vec::new();
     std::io::copy(&mut crate::text::reader(log), &mut text).unwrap();
@@ -37,20 +37,20 @@ fn scan_in_pieces(log: &[u8], piece: usize) -> Vec<Entry> {
         scanner.feed(piece, &mut entries).unwrap();
     }
     scanner.next_file("".into(), &mut entries);
-    entries.retain(|entry| !matches!(entry, Entry::Thread(_)));
+    entries.retain(|entry| !matches!(entry, LogEntry::Thread(_)));
     entries
 }
 
-fn scan(log: impl AsRef<[u8]>) -> Vec<Entry> {
+fn scan(log: impl AsRef<[u8]>) -> Vec<LogEntry> {
     scan_in_pieces(log.as_ref(), 1 << 16)
 }
 
 #[track_caller]
-fn records(entries: Vec<Entry>) -> Vec<ErrorRecord> {
+fn records(entries: Vec<LogEntry>) -> Vec<ErrorRecord> {
     let record = |entry| match entry {
-        Entry::Error(record) => Some(record),
-        Entry::Unreadable(unreadable) | Entry::NoRecord(unreadable) => panic!("{unreadable}"),
-        Entry::Thread(_) => None,
+        LogEntry::Error(record) => Some(record),
+        LogEntry::Unreadable(unreadable) | LogEntry::NoRecord(unreadable) => panic!("{unreadable}"),
+        LogEntry::Thread(_) => None,
     };
     entries.into_iter().filter_map(record).collect()
 }
@@ -192,7 +192,7 @@ fn a_record_cut_at_any_byte_is_reported_and_never_misplaced() {
         let after = scan(format!("{first}\n{}\n", &long[..cut]));
         assert_eq!(after.len(), 2, "cut at {cut}");
         for entry in [&alone[0], &after[1]] {
-            if let Entry::Error(record) = entry {
+            if let LogEntry::Error(record) = entry {
                 assert_eq!(record.code, 1032, "cut at {cut}");
                 assert!(
                     matches!(record.end_log_pos, Some(8957 | 148459)),
@@ -213,14 +213,14 @@ fn a_truncated_record_inherits_only_from_its_own_thread() {
         lines[1].replace(" 6 [", " 7 ["),
         lines[13]
     ));
-    assert!(matches!(&entries[1], Entry::Unreadable(cut) if cut.code == Some(1032)));
+    assert!(matches!(&entries[1], LogEntry::Unreadable(cut) if cut.code == Some(1032)));
 }
 
 #[test]
 fn the_end_of_a_record_alone_is_reported() {
     let record = duplicate("a\nb", 570);
     let entries = scan(record.lines().nth(1).unwrap());
-    assert!(matches!(&entries[..], [Entry::Unreadable(_)]));
+    assert!(matches!(&entries[..], [LogEntry::Unreadable(_)]));
 }
 
 #[test]
@@ -353,12 +353,12 @@ proptest! {
         log.splice(4 + at..5 + at, noise);
         log.extend(duplicate("1", 2).bytes());
         let last = scan(log).pop();
-        prop_assert!(matches!(last, Some(Entry::Error(record)) if record.end_log_pos == Some(2)));
+        prop_assert!(matches!(last, Some(LogEntry::Error(record)) if record.end_log_pos == Some(2)));
     }
 }
 
 #[test]
-fn a_record_copied_from_a_ticket_is_read() {
+fn a_record_copied_from_a_batch_id_is_read() {
     let record = duplicate("1", 570);
     assert_eq!(ids(record.replace(' ', "\u{a0}")), ids(&record));
     assert_eq!(ids(record.replace('\'', "\u{2019}")), ids(&record));

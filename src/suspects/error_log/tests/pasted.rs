@@ -97,7 +97,7 @@ fn an_error_is_understood_however_it_was_passed_on() {
         }
         let utf16: Vec<u8> = mail.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(places([&[0xff, 0xfe], &utf16[..]].concat()), [place]);
-        assert!(matches!(scan(utf16)[..], [Entry::NoRecord(_)]));
+        assert!(matches!(scan(utf16)[..], [LogEntry::NoRecord(_)]));
     }
 }
 
@@ -111,7 +111,7 @@ fn a_wrapped_record_is_never_lost_or_misplaced() {
         ] {
             let entries = scan(quoted(&text));
             let is_placed =
-                |entry: &Entry| matches!(entry, Entry::Error(it) if it.end_log_pos.is_some());
+                |entry: &LogEntry| matches!(entry, LogEntry::Error(it) if it.end_log_pos.is_some());
             if entries.iter().all(is_placed) {
                 assert_eq!(
                     places(quoted(&text)),
@@ -148,7 +148,7 @@ fn a_status_as_json_is_read_in_any_order_of_its_keys() {
 fn a_worker_that_gave_up_is_no_error_but_shows_that_there_is_one() {
     assert_eq!(places(status("gave-up-workers")), [(1032, 71406)]);
     let alone = scan(status("gave-up"));
-    assert!(matches!(&alone[..], [Entry::NoRecord(it)] if it.reason.contains("gave up")));
+    assert!(matches!(&alone[..], [LogEntry::NoRecord(it)] if it.reason.contains("gave up")));
 }
 
 #[test]
@@ -194,7 +194,7 @@ fn text_that_speaks_of_an_error_never_passes_for_a_clean_log() {
         "What does MY-013146 mean?",
         "2026-12-25 11:26:04 6 [ERROR] mariadbd: Can't find record in 't'",
     ] {
-        assert!(matches!(scan(text)[..], [Entry::NoRecord(_)]), "{text}");
+        assert!(matches!(scan(text)[..], [LogEntry::NoRecord(_)]), "{text}");
     }
 }
 
@@ -204,7 +204,7 @@ fn a_mangled_error_beside_a_whole_one_is_reported() {
     let entries = scan(duplicate("1", 1) + &mangled);
     assert!(matches!(
         entries[..],
-        [Entry::Error(_), Entry::Unreadable(_)]
+        [LogEntry::Error(_), LogEntry::Unreadable(_)]
     ));
 }
 

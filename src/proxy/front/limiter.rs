@@ -10,26 +10,27 @@ const SEATS: usize = 256;
 /// When it is full, the oldest connection of the address that has the most must go. So strangers
 /// push out each other, and the replica needs only the moment that its login takes.
 #[derive(Default)]
-pub struct Lobby {
+pub struct LoginLimiter {
     /// Oldest first.
     waiting: Vec<(IpAddr, CancellationToken)>,
 }
 
 /// Dropping it frees the place.
-pub struct Seat {
+pub struct Permit {
     lost: CancellationToken,
     _leaves: DropGuard,
 }
 
-impl Lobby {
-    pub fn admit(&mut self, address: IpAddr) -> Seat {
-        self.waiting.retain(|(_, seat)| !seat.is_cancelled());
+impl LoginLimiter {
+    pub fn admit(&mut self, address: IpAddr) -> Permit {
+        self.waiting
+            .retain(|(_, login_permit)| !login_permit.is_cancelled());
         if self.waiting.len() >= SEATS {
             self.evict();
         }
         let lost = CancellationToken::new();
         self.waiting.push((address, lost.clone()));
-        Seat {
+        Permit {
             _leaves: lost.clone().drop_guard(),
             lost,
         }
@@ -48,8 +49,8 @@ impl Lobby {
     }
 }
 
-impl Seat {
-    /// `None` if the seat was lost first.
+impl Permit {
+    /// `None` if the permit was lost first.
     pub async fn keep_for<T>(self, work: impl Future<Output = T>) -> Option<T> {
         self.lost.run_until_cancelled(work).await
     }
@@ -61,13 +62,15 @@ mod tests {
 
     #[test]
     fn a_flood_pushes_out_only_itself() {
-        let mut lobby = Lobby::default();
-        let replica = lobby.admit([127, 0, 0, 1].into());
+        let mut limiter = LoginLimiter::default();
+        let replica = limiter.admit([127, 0, 0, 1].into());
         let flood: Vec<_> = (0..3 * SEATS)
-            .map(|_| lobby.admit([127, 0, 0, 2].into()))
+            .map(|_| limiter.admit([127, 0, 0, 2].into()))
             .collect();
         assert!(!replica.lost.is_cancelled());
-        let seated = flood.iter().filter(|seat| !seat.lost.is_cancelled());
+        let seated = flood
+            .iter()
+            .filter(|login_permit| !login_permit.lost.is_cancelled());
         assert_eq!(seated.count(), SEATS - 1);
     }
 }

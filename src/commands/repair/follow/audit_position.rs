@@ -11,35 +11,35 @@ use crate::suspects::{Passed, Swept};
 
 /// A place between two transactions. This is the checkpoint's stored form.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bookmark {
+pub struct AuditPosition {
     /// The identity of the server whose binlog this is.
     source: String,
     /// `None` is the beginning of its oldest file.
-    next: Option<Spot>,
+    next: Option<StoredPosition>,
     /// Transactions logged before this time, in seconds since 1970, are still to be passed over.
     pub since: Option<i64>,
     /// The transaction before `next`, which shows whether the binlog is still the same.
-    last: Option<Anchor>,
+    last: Option<LastTransaction>,
     /// The options that have been keeping tables out of the audit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Spot {
+struct StoredPosition {
     file: String,
     offset: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Anchor {
+struct LastTransaction {
     #[serde(flatten)]
-    start: Spot,
+    start: StoredPosition,
     logged: u32,
     digest: u32,
 }
 
-impl From<&Position> for Spot {
+impl From<&Position> for StoredPosition {
     fn from(position: &Position) -> Self {
         Self {
             file: position.file.to_string(),
@@ -48,13 +48,13 @@ impl From<&Position> for Spot {
     }
 }
 
-impl Spot {
+impl StoredPosition {
     fn position(&self) -> Position {
         Position::new(&*self.file, self.offset)
     }
 }
 
-impl From<&Passed> for Anchor {
+impl From<&Passed> for LastTransaction {
     fn from(passed: &Passed) -> Self {
         Self {
             start: (&passed.start).into(),
@@ -64,12 +64,12 @@ impl From<&Passed> for Anchor {
     }
 }
 
-impl Bookmark {
+impl AuditPosition {
     /// A place in the binlog of the present source.
     pub fn new(servers: &Servers<'_>, next: Option<&Position>, since: Option<i64>) -> Self {
         Self {
             source: servers.source.facts().identity.to_string(),
-            next: next.map(Spot::from),
+            next: next.map(StoredPosition::from),
             since,
             last: None,
             filter: None,
@@ -77,7 +77,7 @@ impl Bookmark {
     }
 
     pub fn position(&self) -> Option<Position> {
-        self.next.as_ref().map(Spot::position)
+        self.next.as_ref().map(StoredPosition::position)
     }
 
     pub fn move_to(&mut self, position: &Position) {
@@ -90,7 +90,7 @@ impl Bookmark {
     }
 
     pub fn after(&self, swept: &Swept) -> Self {
-        let last = swept.last.as_ref().map(Anchor::from);
+        let last = swept.last.as_ref().map(LastTransaction::from);
         Self {
             next: Some((&swept.until).into()),
             since: since_after(swept, self.since),
@@ -116,7 +116,7 @@ impl Bookmark {
             servers.binlog.seek(&last.start.position()).await?;
             while servers.binlog.place() < (&end).into() {
                 if let Some(passed) = Passed::of(servers.binlog.next().await?) {
-                    return anyhow::Ok(Anchor::from(&passed) == *last);
+                    return anyhow::Ok(LastTransaction::from(&passed) == *last);
                 }
             }
             Ok(false)
@@ -140,8 +140,8 @@ mod tests {
     #[test]
     fn the_stored_form_stays_readable() {
         let stored = r#"{"source":"a","next":{"file":"binlog.000002","offset":900},"since":null,"last":{"file":"binlog.000002","offset":400,"logged":1798200000,"digest":7}}"#;
-        let bookmark: Bookmark = serde_json::from_str(stored).unwrap();
-        assert_eq!(bookmark.position(), "binlog.000002:900".parse().ok());
-        assert_eq!(serde_json::to_string(&bookmark).unwrap(), stored);
+        let audit_position: AuditPosition = serde_json::from_str(stored).unwrap();
+        assert_eq!(audit_position.position(), "binlog.000002:900".parse().ok());
+        assert_eq!(serde_json::to_string(&audit_position).unwrap(), stored);
     }
 }

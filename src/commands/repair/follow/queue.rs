@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::audit::Stretch;
-use super::bookmark::Bookmark;
+use super::audit::AuditRange;
+use super::audit_position::AuditPosition;
 use crate::engine::{Driver, Round};
 use crate::events;
 use crate::monitor::RowNote;
-use crate::suspects::error_log::{ErrorRecord, Outcome};
+use crate::suspects::error_log::{ApplierAction, ErrorRecord};
 use crate::suspects::{Errors, Origin};
 
 const MOST_OPEN_ROUNDS: usize = 16;
@@ -34,7 +34,7 @@ const RETRY_SHARE: u32 = 10;
 
 pub enum Job {
     Errors(Vec<ErrorRecord>),
-    Stretch(Stretch),
+    Stretch(AuditRange),
 }
 
 impl Job {
@@ -52,7 +52,7 @@ pub struct Task {
     deferrals: usize,
     since: Instant,
     pub due: Instant,
-    /// How long its last survey took.
+    /// How long its last scan of the binlog took.
     pub cost: Duration,
     /// The rows that were waiting when it was last concluded, and some of them for the console.
     pub pending: usize,
@@ -107,23 +107,24 @@ impl Task {
 }
 
 /// A round that has been opened and not concluded.
-pub struct Open {
+pub struct OpenRound {
     pub task: Task,
     pub driver: Driver,
 }
 
 #[derive(Default)]
-pub struct Agenda {
-    open: Vec<Open>,
+pub struct WorkQueue {
+    open: Vec<OpenRound>,
     /// Tasks that are alike get merged, so there are few.
     tasks: Vec<Task>,
 }
 
-impl Agenda {
+impl WorkQueue {
     pub fn add_errors(&mut self, errors: Vec<ErrorRecord>) {
         // A stop is logged before the status shows it, and only then are its rows provable.
-        let is_early =
-            |error: &ErrorRecord| error.outcome == Outcome::Stopped && !error.is_from_status();
+        let is_early = |error: &ErrorRecord| {
+            error.outcome == ApplierAction::Stopped && !error.is_from_status()
+        };
         let (early, errors): (Vec<_>, Vec<_>) = errors.into_iter().partition(is_early);
         if !early.is_empty() {
             self.defer(Task::new(Job::Errors(early)));
@@ -133,7 +134,7 @@ impl Agenda {
         }
     }
 
-    pub fn add_stretch(&mut self, stretch: Option<Stretch>) {
+    pub fn add_stretch(&mut self, stretch: Option<AuditRange>) {
         if let Some(stretch) = stretch {
             self.insert(Task::new(Job::Stretch(stretch)));
         }
@@ -159,7 +160,7 @@ impl Agenda {
     }
 
     /// Keeps a round open. If that makes too many, the oldest is handed back to be concluded.
-    pub fn keep(&mut self, open: Open) -> Option<Open> {
+    pub fn keep(&mut self, open: OpenRound) -> Option<OpenRound> {
         self.open.push(open);
         let oldest =
             (0..self.open.len()).min_by_key(|&index| self.open[index].driver.last_progress())?;
@@ -188,13 +189,13 @@ impl Agenda {
         Some(self.tasks.remove(index))
     }
 
-    pub fn next_open(&mut self) -> Option<Open> {
+    pub fn next_open(&mut self) -> Option<OpenRound> {
         let now = Instant::now();
         let index = self.open.iter().position(|open| open.task.due <= now)?;
         Some(self.open.remove(index))
     }
 
-    pub fn take_open(&mut self) -> Vec<Open> {
+    pub fn take_open(&mut self) -> Vec<OpenRound> {
         std::mem::take(&mut self.open)
     }
 
@@ -217,7 +218,7 @@ impl Agenda {
     }
 
     /// The audit's checkpoint must not pass this.
-    pub fn earliest_stretch(&self) -> Option<&Bookmark> {
+    pub fn earliest_stretch(&self) -> Option<&AuditPosition> {
         let starts = self.all().filter_map(|task| match &task.job {
             Job::Stretch(stretch) => Some(&stretch.start),
             Job::Errors(_) => None,

@@ -7,12 +7,12 @@ use protocol::MariaDbGtidSet;
 
 use super::Repair;
 use crate::dialect::Action;
-use crate::model::Receiver;
+use crate::model::IoThread;
 use crate::server::{Fault, Server, Servers};
 
 const MISSING_ROW: &str = "1032";
 
-pub struct Audience {
+pub struct DownstreamReplicas {
     /// Why nothing may be written on the source.
     objection: Option<Arc<str>>,
     skips_missing_rows: bool,
@@ -20,7 +20,7 @@ pub struct Audience {
     pub may_reorder: bool,
 }
 
-impl Audience {
+impl DownstreamReplicas {
     pub async fn read(servers: &mut Servers<'_>, allow_unchecked_replicas: bool) -> Result<Self> {
         let objection = match objection(servers).await? {
             None if !allow_unchecked_replicas => unchecked_replicas(servers).await?.map(|which| {
@@ -70,7 +70,7 @@ async fn objection(servers: &mut Servers<'_>) -> Result<Option<String>> {
     let instead = |cause: &str| Ok(Some(format!("{cause}; use --repair-on local")));
     if !status.applier_running {
         return instead("the applier is stopped, so a write on the source would not reach it");
-    } else if status.receiver == Receiver::Stopped {
+    } else if status.receiver == IoThread::Stopped {
         return instead("the receiver is stopped, so a write on the source would not reach it");
     } else if servers.source.facts().cluster.is_some() {
         return instead("the source is a cluster member, whose peers cannot be inspected");

@@ -12,23 +12,23 @@ use tracing::{info, warn};
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::triage::Triage;
 use crate::mysql::Pair;
-use crate::record::{PatchLog, Standing};
+use crate::record::{ErrorStatus, PatchLog};
 use crate::report::Report;
-use crate::suspects::error_log::{Entry, ErrorId, ErrorLog, ErrorRecord, hidden_errors};
+use crate::suspects::error_log::{ErrorId, ErrorLog, ErrorRecord, LogEntry, hidden_errors};
 use crate::suspects::fixers;
 
 /// Beyond this many unsorted entries, the log is left to wait.
 const MOST_ENTRIES: usize = 20_000;
 
 #[derive(Default)]
-pub struct Inbox {
+pub struct ErrorQueue {
     tail: Option<ErrorLog>,
     /// Those of the logs that can be read twice, and the second reading that is under way.
     files: Vec<PathBuf>,
     again: Option<ErrorLog>,
-    entries: VecDeque<(Entry, Reading)>,
+    entries: VecDeque<(LogEntry, LogPass)>,
     waiting_since: Option<Instant>,
-    /// The errors that are on the agenda. MariaDB logs one failure for each further row.
+    /// The errors that are in the work queue. MariaDB logs one failure for each further row.
     held: HashSet<ErrorId>,
     /// The audit goes on when the log ends.
     is_needed: bool,
@@ -37,12 +37,12 @@ pub struct Inbox {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Reading {
+enum LogPass {
     First,
     Again,
 }
 
-impl Inbox {
+impl ErrorQueue {
     pub async fn open(pair: &mut Pair, args: &RepairArgs) -> Result<Self> {
         let paths = match args.log_error.is_empty() {
             true => pair.error_log_path().map(|path| vec![path]),
@@ -80,8 +80,8 @@ impl Inbox {
         };
         let (batch, reading) = tokio::select! {
             biased;
-            batch = next(&mut self.tail) => (batch, Reading::First),
-            batch = next(&mut self.again) => (batch, Reading::Again),
+            batch = next(&mut self.tail) => (batch, LogPass::First),
+            batch = next(&mut self.again) => (batch, LogPass::Again),
         };
         match (batch, reading) {
             (Ok(Some(entries)), _) => {
@@ -89,13 +89,13 @@ impl Inbox {
                 self.entries
                     .extend(entries.into_iter().map(|entry| (entry, reading)));
             }
-            (ending, Reading::Again) => {
+            (ending, LogPass::Again) => {
                 self.again = None;
                 if let Err(error) = ending {
                     warn!("{error:#}");
                 }
             }
-            (ending, Reading::First) => {
+            (ending, LogPass::First) => {
                 self.tail = None;
                 let error = ending.err().unwrap_or_else(|| {
                     anyhow!("the error log has ended; --follow needs a file, or a pipe that stays open such as `journalctl -f`")
@@ -125,14 +125,14 @@ impl Inbox {
         let mut errors = Vec::new();
         for (entry, reading) in self.entries.drain(..) {
             let is_news = match (&entry, reading) {
-                (Entry::Error(error), _) if self.held.contains(&error.id) => false,
-                (_, Reading::First) => true,
-                (Entry::Error(error), Reading::Again) => {
-                    patch_log.standing(error) == Standing::New
+                (LogEntry::Error(error), _) if self.held.contains(&error.id) => false,
+                (_, LogPass::First) => true,
+                (LogEntry::Error(error), LogPass::Again) => {
+                    patch_log.error_status(error) == ErrorStatus::New
                         && triage.wants(error)
                         && fixers::for_code(error.code).is_some()
                 }
-                (_, Reading::Again) => false,
+                (_, LogPass::Again) => false,
             };
             if is_news && let Some(error) = triage.admit(entry, patch_log, report) {
                 self.held.insert(error.id);

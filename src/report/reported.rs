@@ -7,7 +7,7 @@ use crate::table::{Key, TableName};
 
 /// The rows that have had a line of output.
 #[derive(Default)]
-pub struct Told(HashMap<TableName, HashMap<Key, Outcome>>);
+pub struct ReportedRows(HashMap<TableName, HashMap<Key, Outcome>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum News {
@@ -17,7 +17,7 @@ pub enum News {
     Settled,
 }
 
-impl Told {
+impl ReportedRows {
     pub fn has(&self, table: &TableName, key: &Key) -> bool {
         self.0.get(table).is_some_and(|rows| rows.contains_key(key))
     }
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn only_a_write_or_another_outcome_is_news() {
         let (table, key) = (TableName::new("d", "t"), Key::from_cells([Cell::Null]));
-        let mut told = Told::default();
+        let mut reported = ReportedRows::default();
         for (outcome, news) in [
             (Deferred, News::Fresh),
             (Deferred, News::None),
@@ -60,7 +60,7 @@ mod tests {
             (Refused, News::Fresh),
             (Refused, News::None),
         ] {
-            assert_eq!(told.tell(&table, &key, outcome), news, "{outcome:?}");
+            assert_eq!(reported.tell(&table, &key, outcome), news, "{outcome:?}");
         }
     }
 }

@@ -10,14 +10,14 @@ use protocol::MariaDbGtid;
 use super::upstream::is_loopback;
 use crate::connection::{PacketConnection, Sql};
 use crate::dialect::Variables;
-use crate::model::{GtidProgress, Identity, Receiver, ReplicaStatus, ServerFacts, SourceSettings};
+use crate::model::{GtidProgress, Identity, IoThread, ReplicaStatus, ServerFacts, SourceSettings};
 use crate::settings::{Address, Endpoint};
 
 pub const SWAPPED: &str =
     "--local and --upstream are swapped: --local is the replica, --upstream its source";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-enum Verdict {
+enum SourceMatch {
     Source,
     Stranger(String),
     Unproven,
@@ -36,15 +36,15 @@ pub async fn verify(
         "the server at {address} is the replica itself, not its source; the replica reads from {stored}"
     );
     match judge(replica, status, upstream, &facts.identity).await {
-        Verdict::Source => Ok(()),
+        SourceMatch::Source => Ok(()),
         _ if replicates_from(upstream, replica).await => {
             bail!("the server at {address} is not this replica's source; {SWAPPED}")
         }
-        Verdict::Stranger(why) => bail!(
+        SourceMatch::Stranger(why) => bail!(
             "the server at {address} is not this replica's source: {why}; the replica reads from {stored}, \
              and if that has just become another server, start the replica's IO thread so that it learns of it"
         ),
-        Verdict::Unproven => bail!(
+        SourceMatch::Unproven => bail!(
             "nothing shows the server at {address} to be this replica's source: the replica has not connected to {stored} \
              since it was started or reconfigured; start its IO thread, or use that address in --upstream"
         ),
@@ -77,17 +77,19 @@ async fn judge(
     status: &ReplicaStatus,
     upstream: &mut Sql,
     identity: &Identity,
-) -> Verdict {
+) -> SourceMatch {
     let known = &status.source;
     // After CHANGE MASTER, MariaDB forgets the old source's position but goes on showing its id.
     let known_id = known
         .server_id
-        .filter(|_| status.received.is_some() || status.receiver == Receiver::Running);
+        .filter(|_| status.received.is_some() || status.receiver == IoThread::Running);
     match (known.uuid, known_id) {
-        (Some(uuid), _) if identity.uuid == Some(uuid) => return Verdict::Source,
-        (Some(uuid), _) => return Verdict::Stranger(format!("the source has server_uuid {uuid}")),
+        (Some(uuid), _) if identity.uuid == Some(uuid) => return SourceMatch::Source,
+        (Some(uuid), _) => {
+            return SourceMatch::Stranger(format!("the source has server_uuid {uuid}"));
+        }
         (None, Some(id)) if id != identity.server_id => {
-            return Verdict::Stranger(format!(
+            return SourceMatch::Stranger(format!(
                 "it has server_id {}, and the source has {id}",
                 identity.server_id
             ));
@@ -96,27 +98,27 @@ async fn judge(
     }
     // A matching server id is not enough, as every cluster has its server 1.
     if upstream.endpoint().address == known.address() {
-        return Verdict::Source;
+        return SourceMatch::Source;
     }
     if let Some(there) = identity_at_stored_address(replica, known, upstream.endpoint()).await {
         return if there.is_same_server(identity) {
-            Verdict::Source
+            SourceMatch::Source
         } else {
-            Verdict::Stranger("another server answers at the source's address".to_owned())
+            SourceMatch::Stranger("another server answers at the source's address".to_owned())
         };
     }
     if known_id.is_none() {
         return if wrote_last_applied_transaction(status, upstream, identity).await {
-            Verdict::Source
+            SourceMatch::Source
         } else {
-            Verdict::Unproven
+            SourceMatch::Unproven
         };
     }
-    if status.receiver == Receiver::Running && lists_replica(upstream, replica).await == Some(false)
+    if status.receiver == IoThread::Running && lists_replica(upstream, replica).await == Some(false)
     {
-        return Verdict::Stranger("the replica is not among those connected to it".to_owned());
+        return SourceMatch::Stranger("the replica is not among those connected to it".to_owned());
     }
-    Verdict::Source
+    SourceMatch::Source
 }
 
 /// Who answers where the replica connects, if our account gets in there.

@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 
 use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::{GtidOrder, Place, Standing};
+use super::{ApplyState, BinlogOffset, GtidOrder};
 use crate::model::{Filters, GtidProgress, ReplicaStatus};
 
 /// Some transactions, in the terms in which a replica's status can vouch for them.
 #[derive(Clone, Default)]
-pub struct Milestone {
+pub struct TargetPosition {
     mysql: MySqlGtidSet,
     /// The last of each domain, and where it starts if it has been seen.
-    mariadb: BTreeMap<u32, (MariaDbGtid, Option<Place>)>,
+    mariadb: BTreeMap<u32, (MariaDbGtid, Option<BinlogOffset>)>,
     /// The least executed position, for those that no GTID can answer for alone.
-    place: Place,
+    place: BinlogOffset,
 }
 
-impl Milestone {
+impl TargetPosition {
     pub fn add(&mut self, gtid: Option<Gtid>, start: &Position) {
         match gtid {
             Some(Gtid::MySql(gtid)) => return self.mysql.insert(gtid),
@@ -32,13 +32,13 @@ impl Milestone {
 
     /// All that the replica has received.
     pub fn received(status: &ReplicaStatus, filters: &Filters) -> Self {
-        let mut milestone = Self::default();
+        let mut target_position = Self::default();
         match &status.gtids {
-            _ if !status.uses_gtid => milestone.place = place(&status.received),
-            GtidProgress::MySql { retrieved, .. } => milestone.mysql = retrieved.clone(),
-            GtidProgress::MariaDb { received, .. } => milestone.add_last(received, filters),
+            _ if !status.uses_gtid => target_position.place = place(&status.received),
+            GtidProgress::MySql { retrieved, .. } => target_position.mysql = retrieved.clone(),
+            GtidProgress::MariaDb { received, .. } => target_position.add_last(received, filters),
         }
-        milestone
+        target_position
     }
 
     /// All that a source has logged, when its binlog ends at `end`.
@@ -48,16 +48,16 @@ impl Milestone {
         status: &ReplicaStatus,
         filters: &Filters,
     ) -> Self {
-        let mut milestone = Self::default();
+        let mut target_position = Self::default();
         match gtids {
-            LoggedGtids::MySql(set) if status.uses_gtid => milestone.mysql = set.clone(),
-            LoggedGtids::MySql(_) => milestone.place = end.into(),
+            LoggedGtids::MySql(set) if status.uses_gtid => target_position.mysql = set.clone(),
+            LoggedGtids::MySql(_) => target_position.place = end.into(),
             LoggedGtids::MariaDb(last) => {
-                milestone.place = end.into();
-                milestone.add_last(last, filters);
+                target_position.place = end.into();
+                target_position.add_last(last, filters);
             }
         }
-        milestone
+        target_position
     }
 
     fn add_last(&mut self, last: &MariaDbGtidSet, filters: &Filters) {
@@ -85,14 +85,14 @@ impl Milestone {
 
 fn is_reached(
     wanted: MariaDbGtid,
-    start: Option<Place>,
+    start: Option<BinlogOffset>,
     last: MariaDbGtid,
     order: Option<&GtidOrder>,
 ) -> bool {
     match (order, start) {
         _ if last == wanted => true,
         (Some(order), Some(start)) => {
-            order.standing(start, wanted, Some(last)) == Some(Standing::Applied)
+            order.apply_state(start, wanted, Some(last)) == Some(ApplyState::Applied)
         }
         // It came before all that `order` holds.
         (Some(order), None) => order.holds(last),
@@ -101,8 +101,11 @@ fn is_reached(
     }
 }
 
-fn place(position: &Option<Position>) -> Place {
-    position.as_ref().map(Place::from).unwrap_or_default()
+fn place(position: &Option<Position>) -> BinlogOffset {
+    position
+        .as_ref()
+        .map(BinlogOffset::from)
+        .unwrap_or_default()
 }
 
 /// The GTIDs that a source has logged.

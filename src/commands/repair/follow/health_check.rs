@@ -20,12 +20,12 @@ const ANSWER_TIME: Duration = Duration::from_secs(10);
 const SETTINGS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
-pub struct Checkup {
+pub struct HealthCheck {
     received: Option<Position>,
     settings_read: Option<Instant>,
 }
 
-impl Checkup {
+impl HealthCheck {
     /// The replica's status. It fails if the session is of no more use.
     pub async fn status(&mut self, session: &mut Session) -> Result<ReplicaStatus> {
         let pair = &mut session.pair;
