@@ -108,7 +108,8 @@ impl<'a> Compressed<'a> {
 
 impl<'a> Value<'a> {
     /// Reads a value and hands it to `then`, which is compiled once for each type.
-    #[inline(always)]
+    // Unoptimised, inlined copies do not share their stack, and a caller's frame takes megabytes.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn read<T>(
         step: &Step,
         input: &mut Cursor<'a>,

@@ -45,6 +45,8 @@ fn write_a_mixture(server: &Server) {
         session.run(match round % 10 {
             3 => format!("XA START 'x'; {writes} XA END 'x'; XA PREPARE 'x'; XA ROLLBACK 'x'"),
             5 => "TRUNCATE a; TRUNCATE b".into(),
+            // Events with many rows are read a column at a time.
+            6 => format!("INSERT INTO b SELECT x.n, y.n FROM n x, n y; {writes}"),
             7 if is_mysql => format!("SET binlog_transaction_compression = 1; {writes} SET binlog_transaction_compression = 0"),
             _ => format!("BEGIN; {writes} COMMIT"),
         });
