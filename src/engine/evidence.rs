@@ -71,6 +71,13 @@ impl<'a> RowHistories<'a> {
         }
     }
 
+    /// For rows that came from different SELECTs.
+    pub fn reach_back_to(&mut self, shown: &'a SourceSnapshot) {
+        if !self.shown.is_some_and(|known| std::ptr::eq(known, shown)) {
+            *self = Self::new(self.applied, Some(shown));
+        }
+    }
+
     pub fn load(&mut self, history: &History, suspect: Suspect) -> std::io::Result<Vec<Entry>> {
         let (applied, shown, table) = (self.applied, self.shown, suspect.table);
         // All that any reader of a history asks about an opaque point.
@@ -95,23 +102,6 @@ impl<'a> RowHistories<'a> {
                 && shown.is_none_or(|shown| shown.apply_state(trx) == ApplyState::Applied)
         })
     }
-}
-
-pub(super) fn entries(
-    history: &History,
-    suspect: Suspect,
-    applied: &Applied,
-) -> std::io::Result<Vec<Entry>> {
-    RowHistories::new(applied, None).load(history, suspect)
-}
-
-pub(super) fn entries_since_select(
-    history: &History,
-    suspect: Suspect,
-    applied: &Applied,
-    shown: &SourceSnapshot,
-) -> std::io::Result<Vec<Entry>> {
-    RowHistories::new(applied, Some(shown)).load(history, suspect)
 }
 
 pub(super) fn steps(

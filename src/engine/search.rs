@@ -12,7 +12,7 @@ use protocol::Position;
 use tokio::time::Instant;
 
 use super::Engine;
-use super::evidence::{KnownImage, entries, steps};
+use super::evidence::{KnownImage, RowHistories, steps};
 use super::rows::{Rows, require_one_origin};
 use crate::events::{self, Activity, Sink};
 use crate::history::{AltersAhead, Entry, History, Suspect, TableId, Until};
@@ -200,6 +200,7 @@ async fn look_beyond(
         return Ok(Vec::new());
     };
     let mut found = Vec::new();
+    let mut histories = RowHistories::new(&rows.history.base, None);
     for &suspect in suspects {
         let key = window.key(suspect);
         let (seen_at, held) = match changes.remove(key) {
@@ -211,7 +212,7 @@ async fn look_beyond(
                 && entry.at.trx.id.start <= seen_at
                 && crossing.moments().all(|at| at.order() != entry.at.order())
         };
-        let entries = entries(&rows.history, suspect, &rows.history.base)?;
+        let entries = histories.load(&rows.history, suspect)?;
         let former = crossing.former(key, &held);
         if let Some(held) = former.filter(|_| !entries.iter().any(hides_it)) {
             let known_image = KnownImage {
@@ -230,14 +231,14 @@ async fn look_beyond(
 async fn look_back(
     history: &History,
     servers: &mut Servers<'_>,
-
     suspects: &[Suspect],
     files: u32,
 ) -> Result<(Found, bool), Fault> {
     let base = &history.base;
     let mut unapplied = Vec::new();
+    let mut histories = RowHistories::new(base, None);
     for &suspect in suspects {
-        let entries = entries(history, suspect, base)?;
+        let entries = histories.load(history, suspect)?;
         let steps = steps(history, &entries, base, None);
         let first = steps
             .iter()
@@ -278,8 +279,9 @@ async fn look_back(
     };
 
     let mut found = Vec::new();
+    let mut histories = RowHistories::new(base, None);
     for (suspect, twin) in twins {
-        let entries = entries(&older, twin, base)?;
+        let entries = histories.load(&older, twin)?;
         let steps = steps(&older, &entries, base, None);
         let cut = steps
             .iter()

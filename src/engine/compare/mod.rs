@@ -6,7 +6,7 @@ mod leads;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::evidence::{entries, entries_since_select, steps, with_known_images};
+use super::evidence::{RowHistories, steps, with_known_images};
 use super::row_states::{Finding, Prerequisite};
 use super::rows::Rows;
 use super::search::Search;
@@ -114,10 +114,11 @@ impl Comparison<'_, '_> {
             seen => seen,
         };
         let mut cases = Vec::new();
+        let mut histories = RowHistories::new(applied, Some(&shown));
         for suspect in suspects {
             let key = self.rows.key(suspect);
             let (local, select) = (local.remove(key), selected.remove(key));
-            let entries = entries_since_select(&self.rows.history, suspect, applied, &shown)?;
+            let entries = histories.load(&self.rows.history, suspect)?;
             let logged = steps(&self.rows.history, &entries, applied, Some(&shown));
             let search = self.search.as_ref();
             let known_images =
@@ -335,10 +336,11 @@ impl Comparison<'_, '_> {
             }
             let window = &self.rows.history.window;
             let mut doubtful = Vec::new();
+            let mut histories = RowHistories::new(applied, None);
             for suspect in suspects.drain(..) {
                 let steps = steps(
                     &self.rows.history,
-                    &entries(&self.rows.history, suspect, applied)?,
+                    &histories.load(&self.rows.history, suspect)?,
                     applied,
                     None,
                 );

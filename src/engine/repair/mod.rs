@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::Engine;
 use super::compare::{BrokenRow, Group};
-use super::evidence::entries;
+use super::evidence::RowHistories;
 use super::row_states::{Finding, Prerequisite, QueuedRepair, Unverified};
 use super::rows::Rows;
 use crate::events::{Activity, Damage, Outcome, RepairEvent, Sink};
@@ -364,8 +364,9 @@ impl Repairer<'_, '_> {
         group: &Group,
     ) -> Result<Vec<Option<TransactionHeader>>, Fault> {
         self.rows.history.advance_to_end(self.servers).await?;
+        let mut histories = RowHistories::new(&self.rows.history.base, None);
         let latest = |case: &BrokenRow| {
-            let entries = entries(&self.rows.history, case.suspect, &self.rows.history.base)?;
+            let entries = histories.load(&self.rows.history, case.suspect)?;
             Ok(entries.last().map(|entry| entry.at.trx))
         };
         group.cases.iter().map(latest).collect()

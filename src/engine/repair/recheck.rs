@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::engine::compare::{BrokenRow, IN_DOUBT, MOVED};
-use crate::engine::evidence::{entries_since_select, steps, with_known_images};
+use crate::engine::evidence::{RowHistories, steps, with_known_images};
 use crate::engine::rows::require_definition;
 use crate::history::History;
 use crate::model::{ApplyState, IoThread, TransactionHeader};
@@ -54,9 +54,11 @@ impl FinalCheck for Recheck<'_> {
         }
 
         self.awaited.clear();
+        let mut histories = RowHistories::new(applied, None);
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
-            let entries = entries_since_select(self.history, case.suspect, applied, &case.shown)?;
+            histories.reach_back_to(&case.shown);
+            let entries = histories.load(self.history, case.suspect)?;
             let steps = steps(self.history, &entries, applied, Some(&case.shown));
             let evidence = with_known_images(&entries, &steps, &case.known_images);
             let expected =
