@@ -32,12 +32,13 @@ pub fn run(programs: &Programs, args: &Args) -> Result<()> {
     for transactions in [args.transactions, 10 * args.transactions] {
         let runs = programs.take_turns(&format!("mixed, {transactions}"), 5, |tool| {
             pair.replica.drift("DELETE FROM t WHERE id = 1");
-            // `UUID()` makes the source log rows.
-            pair.source.run(format!(
-                "FOR i IN 1..{} DO UPDATE t SET c = UUID() WHERE id = i; \
-                 UPDATE t SET k = k + 1 WHERE id = i; END FOR",
-                transactions / 2
-            ));
+            // `UUID()` makes the source log rows: in a loop on the server, for all that follows.
+            let updates = (1..=transactions / 2).map(|id| {
+                format!(
+                    "UPDATE t SET c = UUID() WHERE id = {id}; UPDATE t SET k = k + 1 WHERE id = {id};"
+                )
+            });
+            pair.source.run(updates.collect::<String>());
             pair.channel().wait_until_received(&pair.source);
             pair.channel().wait_for_error();
             let cost = repair(tool, &pair, &["--resume"], "repaired", 1)?;
