@@ -23,6 +23,8 @@ const STORAGE_ENGINE: &str = "binlog_storage_engine";
 /// A dump that we have left counts as a reader until the server fails to send a heartbeat.
 const HEARTBEAT_WHILE_COUNTED: Duration = Duration::from_millis(100);
 
+const LARGE_BUFFER_BYTES: usize = 4 << 20;
+
 const NON_BLOCKING: u16 = 0x01;
 /// On MariaDB, annotation events, without which offsets cannot be counted. On MySQL, heartbeats
 /// with 64-bit offsets.
@@ -149,7 +151,13 @@ impl DumpConnection {
     ) -> Result<Option<Batch>, Failure> {
         let received = &mut self.received;
         loop {
-            match self.codec.decode(received)? {
+            let is_large = received.len() > LARGE_BUFFER_BYTES;
+            let decoded = self.codec.decode(received)?;
+            if is_large && decoded.is_some() {
+                // Any later event in this buffer would keep all of it alive.
+                *received = BytesMut::from(&received[..]);
+            }
+            match decoded {
                 Some(Dump::Events(batch)) => return Ok(Some(batch)),
                 Some(Dump::End) => return Ok(None),
                 Some(Dump::Error(error)) => return Err(error.into()),

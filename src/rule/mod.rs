@@ -302,7 +302,11 @@ fn whole_at(
     let image = image_at(steps, cut);
     match &image {
         Some(None) => return Ok(None),
-        Some(Some(row)) if comparer.is_whole(row) => return Ok(Some(row.clone())),
+        Some(Some(row)) if comparer.is_whole(row) => {
+            // Rows can be huge, and of two equal ones only one need stay in memory.
+            let equal = select.as_ref().filter(|select| *select == row);
+            return Ok(Some(equal.unwrap_or(row).clone()));
+        }
         _ => {}
     }
     if steps[..cut]
