@@ -1,7 +1,7 @@
 //! The source's binlog as something that can be wound back.
 //!
 //! One stream stays open. Recent events are kept, so that going back a little costs nothing;
-//! going back further, or skipping ahead, asks the source for a new dump.
+//! going back further, or skipping ahead, asks the source for a new dump, unless a copy is kept.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use protocol::{Body, Event, Gtid, Position};
 
+use super::binlog_copy::{BinlogCopy, Replay};
 use super::{Binlog, Dump};
 use crate::fake_replica::{Start, StreamError};
 use crate::model::{BinlogOffset, series};
@@ -87,6 +88,8 @@ pub struct BinlogCursor {
     /// The source's count of `RESET` statements when what was read was last known to be good.
     resets: u64,
     /// How far the stream has got.
+    streamed: Head,
+    /// How far `kept` has got, which is behind `streamed` while the copy is read.
     live: Head,
     /// How far the reader has got, which is behind `live` while it replays.
     reader: Head,
@@ -101,6 +104,11 @@ pub struct BinlogCursor {
     /// Transaction boundaries of the stretch that this stream has covered.
     landmarks: VecDeque<Position>,
     last_commit: Option<CommitEvent>,
+    keeps_copy: bool,
+    /// Of all that the stream has brought.
+    copy: Option<BinlogCopy>,
+    /// Stands in for the stream, until it has come to where that is.
+    replay: Option<Replay>,
 }
 
 /// Enough of a transaction's last event to know it again.
@@ -130,6 +138,7 @@ impl BinlogCursor {
             binlog,
             resets,
             stream: None,
+            streamed: Head::nowhere(),
             live: Head::nowhere(),
             reader: Head::nowhere(),
             kept: VecDeque::new(),
@@ -140,6 +149,9 @@ impl BinlogCursor {
             retention: 0,
             landmarks: VecDeque::new(),
             last_commit: None,
+            keeps_copy: false,
+            copy: None,
+            replay: None,
         }
     }
 
@@ -148,13 +160,21 @@ impl BinlogCursor {
         self.retention = bytes;
     }
 
+    /// Copies what is read from the next seek on to a temporary file, for a run that will read it
+    /// in several rounds. The copy only grows, so a process that [retains](Self::retain) gets none.
+    pub fn keep_copy(&mut self) {
+        if self.retention == 0 && !std::mem::replace(&mut self.keeps_copy, true) {
+            self.stream = None;
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.stream.is_some()
     }
 
     /// The last transaction boundary that the stream has brought.
     pub fn reached(&self) -> BinlogOffset {
-        self.live.place
+        self.streamed.place
     }
 
     /// Takes in events while nobody reads, until the stream fails. It stands still rather than
@@ -191,10 +211,53 @@ impl BinlogCursor {
 
     /// Goes to a transaction boundary.
     pub async fn seek(&mut self, to: &Position) -> Result<(), StreamError> {
-        if self.try_seek(to) {
+        if self.try_seek(to) || self.seek_in_copy(to).await? {
             return Ok(());
         }
         self.restart(Start::At(to.clone())).await
+    }
+
+    /// Returns false if it takes a new dump, which also tells what is wrong with `to`, if anything.
+    async fn seek_in_copy(&mut self, to: &Position) -> Result<bool, StreamError> {
+        // The replica moves on between rounds. Reading on to it keeps the copy unbroken.
+        let is_near = series(&self.streamed.file) == series(&to.file)
+            && to.file_number() <= self.streamed.place.file.saturating_add(1);
+        let copy = self.copy.as_mut().filter(|_| is_near);
+        let replay = copy.and_then(|copy| unless_failed(copy.replay(to)));
+        let Some((start, replay)) = replay.flatten() else {
+            return Ok(false);
+        };
+        if !self.is_unchanged().await? || !self.is_open() {
+            return Ok(false);
+        }
+        self.replay = Some(replay);
+        self.stand_at(Head::at(&start));
+        while self.place() < to.into() {
+            // A heartbeat of the source's means that it has no more.
+            let is_live = self.replay.is_none();
+            match self.next().await.map(Event::body) {
+                Ok(Body::Heartbeat(_)) if is_live => break,
+                Ok(_) => {}
+                Err(_) => return Ok(false),
+            }
+        }
+        if self.in_transaction() || self.position() != *to {
+            return Ok(false);
+        }
+        self.stand_at(Head::at(to));
+        // It tells when the file was created.
+        if let Some(format) = self.copy.as_ref().and_then(|copy| copy.format_before(to)) {
+            self.keep(format.clone(), to.into());
+        }
+        Ok(true)
+    }
+
+    fn stand_at(&mut self, head: Head) {
+        self.kept.clear();
+        (self.kept_bytes, self.unread, self.kept_since) = (0, 0, head.place);
+        let start = head.position();
+        self.landmarks.retain(|landmark| *landmark < start);
+        (self.live, self.reader) = (head.clone(), head);
     }
 
     /// Goes to a transaction boundary, if that takes no new dump.
@@ -216,7 +279,9 @@ impl BinlogCursor {
     pub async fn restart(&mut self, start: Start) -> Result<(), StreamError> {
         self.kept.clear();
         (self.kept_bytes, self.unread) = (0, 0);
-        let mut stream = match self.stream.take() {
+        (self.copy, self.replay) = (None, None);
+        // A copy must begin with a format description, which a dump that reads on does not repeat.
+        let mut stream = match self.stream.take().filter(|_| !self.keeps_copy) {
             Some(mut stream) => stream.reposition(start.clone()).await.map(|()| stream)?,
             None => self.binlog.follow(start.clone()).await?,
         };
@@ -230,11 +295,12 @@ impl BinlogCursor {
                 .into_iter()
                 .for_each(|event| self.live.pass(event)),
         }
-        self.reader = self.live.clone();
-        self.kept_since = self.live.place;
-        let start = self.live.position();
-        self.landmarks.retain(|landmark| *landmark < start);
+        self.streamed = self.live.clone();
+        self.stand_at(self.live.clone());
         self.stream = Some(stream);
+        if self.keeps_copy {
+            self.copy = unless_failed(BinlogCopy::new());
+        }
         Ok(())
     }
 
@@ -251,9 +317,22 @@ impl BinlogCursor {
 
     async fn pull(&mut self) -> Result<()> {
         let stream = self.stream.as_mut().context("no binlog stream is open")?;
-        let next = match stream.next_buffered() {
-            Ok(None) => stream.next().await,
-            buffered => buffered,
+        if let (Some(replay), Some(copy)) = (&mut self.replay, &self.copy) {
+            match replay.advance(copy).await {
+                Ok(true) => {}
+                Ok(false) => self.replay = None,
+                Err(error) => {
+                    self.stream = None;
+                    return Err(error).context("cannot read the copy of the binlog in TMPDIR");
+                }
+            }
+        }
+        let next = match &self.replay {
+            Some(replay) => Ok(Some(replay.event())),
+            None => match stream.next_buffered() {
+                Ok(None) => stream.next().await,
+                buffered => buffered,
+            },
         };
         let event = match next {
             Ok(Some(event)) => event,
@@ -263,15 +342,20 @@ impl BinlogCursor {
                 return Err(error.into());
             }
         };
+        if self.replay.is_none() {
+            self.streamed.pass(event);
+            if let Some(commit) = CommitEvent::of(event) {
+                self.last_commit = Some(commit);
+            }
+            self.copy
+                .take_if(|copy| unless_failed(copy.push(event)).is_none());
+        }
         let is_filler = matches!(
             event.body(),
             Body::TableMap(_) | Body::Annotation(_) | Body::Payload | Body::Other | Body::Boundary
         );
         let before = self.live.place;
         self.live.pass(event);
-        if let Some(commit) = CommitEvent::of(event) {
-            self.last_commit = Some(commit);
-        }
         if is_filler && self.live.in_transaction && event.begins().is_none() {
             self.left_out_bytes += event.raw().len();
             return Ok(());
@@ -294,18 +378,23 @@ impl BinlogCursor {
             },
             None => before,
         };
+        let event = event.clone();
+        self.keep(event, place);
+        self.note_landmark();
+        Ok(())
+    }
+
+    fn keep(&mut self, event: Event, place: BinlogOffset) {
         let weight =
             size_of::<CachedEvent>() + event.raw().len() + std::mem::take(&mut self.left_out_bytes);
         self.kept_bytes += weight;
         self.kept.push_back(CachedEvent {
-            event: event.clone(),
+            event,
             place,
             weight,
         });
         self.unread += 1;
         self.forget_old(place);
-        self.note_landmark();
-        Ok(())
     }
 
     fn forget_old(&mut self, current: BinlogOffset) {
@@ -417,7 +506,7 @@ impl BinlogCursor {
 
     /// Finds the end of the binlog by reading up to it, for an account that may not ask.
     pub async fn probe_end(&self, received: Option<Position>) -> Result<Position> {
-        let known = self.stream.as_ref().map(|_| self.live.position());
+        let known = self.stream.as_ref().map(|_| self.streamed.position());
         // The replica's position can lie inside a transaction, so only its file is of use.
         let file_start = received.map(|at| Position::new(at.file, Position::FIRST_EVENT));
         for start in known
@@ -449,6 +538,14 @@ impl BinlogCursor {
         while stream.next().await?.is_some_and(&mut go_on) {}
         Ok(())
     }
+}
+
+/// The copy only saves work, so a run goes on without it.
+fn unless_failed<T>(outcome: std::io::Result<T>) -> Option<T> {
+    let tell = |error: &_| {
+        tracing::info!("no copy of the binlog is kept in TMPDIR, so it is read again: {error}");
+    };
+    outcome.inspect_err(tell).ok()
 }
 
 /// Whether an error is the binlog's fault, and not the connection's.

@@ -115,6 +115,11 @@ impl Origin for Sweep {
             last: None,
         };
         let (mut scan, selector) = scanner.scan(reach, self.until.as_ref(), &selector).await?;
+        if selector.is_cut_short && scan.damage.is_none() {
+            // The next part begins here, and this one may have to read on to the end.
+            scanner.servers.binlog.keep_copy();
+            scanner.servers.binlog.seek(&scan.selected_until).await?;
+        }
         if (selector.skipped_tables.iter())
             .any(|skipped_table| skipped_table.skip_cause != SkipCause::Sequence)
         {

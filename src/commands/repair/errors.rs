@@ -78,6 +78,7 @@ pub async fn run(
             }
             if errors.len() >= ERRORS_PER_ROUND {
                 ids.clear();
+                session.binlog.keep_copy();
                 repair(session, std::mem::take(&mut errors), report).await?;
             }
         }

@@ -7,6 +7,7 @@ mod limits;
 mod messages;
 mod past_stops;
 mod pasted;
+mod read_once;
 mod read_only;
 mod resume;
 mod upstream;

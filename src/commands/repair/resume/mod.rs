@@ -61,6 +61,8 @@ pub async fn run(
     logged: Vec<ErrorRecord>,
     report: &mut Report,
 ) -> Result<()> {
+    // The rounds of each stop, and of each part of the backlog, all read to the end of the binlog.
+    session.binlog.keep_copy();
     let mut watch = CatchUpWatch::begin(session).await?;
     let mut resumer = Resumer {
         carried: logged,
