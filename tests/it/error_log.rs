@@ -239,7 +239,8 @@ fn a_workers_unnamed_record_goes_to_its_own_channel(version: Version) {
             .repair_of(&pair.replica, source)
             .option("--channel", name)
             .run()
-            .exits(0);
+            // Optimistic workers hide errors from the log, which is worth a warning.
+            .exits(3);
         assert_eq!(run.keys("repaired"), [row]);
         assert_eq!(run.count("refused"), 0);
     }

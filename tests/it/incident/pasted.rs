@@ -136,7 +136,7 @@ fn files_past_their_limits_get_a_short_message(version: Version) {
     let with = |option, file: &_| home.repair(&pair).option(option, file).run();
 
     let binary = home.write("binary", garbage(1 << 20));
-    fails(with("--patch-log", &binary), "are not text");
+    fails(with("--patch-log", &binary), "not UTF-8 text");
     assert_eq!(fs::metadata(&binary).unwrap().len(), 1 << 20);
     fails(with("--patch-log", &huge), "limit of 1 MiB");
     fails(with("--defaults-file", &huge), "limit of 16 MiB");

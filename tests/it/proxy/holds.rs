@@ -76,7 +76,7 @@ fn a_hold_ends_at_its_limit(version: Version) {
 
 fn too_many_unapplied_rows_go_unchecked(version: Version) {
     const LIMIT: usize = 750_000;
-    let mut rig = Rig::start(version, &[]);
+    let mut rig = Rig::start(version, &["--max-hold", "10m"]);
     let pair = &rig.pair;
     pair.replicate("CREATE TABLE many (id INT PRIMARY KEY)");
     pair.channel().stop_applier();

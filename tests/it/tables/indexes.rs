@@ -86,11 +86,12 @@ fn every_kind_of_key_is_found_by_its_index_and_locked_alone(version: Version) {
     // A lock on more than its own rows would have the run defer them.
     let mut rival = pair.replica.session();
     rival.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN");
-    let others = Vec::from_iter((1..200).filter(|n| n % 16 > 0).map(|n| n.to_string()));
-    rival.run(on_each(&format!(
-        "SELECT v FROM {{}} FORCE INDEX (n) WHERE n IN ({}) FOR UPDATE",
-        others.join(",")
-    )));
+    // One statement each, since MariaDB locks the row after a range as well.
+    for n in [15, 17, 111, 113, 1999] {
+        rival.run(on_each(&format!(
+            "SELECT v FROM {{}} WHERE n = {n} FOR UPDATE"
+        )));
+    }
 
     let before = rows_read(&pair.replica);
     let run = Home::new().repair(&pair).arg("--audit").run().exits(0);

@@ -179,7 +179,7 @@ fn a_schema_grant_that_another_accounts_overrides_proves_nothing(version: Versio
     repair(&pair).exits(0);
 
     pair.replica
-        .drift("RENAME USER ''@'10.%' TO ''@'127.0.0.1'");
+        .drift("RENAME USER ''@'10.%' TO ''@'127.0.0.1'; FLUSH PRIVILEGES");
     add_trigger_on_t(&pair);
     lose_row(&pair, 1);
     let hidden = repair(&pair);
