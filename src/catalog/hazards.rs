@@ -16,7 +16,7 @@ pub enum RowChange<'a> {
     Update(&'a [usize]),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum GuardRefusal {
     #[error(transparent)]
     Table(Refusal),

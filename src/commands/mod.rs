@@ -2,11 +2,9 @@
 
 pub mod check;
 pub mod decode;
-mod options;
 pub mod packaging;
 pub mod proxy;
 pub mod repair;
-pub mod session;
 pub mod undo;
 
 use std::io::{self, Write};

@@ -11,8 +11,6 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
-use super::session::{Session, stop_on_signal};
 use crate::connection::PacketConnection;
 use crate::engine::Limit;
 use crate::model::SourceSettings;
@@ -25,6 +23,8 @@ use crate::proxy::{
 use crate::record::{ChannelId, Checkpoint, SavedRows, WriteTarget};
 use crate::report::{Exit, Report};
 use crate::server::{Replica, Server};
+use crate::session::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
+use crate::session::{Session, stop_on_signal};
 use crate::settings::{ClientOptions, ConnectionArgs, Dsn, DsnParser, Tls};
 use crate::write::{PatchBuffer, StreamWriter};
 

@@ -8,6 +8,7 @@ use super::rows::Rows;
 use crate::events::{Outcome, RepairEvent, Sink, Subject};
 use crate::history::{SkipCause, SkippedTable};
 use crate::model::ReplicaStatus;
+use crate::reason::Reason;
 use crate::record::Handled;
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
 use crate::suspects::locate::Incident;
@@ -24,6 +25,7 @@ pub struct Conclusion {
     /// Errors that are worth another round later.
     pub deferred: Vec<ErrorRecord>,
     pub refused: Vec<ErrorId>,
+    pub has_repaired: bool,
     pub postponed: Postponed,
     /// Some of the postponed rows look wrong.
     pub leaves_damage: bool,
@@ -34,7 +36,7 @@ pub struct Conclusion {
 }
 
 /// The tables of a backlog with rows that were left to the applier, each with one reason.
-pub type Postponed = BTreeMap<TableName, Arc<str>>;
+pub type Postponed = BTreeMap<TableName, Arc<Reason>>;
 
 /// Rows that wait for an applier which waits for them would be deferred for ever.
 fn way_past_unprovable_rows(rows: &Rows, status: &ReplicaStatus) -> Option<String> {
@@ -80,6 +82,8 @@ pub(super) fn conclude(
     way_out
         .iter()
         .for_each(|it| events.emit(RepairEvent::Notice(it)));
+    let is_repaired = |it| rows.states.outcome(it) == Some(Outcome::Repaired);
+    let has_repaired = rows.history.window.suspects().any(is_repaired);
     let mut is_partial = false;
     for suspect in (rows.history.window.suspects()).filter(|&it| rows.states.outcome(it).is_none())
     {
@@ -113,7 +117,7 @@ pub(super) fn conclude(
     {
         match skip_cause {
             SkipCause::Gone => {}
-            SkipCause::Sequence => events.emit(RepairEvent::Notice(reason)),
+            SkipCause::Sequence => events.emit(RepairEvent::Notice(&reason.to_string())),
             SkipCause::Ahead => events.emit(RepairEvent::Notice(&format!(
                 "{reason}; its later rows are unchecked"
             ))),
@@ -128,11 +132,12 @@ pub(super) fn conclude(
     Conclusion {
         swept,
         is_partial,
+        has_repaired,
         ..conclude_errors(&errors, &incidents, &rows.states, events)
     }
 }
 
-fn unsettled(events: &mut dyn Sink, subject: Subject<'_>, outcome: Outcome, reason: &str) {
+fn unsettled(events: &mut dyn Sink, subject: Subject<'_>, outcome: Outcome, reason: &Reason) {
     events.emit(RepairEvent::Unsettled {
         subject,
         outcome,
@@ -175,17 +180,17 @@ fn conclude_errors(
                 let left = match skip_cause {
                     SkipCause::Gone => None,
                     SkipCause::Sequence => {
-                        sequences.insert(reason.clone());
+                        sequences.insert(reason.to_string());
                         continue;
                     }
                     // The transaction's other tables logged errors of their own, if they had any.
-                    _ if !error.names_table(&table) => None,
+                    _ if !error.names_table(table) => None,
                     SkipCause::Ahead => Some(Outcome::Deferred),
                     SkipCause::Unreadable => Some(Outcome::Refused),
                 };
                 match left {
                     Some(left) => {
-                        unsettled(events, Subject::Error(error), left, &reason);
+                        unsettled(events, Subject::Error(error), left, reason);
                         outcome = outcome.max(left);
                     }
                     None => events.emit(RepairEvent::Notice(&format!(

@@ -38,7 +38,7 @@ use repair::{ExcludedRows, LiveWrites};
 pub use conclude::{Conclusion, Postponed};
 pub use driver::{Driver, Patience};
 pub use limits::{Limit, Limits, Meter};
-pub use repair::LocalWriteRisk;
+
 pub use round::{Round, RoundState};
 pub use row_states::QueuedRepair;
 pub use search::Search;
@@ -84,6 +84,10 @@ impl Engine {
             evidence: Evidence::default(),
             live_writes: LiveWrites::default(),
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        *self.paused.borrow()
     }
 
     /// For new connections, at whose ends anything may have changed.

@@ -11,10 +11,11 @@ use super::repair::Repairer;
 use super::row_states::{Finding, QueuedRepair, RowStates};
 use super::rows::Rows;
 use super::{Engine, Search};
-use crate::events::{Activity, Outcome, RepairEvent, Sink, UNVERIFIED};
+use crate::events::{Activity, Outcome, RepairEvent, Sink};
 use crate::history::{SchemaLog, SkipCause, SkippedTable, Suspect};
 use crate::model::{ApplyState, TransactionHeader};
 use crate::premises::first_pending::unreadable_log;
+use crate::reason::Reason;
 use crate::server::{Fault, Replica, Servers};
 use crate::suspects::{Cause, Origin, Provenance, Scanner, Side, Swept};
 use crate::table::{Key, Table, TableName};
@@ -39,7 +40,7 @@ pub struct Round {
     rows: Rows,
     last_read: LastRead,
     /// Why nothing can be proven.
-    damage: Option<Arc<str>>,
+    damage: Option<Arc<Reason>>,
 }
 
 impl Round {
@@ -100,7 +101,7 @@ impl Round {
     }
 
     /// The waiting suspects, each with its reason.
-    pub fn pending_rows(&self) -> impl Iterator<Item = (&Table, &Key, &str)> {
+    pub fn pending_rows(&self) -> impl Iterator<Item = (&Table, &Key, &Reason)> {
         let rows = &self.rows;
         (rows.states.waits.iter())
             .map(|(&it, wait)| (&**rows.table(it.table), rows.key(it), &*wait.reason))
@@ -347,7 +348,7 @@ impl Round {
             self.rows.settle(
                 events,
                 suspect,
-                Finding::because(Outcome::Deferred, UNVERIFIED),
+                Finding::because(Outcome::Deferred, &Reason::Unverified),
             );
         }
     }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::events::{Contradiction, Damage, Outcome, RepairEvent, RowReport, Sink, UNVERIFIED};
+use crate::events::{Contradiction, Damage, Outcome, RepairEvent, RowReport, Sink};
 use crate::history::{Suspect, Window};
 use crate::model::{ApplyState, Progress, TransactionHeader};
+use crate::reason::Reason;
 use crate::suspects::locate::Incident;
 use crate::suspects::{Cause, Provenance};
 use crate::table::{Key, Table};
@@ -21,7 +22,7 @@ pub enum Prerequisite {
 /// Why a suspect is not settled yet.
 #[derive(Clone, Debug)]
 pub struct Wait {
-    pub reason: Arc<str>,
+    pub reason: Arc<Reason>,
     /// Only the applier's progress can end it.
     pub on_applier: bool,
 }
@@ -29,7 +30,7 @@ pub struct Wait {
 /// A write that has been made, but not yet seen to hold.
 pub struct Unverified {
     pub damage: Damage,
-    pub remark: Option<Arc<str>>,
+    pub remark: Option<Arc<Reason>>,
 }
 
 /// A repair that the writer has taken on, and that nobody has been told of yet.
@@ -37,7 +38,7 @@ pub struct QueuedRepair {
     pub table: Arc<Table>,
     pub key: Key,
     pub damage: Damage,
-    pub remark: Option<Arc<str>>,
+    pub remark: Option<Arc<Reason>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -150,14 +151,14 @@ impl RowStates {
         self.line_mut(suspect).contended = true;
     }
 
-    pub fn wait(&mut self, suspect: Suspect, reason: Arc<str>, on_applier: bool) {
+    pub fn wait(&mut self, suspect: Suspect, reason: Arc<Reason>, on_applier: bool) {
         if self.outcome(suspect).is_none() {
             self.waits.insert(suspect, Wait { reason, on_applier });
         }
     }
 
     /// Defers, without reporting them, the unwritten rows that wait for the applier.
-    pub fn postpone(&mut self, mut note: impl FnMut(Suspect, Arc<str>)) {
+    pub fn postpone(&mut self, mut note: impl FnMut(Suspect, Arc<Reason>)) {
         for (suspect, wait) in std::mem::take(&mut self.waits) {
             if wait.on_applier && !self.unverified.contains_key(&suspect) {
                 self.line_mut(suspect).outcome = Some(Outcome::Deferred);
@@ -179,7 +180,7 @@ impl RowStates {
         self.unverified.entry(suspect).or_insert(written);
         self.prerequisites
             .extend(prerequisite.map(|prerequisite| (suspect, Arc::new(prerequisite))));
-        self.wait(suspect, UNVERIFIED.into(), true);
+        self.wait(suspect, Reason::Unverified.into(), true);
     }
 
     pub fn queue(&mut self, suspect: Suspect, repair: QueuedRepair) {
@@ -263,7 +264,7 @@ impl RowStates {
 pub struct Finding<'a> {
     pub outcome: Outcome,
     pub damage: Option<&'a Damage>,
-    pub reason: Option<&'a str>,
+    pub reason: Option<&'a Reason>,
     pub contradiction: Option<&'a Contradiction>,
 }
 
@@ -277,7 +278,7 @@ impl<'a> Finding<'a> {
         }
     }
 
-    pub fn because(outcome: Outcome, reason: &'a str) -> Self {
+    pub fn because(outcome: Outcome, reason: &'a Reason) -> Self {
         Self {
             reason: Some(reason),
             ..Self::of(outcome)

@@ -11,6 +11,7 @@ use crate::events::{Outcome, Sink};
 use crate::history::{History, Suspect, TableId, Until, merged};
 use crate::model::{Applied, ApplyState, BinlogOffset, Progress};
 use crate::premises::require_stored_on_source;
+use crate::reason::Reason;
 use crate::server::{Fault, Replica, Servers};
 use crate::table::{Key, Table, TableName};
 
@@ -140,9 +141,7 @@ impl Rows {
         let table = match servers.source.table(name).await {
             Ok(Some(table)) => Arc::new(table),
             Ok(None) => {
-                return Err(Fault::refused(format!(
-                    "the source has no table {name}, and its binlog does not say why"
-                )));
+                return Err(Fault::refused(Reason::NotOnSource(name.clone())));
             }
             Err(error) => {
                 return Err(Fault::explained(servers.source, Action::ReadRows, error).await);
@@ -168,21 +167,15 @@ pub(super) fn require_definition(
 ) -> Result<(), Fault> {
     let name = &history.window.table(table).definition.name;
     if history.effects.has_misread() {
-        return Err(Fault::busy(
-            "a table was altered while its rows were being checked",
-        ));
+        return Err(Fault::busy(Reason::AlteredMeanwhile));
     }
     for entry in history.effects.schema.upcoming(name) {
         let trx = &entry.at.trx;
         if history.apply_state(applied, trx) == ApplyState::Applied {
-            return Err(Fault::busy(format!(
-                "the replica has just applied {}",
-                entry.what
-            )));
+            return Err(Fault::busy(Reason::DdlApplied(entry.what.clone())));
         } else if strictly && history.may_have_begun(applied, trx) {
-            return Err(Fault::wait_for_applier(format!(
-                "the replica may be applying {}",
-                entry.what
+            return Err(Fault::wait_for_applier(Reason::DdlUnderWay(
+                entry.what.clone(),
             )));
         }
     }

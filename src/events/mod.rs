@@ -5,11 +5,10 @@ mod row;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::reason::Reason;
 use crate::record::RunId;
 use crate::table::{Key, Table, TableName};
 pub use row::{Contradiction, Damage, Outcome, RepairAction, RowReport, Subject};
-
-pub const UNVERIFIED: &str = "it was written, and must be checked again once the replica has applied a transaction that touches it";
 
 pub trait Sink: Send {
     fn emit(&mut self, event: RepairEvent<'_>);
@@ -26,7 +25,7 @@ pub enum RepairEvent<'a> {
     Unsettled {
         subject: Subject<'a>,
         outcome: Outcome,
-        reason: &'a str,
+        reason: &'a Reason,
     },
     Notice(&'a str),
     Activity(Activity<'a>),

@@ -1,5 +1,6 @@
 //! What can be said about a row, or about something that stands for rows.
 
+use crate::reason::Reason;
 use crate::rule::Held;
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
@@ -79,7 +80,7 @@ pub struct RowReport<'a> {
     pub key: &'a Key,
     pub outcome: Outcome,
     pub damage: Option<&'a Damage>,
-    pub reason: Option<&'a str>,
+    pub reason: Option<&'a Reason>,
     pub contradiction: Option<&'a Contradiction>,
 }
 

@@ -11,6 +11,7 @@ use protocol::{Body, Position};
 
 use super::route::Route;
 use super::schema::TableFate;
+use super::schema_cache::Definitions;
 use super::{Ddl, Moment, SchemaLog, Window, keys_of};
 use crate::model::BinlogOffset;
 use crate::rule::Held;
@@ -161,8 +162,15 @@ impl AltersAhead {
                         name: on_source.clone(),
                         alters: later.map(|(_, operations)| operations.clone()).collect(),
                     };
-                    let route =
-                        Route::find(servers.replica, &mut window, map, on_source, fate).await?;
+                    let route = Route::find(
+                        servers.replica,
+                        &mut Definitions::default(),
+                        &mut window,
+                        map,
+                        on_source,
+                        fate,
+                    )
+                    .await?;
                     known.insert((map.clone(), route))
                 }
             };

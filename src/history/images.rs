@@ -7,6 +7,7 @@ use protocol::{Field, RowsEvent};
 
 use super::route::Route;
 use super::{Moment, Suspect, TableId, Window};
+use crate::reason::Reason;
 use crate::rule::Change;
 use crate::table::{Key, Layout, LayoutMismatch};
 
@@ -32,7 +33,7 @@ pub fn take_images(
     rows: &RowsEvent,
     intent: Intent<'_>,
     admitted: Option<&mut Vec<Suspect>>,
-) -> Result<Result<(), Arc<str>>> {
+) -> Result<Result<(), Arc<Reason>>> {
     match (route, admitted) {
         (Route::Whole(table, layout), admitted) => {
             whole(window, *table, layout, rows, intent, admitted)
@@ -63,7 +64,7 @@ fn whole(
     rows: &RowsEvent,
     intent: Intent<'_>,
     mut admitted: Option<&mut Vec<Suspect>>,
-) -> Result<Result<(), Arc<str>>> {
+) -> Result<Result<(), Arc<Reason>>> {
     for logged in layout.changes(rows) {
         let logged = logged?;
         let keys = keys_of(layout, logged);
@@ -95,7 +96,7 @@ fn whole(
 
         let change = match convert(layout, logged) {
             Ok(change) => change,
-            Err(mismatch) => return Ok(Err(mismatch.to_string().into())),
+            Err(mismatch) => return Ok(Err(Reason::from(mismatch).into())),
         };
         // To its keys, an update that moves a row is a delete and an insert.
         let views = match same_key {
@@ -134,13 +135,13 @@ fn are_whole([old, new]: &[Option<Key>; 2], change: protocol::Change<'_>) -> boo
     old.is_some() == change.before.is_some() && new.is_some() == change.after.is_some()
 }
 
-fn lacks_key(window: &Window, table: TableId, rows: &RowsEvent) -> Arc<str> {
+fn lacks_key(window: &Window, table: TableId, rows: &RowsEvent) -> Arc<Reason> {
     let name = &window.table(table).definition.name;
     let place = rows.end_position();
-    format!(
-        "the event that ends at {place} lacks the key of {name}; set binlog_row_image=FULL on the \
-         source, and give the table the same key on both servers"
-    )
+    Reason::ImageLacksKey {
+        place,
+        name: name.clone(),
+    }
     .into()
 }
 

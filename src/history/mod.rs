@@ -18,6 +18,7 @@ mod reader;
 mod route;
 mod routes;
 mod schema;
+mod schema_cache;
 mod selector;
 mod spool;
 mod statements;
@@ -32,6 +33,7 @@ pub use reader::{History, Setup, Until};
 pub use route::{SkipCause, SkippedTable, merged};
 pub use routes::TooManySuspects;
 pub use schema::{Ddl, SchemaLog, leaves_rows_alone};
+pub use schema_cache::SchemaCache;
 pub use selector::{NextTransaction, Pick, Selector, TransactionSuspects};
 pub use window::{Entry, Suspect, TableId, Window};
 

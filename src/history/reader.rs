@@ -17,6 +17,7 @@ use super::{Moment, NextTransaction, Pick, SchemaLog, Selector, Suspect, TableId
 use crate::model::{
     Applied, ApplyState, BinlogOffset, Filter, GtidOrder, TransactionHeader, TransactionId,
 };
+use crate::reason::Reason;
 use crate::server::Servers;
 use crate::table::{TableFilter, TableName};
 
@@ -130,7 +131,7 @@ impl History {
         self.filtered.get(table).copied()
     }
 
-    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
+    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<Reason>> {
         self.routes.why_unreadable(table)
     }
 
@@ -171,10 +172,17 @@ impl History {
         servers: &mut Servers<'_>,
         name: &TableName,
         on_source: TableName,
-    ) -> Result<Result<TableId, String>> {
+    ) -> Result<Result<TableId, Reason>> {
         self.routes.forget();
         self.effects.watch(name);
-        track(servers.replica, &mut self.window, name, on_source).await
+        track(
+            servers.replica,
+            self.routes.cache.definitions(),
+            &mut self.window,
+            name,
+            on_source,
+        )
+        .await
     }
 
     /// Reads the pending changes of keys that became suspects after those had gone by.
@@ -467,7 +475,7 @@ impl History {
         let at = open.moment();
         let kind = rows.kind();
         let next_trx = self.next_trx(open);
-        let known = self
+        let (known, _) = self
             .routes
             .know(servers.replica, &self.window, rows.table());
         let eligible = known.replicated && open.replicated;
@@ -501,7 +509,7 @@ impl History {
         if let Some(taken) = taken.take_if(|_| !self.setup.filter.includes(&known.name)) {
             taken.left_out = true;
         }
-        if taken.is_some() || known.tracked.is_some() {
+        if taken.is_some() || known.format.tracked.is_some() {
             let intent = Intent { at: &at, keys };
             self.routes
                 .file(

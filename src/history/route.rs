@@ -7,11 +7,13 @@ use protocol::TableMap;
 
 use super::former_key::{PresentColumn, former_key};
 use super::schema::TableFate;
+use super::schema_cache::Definitions;
 use super::{TableId, Window};
 use crate::dialect::Action;
+use crate::reason::Reason;
 use crate::server::Replica;
 use crate::statement::Operation;
-use crate::table::{DataType, Layout, Refusal, Table, TableError, TableName};
+use crate::table::{DataType, Layout, Refusal, Table, TableName};
 
 pub enum Route {
     /// The events were logged under the table's present definition.
@@ -20,7 +22,7 @@ pub enum Route {
     /// have stood; a wrong one only adds suspects, which the rule then clears.
     KeysOnly(TableId, Vec<Layout>),
     /// They should fit the table's definition and do not, so its history has holes.
-    Misfit(TableId, Arc<str>),
+    Misfit(TableId, Arc<Reason>),
     Blocked(SkippedTable),
 }
 
@@ -30,7 +32,7 @@ pub struct SkippedTable {
     /// The replica's name for the table at the time.
     pub table: TableName,
     pub skip_cause: SkipCause,
-    pub reason: Arc<str>,
+    pub reason: Arc<Reason>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -48,12 +50,13 @@ impl Route {
     /// Tracks the table in `window`, unless something blocks it.
     pub async fn find(
         replica: &mut dyn Replica,
+        definitions: &mut Definitions,
         window: &mut Window,
         map: &TableMap,
         name: &TableName,
         fate: TableFate,
     ) -> Result<Self> {
-        let blocked = |skip_cause, reason: String| {
+        let blocked = |skip_cause, reason: Reason| {
             Self::Blocked(SkippedTable {
                 table: name.clone(),
                 skip_cause,
@@ -66,15 +69,24 @@ impl Route {
             TableFate::Dropped(what) => {
                 return Ok(blocked(
                     SkipCause::Gone,
-                    format!("{name} was dropped by {what}"),
+                    Reason::Dropped {
+                        name: name.clone(),
+                        what,
+                    },
                 ));
             }
             TableFate::Ahead(what) => {
-                let reason = format!("the replica has yet to apply {what}, which changes {name}");
+                let reason = Reason::DdlAhead {
+                    name: name.clone(),
+                    what,
+                };
                 return Ok(blocked(SkipCause::Ahead, reason));
             }
             TableFate::Lost(what) => {
-                let reason = format!("{name} cannot be followed across {what}; {COMPARE_INSTEAD}");
+                let reason = Reason::LostAcrossDdl {
+                    name: name.clone(),
+                    what,
+                };
                 return Ok(blocked(SkipCause::Unreadable, reason));
             }
         };
@@ -89,84 +101,53 @@ impl Route {
             false => &present.name,
         };
         let on_source = TableName::new(schema, table);
-        let id = match track_or_tell(replica, window, &present, on_source).await? {
+        let id = match track(replica, definitions, window, &present, on_source).await? {
             Ok(id) => id,
-            Err(Untracked { skip_cause, reason }) => return Ok(blocked(skip_cause, reason)),
+            Err(reason @ Reason::Table(Refusal::Sequence(_))) => {
+                return Ok(blocked(SkipCause::Sequence, reason));
+            }
+            Err(reason) => return Ok(blocked(SkipCause::Unreadable, reason)),
         };
         let table = &window.table(id).definition;
         let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
             return Ok(match Layout::new(table, map) {
                 Ok(layout) => Self::Whole(id, Box::new(layout)),
-                Err(mismatch) => Self::Misfit(id, mismatch.to_string().into()),
+                Err(mismatch) => Self::Misfit(id, Reason::from(mismatch).into()),
             });
         };
         Ok(match former_layouts(table, map, &alters) {
             Some(layouts) => Self::KeysOnly(id, layouts),
-            None => blocked(
-                SkipCause::Unreadable,
-                format!("an ALTER TABLE has changed the key of {name} since; {COMPARE_INSTEAD}"),
-            ),
+            None => blocked(SkipCause::Unreadable, Reason::KeyAltered(name.clone())),
         })
     }
 }
 
-pub fn merged(one: &TableName, other: &TableName, local: &TableName) -> String {
-    format!(
-        "replicate-rewrite-db merges {one} and {other} into {local}, so no one table of the source \
-         says what it should hold"
-    )
+pub fn merged(one: &TableName, other: &TableName, local: &TableName) -> Reason {
+    Reason::MergedTables {
+        one: one.clone(),
+        other: other.clone(),
+        local: local.clone(),
+    }
 }
 
-const COMPARE_INSTEAD: &str = "compare the whole table with the source's instead";
-
-/// Loads a table's definition from the replica. The inner error says why it cannot be used.
+/// Tracks a table under the replica's definition. The inner error says why that cannot be used.
 pub async fn track(
     replica: &mut dyn Replica,
+    definitions: &mut Definitions,
     window: &mut Window,
     name: &TableName,
     on_source: TableName,
-) -> Result<Result<TableId, String>> {
-    let tracked = track_or_tell(replica, window, name, on_source).await?;
-    Ok(tracked.map_err(|untracked| untracked.reason))
-}
-
-struct Untracked {
-    skip_cause: SkipCause,
-    reason: String,
-}
-
-async fn track_or_tell(
-    replica: &mut dyn Replica,
-    window: &mut Window,
-    name: &TableName,
-    on_source: TableName,
-) -> Result<Result<TableId, Untracked>> {
-    let untracked = |skip_cause, reason| Ok(Err(Untracked { skip_cause, reason }));
-    let unreadable = |reason| untracked(SkipCause::Unreadable, reason);
+) -> Result<Result<TableId, Reason>> {
     if let Some(id) = window.find_table(name) {
         let known = &window.table(id).name_on_source;
-        return match known.folded() == on_source.folded() {
-            true => Ok(Ok(id)),
-            false => unreadable(merged(known, &on_source, name)),
-        };
+        return Ok(match known.folded() == on_source.folded() {
+            true => Ok(id),
+            false => Err(merged(known, &on_source, name)),
+        });
     }
-
-    let table = match replica.table(name).await {
-        Ok(Some(table)) => table,
-        Ok(None) => {
-            return unreadable(format!(
-                "the replica has no table {name}; copy it from the source"
-            ));
-        }
-        Err(TableError::Refused(refusal)) => return unreadable(refusal.to_string()),
-        Err(TableError::Sql(error)) => {
-            return Err(replica.explain_denial(Action::ReadRows, error).await);
-        }
-    };
-    match table.require_key() {
-        Ok(()) => Ok(Ok(window.track_table(Arc::new(table), on_source))),
-        Err(it @ Refusal::Sequence(_)) => untracked(SkipCause::Sequence, it.to_string()),
-        Err(refusal) => unreadable(refusal.to_string()),
+    match definitions.get(replica, name).await {
+        Ok(definition) => Ok(definition.map(|table| window.track_table(table, on_source))),
+        Err(error) => Err(replica.explain_denial(Action::ReadRows, error).await),
     }
 }
 

@@ -9,12 +9,11 @@ use protocol::{RowsEvent, TableMap};
 use super::images::{Intent, take_images};
 use super::route::Route;
 use super::schema::TableFate;
+use super::schema_cache::{Definitions, MappedTable, SchemaCache};
 use super::statements::SideEffects;
 use super::{SkipCause, SkippedTable, TableId, TransactionSuspects, Window};
+use crate::reason::Reason;
 use crate::server::Replica;
-use crate::table::TableName;
-
-const MAX_KNOWN_MAPS: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 #[error("more than {0} rows would have to be checked at once")]
@@ -22,11 +21,6 @@ pub struct TooManySuspects(usize);
 
 /// What is known about one table map, for as long as no DDL passes.
 pub struct CachedRoute {
-    /// Keeps the address that it is filed under from being reused.
-    _map: Arc<TableMap>,
-    /// The replica's name for the table.
-    pub name: TableName,
-    pub replicated: bool,
     pub tracked: Option<TableId>,
     route: Option<Route>,
 }
@@ -34,10 +28,9 @@ pub struct CachedRoute {
 #[derive(Default)]
 pub struct Routes {
     most_suspects: Option<usize>,
-    /// By the address of the map, which the decoder keeps for as long as its bytes repeat.
-    known: foldhash::HashMap<usize, CachedRoute>,
+    pub cache: SchemaCache<CachedRoute>,
     /// Tables with an event that fits neither their definition nor any DDL that we saw.
-    unreadable: HashMap<TableId, Arc<str>>,
+    unreadable: HashMap<TableId, Arc<Reason>>,
 }
 
 impl Routes {
@@ -49,10 +42,10 @@ impl Routes {
     }
 
     pub fn forget(&mut self) {
-        self.known.clear();
+        self.cache.forget();
     }
 
-    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<str>> {
+    pub fn why_unreadable(&self, table: TableId) -> Option<&Arc<Reason>> {
         self.unreadable.get(&table)
     }
 
@@ -61,31 +54,16 @@ impl Routes {
         replica: &dyn Replica,
         window: &Window,
         map: &Arc<TableMap>,
-    ) -> &mut CachedRoute {
-        if self.known.len() > MAX_KNOWN_MAPS {
-            self.forget();
-        }
-        self.known
-            .entry(Arc::as_ptr(map) as usize)
-            .or_insert_with(|| {
-                let name = replica
-                    .channel()
-                    .filters
-                    .local_name(map.schema(), map.name());
-                CachedRoute {
-                    _map: map.clone(),
-                    replicated: replica
-                        .channel()
-                        .filters
-                        .replicates(&name.schema, &name.name),
-                    tracked: window.find_table(&name),
-                    name,
-                    route: None,
-                }
+    ) -> (&mut MappedTable<CachedRoute>, &mut Definitions) {
+        self.cache.trim();
+        self.cache
+            .entry(&replica.channel().filters, map, |name| CachedRoute {
+                tracked: window.find_table(name),
+                route: None,
             })
     }
 
-    /// Records the event's images. With a `taken`, its keys become suspects first.
+    /// Records the event's images. With `taken`, its keys become suspects first.
     pub async fn file(
         &mut self,
         replica: &mut dyn Replica,
@@ -99,8 +77,8 @@ impl Routes {
             return Err(TooManySuspects(most).into());
         }
         let tables = window.table_count();
-        let known = self.know(replica, window, rows.table());
-        let route = match &mut known.route {
+        let (known, definitions) = self.know(replica, window, rows.table());
+        let route = match &mut known.format.route {
             Some(route) => route,
             unknown => {
                 let fate = effects.schema.fate(&known.name, intent.at.order());
@@ -108,7 +86,17 @@ impl Routes {
                     return Ok(());
                 }
                 effects.watch(&known.name);
-                unknown.insert(Route::find(replica, window, rows.table(), &known.name, fate).await?)
+                unknown.insert(
+                    Route::find(
+                        replica,
+                        definitions,
+                        window,
+                        rows.table(),
+                        &known.name,
+                        fate,
+                    )
+                    .await?,
+                )
             }
         };
 

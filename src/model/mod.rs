@@ -18,4 +18,4 @@ pub use facts::{ClusterMember, Identity, ServerFacts};
 pub use filters::{Filter, Filters};
 pub use progress::{ApplierSettings, Observation, Progress, Recorded};
 pub use status::{Channel, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
-pub use topology::Topology;
+pub use topology::{LocalWriteRisk, Topology};

@@ -1,9 +1,31 @@
 //! What surrounds a replica and its source.
 
+use std::fmt;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Topology {
     pub has_second_source: bool,
     /// The replica's own writes may come back to it through its source.
     pub may_be_ring: bool,
     pub has_replicas: bool,
+}
+
+/// Why the replica may hold writes that its source does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum LocalWriteRisk {
+    SecondSource,
+    Ring,
+    MaybePromoted,
+}
+
+impl fmt::Display for LocalWriteRisk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::SecondSource => "the replica has a second source",
+            Self::Ring => "the replica may be part of a ring",
+            Self::MaybePromoted => {
+                "the replica is writable and its replication was stopped, so it may have been promoted"
+            }
+        })
+    }
 }

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use crate::catalog::{Catalog, TableHazards};
 use crate::connection::{Sql, SqlError, current_account, denial_advice, explain_denial};
 use crate::dialect::{Action, Variables};
+use crate::reason::Reason;
 use crate::server::{Fault, Lock, WriteSession};
 use crate::settings::Role;
 use crate::table::{Key, Row, RowsByKey, Table, TableError, change, lookup};
@@ -117,8 +118,8 @@ async fn explain_read_only(sql: &mut Sql) -> Fault {
         if is_super_read_only(sql).await? {
             return Ok(blocked_by_super_read_only());
         }
-        if let Some(skipped_table) = binds_administrators(sql).await? {
-            return Ok(skipped_table.to_owned());
+        if let Some(advice) = binds_administrators(sql).await? {
+            return Ok(advice.to_owned());
         }
         let account = current_account(sql).await?;
         let privileges = sql.dialect().privileges(Action::WriteUnderReadOnly);
@@ -127,7 +128,9 @@ async fn explain_read_only(sql: &mut Sql) -> Fault {
             "the replica is read_only for this account; {advice}"
         ))
     };
-    advice.await.map_or_else(Fault::Fatal, Fault::refused)
+    advice
+        .await
+        .map_or_else(Fault::Fatal, |it| Fault::refused(Reason::ReadOnly(it)))
 }
 
 /// What to tell the operator when the setting is in the way.

@@ -5,10 +5,6 @@ use crate::server::{Replica, SqlError};
 use crate::settings::Role;
 use crate::table::{ForeignKey, Table};
 
-pub const HIDDEN_REWRITES: &str = "this server does not show its replicate-rewrite-db rules, so a \
-    table of the same name may be another table; look in its option files and its command line, and \
-    give each rule as --replicate-rewrite-db 'FROM->TO', or give --replicate-rewrite-db none";
-
 /// The engines that are known to keep the rows that they are given, and only those.
 const STORING_ENGINES: [&str; 8] = [
     "InnoDB", "MyISAM", "Aria", "MEMORY", "RocksDB", "TokuDB", "ARCHIVE", "CSV",

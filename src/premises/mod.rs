@@ -23,11 +23,12 @@ use protocol::Position;
 use tokio::time::Instant;
 
 use crate::model::{Applied, DomainPosition, ReplicaStatus};
+use crate::reason::Reason;
 use crate::server::{BinlogCursor, Fault, Servers};
 use crate::table::{Table, TableName};
 
 pub use filtered::{Filtered, filter_in_force, judge_filtered};
-pub use mirror::{HIDDEN_REWRITES, require_mirror, require_stored, unknown_filter};
+pub use mirror::{require_mirror, require_stored, unknown_filter};
 pub use one_history::{OneHistory, beyond_the_end, one_history};
 
 /// A reset or a new source is noticed at once. This is for what nothing gives away.
@@ -114,16 +115,16 @@ impl Premises {
     ) -> Result<Self, Fault> {
         let filters = &servers.replica.channel().filters;
         if let Some(why) = unknown_filter(filters) {
-            return Err(Fault::refused(why));
+            return Err(Fault::refused(Reason::NoMirror(why)));
         }
         if filters.hides_rewrites() && !evidence.not_rewritten.contains(&table.name.schema) {
-            return Err(Fault::refused(HIDDEN_REWRITES));
+            return Err(Fault::refused(Reason::HiddenRewrites));
         }
         let theirs = servers.source.table(on_source).await?;
         theirs.iter().try_for_each(require_stored_on_source)?;
         let theirs = theirs.as_ref().filter(|_| !is_altered);
         let mirror = require_mirror(servers.replica, table, theirs).await?;
-        mirror.map_err(Fault::refused)?;
+        mirror.map_err(Reason::NoMirror).map_err(Fault::refused)?;
         Self(()).renew(servers, evidence).await
     }
 
@@ -138,12 +139,13 @@ impl Premises {
         let end = servers.binlog_end().await?;
         match history_of(servers, evidence, &status, &end).await? {
             OneHistory::Proven => Ok(self),
-            OneHistory::Unproven(why) => Err(Fault::wait_for_applier(why)),
-            OneHistory::Disproven(why) => Err(Fault::refused(why)),
+            OneHistory::Unproven(why) => Err(Fault::wait_for_applier(Reason::OtherHistory(why))),
+            OneHistory::Disproven(why) => Err(Fault::refused(Reason::OtherHistory(why))),
         }
     }
 }
 
 pub fn require_stored_on_source(table: &Table) -> Result<(), Fault> {
-    require_stored(table, crate::settings::Role::Source).map_err(Fault::refused)
+    require_stored(table, crate::settings::Role::Source)
+        .map_err(|why| Fault::refused(Reason::NoMirror(why)))
 }

@@ -8,6 +8,7 @@ use crate::dialect::Variables;
 use crate::model::{ReplicaStatus, SourceSettings, Topology};
 use crate::mysql::Pair;
 use crate::quote;
+use crate::reason::Reason;
 use crate::server::{Replica, Server};
 use crate::settings::Address;
 
@@ -17,21 +18,23 @@ pub const NO_SEMI_SYNC: &str = "the proxy does not serve a semi-synchronous repl
 /// A set-up that cannot be served safely.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct UnsafeSetup(pub &'static str);
+pub struct UnsafeSetup(pub String);
 
 /// What rules the channel out. It is asked again while the replica is served.
 pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(), UnsafeSetup> {
     if !status.delay.is_zero() {
         return Err(UnsafeSetup(
             "the proxy does not serve a delayed replica, whose rows it would check long before \
-             they are used; remove the delay, or use --follow",
+             they are used; remove the delay, or use --follow"
+                .into(),
         ));
     }
     if patches_stream && !status.uses_gtid {
         return Err(UnsafeSetup(
             "--repair-on stream needs a replica that goes by GTID: one that goes by file and \
              position would resume inside a patched transaction at an offset that the source does \
-             not have; use --repair-on local",
+             not have; use --repair-on local"
+                .into(),
         ));
     }
     Ok(())
@@ -45,7 +48,7 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
     ];
     let variables = Variables::read(&mut pair.replica.sql, &names).await?;
     if names.iter().any(|name| variables.is_on(name)) {
-        return Err(UnsafeSetup(NO_SEMI_SYNC).into());
+        return Err(UnsafeSetup(NO_SEMI_SYNC.into()).into());
     }
     if !patches_stream {
         return Ok(());
@@ -54,7 +57,7 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
         .await?
         .has_replicas
     {
-        return Err(UnsafeSetup(crate::write::HAS_REPLICAS).into());
+        return Err(UnsafeSetup(Reason::StreamWithReplicas.to_string()).into());
     }
     Ok(())
 }

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::summary::Counts;
 use super::{CommitResult, Outcome, RowReport, Subject, Summary};
+use crate::reason::Reason;
 use crate::rule::Held;
 use crate::secrets::is_secret_column;
 use crate::table::{Table, TableName};
@@ -17,7 +18,7 @@ pub fn row(row: &RowReport<'_>, commit: Option<CommitResult>) -> Value {
         "outcome": row.outcome.name(),
         "action": row.damage.map(|damage| damage.action.name()),
         "columns": row.column_names(),
-        "reason": row.reason,
+        "reason": row.reason.map(Reason::to_string),
         "write": commit.map(CommitResult::name),
     });
     if let Some(contradiction) = row.contradiction {
@@ -41,7 +42,7 @@ fn values(table: &Table, held: &Held) -> Value {
     })
 }
 
-pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &str) -> Value {
+pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &Reason) -> Value {
     let mut record = match subject {
         Subject::Error(error) => json!({
             "type": "error",
@@ -58,7 +59,7 @@ pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &str) -> Value
         Subject::Other(what) => json!({ "type": "error", "subject": what }),
     };
     record["outcome"] = outcome.name().into();
-    record["reason"] = reason.into();
+    record["reason"] = reason.to_string().into();
     record
 }
 

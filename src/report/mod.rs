@@ -2,7 +2,7 @@
 
 mod json;
 mod repeats;
-mod reported;
+
 mod stops;
 mod summary;
 mod text;
@@ -17,14 +17,14 @@ use indicatif::ProgressBar;
 
 use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject};
 use crate::monitor::{Monitor, RowNote};
-use crate::table::{Key, TableName};
+use crate::reason::Reason;
+use crate::table::TableName;
+use repeats::{Memory, Novelty, Repeats};
+use writes::Writes;
 
-use repeats::{Novelty, Repeats, gist};
-use reported::{News, ReportedRows};
 pub use stops::ReportedStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
-use writes::Writes;
 
 /// How many healthy tables the summary of a process that keeps running lists, and how many others.
 const MOST_TABLES: usize = 10_000;
@@ -44,8 +44,7 @@ pub struct Report {
     failure: Option<io::Error>,
     spinner: ProgressBar,
     is_silent: bool,
-    reported: Option<ReportedRows>,
-    repeats: Option<Repeats>,
+    repeats: Repeats,
     stops: ReportedStops,
     writes: Writes,
     pub monitor: Monitor,
@@ -71,8 +70,7 @@ impl Report {
             failure: None,
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
-            reported: None,
-            repeats: None,
+            repeats: Repeats::new(Memory::None),
             stops: ReportedStops::default(),
             monitor,
             summary: Summary::default(),
@@ -89,84 +87,62 @@ impl Report {
 
     /// From now on a row is reported again only if it is written or its outcome changes.
     pub fn tell_rows_once(&mut self) {
-        self.reported.get_or_insert_default();
-    }
-
-    fn is_news(&mut self, table: &TableName, key: &Key, outcome: Outcome) -> bool {
-        let reported = self.reported.as_mut();
-        let news = reported.map_or(News::Fresh, |reported| reported.tell(table, key, outcome));
-        if news == News::Settled {
-            self.summary.withdraw(table, Outcome::Deferred);
-        }
-        news != News::None
+        self.repeats.memory = Memory::Run;
     }
 
     /// For a process that keeps running: what is unsettled is reported and counted once.
     pub fn without_repeats(mut self) -> Self {
-        self.repeats = Some(Repeats::new());
+        self.repeats.memory = Memory::Daemon;
         self.spinner = ProgressBar::hidden();
         self
     }
 
+    fn is_daemon(&self) -> bool {
+        self.repeats.memory == Memory::Daemon
+    }
+
     /// While set, a healthy row is news only if it was reported as something else before.
     pub fn set_retrying(&mut self, is_retrying: bool) {
-        if let Some(repeats) = &mut self.repeats {
-            repeats.is_retrying = is_retrying;
-        }
+        self.repeats.is_retrying = is_retrying;
     }
 
-    /// A healthy row that needs no line, unless an earlier line has left it open.
-    pub fn healthy(&mut self, row: &RowReport<'_>) {
-        let (table, key) = (&row.table.name, row.key);
-        let is_reported = self
-            .reported
-            .as_ref()
-            .is_some_and(|reported| reported.has(table, key));
-        if is_reported && !self.is_news(table, key, Outcome::InSync) {
-            return;
-        }
-        let repeats = self.repeats.as_mut();
-        let is_retrying = repeats.as_ref().is_some_and(|repeats| repeats.is_retrying);
-        if repeats.is_some_and(|repeats| repeats.settle((table, key))) {
+    /// A healthy row needs no line, unless a daemon's earlier line has left it open.
+    fn healthy(&mut self, row: &RowReport<'_>) {
+        if !self.repeats.remembers((&row.table.name, row.key)) {
+            if !self.repeats.is_retrying {
+                self.count(&row.table.name, Outcome::InSync, 1);
+            }
+        } else if self.count_row(row) == Novelty::Fresh {
             self.print(|| text::row(row, false), || json::row(row, None));
-        } else if is_retrying {
-            return;
         }
-        self.count(table, Outcome::InSync, 1);
     }
 
-    fn novelty_of(&mut self, row: &RowReport<'_>) -> Novelty {
-        let Some(repeats) = &mut self.repeats else {
-            return Novelty::Fresh;
-        };
+    fn count_row(&mut self, row: &RowReport<'_>) -> Novelty {
         let (table, outcome) = (&row.table.name, row.outcome);
-        let is_new = match outcome {
-            Outcome::Refused | Outcome::Deferred => {
-                return repeats.weigh((table, row.key), table, outcome, row.reason.unwrap_or(""));
+        let novelty = match row.reason {
+            Some(reason) if matches!(outcome, Outcome::Refused | Outcome::Deferred) => {
+                self.repeats.weigh((table, row.key), table, outcome, reason)
             }
-            Outcome::WouldRepair => repeats.is_new((table, row.key), outcome),
-            Outcome::InSync | Outcome::Repaired => {
-                repeats.settle((table, row.key))
-                    || outcome == Outcome::Repaired
-                    || !repeats.is_retrying
-            }
+            _ => self.repeats.note((table, row.key), outcome),
         };
-        if is_new {
-            Novelty::Fresh
-        } else {
-            Novelty::Repeat
+        if novelty == Novelty::Replacement {
+            self.summary.withdraw(table, Outcome::Deferred);
         }
+        if novelty != Novelty::Repeat {
+            self.count(table, outcome, 1);
+        }
+        novelty
     }
 
-    fn gets_a_line(&mut self, novelty: Novelty, outcome: Outcome, reason: &str) -> bool {
-        if novelty == Novelty::OneTooMany {
+    fn gets_a_line(&mut self, novelty: Novelty, outcome: Outcome, reason: Option<&Reason>) -> bool {
+        if let (Novelty::OneTooMany, Some(reason)) = (novelty, reason) {
             let outcome = outcome.name();
             let message = format!(
                 "for up to an hour, whatever else is {outcome} for this cause is only counted: {reason}"
             );
             self.print(|| text::notice(&message), || json::notice(&message));
         }
-        novelty == Novelty::Fresh
+        matches!(novelty, Novelty::Fresh | Novelty::Replacement)
     }
 
     pub fn row(&mut self, row: &RowReport<'_>) {
@@ -215,14 +191,8 @@ impl Report {
 
     /// A write always gets a line.
     fn print_row(&mut self, row: &RowReport<'_>, commit: Option<CommitResult>) {
-        let novelty = match self.is_news(&row.table.name, row.key, row.outcome) {
-            true => self.novelty_of(row),
-            false => Novelty::Repeat,
-        };
-        if novelty != Novelty::Repeat {
-            self.count(&row.table.name, row.outcome, 1);
-        }
-        if commit.is_none() && !self.gets_a_line(novelty, row.outcome, row.reason.unwrap_or("")) {
+        let novelty = self.count_row(row);
+        if commit.is_none() && !self.gets_a_line(novelty, row.outcome, row.reason) {
             return;
         }
         if let (Outcome::Repaired, Some(damage)) = (row.outcome, row.damage) {
@@ -238,38 +208,35 @@ impl Report {
     pub fn count(&mut self, table: &TableName, outcome: Outcome, rows: u64) {
         let tables = &self.summary.tables;
         let room = MOST_TABLES * if outcome == Outcome::InSync { 1 } else { 2 };
-        let is_listed = self.repeats.is_none() || tables.len() < room || tables.contains_key(table);
+        let is_listed = !self.is_daemon() || tables.len() < room || tables.contains_key(table);
         self.summary
             .count(is_listed.then_some(table), outcome, rows);
         self.monitor.count_rows(table, outcome.name(), rows);
     }
 
     /// Counts as one refusal or deferral.
-    pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &str) {
+    pub fn unsettled(&mut self, subject: Subject<'_>, outcome: Outcome, reason: &Reason) {
         let is_reported = match subject {
-            Subject::Error(error) => !self.stops.is_news(error, reason),
-            Subject::Table(_) => self.stops.is_repeated_by(reason),
+            Subject::Error(error) => !self.stops.is_news(error, &reason.to_string()),
+            Subject::Table(_) => self.stops.is_repeated_by(&reason.to_string()),
             Subject::Other(_) => false,
         };
         if is_reported {
             return;
         }
-        let novelty = self
-            .repeats
-            .as_mut()
-            .map_or(Novelty::Fresh, |repeats| match subject {
-                Subject::Error(error) => repeats.weigh(error.id, &error.table, outcome, reason),
-                Subject::Table(table) => {
-                    repeats.weigh((table, gist(reason)), table, outcome, reason)
-                }
-                Subject::Other(what) => repeats.weigh((what, reason), (), outcome, reason),
-            });
+        let repeats = &mut self.repeats;
+        let novelty = match subject {
+            _ if repeats.memory != Memory::Daemon => Novelty::Fresh,
+            Subject::Error(error) => repeats.weigh(error.id, &error.table, outcome, reason),
+            Subject::Table(table) => repeats.weigh((table, reason.kind()), table, outcome, reason),
+            Subject::Other(what) => repeats.weigh((what, reason), (), outcome, reason),
+        };
         match subject {
             _ if novelty == Novelty::Repeat => {}
             Subject::Table(table) => self.count(table, outcome, 1),
             _ => self.summary.count(None, outcome, 1),
         }
-        if !self.gets_a_line(novelty, outcome, reason) {
+        if !self.gets_a_line(novelty, outcome, Some(reason)) {
             return;
         }
         self.print(
@@ -280,8 +247,8 @@ impl Report {
 
     pub fn notice(&mut self, message: impl Into<Arc<str>>) {
         let message = message.into();
-        let repeats = self.repeats.as_mut();
-        if repeats.is_some_and(|repeats| !repeats.is_new(&message, Outcome::InSync)) {
+        // A notice is never settled.
+        if self.is_daemon() && self.repeats.note(&message, Outcome::Deferred) == Novelty::Repeat {
             return;
         }
         self.print(|| text::notice(&message), || json::notice(&message));
@@ -346,7 +313,7 @@ impl Report {
         let failure = outcome
             .err()
             .filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
-        if let (None, Some(error), Some(_)) = (&self.failure, &failure, &self.repeats) {
+        if let (None, Some(error), true) = (&self.failure, &failure, self.is_daemon()) {
             // The exit status may be months away.
             tracing::warn!("cannot write to standard output: {error}; repairs go on unreported");
         }

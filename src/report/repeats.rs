@@ -1,78 +1,111 @@
-//! Keeps a process that runs for months from saying the same thing again and again.
+//! Keeps a run that meets a thing several times from reporting it each time.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::time::{Duration, Instant};
 
-use super::Outcome;
+use crate::events::Outcome;
+use crate::reason::Reason;
 
-/// When this much has been said, it is all forgotten and may be said once more.
+/// When a daemon has said this much, it is all forgotten and may be said once more.
 const MOST_REMEMBERED: usize = 200_000;
-/// How many subjects get a line for one cause in one period.
-const LINES_PER_CAUSE: u32 = 20;
+/// How many subjects get a line for one kind of reason in one period.
+const LINES_PER_REASON: u32 = 20;
 const PERIOD: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// For a run that looks at each row once.
+    None,
+    /// Each row counts once, by its last outcome, unless it is written again.
+    Run,
+    /// What is unsettled counts once until it is settled, and a flood is only counted.
+    Daemon,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Novelty {
     /// Neither counted nor printed.
     Repeat,
     Fresh,
+    /// It is counted in place of an earlier deferral.
+    Replacement,
     /// Counted. The first of these is the moment to say that no more lines follow.
     OneTooMany,
     Surplus,
 }
 
 pub struct Repeats {
+    pub memory: Memory,
+    /// Rows are being checked for a second time, so it is no news that they are healthy.
+    pub is_retrying: bool,
     hasher: RandomState,
     /// What each subject was last reported as.
     said: HashMap<u64, Outcome>,
     lines: HashMap<u64, u32>,
     period_began: Instant,
-    /// Rows are being checked for a second time, so it is no news that they are healthy.
-    pub is_retrying: bool,
 }
 
 impl Repeats {
-    pub fn new() -> Self {
+    pub fn new(memory: Memory) -> Self {
         Self {
+            memory,
+            is_retrying: false,
             hasher: RandomState::new(),
             said: HashMap::new(),
             lines: HashMap::new(),
             period_began: Instant::now(),
-            is_retrying: false,
         }
     }
 
-    /// Returns whether the subject had been reported as unsettled.
-    pub fn settle(&mut self, subject: impl Hash) -> bool {
-        !self.said.is_empty() && self.said.remove(&self.hasher.hash_one(subject)).is_some()
+    pub fn remembers(&self, subject: impl Hash) -> bool {
+        !self.said.is_empty() && self.said.contains_key(&self.hasher.hash_one(subject))
     }
 
-    pub fn is_new(&mut self, subject: impl Hash, outcome: Outcome) -> bool {
-        if self.said.len() >= MOST_REMEMBERED {
+    /// Notes that `subject` has this outcome now.
+    pub fn note(&mut self, subject: impl Hash, outcome: Outcome) -> Novelty {
+        use Outcome::{Deferred, InSync, Repaired};
+        if self.memory == Memory::None {
+            return Novelty::Fresh;
+        }
+        let (subject, is_run) = (self.hasher.hash_one(subject), self.memory == Memory::Run);
+        let novelty = match (self.said.get(&subject), outcome) {
+            (Some(&earlier), _) if earlier == outcome && outcome != Repaired => Novelty::Repeat,
+            (Some(Deferred), _) if is_run => Novelty::Replacement,
+            (Some(_), InSync) if is_run => Novelty::Repeat,
+            (None, InSync) if self.is_retrying => Novelty::Repeat,
+            _ => Novelty::Fresh,
+        };
+        if !is_run && self.said.len() >= MOST_REMEMBERED {
             self.said.clear();
         }
-        self.said.insert(self.hasher.hash_one(subject), outcome) != Some(outcome)
+        if !is_run && matches!(outcome, InSync | Repaired) {
+            self.said.remove(&subject);
+        } else if novelty != Novelty::Repeat {
+            self.said.insert(subject, outcome);
+        }
+        novelty
     }
 
-    /// For a refusal or a deferral of `subject`, which belongs to `group`.
+    /// The same for a refusal or a deferral. A daemon limits the lines of each `group`.
     pub fn weigh(
         &mut self,
         subject: impl Hash,
         group: impl Hash,
         outcome: Outcome,
-        reason: &str,
+        reason: &Reason,
     ) -> Novelty {
-        if !self.is_new(subject, outcome) {
-            return Novelty::Repeat;
+        let novelty = self.note(subject, outcome);
+        if novelty != Novelty::Fresh || self.memory != Memory::Daemon {
+            return novelty;
         }
         if self.period_began.elapsed() > PERIOD || self.lines.len() >= MOST_REMEMBERED {
             (self.lines, self.period_began) = (HashMap::new(), Instant::now());
         }
-        let cause = self.hasher.hash_one((group, gist(reason)));
-        let lines = self.lines.entry(cause).or_default();
+        let kind = self.hasher.hash_one((group, reason.kind()));
+        let lines = self.lines.entry(kind).or_default();
         *lines = lines.saturating_add(1);
-        match lines.saturating_sub(LINES_PER_CAUSE) {
+        match lines.saturating_sub(LINES_PER_REASON) {
             0 => Novelty::Fresh,
             1 => Novelty::OneTooMany,
             _ => Novelty::Surplus,
@@ -80,35 +113,43 @@ impl Repeats {
     }
 }
 
-/// A reason without the positions and keys that differ from one time to the next.
-pub fn gist(reason: &str) -> String {
-    reason.replace(|c: char| c.is_ascii_digit(), "")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use Novelty::{Fresh, OneTooMany, Repeat, Replacement, Surplus};
+    use Outcome::{Deferred, InSync, Refused, Repaired};
 
     #[test]
-    fn a_subject_is_news_again_once_it_has_settled() {
-        let mut repeats = Repeats::new();
-        let refuse = |repeats: &mut Repeats| repeats.weigh(1, "t", Outcome::Refused, "a trigger");
-        assert_eq!(refuse(&mut repeats), Novelty::Fresh);
-        assert_eq!(refuse(&mut repeats), Novelty::Repeat);
-        assert!(repeats.settle(1) && !repeats.settle(1));
-        assert_eq!(refuse(&mut repeats), Novelty::Fresh);
+    fn in_a_run_only_a_write_or_another_outcome_is_news() {
+        let mut repeats = Repeats::new(Memory::Run);
+        let outcomes = [
+            Deferred, Deferred, Repaired, InSync, Repaired, Refused, Refused,
+        ];
+        assert_eq!(
+            outcomes.map(|outcome| repeats.note(1, outcome)),
+            [Fresh, Repeat, Replacement, Repeat, Fresh, Fresh, Repeat]
+        );
     }
 
     #[test]
-    fn one_cause_gets_few_lines_and_takes_none_from_another() {
-        let mut repeats = Repeats::new();
-        let novelties: Vec<_> = (0..LINES_PER_CAUSE + 2)
-            .map(|key| repeats.weigh(key, "t", Outcome::Refused, &format!("the DDL at {key}")))
-            .collect();
-        assert!(novelties.ends_with(&[Novelty::Fresh, Novelty::OneTooMany, Novelty::Surplus]));
+    fn to_a_daemon_a_subject_is_news_again_once_it_has_settled() {
+        let mut repeats = Repeats::new(Memory::Daemon);
+        repeats.is_retrying = true;
+        let outcomes = [Refused, Refused, InSync, InSync, Refused];
         assert_eq!(
-            repeats.weigh(99, "t", Outcome::Refused, "a trigger"),
-            Novelty::Fresh
+            outcomes.map(|outcome| repeats.note(1, outcome)),
+            [Fresh, Repeat, Fresh, Repeat, Fresh]
         );
+    }
+
+    #[test]
+    fn one_kind_of_reason_gets_few_lines_and_takes_none_from_another() {
+        let mut repeats = Repeats::new(Memory::Daemon);
+        let ddl = |key| Reason::DdlApplied(format!("the DDL at {key}").into());
+        let novelties: Vec<_> = (0..LINES_PER_REASON + 2)
+            .map(|key| repeats.weigh(key, "t", Refused, &ddl(key)))
+            .collect();
+        assert!(novelties.ends_with(&[Fresh, OneTooMany, Surplus]));
+        assert_eq!(repeats.weigh(99, "t", Refused, &Reason::Excluded), Fresh);
     }
 }

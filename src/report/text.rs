@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::summary::Counts;
 use super::{Outcome, RowReport, Subject, Summary};
 use crate::events::{Activity, RepairAction};
+use crate::reason::Reason;
 use crate::rule::Held;
 use crate::secrets::is_secret_column;
 use crate::table::Table;
@@ -24,7 +25,7 @@ pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
         ),
     });
     let detail = match (row.outcome, damage, row.reason) {
-        (Outcome::Refused | Outcome::Deferred, _, Some(reason)) => reason.to_owned(),
+        (Outcome::Refused | Outcome::Deferred, _, Some(reason)) => reason.to_string(),
         (_, Some(damage), Some(reason)) => format!("{damage} ({reason})"),
         (_, Some(damage), None) => damage,
         (_, None, _) if is_undo => "already as it was before the run".to_owned(),
@@ -33,12 +34,12 @@ pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
     let subject = format!("{} ({})", row.table.name, row.table.key_text(row.key));
     let mut text = line(row.outcome.name(), &format!("{subject}: {detail}"));
     if let Some(contradiction) = row.contradiction {
-        for (known_image, held) in [
+        for (label, held) in [
             ("binlog", &contradiction.image),
             ("SELECT", &contradiction.select),
         ] {
             text.push('\n');
-            text += &line("", &format!("{known_image}: {}", values(row.table, held)));
+            text += &line("", &format!("{label}: {}", values(row.table, held)));
         }
     }
     text
@@ -60,7 +61,7 @@ fn values(table: &Table, held: &Held) -> String {
     values.join(", ")
 }
 
-pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &str) -> String {
+pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &Reason) -> String {
     let subject = match subject {
         Subject::Error(error) => error.to_string(),
         Subject::Table(table) => table.to_string(),

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use indexmap::IndexMap;
 
-use crate::events::{CommitResult, Damage, UNVERIFIED};
+use crate::events::{CommitResult, Damage};
+use crate::reason::Reason;
 use crate::record::RunId;
 use crate::table::{Key, Table, TableName};
 
@@ -23,16 +24,14 @@ impl CommitResult {
     }
 
     /// Why a row that has had this write does not count as repaired.
-    pub(super) fn explain(self, reason: Option<&str>) -> String {
+    pub(super) fn explain(self, reason: Option<&Reason>) -> Reason {
         match (self, reason) {
-            (Self::Unanswered, _) => "its COMMIT got no answer, so it may or may not have been \
-                written; its old row is saved, and another run tells which"
-                .to_owned(),
-            (Self::Relayed, Some(reason)) | (_, Some(reason @ UNVERIFIED)) => reason.to_owned(),
-            (_, Some(reason)) => format!("it was written, but is not known to be right: {reason}"),
-            (_, None) => {
-                "it was written, and the work ended before it was checked again".to_owned()
+            (Self::Unanswered, _) => Reason::CommitUnanswered,
+            (Self::Relayed, Some(reason)) | (_, Some(reason @ Reason::Unverified)) => {
+                reason.clone()
             }
+            (_, Some(reason)) => Reason::WrittenBut(Box::new(reason.clone())),
+            (_, None) => Reason::WrittenAndLeft,
         }
     }
 }

@@ -144,7 +144,7 @@ pub enum Verdict {
 }
 
 /// Why the right row cannot be told yet.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Doubt {
     #[error("the replica has yet to apply {0}, and no full image of the row lies on its side")]
     Opaque(Arc<str>),

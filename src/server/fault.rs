@@ -1,20 +1,20 @@
 //! Why some rows could not be settled, sorted by what to do about it.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use super::{Server, SqlError};
 use crate::dialect::Action;
+use crate::reason::Reason;
 use crate::table::{Refusal, TableError};
 
 #[derive(Debug)]
 pub enum Fault {
     /// Trying again will not help until somebody acts.
-    Refused(Arc<str>),
+    Refused(Arc<Reason>),
     /// Something was in the way for a moment.
-    Busy(Arc<str>),
+    Busy(Arc<Reason>),
     /// The applier has to get further first.
-    WaitForApplier(Arc<str>),
+    WaitForApplier(Arc<Reason>),
     /// The run cannot go on.
     Fatal(anyhow::Error),
 }
@@ -27,16 +27,16 @@ const OVERTAKEN: [u16; 3] = [1062, 1452, 1412];
 const NO_STATEMENT_FREE: u16 = 1461;
 
 impl Fault {
-    pub fn refused(reason: impl Display) -> Self {
-        Self::Refused(reason.to_string().into())
+    pub fn refused(reason: impl Into<Reason>) -> Self {
+        Self::Refused(Arc::new(reason.into()))
     }
 
-    pub fn busy(reason: impl Display) -> Self {
-        Self::Busy(reason.to_string().into())
+    pub fn busy(reason: impl Into<Reason>) -> Self {
+        Self::Busy(Arc::new(reason.into()))
     }
 
-    pub fn wait_for_applier(reason: impl Display) -> Self {
-        Self::WaitForApplier(reason.to_string().into())
+    pub fn wait_for_applier(reason: impl Into<Reason>) -> Self {
+        Self::WaitForApplier(Arc::new(reason.into()))
     }
 
     /// Like the plain conversion, but a denial comes with the `GRANT` that cures it.
@@ -54,15 +54,25 @@ impl From<SqlError> for Fault {
     fn from(error: SqlError) -> Self {
         match error.code() {
             _ if error.is_connection_lost() || error.is_denied() => Self::Fatal(error.into()),
-            Some(code) if LOCKED.contains(&code) => Self::busy(format!(
-                "another session holds a lock on the row or its table ({error})"
-            )),
+            Some(code) if LOCKED.contains(&code) => Self::busy(Reason::Locked(error.to_string())),
             Some(code) if OVERTAKEN.contains(&code) || code == NO_STATEMENT_FREE => {
-                Self::busy(error)
+                Self::busy(Reason::Server {
+                    code,
+                    text: error.to_string(),
+                })
             }
-            Some(_) => Self::refused(error),
+            Some(code) => Self::refused(Reason::Server {
+                code,
+                text: error.to_string(),
+            }),
             None => Self::Fatal(error.into()),
         }
+    }
+}
+
+impl From<Reason> for Fault {
+    fn from(reason: Reason) -> Self {
+        Self::refused(reason)
     }
 }
 

@@ -11,6 +11,7 @@ use super::error_log::ErrorRecord;
 use super::locate::{ErrorScope, Incident, Locator};
 use super::scan::{Reach, Scan};
 use super::{Cause, Origin, Provenance, Scanner, fixers, gaps};
+use crate::reason::Reason;
 
 /// Each must have a fixer.
 pub struct Errors(pub Arc<[ErrorRecord]>);
@@ -130,7 +131,7 @@ async fn learn_from_errors(
     Ok(())
 }
 
-fn why_lost(error: &ErrorRecord, scan: &Scan) -> Arc<str> {
+fn why_lost(error: &ErrorRecord, scan: &Scan) -> Arc<Reason> {
     if let Some(damage) = &scan.damage {
         return damage.clone();
     }
@@ -139,17 +140,11 @@ fn why_lost(error: &ErrorRecord, scan: &Scan) -> Arc<str> {
         .clone()
         .map(|file| Position::new(file, Position::FIRST_EVENT));
     match named.filter(|named| scan.from_oldest && *named < scan.start) {
-        Some(named) => format!(
-            "the source has purged {}, and its binlog now begins at {}; if the files are archived, \
-             add them with --binlog-dir DIR",
-            named.file, scan.start.file
-        ),
-        None => {
-            "the source's binlog has no event that matches its position, GTID, table and kind; \
-                 after a binlog reset or a failover, check the table by other means and paste the \
-                 error's line into the patch log"
-                .to_owned()
-        }
+        Some(named) => Reason::PurgedFile {
+            file: named.file,
+            oldest: scan.start.file.clone(),
+        },
+        None => Reason::NoMatchingEvent,
     }
     .into()
 }

@@ -19,6 +19,7 @@ use async_trait::async_trait;
 
 use crate::history::SkippedTable;
 use crate::model::BinlogOffset;
+use crate::reason::Reason;
 use error_log::ErrorRecord;
 pub use errors::Errors;
 use fixers::{FIXERS, Fixer};
@@ -47,14 +48,14 @@ pub struct Provenance {
     pub errors: Arc<[ErrorRecord]>,
     pub incidents: Vec<Incident>,
     /// The errors that no transaction was found for, and why.
-    pub lost: Vec<(u32, Arc<str>)>,
+    pub lost: Vec<(u32, Arc<Reason>)>,
     /// The fixers of each failed transaction.
     fixers: HashMap<BinlogOffset, Vec<&'static dyn Fixer>>,
     /// Those that belong to no incident.
     pub skipped_tables: Vec<SkippedTable>,
     pub swept: Option<Swept>,
     /// Why a stretch of the binlog went unchecked.
-    pub gap: Option<Arc<str>>,
+    pub gap: Option<Arc<Reason>>,
 }
 
 impl Provenance {

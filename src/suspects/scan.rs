@@ -9,6 +9,7 @@ use crate::history::{History, SchemaLog, Selector, Setup};
 use crate::model::{BinlogOffset, LoggedGtids, Progress};
 use crate::premises::first_pending::{self, NotInBinlog, unreadable_log};
 use crate::premises::{self, Evidence, OneHistory};
+use crate::reason::Reason;
 use crate::server::{Servers, Start, StreamError};
 use crate::table::TableFilter;
 
@@ -22,7 +23,7 @@ pub struct Scan {
     /// Whether `start` is the beginning of the oldest binlog that can be read.
     pub from_oldest: bool,
     /// Why reading ended early, in which case nothing can be proven.
-    pub damage: Option<Arc<str>>,
+    pub damage: Option<Arc<Reason>>,
     /// The first known boundary beyond the damage.
     pub resumption: Option<Position>,
 }
@@ -111,7 +112,8 @@ impl Scanner<'_, '_> {
                 && let OneHistory::Disproven(why) =
                     premises::history_of(servers, evidence, &progress.status, &end).await?
             {
-                (start, from_oldest, damage) = (end.clone(), false, Some(why.into()));
+                (start, from_oldest, damage) =
+                    (end.clone(), false, Some(Reason::OtherHistory(why).into()));
             } else if damage.is_some() || !history.effects.has_misread() {
                 let selected_until = history.cursor().clone();
                 let scan = Scan {

@@ -11,6 +11,7 @@ use crate::history::{
     NextTransaction, Pick, Selector, SkipCause, SkippedTable, TransactionSuspects,
 };
 use crate::model::{ApplyState, BinlogOffset};
+use crate::reason::Reason;
 
 /// A sweep ends at the first transaction boundary after this many suspects, to bound memory.
 const MAX_SUSPECTS: usize = 500_000;
@@ -78,6 +79,18 @@ pub struct Swept {
     pub resumption: Option<Position>,
 }
 
+impl Swept {
+    /// Whether the round found no place to read from, as when the replica is in a purged file.
+    pub fn could_not_begin(&self) -> bool {
+        self.resumption.as_ref() == Some(&self.from)
+    }
+
+    /// `since` still holds after a round that ended at damage before anything recent enough.
+    pub fn since_after(&self, since: Option<i64>) -> Option<i64> {
+        since.filter(|_| self.resumption.is_some() && self.transactions == 0)
+    }
+}
+
 impl Sweep {
     pub fn audit(from: Option<Position>, since: Option<i64>, until: Option<Position>) -> Self {
         Self {
@@ -130,9 +143,10 @@ impl Origin for Sweep {
             (self.from.as_ref()).filter(|from| **from < scan.start && self.side == Side::Applied);
         let gap = purged.map(|from| {
             let start = &scan.start;
-            format!(
-                "the source no longer has its binlog from {from} to {start}, which went unchecked"
-            )
+            Reason::PurgedRange {
+                from: from.clone(),
+                start: start.clone(),
+            }
             .into()
         });
         let from = (self.from.clone().into_iter()).fold(scan.start.clone(), Position::max);

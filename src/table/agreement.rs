@@ -3,7 +3,7 @@
 use super::column::{DataType, Size};
 use super::{Column, Table, TableName};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error(
     "the servers define {table} differently: {what} is {source_has} on the source and \
      {replica_has} on the replica; let the replica catch up, or make the definitions alike"

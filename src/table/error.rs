@@ -12,7 +12,7 @@ pub enum TableError {
 }
 
 /// Something about one table that keeps us from being exact. The session stays usable.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Refusal {
     #[error("{0} is a view, not a table; recreate it as the table that the source has")]
     View(TableName),

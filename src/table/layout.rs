@@ -9,7 +9,7 @@ use super::{Cell, Column, Key, Row, Table, TableName};
 use crate::dialect::Flavour;
 
 /// The log and the definition do not describe the same table.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error(
     "the binlog's layout of {table} is not its present one: {difference}; compare the table's \
      definitions on both servers"

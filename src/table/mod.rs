@@ -39,6 +39,7 @@ mod row;
 mod select;
 mod statement;
 
+pub use agreement::Disagreement;
 pub use charset::Charset;
 pub use column::{Column, DataType, ValueSource};
 pub use definition::{ForeignKey, ReferentialAction, Table};

@@ -8,13 +8,14 @@ use protocol::MariaDbGtidSet;
 use super::Repair;
 use crate::dialect::Action;
 use crate::model::IoThread;
+use crate::reason::Reason;
 use crate::server::{Fault, Server, Servers};
 
 const MISSING_ROW: &str = "1032";
 
 pub struct DownstreamReplicas {
     /// Why nothing may be written on the source.
-    objection: Option<Arc<str>>,
+    objection: Option<Arc<Reason>>,
     skips_missing_rows: bool,
     /// The source logs in several GTID domains, which a replica applies in any order.
     pub may_reorder: bool,
@@ -44,7 +45,7 @@ impl DownstreamReplicas {
         let logged: MariaDbGtidSet = variables.parse(names[0]).unwrap_or_default();
         let own_domain = variables.parse(names[1]);
         Ok(Self {
-            objection: objection.map(Into::into),
+            objection: objection.map(|why| Reason::UnsafeUpstream(why).into()),
             skips_missing_rows: skipped
                 .any(|it| [MISSING_ROW, "ALL", "IDEMPOTENT"].contains(&&*it.to_uppercase())),
             may_reorder: logged.iter().any(|gtid| Some(gtid.domain) != own_domain),
@@ -56,10 +57,7 @@ impl DownstreamReplicas {
             return Err(Fault::Refused(objection.clone()));
         }
         if !self.skips_missing_rows && repairs.iter().any(|repair| repair.old.is_none()) {
-            return Err(Fault::refused(
-                "the replica lacks the row and does not skip error 1032, so the source's delete \
-                 would stop it; use --repair-on local",
-            ));
+            return Err(Fault::refused(Reason::DeleteWouldStopReplica));
         }
         Ok(())
     }

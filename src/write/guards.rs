@@ -2,7 +2,7 @@
 
 use super::{Capabilities, Repair};
 use crate::catalog::{RowChange, TableHazards};
-use crate::server::Fault;
+use crate::reason::Reason;
 use crate::settings::Role;
 use crate::table::Table;
 
@@ -13,7 +13,7 @@ pub fn permit(
     hazards: &TableHazards,
     table: &Table,
     repairs: &[Repair],
-) -> Result<(), Fault> {
+) -> Result<(), Reason> {
     repairs.iter().try_for_each(|repair| {
         let columns;
         let change = match (&repair.old, &repair.new) {
@@ -28,8 +28,8 @@ pub fn permit(
         };
         let permitted = hazards.permit(change, writer.may_write_parents);
         permitted.map_err(|refusal| match writer.reaches_other_replicas {
-            true => Fault::refused(format!("on the {role}, {refusal}")),
-            false => Fault::refused(refusal),
+            true => Reason::GuardOn { role, refusal },
+            false => refusal.into(),
         })
     })
 }

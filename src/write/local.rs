@@ -9,6 +9,7 @@ use super::{
 };
 use crate::events::Sink;
 use crate::premises::Premises;
+use crate::reason::Reason;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
 use crate::server::{Fault, Lock, Servers, WriteSession};
@@ -57,7 +58,7 @@ impl LocalWriter {
             let now = locked.remove(&repair.key);
             let moved = now.is_some() != repair.old.is_some();
             if moved || (plan.only_if_unchanged && !table.same(&now, &repair.old)) {
-                return Err(Fault::busy("the row changed while it was being checked"));
+                return Err(Fault::busy(Reason::RowChanged));
             }
             repair.old = now;
         }

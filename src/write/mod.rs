@@ -2,8 +2,8 @@
 
 mod downstream;
 pub mod guards;
-mod lift;
 mod local;
+mod read_only;
 mod stream;
 pub mod transaction;
 mod upstream;
@@ -21,9 +21,9 @@ use crate::server::{Fault, Servers};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::{Key, Table, TableName};
 
-pub use lift::ReadOnlyOverride;
 pub use local::LocalWriter;
-pub use stream::{HAS_REPLICAS, Lookahead, Patch, PatchBuffer, RowAtCarrier, StreamWriter};
+pub use read_only::ReadOnlyOverride;
+pub use stream::{Lookahead, Patch, PatchBuffer, RowAtCarrier, StreamWriter};
 pub use upstream::UpstreamWriter;
 
 /// One key's repair.

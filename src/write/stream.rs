@@ -14,13 +14,11 @@ use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKi
 use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards};
 use crate::events::Sink;
 use crate::premises::Premises;
+use crate::reason::Reason;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::server::{Fault, Servers};
 use crate::settings::Role;
 use crate::table::{Key, Layout, Row, Table, TableName};
-
-pub const HAS_REPLICAS: &str = "--repair-on stream would log the repairs under the source's GTIDs, \
-    and stop the replicas that this replica has of its own; use --repair-on local";
 
 const EVENT_BYTES: usize = 1 << 20;
 const MOST_PATCH_BYTES: usize = 32 << 20;
@@ -102,7 +100,7 @@ impl StreamWriter {
         let encoder = self.patch_buffer.buffer_state().encoder.clone();
         encoder
             .unwrap_or(Err("no transaction is held"))
-            .map_err(Fault::refused)
+            .map_err(|why| Fault::refused(Reason::NoCarrier(why)))
     }
 }
 
@@ -120,9 +118,7 @@ impl Writer for StreamWriter {
                 .as_ref()
                 .is_some_and(|map| map.columns().len() > columns.len());
         if has_virtual && !servers.replica.dialect().computes_absent_virtual_columns() {
-            return Err(Fault::refused(
-                "this server would not compute the table's virtual columns for an injected row; use --repair-on local",
-            ));
+            return Err(Fault::refused(Reason::VirtualColumns));
         }
         encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }
@@ -136,7 +132,7 @@ impl Writer for StreamWriter {
         _: &mut dyn Sink,
     ) -> Result<WriteEffect, Fault> {
         if servers.replica.has_replicas().await? {
-            return Err(Fault::refused(HAS_REPLICAS));
+            return Err(Fault::refused(Reason::StreamWithReplicas));
         }
         let hazards = servers.replica.confirm_hazards(&plan.table).await?;
         guards::permit(
@@ -165,9 +161,7 @@ impl Writer for StreamWriter {
                 Some(RowAtCarrier::Unchanged) => due.push(repair.clone()),
                 Some(RowAtCarrier::Repaired) => {}
                 Some(RowAtCarrier::MayChange) | None => {
-                    return Err(Fault::wait_for_applier(
-                        "a transaction that was sent earlier may still change the row",
-                    ));
+                    return Err(Fault::wait_for_applier(Reason::EarlierTransaction));
                 }
             }
         }
@@ -182,9 +176,7 @@ impl Writer for StreamWriter {
             .sum::<usize>()
             > MOST_PATCH_BYTES
         {
-            return Err(Fault::refused(
-                "one transaction can carry no more repairs; use --repair-on local",
-            ));
+            return Err(Fault::refused(Reason::PatchFull));
         }
         let [deletes, inserts] = encode(&encoder, plan, &due)?;
         let changes = due.iter().map(|repair| SavedChange {
@@ -208,7 +200,7 @@ impl Writer for StreamWriter {
 /// The statements that delete the old rows, and those that insert the new ones.
 fn encode(encoder: &Encoder, plan: &Plan, repairs: &[Repair]) -> Result<[Vec<Bytes>; 2], Fault> {
     let table = &*plan.table;
-    let refuse = |why: &dyn Display| Fault::refused(format!("{why}; use --repair-on local"));
+    let refuse = |why: &dyn Display| Fault::refused(Reason::Unencodable(why.to_string()));
     // A map made from the definition could differ in details on which the applier stops.
     let map = plan.map.as_deref();
     let map =

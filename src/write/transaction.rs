@@ -2,6 +2,7 @@
 
 use super::{Plan, Repair};
 use crate::events::{CommitResult, Damage, RepairEvent, Sink};
+use crate::reason::Reason;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::rule::Comparer;
 use crate::server::{Fault, Lock, WriteSession};
@@ -89,15 +90,16 @@ pub async fn read_back(
             (Some(stored), Some(new)) => {
                 let columns = table.differing(stored, new).into_iter();
                 let names: Vec<&str> = columns.map(|at| &*table.columns[at].name).collect();
-                format!("stored another value in {}", names.join(", "))
+                Reason::StoredOtherValue {
+                    table: table.name.clone(),
+                    columns: names.join(", "),
+                }
             }
-            _ => "did not store the row under its key".to_owned(),
+            _ => Reason::NotStored {
+                table: table.name.clone(),
+            },
         };
-        return Err(Fault::refused(format!(
-            "the server {difference}, so the write was rolled back; compare the definitions of {} \
-             on both servers",
-            table.name
-        )));
+        return Err(Fault::refused(difference));
     }
     Ok(())
 }

@@ -14,6 +14,7 @@ use super::downstream::DownstreamReplicas;
 use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards, transaction};
 use crate::events::Sink;
 use crate::premises::Premises;
+use crate::reason::Reason;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
 use crate::server::{Fault, Lock, Servers, WriteSession};
@@ -84,8 +85,7 @@ impl UpstreamWriter {
         let name = &plan.name_on_source;
         if !facts.tables.contains_key(name) {
             let table = source.table(name).await?;
-            let gone =
-                || Fault::wait_for_applier(format!("the source has no table {name} any more"));
+            let gone = || Fault::wait_for_applier(Reason::DroppedOnSource(name.clone()));
             facts.tables.insert(name.clone(), table.ok_or_else(gone)?);
         }
         let table = &facts.tables[name];
@@ -98,17 +98,10 @@ impl UpstreamWriter {
         let keys: Vec<Key> = plan.repairs.iter().map(|it| it.key.clone()).collect();
         let mut found = source.present_rows(table, &keys).await?;
         let present = |repair: &Repair| match (found.remove(&repair.key), &repair.new) {
-            (None, None) => Err(Fault::refused(
-                "only the replica has this row, or one that is in its way, and the source cannot \
-                 log the delete of a row that it lacks; use --repair-on local",
-            )),
-            (None, Some(_)) => Err(Fault::wait_for_applier(
-                "the source has deleted the row since",
-            )),
+            (None, None) => Err(Fault::refused(Reason::OnlyOnReplica)),
+            (None, Some(_)) => Err(Fault::wait_for_applier(Reason::DeletedOnSource)),
             (row, new) if facts.downstream.may_reorder && !table.same(&row, new) => {
-                Err(Fault::wait_for_applier(
-                    "the row has pending changes, which a write in another GTID domain could overtake",
-                ))
+                Err(Fault::wait_for_applier(Reason::PendingInOtherDomain))
             }
             (Some(row), _) => Ok(row),
         };
@@ -117,10 +110,7 @@ impl UpstreamWriter {
         let is_rewritten = |key: &Key| keys.contains(key);
         let holders = replica.colliding(&plan.table, &rows).await?;
         if !holders.iter().all(|holder| is_rewritten(&holder.key)) {
-            return Err(Fault::wait_for_applier(
-                "another row of the replica holds one of its present unique values, so the insert \
-                 could stop the applier",
-            ));
+            return Err(Fault::wait_for_applier(Reason::InsertWouldStopReplica));
         }
         Ok((table.clone(), rows))
     }
@@ -149,7 +139,7 @@ impl UpstreamWriter {
                 false => !plan.table.unique_values_differ(row, checked),
             };
             let row = locked.remove(&repair.key).filter(is_as_checked);
-            let changed = || Fault::busy("the source's row changed while it was being checked");
+            let changed = || Fault::busy(Reason::SourceRowChanged);
             repair.new = Some(row.ok_or_else(changed)?);
         }
         // The transaction now holds the metadata lock, so no trigger or key can appear.

@@ -5,7 +5,8 @@ use anyhow::Result;
 use super::checklist::{Checklist, Status, Topic};
 use crate::fake_replica::StreamError;
 use crate::mysql::Pair;
-use crate::premises::{HIDDEN_REWRITES, OneHistory, one_history, unknown_filter};
+use crate::premises::{OneHistory, one_history, unknown_filter};
+use crate::reason::Reason;
 use crate::server::Replica;
 use crate::settings::ConnectionArgs;
 
@@ -43,7 +44,11 @@ pub fn check_filters(pair: &Pair, list: &mut Checklist) {
         list.add(Topic::Replica, Status::Problem, why);
     }
     if filters.hides_rewrites() {
-        list.add(Topic::Replica, Status::Problem, HIDDEN_REWRITES);
+        list.add(
+            Topic::Replica,
+            Status::Problem,
+            Reason::HiddenRewrites.to_string(),
+        );
     }
     if filters.has_table_rules() {
         let message =

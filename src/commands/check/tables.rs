@@ -139,7 +139,9 @@ impl TableCheck<'_> {
 
     async fn judge(&mut self, local: &TableName, upstream: &[TableName]) -> Result<TableStatus> {
         let upstream = match upstream {
-            [one, other, ..] => return Ok(TableStatus::Refused(merged(one, other, local))),
+            [one, other, ..] => {
+                return Ok(TableStatus::Refused(merged(one, other, local).to_string()));
+            }
             _ => upstream.first().unwrap_or(local),
         };
         let needed = ["SELECT", "INSERT", "UPDATE", "DELETE"];

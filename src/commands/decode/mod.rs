@@ -28,8 +28,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use protocol::{Event, FormatDescription, RowsEvent};
 
-use super::options::parse_duration;
 use crate::report::{Exit, printable};
+use crate::session::options::parse_duration;
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 use definitions::Definitions;

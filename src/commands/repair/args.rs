@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use protocol::Position;
 
-use crate::commands::options::{PolicyArgs, RecordArgs, parse_duration};
 use crate::monitor::MonitorArgs;
+use crate::session::options::{PolicyArgs, RecordArgs, parse_duration};
 use crate::settings::ConnectionArgs;
 
 #[derive(Clone, Debug, clap::Args)]

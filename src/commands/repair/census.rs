@@ -4,9 +4,9 @@ use anyhow::Result;
 
 use super::args::RepairArgs;
 use super::one_pass;
-use crate::commands::session::Session;
 use crate::events::Outcome;
 use crate::report::Report;
+use crate::session::Session;
 use crate::suspects::error_log::KeptPipes;
 
 /// Makes the same pass as a silent dry run. If that finds too much, its counts become the report's.

@@ -8,9 +8,9 @@ use protocol::Position;
 use super::args::RepairArgs;
 use super::resume;
 use super::triage::Triage;
-use crate::commands::session::Session;
 use crate::report::Report;
 use crate::server::Replica;
+use crate::session::Session;
 use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{

@@ -11,11 +11,11 @@ mod triage;
 use anyhow::{Result, bail};
 use tokio_util::sync::CancellationToken;
 
-use super::options::RepairOn;
-use super::session::{Session, stop_on_signal};
 use crate::engine::Limit;
 use crate::monitor::Monitor;
 use crate::report::{Exit, Report};
+use crate::session::options::RepairOn;
+use crate::session::{Session, stop_on_signal};
 use crate::suspects::error_log::KeptPipes;
 pub use args::RepairArgs;
 

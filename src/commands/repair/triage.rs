@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::args::{ErrorFilter, RepairArgs};
-use crate::commands::session::Session;
 use crate::engine::Conclusion;
 use crate::events::{Outcome, Subject};
+use crate::reason::Reason;
 use crate::record::{ErrorStatus, Handled, PatchLog};
 use crate::report::{Report, ReportedStops};
 use crate::server::Replica;
+use crate::session::Session;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
     self, ChannelFilter, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
@@ -159,7 +160,7 @@ impl Triage {
                 Some(_) => report.unsettled(
                     Subject::Other(&subject),
                     Outcome::Refused,
-                    Unreadable::OF_RECEIVER,
+                    &Reason::UnreadableRecord(Unreadable::OF_RECEIVER),
                 ),
             }
         }
@@ -211,7 +212,11 @@ impl Triage {
         memory.unreadable += u64::from(!self.follows);
         if memory.unreadable <= MOST_UNREADABLE {
             let subject = entry.origin.to_string();
-            return report.unsettled(Subject::Other(&subject), Outcome::Refused, entry.reason);
+            return report.unsettled(
+                Subject::Other(&subject),
+                Outcome::Refused,
+                &Reason::UnreadableRecord(entry.reason),
+            );
         } else if memory.unreadable == MOST_UNREADABLE + 1 {
             report.notice("further records that cannot be read are only counted, as refused");
         }
@@ -275,18 +280,24 @@ impl Triage {
         }
         counts.examined += u64::from(is_news);
         let reason = if is_aftermath(error.code) {
-            "this worker only gave up because another had failed, whose error cannot be seen; use --resume, or give the error log or SELECT on performance_schema"
+            Reason::OtherWorkerFailed
         } else if error.event == Some(EventKind::Query) {
-            "it was logged as a statement, which names no rows; set binlog_format=ROW on the source, and compare the table by other means"
+            Reason::StatementEvent
         } else if error.locates_event() || error.is_from_status() {
             return Some(error);
         } else if error.is_pasted {
-            "this text gives neither a binlog position nor a GTID; give the replica's error log, or use --audit"
+            Reason::PasteWithoutPosition
         } else {
-            "its record gives neither a binlog position nor a GTID; add the log that comes before it with --log-error, or use --audit"
+            Reason::RecordWithoutPosition
         };
         if is_news {
-            let reason = format!("{since}{reason}");
+            let reason = match since {
+                "" => reason,
+                _ => Reason::PastStop {
+                    since: since.to_owned(),
+                    reason: Box::new(reason),
+                },
+            };
             report.unsettled(Subject::Error(&error), Outcome::Refused, &reason);
         }
         None

@@ -10,15 +10,16 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::options::{RecordArgs, parse_duration};
-use super::session::{lock, stop_on_signal};
 use crate::connection::Sql;
 use crate::events::{Outcome, Subject};
 use crate::model::ServerFacts;
 use crate::monitor::Monitor;
 use crate::mysql::{advise_on_connecting, is_super_read_only, prepare_replica_session};
+use crate::reason::Reason;
 use crate::record::{PatchLog, RunFile, RunHeader, SavedRows, WriteResult, WriteTarget};
 use crate::report::{Exit, Report};
+use crate::session::options::{RecordArgs, parse_duration};
+use crate::session::{lock, stop_on_signal};
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 use crate::write::ReadOnlyOverride;
@@ -85,7 +86,11 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
     report.summary.undone = Some(run.header.run.clone());
     if let Some(reason) = objection(&run.header, &identity) {
         let subject = format!("run {}", run.header.run);
-        report.unsettled(Subject::Other(&subject), Outcome::Refused, &reason);
+        report.unsettled(
+            Subject::Other(&subject),
+            Outcome::Refused,
+            &Reason::RunCannotBeUndone(reason),
+        );
         return Ok(report.finish()?);
     }
 

@@ -11,6 +11,7 @@ use super::sort::{DryRunRows, SkippedRow, Sorted};
 use crate::catalog::Catalog;
 use crate::connection::Sql;
 use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
+use crate::reason::Reason;
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
 use crate::report::Report;
 use crate::server::{Fault, WriteSession};
@@ -118,13 +119,10 @@ impl Restorer {
     /// Each saved change turned round: `old` is what the run wrote, and `new` what it found.
     async fn reversals(&mut self, saved: &SavedTable) -> Result<(Arc<Table>, Vec<Repair>), Fault> {
         let Some(table) = Table::load(&mut self.sql, &saved.name).await? else {
-            return Err(Fault::refused("the table no longer exists under this name"));
+            return Err(Fault::refused(Reason::TableGone));
         };
         if !saved.fits(&table) {
-            return Err(Fault::refused(
-                "its columns or its key have changed since the run, so the saved rows no longer \
-                 fit; take them from the run's file by hand",
-            ));
+            return Err(Fault::refused(Reason::SavedRowsOutdated));
         }
         let reversals = saved.changes.iter().filter_map(|change| {
             // A repair that the applier overtook is saved as no row before and after.
@@ -136,7 +134,7 @@ impl Restorer {
             }))
         });
         let reversals: Option<_> = reversals.collect();
-        let reversals = reversals.ok_or_else(|| Fault::refused("a saved row has no key"))?;
+        let reversals = reversals.ok_or_else(|| Fault::refused(Reason::SavedRowWithoutKey))?;
         Ok((Arc::new(table), reversals))
     }
 
@@ -221,7 +219,7 @@ impl Restorer {
     }
 }
 
-fn verdict(fault: Fault) -> Result<(Outcome, Arc<str>)> {
+fn verdict(fault: Fault) -> Result<(Outcome, Arc<Reason>)> {
     match fault {
         Fault::Refused(reason) => Ok((Outcome::Refused, reason)),
         Fault::Busy(reason) | Fault::WaitForApplier(reason) => Ok((Outcome::Deferred, reason)),

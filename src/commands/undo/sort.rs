@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::catalog::TableHazards;
 use crate::connection::Sql;
 use crate::events::Outcome;
+use crate::reason::Reason;
 use crate::rule::{Comparer, Held};
 use crate::server::Fault;
 use crate::settings::Role;
@@ -17,7 +18,7 @@ use crate::write::{Capabilities, Repair, guards};
 pub struct SkippedRow {
     pub key: Key,
     pub outcome: Outcome,
-    pub reason: Option<Arc<str>>,
+    pub reason: Option<Arc<Reason>>,
 }
 
 /// What a dry run would have put in one table by now, as hashes.
@@ -75,7 +76,7 @@ impl Sorted {
                 let new = reversal.new.clone();
                 sorted.reversals.push(Repair { key, old, new });
             } else {
-                let reason = "the row has changed since the run wrote it, so it is left alone";
+                let reason = Reason::ChangedSinceRun;
                 sorted.leave(key, reason.into());
             }
         }
@@ -91,13 +92,9 @@ impl Sorted {
         self.refuse(|reversal| {
             let alone = std::slice::from_ref(reversal);
             let writer = Capabilities::on_replica(allow_inbound_fks);
-            match guards::permit(writer, Role::Replica, hazards, table, alone) {
-                Ok(()) => None,
-                Err(
-                    Fault::Refused(reason) | Fault::Busy(reason) | Fault::WaitForApplier(reason),
-                ) => Some(reason),
-                Err(Fault::Fatal(error)) => Some(format!("{error:#}").into()),
-            }
+            guards::permit(writer, Role::Replica, hazards, table, alone)
+                .err()
+                .map(Arc::new)
         });
     }
 
@@ -116,13 +113,13 @@ impl Sorted {
             return Ok(());
         }
 
-        let mut reasons: HashMap<&Key, Arc<str>> = HashMap::new();
+        let mut reasons: HashMap<&Key, Arc<Reason>> = HashMap::new();
         for missing in lookup::missing_parents(sql, table, &rows).await? {
             let key = &table.foreign_keys[missing.foreign_key];
-            let reason = format!(
-                "the old row has no parent in {}, which foreign key {} requires; put that back first",
-                key.parent, key.name
-            );
+            let reason = Reason::OldRowLacksParent {
+                parent: key.parent.clone(),
+                key: key.name.to_string(),
+            };
             reasons.insert(&keys[missing.of], reason.into());
         }
 
@@ -137,10 +134,7 @@ impl Sorted {
                     && !pretended.0.contains_key(&collision.key)
             });
             let explained = blocked.map(|collision| {
-                let reason = format!(
-                    "row ({}) now holds a unique value of the old row; change or remove it first",
-                    table.key_text(&collision.key)
-                );
+                let reason = Reason::OldValueTaken(table.key_text(&collision.key));
                 (&keys[collision.with], reason.into())
             });
             reasons = explained.collect();
@@ -150,7 +144,7 @@ impl Sorted {
         }
     }
 
-    fn refuse(&mut self, reason: impl Fn(&Repair) -> Option<Arc<str>>) {
+    fn refuse(&mut self, reason: impl Fn(&Repair) -> Option<Arc<Reason>>) {
         for reversal in std::mem::take(&mut self.reversals) {
             match reason(&reversal) {
                 Some(reason) => self.leave(reversal.key, reason),
@@ -159,7 +153,7 @@ impl Sorted {
         }
     }
 
-    fn leave(&mut self, key: Key, reason: Arc<str>) {
+    fn leave(&mut self, key: Key, reason: Arc<Reason>) {
         let (outcome, reason) = (Outcome::Refused, Some(reason));
         self.left.push(SkippedRow {
             key,

@@ -10,6 +10,7 @@ use crate::engine::evidence::KnownImage;
 use crate::events::Outcome;
 use crate::history::Suspect;
 use crate::model::SourceSnapshot;
+use crate::reason::Reason;
 use crate::rule::{Expected, Held};
 use crate::server::Fault;
 use crate::table::Row;
@@ -112,18 +113,15 @@ impl Comparison<'_, '_> {
             .table(holder.table)
             .definition
             .key_text(window.key(holder));
-        let blocked = format!("the row with {key} holds a unique value that this row needs");
         match (
             self.rows.states.outcome(holder),
             self.rows.states.waits.get(&holder),
         ) {
-            (Some(Outcome::Refused), _) => Fault::refused(format!("{blocked}, and was refused")),
+            (Some(Outcome::Refused), _) => Fault::refused(Reason::HolderRefused(key)),
             (None, Some(wait)) if wait.on_applier => {
-                Fault::wait_for_applier(format!("{blocked}, and is deferred"))
+                Fault::wait_for_applier(Reason::HolderDeferred(key))
             }
-            _ => Fault::busy(format!(
-                "{blocked}; do both servers have the same unique keys?"
-            )),
+            _ => Fault::busy(Reason::HolderIsRight(key)),
         }
     }
 }

@@ -11,23 +11,20 @@ use super::row_states::{Finding, Prerequisite};
 use super::rows::Rows;
 use super::search::Search;
 use crate::dialect::Action;
-use crate::events::{Contradiction, Outcome, Sink, UNVERIFIED};
+use crate::events::{Contradiction, Outcome, Sink};
 use crate::history::{Entry, Suspect, TableId, Until};
 use crate::model::{
     Applied, ApplyState, BinlogOffset, Filter, Progress, ReplicaStatus, SnapshotPosition,
     SourceSnapshot,
 };
 use crate::premises::{self, Evidence, Filtered};
+use crate::reason::Reason;
 use crate::rule::{self, Doubt, Held, OnContradiction, Proof, Step, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::suspects::{Cause, Provenance};
 use crate::table::{RowsByKey, Table};
 
 pub(super) use groups::{BrokenRow, Group};
-
-pub const IN_DOUBT: &str =
-    "the replica's position is known only within bounds, and this row changes within them";
-pub const MOVED: &str = "the replica's position was changed while its rows were being checked";
 
 /// What the latest read of the replica has shown.
 pub(super) struct LastRead {
@@ -106,7 +103,7 @@ impl Comparison<'_, '_> {
         if !self.rows.history.contains(applied) {
             self.rows.is_outdated = true;
             self.evidence.forget_history();
-            return Err(Fault::busy(MOVED));
+            return Err(Fault::busy(Reason::PositionChanged));
         }
         self.rows.require_definition(id, applied, true)?;
         let in_force = match self.rows.history.filter_on(&table.name) {
@@ -138,8 +135,11 @@ impl Comparison<'_, '_> {
                         continue;
                     }
                     Filtered::MayDiffer(why) => {
-                        self.rows
-                            .fail(self.events, [suspect], Fault::refused(why))?;
+                        self.rows.fail(
+                            self.events,
+                            [suspect],
+                            Fault::refused(Reason::Filtered(why.to_string())),
+                        )?;
                         continue;
                     }
                 }
@@ -178,18 +178,17 @@ impl Comparison<'_, '_> {
                     let on_applier = doubt != Doubt::SourceBehind;
                     self.rows
                         .states
-                        .wait(suspect, doubt.to_string().into(), on_applier);
+                        .wait(suspect, Reason::from(doubt).into(), on_applier);
                 }
                 // A commit can reach the replica a moment before the source shows it.
                 Verdict::Contradicted { .. } if !self.rows.states.note_contradiction(suspect) => {
                     self.rows.states.fresh.push(suspect);
                 }
                 Verdict::Contradicted { image, select } => {
-                    let reason = "the source's row differs from its own binlog, so it was changed \
-                                  off the log; --trust-upstream takes the source's present row";
+                    let reason = Reason::SourceChangedOffLog;
                     let finding = Finding {
                         contradiction: Some(&Contradiction { image, select }),
-                        ..Finding::because(Outcome::Refused, reason)
+                        ..Finding::because(Outcome::Refused, &reason)
                     };
                     self.rows.settle(self.events, suspect, finding);
                 }
@@ -267,9 +266,11 @@ impl Comparison<'_, '_> {
             if is_certain || (progress.is_tight && progress.status.applier_running) {
                 return Some(case);
             }
-            self.rows.states.wait(*suspect, IN_DOUBT.into(), true);
+            self.rows
+                .states
+                .wait(*suspect, Reason::PositionInDoubt.into(), true);
         } else if expected.proof == Proof::TrustedLater {
-            let reason = "the source's present row is taken once the replica has applied the row's pending changes";
+            let reason = Reason::TrustedLater;
             self.rows.states.wait(*suspect, reason.into(), true);
         } else if is_certain
             || !self.rows.states.announces_healthy
@@ -278,7 +279,9 @@ impl Comparison<'_, '_> {
             self.rows
                 .settle(self.events, *suspect, Finding::of(Outcome::InSync));
         } else {
-            self.rows.states.wait(*suspect, IN_DOUBT.into(), true);
+            self.rows
+                .states
+                .wait(*suspect, Reason::PositionInDoubt.into(), true);
         }
         None
     }
@@ -303,9 +306,9 @@ impl Comparison<'_, '_> {
             return true;
         }
         let reason = match awaited {
-            None => "its XA transaction is prepared, and neither committed nor rolled back",
-            Some(_) if self.rows.states.unverified.contains_key(&suspect) => UNVERIFIED,
-            Some(_) => "the replica has not committed the failed transaction yet",
+            None => Reason::XaPrepared,
+            Some(_) if self.rows.states.unverified.contains_key(&suspect) => Reason::Unverified,
+            Some(_) => Reason::NotCommitted,
         };
         self.rows.states.wait(suspect, reason.into(), true);
         false

@@ -4,7 +4,6 @@
 //! repaired only if the replica's own binlog shows that none of them did.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +15,7 @@ use tokio::time::Instant;
 use crate::catalog::{IndirectWriters, Reference, logs_its_cascades};
 use crate::dialect::Dialect;
 use crate::history::keys_of;
-use crate::model::{IoThread, ReplicaStatus, Topology};
+use crate::model::{IoThread, LocalWriteRisk, ReplicaStatus, Topology};
 use crate::server::{Replica, Servers, Start, StreamError};
 use crate::statement::{Effect, SchemaChange, classify_event};
 use crate::table::{Key, Layout, Table, TableName};
@@ -25,26 +24,6 @@ use crate::table::{Key, Layout, Table, TableName};
 const MEMORY: Duration = Duration::from_secs(3600);
 
 const TOPOLOGY_LIFETIME: Duration = Duration::from_secs(5);
-
-/// Why the replica may hold writes that its source does not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LocalWriteRisk {
-    SecondSource,
-    Ring,
-    MaybePromoted,
-}
-
-impl fmt::Display for LocalWriteRisk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::SecondSource => "the replica has a second source",
-            Self::Ring => "the replica may be part of a ring",
-            Self::MaybePromoted => {
-                "the replica is writable and its replication was stopped, so it may have been promoted"
-            }
-        })
-    }
-}
 
 impl LocalWriteRisk {
     pub async fn within(

@@ -18,8 +18,9 @@ use super::row_states::{Finding, Prerequisite, QueuedRepair, Unverified};
 use super::rows::Rows;
 use crate::events::{Activity, Damage, Outcome, RepairEvent, Sink};
 use crate::history::TableId;
-use crate::model::{ReplicaStatus, TransactionHeader};
+use crate::model::{LocalWriteRisk, ReplicaStatus, TransactionHeader};
 use crate::premises::Premises;
+use crate::reason::Reason;
 use crate::rule::Proof;
 use crate::server::{Fault, Servers};
 use crate::settings::Role;
@@ -29,7 +30,7 @@ use crate::write::{Plan, Repair, WriteEffect, guards};
 use recheck::Recheck;
 
 pub use exclusions::ExcludedRows;
-pub use live_writes::{LiveWrites, LocalWriteRisk};
+pub use live_writes::LiveWrites;
 
 /// A transaction holds the applier back, so it stays short.
 const TRANSACTION_ROWS: usize = 250;
@@ -37,8 +38,6 @@ const TRANSACTION_BYTES: usize = 4 << 20;
 
 /// A rate limit can put much time between the proof and the write.
 const RENEW_AFTER: Duration = Duration::from_millis(100);
-
-const PAUSED: &str = "repairs are paused; RESUME on the console lets them go on";
 
 pub(super) struct Repairer<'a, 's> {
     pub engine: &'a mut Engine,
@@ -101,7 +100,7 @@ impl Repairer<'_, '_> {
             // The guards run again after a pause, which is when exclusions get added.
             if *self.engine.paused.borrow() {
                 self.rows
-                    .fail(self.events, whole.suspects(), Fault::busy(PAUSED))?;
+                    .fail(self.events, whole.suspects(), Fault::busy(Reason::Paused))?;
                 continue;
             }
             let name = &self.rows.table(id).name;
@@ -188,24 +187,18 @@ impl Repairer<'_, '_> {
                 .clone()
                 .any(|key| self.engine.exclusions.protects(&table.name, key))
             {
-                Err(Fault::refused(
-                    "an error that is excluded in the patch log protects this row; delete that line to have it repaired",
-                ))
+                Err(Fault::refused(Reason::Excluded))
             } else if let Some(reason) = &unvouched {
-                Err(Fault::refused(reason))
+                Err(Fault::refused(Reason::LocalWritesUnknown(reason.clone())))
             } else if let Some(write_risk) = write_risk
                 .filter(|_| keys.any(|key| self.engine.live_writes.includes(&table.name, key)))
             {
-                Err(Fault::refused(format!(
-                    "{write_risk}, and its binlog shows that somebody else wrote this row; decide by hand which value is right"
-                )))
+                Err(Fault::refused(Reason::WrittenLocally(write_risk)))
             } else if capabilities.reaches_other_replicas
                 && (group.cases.iter())
                     .any(|case| self.rows.states.unverified.contains_key(&case.suspect))
             {
-                Err(Fault::refused(
-                    "it was rewritten on the source, and the replica has applied that, yet still has it wrong; use --repair-on local",
-                ))
+                Err(Fault::refused(Reason::RewriteDidNotHelp))
             } else {
                 self.permit(&plan).await
             };
@@ -384,16 +377,14 @@ impl Repairer<'_, '_> {
 }
 
 /// What the operator should know about a proof that is not the usual one.
-fn remark(case: &BrokenRow) -> Option<Arc<str>> {
+fn remark(case: &BrokenRow) -> Option<Arc<Reason>> {
     Some(match &case.expected.proof {
         Proof::Confirmed => return None,
-        Proof::SelectAlone => "by the source's SELECT, as the binlog has no usable image".into(),
+        Proof::SelectAlone => Reason::BySelect.into(),
         Proof::ImageAlone(what) if case.known_images.iter().any(|it| it.is_from_beyond) => {
-            format!("by what the source shows beyond {what}").into()
+            Reason::BySourceBeyond(what.clone()).into()
         }
-        Proof::ImageAlone(what) => {
-            format!("by the row image alone: the source cannot confirm it across {what}").into()
-        }
-        Proof::Trusted | Proof::TrustedLater => "by the source's SELECT, against its binlog".into(),
+        Proof::ImageAlone(what) => Reason::ByImage(what.clone()).into(),
+        Proof::Trusted | Proof::TrustedLater => Reason::ByTrustedSelect.into(),
     })
 }

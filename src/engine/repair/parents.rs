@@ -4,6 +4,7 @@ use super::Repairer;
 use crate::engine::compare::Group;
 use crate::events::Outcome;
 use crate::history::{Suspect, TableId};
+use crate::reason::Reason;
 use crate::server::Fault;
 use crate::table::{ForeignKey, Key, Row, Table, TableName};
 
@@ -45,12 +46,8 @@ impl Repairer<'_, '_> {
                     groups[number].has_orphans = true;
                     continue;
                 }
-                Ok((_, Some(_))) => Fault::refused(format!(
-                    "its parent row in {name} is missing, and was refused"
-                )),
-                Ok((_, None)) => Fault::busy(format!(
-                    "its parent row in {name} is missing, and not yet repaired"
-                )),
+                Ok((_, Some(_))) => Fault::refused(Reason::ParentRefused(name.clone())),
+                Ok((_, None)) => Fault::busy(Reason::ParentPending(name.clone())),
             };
             is_held[number] = true;
             self.rows
@@ -70,9 +67,8 @@ impl Repairer<'_, '_> {
     ) -> Result<Suspect, Fault> {
         let reference = &table.foreign_keys[foreign_key];
         let name = &reference.parent;
-        let unknown = |cause: &str| {
-            Fault::refused(format!("its parent row in {name} is missing, and {cause}"))
-        };
+        let unknown =
+            |cause: Reason| Fault::refused(Reason::ParentUnknown(name.clone(), cause.into()));
         let on_source = match self
             .servers
             .replica
@@ -91,22 +87,18 @@ impl Repairer<'_, '_> {
                 TableName::new(schema, &*name.name)
             }
             _ => {
-                return Err(unknown(
-                    "that table is not replicated from one table of the source",
-                ));
+                return Err(unknown(Reason::ParentNotReplicated));
             }
         };
         if self.servers.source.logs_schema(&on_source.schema).await? == Some(false) {
-            return Err(unknown(
-                "binlog-do-db or binlog-ignore-db on the source keeps that table from the replica",
-            ));
+            return Err(unknown(Reason::ParentNotLogged));
         }
         let id = self
             .rows
             .history
             .track(self.servers, name, on_source)
             .await?
-            .map_err(|reason| unknown(&reason))?;
+            .map_err(|reason| unknown(reason))?;
         let parent = self.rows.table(id).clone();
         let key = match referenced_key(reference, &parent, row) {
             Some(key) => key,
@@ -118,7 +110,7 @@ impl Repairer<'_, '_> {
                     .parent_key(table, foreign_key, &parent, row);
                 found
                     .await?
-                    .ok_or_else(|| unknown("the source does not have it either"))?
+                    .ok_or_else(|| unknown(Reason::ParentNotOnSource))?
             }
         };
         Ok(self.rows.admit(child, id, key))

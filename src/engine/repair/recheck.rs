@@ -5,11 +5,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use crate::engine::compare::{BrokenRow, IN_DOUBT, MOVED};
+use crate::engine::compare::BrokenRow;
 use crate::engine::evidence::{RowHistories, steps, with_known_images};
 use crate::engine::rows::require_definition;
 use crate::history::History;
 use crate::model::{ApplyState, IoThread, TransactionHeader};
+use crate::reason::Reason;
 use crate::rule::{self, Change, OnContradiction, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::table::Table;
@@ -44,13 +45,11 @@ impl FinalCheck for Recheck<'_> {
                 .advance_by(servers, applied.received, deadline)
                 .await?
         {
-            return Err(Fault::busy(
-                "the replica receives the binlog faster than we do",
-            ));
+            return Err(Fault::busy(Reason::ReplicaReadsFaster));
         }
 
         if !self.history.contains(applied) {
-            return Err(Fault::busy(MOVED));
+            return Err(Fault::busy(Reason::PositionChanged));
         }
 
         self.awaited.clear();
@@ -67,13 +66,11 @@ impl FinalCheck for Recheck<'_> {
                         expected
                     }
                     _ => {
-                        return Err(Fault::busy(
-                            "the applier reached the row while it was being checked",
-                        ));
+                        return Err(Fault::busy(Reason::ApplierReachedRow));
                     }
                 };
             if !expected.or_later.is_empty() && !progress.is_tight {
-                return Err(Fault::wait_for_applier(IN_DOUBT));
+                return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
             }
 
             let mut awaited = None;
@@ -88,9 +85,7 @@ impl FinalCheck for Recheck<'_> {
                 if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
                     && would_leave_in_the_way(&plan.table, change)
                 {
-                    return Err(Fault::wait_for_applier(
-                        "a transaction that the applier may have open deletes the row or changes its unique values",
-                    ));
+                    return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
                 }
                 awaited = Some(entry.at.trx);
             }

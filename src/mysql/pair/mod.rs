@@ -118,13 +118,17 @@ impl Pair {
         })
     }
 
-    /// Takes in a new reading of the channel. Returns whether its filters have changed.
+    /// Takes in a new reading of the channel. Returns whether its source or its filters have changed.
     pub fn update_status(&mut self, status: ReplicaStatus) -> bool {
-        let filters = Filters::new(&status, &self.replica.facts, &self.stated_rewrites);
         let state = &mut self.replica.state;
+        let source_id = self.source.facts.identity.server_id;
+        let has_changed = status
+            .change_from(&state.channel.status, source_id)
+            .is_some();
+        state.channel.filters = Filters::new(&status, &self.replica.facts, &self.stated_rewrites);
         state.channel.status = status;
         state.allow_present_address();
-        std::mem::replace(&mut state.channel.filters, filters) != state.channel.filters
+        has_changed
     }
 
     /// The password that the replica logs in to its source with.

@@ -14,6 +14,7 @@ use protocol::Position;
 
 use super::Evidence;
 use crate::model::{AppliedGtids, BinlogOffset, GtidOrder, LoggedGtids, Progress, series};
+use crate::reason::Reason;
 use crate::server::Servers;
 use crate::server::is_absent_or_bad;
 
@@ -79,12 +80,12 @@ pub async fn find(
 }
 
 /// The message of an error that is the binlog's fault, and so a refusal. Others are passed on.
-pub fn unreadable_log(error: anyhow::Error) -> Result<Arc<str>> {
+pub fn unreadable_log(error: anyhow::Error) -> Result<Arc<Reason>> {
     let is_refusal = error.is::<NotInBinlog>()
         || error.is::<protocol::Error>()
         || error.downcast_ref().is_some_and(is_absent_or_bad);
     match is_refusal {
-        true => Ok(format!("{error:#}").into()),
+        true => Ok(Reason::UnreadableBinlog(format!("{error:#}")).into()),
         false => Err(error),
     }
 }

@@ -10,11 +10,13 @@ use super::Checker;
 use super::hold::Carried;
 use super::screen::ScreenResult;
 use super::unapplied::{Fingerprint, Footprint};
+use crate::events::{self, Subject};
 use crate::model::GtidProgress;
 use crate::proxy::front::refusal;
 use crate::proxy::journal::Resumption;
 use crate::proxy::relay::{Completeness, Outgoing, Outlet, Piece, Transaction};
 use crate::proxy::splice::Splice;
+use crate::reason::Reason;
 use crate::server::Replica;
 
 const UNKNOWN_PART: &str = "the replica may hold a part of a patched transaction, which this proxy \
@@ -116,7 +118,9 @@ impl Checker<'_> {
                 .unchecked(self.report, &transaction.start, reason);
         }
         for (table, reason) in finding.unreadable {
-            self.notes.unreadable(self.report, table, reason);
+            let reason = Reason::RowsPassedOn(reason);
+            self.report
+                .unsettled(Subject::Table(&table), events::Outcome::Refused, &reason);
         }
         let filters = &self.session.pair.replica.channel().filters;
         let will_show =
@@ -217,8 +221,8 @@ impl Checker<'_> {
                 if is_last {
                     flow.splice = None;
                     if event.ends() != Some(&Outcome::Commit) {
-                        let why = "the transaction that carried its repair did not commit";
-                        self.notes.void_last_patch(self.report, why);
+                        let why = Reason::PatchRolledBack;
+                        self.notes.void_last_patch(self.report, &why);
                     }
                 }
             }

@@ -187,7 +187,7 @@ impl Checker<'_> {
             let reason = format!("the replica has yet to apply changes of {MOST_KEYS} rows");
             return Ok(Err(reason.into()));
         }
-        if self.report.monitor.is_paused() {
+        if self.session.engine.is_paused() {
             self.load_tables(pieces).await?;
             return Ok(Err("repairs are paused".into()));
         }

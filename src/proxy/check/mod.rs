@@ -20,9 +20,9 @@ use super::front::DumpRequest;
 use super::journal::Journal;
 use super::relay::{self, Arrival, Outgoing, Piece, Transaction};
 use super::{Counters, setup};
-use crate::commands::session::Session;
 use crate::report::Report;
 use crate::server::Replica;
+use crate::session::Session;
 use flow::DumpState;
 use hold::{Decision, Overdue};
 use notes::Notes;
@@ -170,7 +170,7 @@ impl<'a> Checker<'a> {
         let status = &self.session.pair.replica.channel().status;
         let patches_stream = matches!(self.terms.method, Method::Stream(_));
         if let Err(why) = setup::check_channel(status, patches_stream) {
-            return flow.refuse(why.0);
+            return flow.refuse(&why.0);
         }
         let Arrival {
             pieces,

@@ -1,6 +1,6 @@
-//! What the proxy reports by itself, each thing once and not in a flood.
+//! What the proxy has yet to report: transactions that went unchecked, and patches on their way.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject
 use crate::model::{ReplicaStatus, TargetPosition};
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
+use crate::reason::Reason;
 use crate::report::Report;
-use crate::table::TableName;
 
 /// An unchecked stretch ends once nothing has joined it for this long.
 const QUIET: Duration = Duration::from_secs(1);
@@ -42,7 +42,7 @@ struct SentPatch {
 #[derive(Default)]
 pub struct Notes {
     gap: Option<UncheckedRange>,
-    unreadable: HashSet<(TableName, Arc<str>)>,
+
     refused: HashMap<Fingerprint, Instant>,
     patches: Vec<SentPatch>,
 }
@@ -92,19 +92,8 @@ impl Notes {
                 1 => format!("the transaction at {first}"),
                 _ => format!("{transactions} transactions between {first} and {last}"),
             };
-            let reason =
-                format!("passed on unchecked: {reason}; --audit --from {first} checks the rows");
+            let reason = Reason::PassedOn { reason, first };
             report.unsettled(Subject::Other(&subject), Outcome::Deferred, &reason);
-        }
-    }
-
-    pub fn unreadable(&mut self, report: &mut Report, table: TableName, reason: Arc<str>) {
-        if self.unreadable.len() >= MOST_REFUSALS {
-            self.unreadable.clear();
-        }
-        if self.unreadable.insert((table.clone(), reason.clone())) {
-            let reason = format!("its rows are passed on unchecked: {reason}");
-            report.unsettled(Subject::Table(&table), Outcome::Refused, &reason);
         }
     }
 
@@ -171,15 +160,15 @@ impl Notes {
             .patches
             .extract_if(.., |patch| patch.target_position.is_applied(status, None))
         {
-            let doubt = "the replica was pointed elsewhere, and may have applied the transaction without the repair";
+            let doubt = Reason::PatchBypassed;
             let is_same_route =
                 patch.route.0 == status.source.host && patch.route.1 == status.source.port;
-            patch.report(report, (!is_same_route).then_some(doubt));
+            patch.report(report, (!is_same_route).then_some(&doubt));
         }
     }
 
     /// Reports as deferred the repairs in the last patch that was sent.
-    pub fn void_last_patch(&mut self, report: &mut Report, why: &str) {
+    pub fn void_last_patch(&mut self, report: &mut Report, why: &Reason) {
         if let Some(patch) = self.patches.pop() {
             patch.report(report, Some(why));
         }
@@ -188,14 +177,14 @@ impl Notes {
     pub fn finish(&mut self, report: &mut Report) {
         self.close_gap(report);
         while self.has_patches() {
-            let why = "its repair was sent in a transaction that the replica has not applied yet";
-            self.void_last_patch(report, why);
+            let why = Reason::PatchNotApplied;
+            self.void_last_patch(report, &why);
         }
     }
 }
 
 impl SentPatch {
-    fn report(&self, report: &mut Report, doubt: Option<&str>) {
+    fn report(&self, report: &mut Report, doubt: Option<&Reason>) {
         for repair in &self.repairs {
             let written = vec![(repair.key.clone(), repair.damage.clone())];
             let commit = doubt.map_or(CommitResult::Confirmed, |_| CommitResult::Relayed);

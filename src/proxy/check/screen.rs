@@ -16,6 +16,7 @@ use crate::connection::Sql;
 use crate::history::{convert, keys_of, leaves_rows_alone};
 use crate::model::{ApplyState, Filters};
 use crate::proxy::relay::{Completeness, Transaction};
+use crate::reason::Reason;
 use crate::rule::{self, Change, Step};
 use crate::statement::{self, Effect, classify_event};
 use crate::suspects::fixers::{FIXERS, Lead};
@@ -45,7 +46,7 @@ pub struct ScreenResult {
     /// The engine could not prove all of its rows, and has reported those.
     pub has_deferred_rows: bool,
     /// Tables whose rows cannot be checked, and why.
-    pub unreadable: Vec<(TableName, Arc<str>)>,
+    pub unreadable: Vec<(TableName, Arc<Reason>)>,
 }
 
 /// The first change of a key in this run.

@@ -1,39 +1,29 @@
-//! The replica's definitions of the tables that the stream names.
+//! How the proxy reads the rows of each table that the stream names.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use protocol::TableMap;
 
-use crate::connection::SqlError;
+use crate::history::SchemaCache;
+use crate::reason::Reason;
 use crate::report::Report;
-use crate::server::Replica;
-use crate::table::{Layout, Refusal, Table, TableError, TableFilter, TableName};
+use crate::server::{Replica, SqlError};
+use crate::table::{Layout, Refusal, Table, TableFilter, TableName};
 
 /// DDL in the stream ends a definition at once. This is for DDL run on the replica itself.
 const LIFETIME: Duration = Duration::from_secs(30);
-const MOST_MAPS: usize = 4096;
 
-/// How the rows of one table map are read.
 pub enum RowFormat {
     /// The replica does not apply them, the operator has left the table out, or it is a sequence.
     Ignored,
     Readable(Arc<Table>, Box<Layout>),
-    Unreadable(TableName, Arc<str>),
-}
-
-enum Definition {
-    Usable(Arc<Table>),
-    Sequence,
-    Unusable(Arc<str>),
+    Unreadable(TableName, Arc<Reason>),
 }
 
 pub struct Tables {
     filter: TableFilter,
-    definitions: HashMap<TableName, Definition>,
-    /// By the address of the map, which is kept so that no other can take that address.
-    readings: HashMap<usize, (Arc<TableMap>, Arc<RowFormat>)>,
+    cache: SchemaCache<Option<Arc<RowFormat>>>,
     since: Instant,
 }
 
@@ -41,27 +31,26 @@ impl Tables {
     pub fn new(filter: TableFilter) -> Self {
         Self {
             filter,
-            definitions: HashMap::new(),
-            readings: HashMap::new(),
+            cache: SchemaCache::default(),
             since: Instant::now(),
         }
     }
 
     pub fn forget(&mut self) {
-        *self = Self::new(self.filter.clone());
+        self.cache.forget();
+        self.since = Instant::now();
     }
 
     pub fn forget_old(&mut self) {
-        if self.since.elapsed() > LIFETIME {
-            self.forget();
-        } else if self.readings.len() > MOST_MAPS {
-            self.readings.clear();
+        match self.since.elapsed() > LIFETIME {
+            true => self.forget(),
+            false => self.cache.trim(),
         }
     }
 
     /// What is known without asking the replica.
     pub fn cached(&self, map: &Arc<TableMap>) -> Option<Arc<RowFormat>> {
-        Some(self.readings.get(&(Arc::as_ptr(map) as usize))?.1.clone())
+        self.cache.get(map)?.format.clone()
     }
 
     pub async fn load(
@@ -70,51 +59,31 @@ impl Tables {
         report: &mut Report,
         map: &Arc<TableMap>,
     ) -> Result<(), SqlError> {
-        let address = Arc::as_ptr(map) as usize;
-        if self.readings.contains_key(&address) {
+        let (table, definitions) = self.cache.entry(&replica.channel().filters, map, |_| None);
+        if table.format.is_some() {
             return Ok(());
         }
-        let filters = &replica.channel().filters;
-        let name = filters.local_name(map.schema(), map.name());
-        let is_wanted = filters.replicates(&name.schema, &name.name) && self.filter.includes(&name);
-        if is_wanted && !self.definitions.contains_key(&name) {
-            self.definitions
-                .insert(name.clone(), definition(replica, report, &name).await?);
-        }
-        let reading = match self.definitions.get(&name) {
-            None | Some(Definition::Sequence) => RowFormat::Ignored,
-            Some(Definition::Unusable(reason)) => RowFormat::Unreadable(name, reason.clone()),
-            Some(Definition::Usable(table)) => match Layout::new(table, map) {
-                Ok(layout) => RowFormat::Readable(table.clone(), Box::new(layout)),
-                Err(mismatch) => RowFormat::Unreadable(name, mismatch.to_string().into()),
+        let name = &table.name;
+        let unreadable = |reason: Reason| RowFormat::Unreadable(name.clone(), reason.into());
+        let format = match table.replicated && self.filter.includes(name) {
+            false => RowFormat::Ignored,
+            true => match definitions.get(replica, name).await {
+                Ok(Ok(table)) => match Layout::new(&table, map) {
+                    Ok(layout) => RowFormat::Readable(table, Box::new(layout)),
+                    Err(mismatch) => unreadable(mismatch.into()),
+                },
+                Ok(Err(sequence @ Reason::Table(Refusal::Sequence(_)))) => {
+                    report.notice(sequence.to_string());
+                    RowFormat::Ignored
+                }
+                Ok(Err(reason)) => unreadable(reason),
+                Err(error) if error.is_denied() => {
+                    unreadable(Reason::SelectDenied(error.to_string()))
+                }
+                Err(error) => return Err(error),
             },
         };
-        self.readings
-            .insert(address, (map.clone(), Arc::new(reading)));
+        table.format = Some(Arc::new(format));
         Ok(())
     }
-}
-
-async fn definition(
-    replica: &mut dyn Replica,
-    report: &mut Report,
-    name: &TableName,
-) -> Result<Definition, SqlError> {
-    let reason = match replica.table(name).await {
-        Ok(Some(table)) => match table.require_key() {
-            Ok(()) => return Ok(Definition::Usable(Arc::new(table))),
-            Err(sequence @ Refusal::Sequence(_)) => {
-                report.notice(sequence.to_string());
-                return Ok(Definition::Sequence);
-            }
-            Err(refusal) => refusal.to_string(),
-        },
-        Ok(None) => format!("the replica has no table {name}; copy it from the source"),
-        Err(TableError::Refused(refusal)) => refusal.to_string(),
-        Err(TableError::Sql(error)) if error.is_denied() => {
-            format!("{error}; grant SELECT on it, or leave it out with --ignore-tables")
-        }
-        Err(TableError::Sql(error)) => return Err(error),
-    };
-    Ok(Definition::Unusable(reason.into()))
 }

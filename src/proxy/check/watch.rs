@@ -7,7 +7,6 @@ use anyhow::Result;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Checker, TICK};
-use crate::commands::session::lock;
 use crate::history::TooManySuspects;
 use crate::server::{Replica, Server};
 
@@ -21,7 +20,7 @@ const MOST_FAILURES: usize = 3;
 pub struct Health {
     /// Why the sessions must be opened anew, and when that may be tried.
     lost: Option<(Arc<str>, Instant)>,
-    /// This outage has outlasted a hold.
+    /// A transaction has been passed on unchecked in this outage, so the next is not held either.
     has_given_way: bool,
     observed: Option<Instant>,
 }
@@ -95,7 +94,8 @@ impl Checker<'_> {
         }
         let attempt = async {
             if self.health.lost.is_some() {
-                self.reconnect().await?;
+                self.session.reconnect().await?;
+                self.tables.forget();
                 (self.health.lost, self.health.has_given_way) = (None, false);
                 tracing::info!(
                     "the sessions on both servers are open again, and checks have resumed"
@@ -155,22 +155,5 @@ impl Checker<'_> {
                 return outcome;
             }
         }
-    }
-
-    async fn reconnect(&mut self) -> Result<()> {
-        let session = &mut *self.session;
-        let mut pair = session.pair.reopen().await?;
-        pair.limit_lock_waits().await?;
-        session.stream.source = Some(pair.source.facts.identity.clone());
-        session.binlog = pair.binlog_cursor(session.stream.clone()).await?;
-        // Dropping the old session frees the lock.
-        session.pair = pair;
-        session.engine.forget_servers();
-        if !session.engine.policy.dry_run {
-            let channel = session.pair.channel().to_owned();
-            lock(&mut session.pair.replica.sql, &channel).await?;
-        }
-        self.tables.forget();
-        Ok(())
     }
 }

@@ -9,9 +9,9 @@ use super::queue::WorkQueue;
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::resume::{RestartResult, Resumer, start_statement};
 use crate::commands::repair::triage::Triage;
-use crate::commands::session::Session;
 use crate::model::{ReplicaStatus, ThreadError};
 use crate::report::Report;
+use crate::session::Session;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::LogEntry;
 
@@ -61,7 +61,7 @@ impl ApplierWatch {
         let is_new = std::mem::replace(&mut self.stop, stop) != self.stop;
         if args.resume && !args.policy.dry_run {
             // A cycle that a pause keeps from writing would end as a failed repair.
-            if !report.monitor.is_paused() && (is_new || self.stop.is_some()) {
+            if !session.engine.is_paused() && (is_new || self.stop.is_some()) {
                 self.revive(session, triage, report).await?;
             }
             return Ok(());

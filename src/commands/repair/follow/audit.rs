@@ -11,11 +11,12 @@ use tracing::{info, warn};
 use super::audit_position::AuditPosition;
 use super::queue::{Job, Task};
 use crate::commands::repair::RepairArgs;
-use crate::commands::repair::audit::{first_bounds, pass_over_damage};
+use crate::commands::repair::audit::first_bounds;
 use crate::model::{BinlogOffset, ReplicaStatus};
 use crate::record::{ChannelId, Checkpoint};
 use crate::report::Report;
 use crate::server::Servers;
+use crate::session::next_page;
 use crate::suspects::{Sweep, Swept};
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
@@ -189,10 +190,11 @@ impl Audit {
             // The round reports what was purged, and a retry has no need to.
             stretch.start.move_to(&swept.from);
         }
-        if let Some(resumption) = pass_over_damage(swept, report) {
-            next.move_to(&resumption);
+        let page = next_page(swept, report);
+        if let Some(resumption) = &swept.resumption {
+            next.move_to(resumption);
         }
-        let has_more = swept.has_more || swept.resumption.is_some();
+        let has_more = page.is_some();
         match stretch.until.replace(swept.until.clone()) {
             Some(until) => (has_more && next.position().is_some_and(|next| next < until))
                 .then_some(AuditRange {

@@ -4,7 +4,6 @@ use anyhow::Result;
 use protocol::Position;
 use serde::{Deserialize, Serialize};
 
-use crate::commands::repair::audit::since_after;
 use crate::fake_replica::StreamError;
 use crate::server::Servers;
 use crate::suspects::{Passed, Swept};
@@ -93,7 +92,7 @@ impl AuditPosition {
         let last = swept.last.as_ref().map(LastTransaction::from);
         Self {
             next: Some((&swept.until).into()),
-            since: since_after(swept, self.since),
+            since: swept.since_after(self.since),
             last: last.or_else(|| self.last.clone()),
             ..self.clone()
         }

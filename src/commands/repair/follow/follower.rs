@@ -14,13 +14,13 @@ use super::queue::{Job, OpenRound, Task, WorkQueue};
 use super::retention::Retention;
 use super::{TICK, open_stream, scope_of};
 use crate::commands::repair::RepairArgs;
-use crate::commands::repair::audit::could_not_begin;
 use crate::commands::repair::triage::Triage;
-use crate::commands::session::Session;
 use crate::engine::{Driver, Patience, RoundState};
 use crate::events::Outcome;
 use crate::record::ErrorStatus;
 use crate::report::Report;
+use crate::session::Session;
+use crate::suspects::Swept;
 use crate::suspects::error_log::{self, ErrorRecord};
 
 /// The time between looks at the replica while it is expected to show a stop that it has logged.
@@ -289,7 +289,7 @@ impl<'a> Follower<'a> {
             }
         };
         task.cost = began.elapsed();
-        if driver.round.swept().is_some_and(could_not_begin) {
+        if driver.round.swept().is_some_and(Swept::could_not_begin) {
             self.wait_for_binlog(task, driver);
             return Ok(());
         }

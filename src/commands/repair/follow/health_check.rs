@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use protocol::Position;
 use tokio::time::{Instant, timeout};
 
-use crate::commands::session::Session;
 use crate::connection::Sql;
 use crate::dialect::Variables;
 use crate::model::ReplicaStatus;
 use crate::mysql::Pair;
 use crate::report::Report;
 use crate::server::Replica;
+use crate::session::Session;
 use crate::suspects::error_log::hidden_errors;
 
 /// A server that takes longer over the simplest question is taken for gone.

@@ -23,7 +23,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::RepairArgs;
-use crate::commands::session::Session;
 use crate::engine::Limit;
 use crate::fake_replica::{StreamCounters, StreamError};
 use crate::monitor::Monitor;
@@ -31,6 +30,7 @@ use crate::mysql::Pair;
 use crate::record::ChannelId;
 use crate::report::{Exit, Report, printable};
 use crate::server::Server;
+use crate::session::Session;
 use crate::settings::{ConnectionArgs, ask_no_more};
 use follower::Follower;
 

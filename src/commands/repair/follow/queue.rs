@@ -279,6 +279,11 @@ impl WorkQueue {
 fn pending_rows(round: &Round) -> impl Iterator<Item = RowNote> {
     let deferred = events::Outcome::Deferred.name();
     (round.pending_rows()).map(move |(table, key, reason)| {
-        RowNote::new(&table.name, &table.key_text(key), deferred, reason)
+        RowNote::new(
+            &table.name,
+            &table.key_text(key),
+            deferred,
+            &reason.to_string(),
+        )
     })
 }

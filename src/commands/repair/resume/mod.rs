@@ -11,14 +11,15 @@ use tracing::info;
 
 use super::errors::{admit_stopping, repair};
 use super::triage::Triage;
-use crate::commands::session::Session;
 use crate::connection::explain_denial;
 use crate::dialect::Action;
 use crate::engine::{Conclusion, Postponed};
 use crate::events::{Outcome, Subject};
 use crate::model::{GtidProgress, ReplicaStatus};
+use crate::reason::Reason;
 use crate::report::Report;
 use crate::server::{Replica, Server, Source};
+use crate::session::Session;
 use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
 use crate::suspects::error_log::{ErrorId, ErrorRecord, is_aftermath};
 use crate::suspects::{Errors, Sweep, fixers};
@@ -96,7 +97,8 @@ pub async fn run(
         if let Some(from) = resumer.damaged_since.take() {
             // A partial image corrects only the columns that it names.
             resumer.postponed.clear();
-            audit(session, from, watch.goal(), report).await?;
+            let audit = Sweep::audit(Some(from), None, Some(watch.goal().clone()));
+            session.sweep(audit, watch.goal(), report, drop).await?;
         }
         report.summary.remarks.extend(resumer.left_to_the_applier());
     }
@@ -110,21 +112,6 @@ async fn logs_partial_images(source: &mut dyn Source) -> Result<bool> {
     let name = "binlog_row_image";
     let variables = source.variables(&[name]).await?;
     Ok(variables.text(name) != "FULL")
-}
-
-async fn audit(
-    session: &mut Session,
-    mut from: Position,
-    until: &Position,
-    report: &mut Report,
-) -> Result<()> {
-    loop {
-        let audit = Sweep::audit(Some(from), None, Some(until.clone()));
-        match session.run(audit, report).await?.swept {
-            Some(swept) if swept.has_more => from = swept.until,
-            _ => return Ok(()),
-        }
-    }
 }
 
 impl Resumer {
@@ -268,29 +255,22 @@ impl Resumer {
         if !self.fruitless_stops.is_power_of_two() || session.engine.stop.is_cancelled() {
             return Ok(());
         }
-        let repaired = report.summary.total.of(Outcome::Repaired);
-        let until = Some(session.servers().binlog_end().await?);
-        let mut from = None;
+        let end = session.servers().binlog_end().await?;
+        let is_partial = logs_partial_images(&mut session.pair.source).await?;
         self.postponed.clear();
-        loop {
-            let backlog = Sweep::backlog(from, until.clone());
-            let conclusion = session.run_ahead(backlog, report).await?;
+        let note = |conclusion: Conclusion| {
             self.postponed.extend(conclusion.postponed);
-            let Some(swept) = conclusion.swept else { break };
-            if conclusion.leaves_damage
-                || (!self.postponed.is_empty()
-                    && logs_partial_images(&mut session.pair.source).await?)
+            if let Some(swept) = conclusion.swept
+                && (conclusion.leaves_damage || (is_partial && !self.postponed.is_empty()))
             {
                 self.damaged_since.get_or_insert(swept.from);
             }
-            if !swept.has_more {
-                break;
+            if conclusion.has_repaired {
+                self.fruitless_stops = 0;
             }
-            from = Some(swept.until);
-        }
-        if report.summary.total.of(Outcome::Repaired) > repaired {
-            self.fruitless_stops = 0;
-        }
+        };
+        let backlog = Sweep::backlog(None, Some(end.clone()));
+        session.sweep(backlog, &end, report, note).await?;
         Ok(())
     }
 
@@ -331,7 +311,7 @@ impl Resumer {
     ) -> Result<()> {
         repair(session, std::mem::take(&mut self.carried), report).await?;
         for (table, reason) in std::mem::take(&mut self.postponed) {
-            let reason = format!("part of its backlog is unchecked: {reason}");
+            let reason = Reason::BacklogUnchecked(reason);
             report.unsettled(Subject::Table(&table), Outcome::Deferred, &reason);
         }
         Ok(())

@@ -5,7 +5,6 @@
 use anyhow::Result;
 use protocol::Body;
 
-use crate::commands::session::Session;
 use crate::connection::{Sql, SqlError};
 use crate::dialect::Variables;
 use crate::events::Outcome;
@@ -13,6 +12,7 @@ use crate::fake_replica::Start;
 use crate::quote;
 use crate::report::Summary;
 use crate::server::{Servers, is_absent_or_bad};
+use crate::session::Session;
 use crate::statement::{Effect, classify_event};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::TableName;

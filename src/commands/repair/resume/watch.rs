@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use tracing::info;
 
 use super::estimate::Estimate;
-use crate::commands::session::Session;
 use crate::model::{BinlogOffset, Filter, Filters, IoThread, ReplicaStatus, TargetPosition};
 use crate::report::Report;
 use crate::server::{Replica, Source};
+use crate::session::Session;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);

@@ -1,12 +1,13 @@
 //! Sets up a run that may write: the pair, its lock, its records and the engine.
 
 mod lock;
+pub mod options;
 mod signal;
+mod sweep;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
-use super::options::{PolicyArgs, RecordArgs, RepairOn};
 use crate::dialect::Variables;
 use crate::engine::{Conclusion, Engine, Limit};
 use crate::events::Outcome;
@@ -19,9 +20,11 @@ use crate::server::{BinlogCursor, Replica, Server, Servers};
 use crate::settings::ConnectionArgs;
 use crate::suspects::{Origin, error_log};
 use crate::write::{LocalWriter, ReadOnlyOverride, UpstreamWriter, Writer};
+use options::{PolicyArgs, RecordArgs, RepairOn};
 
 pub use lock::lock;
 pub use signal::stop_on_signal;
+pub use sweep::next_page;
 
 pub struct Session {
     pub pair: Pair,
@@ -57,14 +60,9 @@ impl Session {
         stop: CancellationToken,
         monitor: &Monitor,
     ) -> Result<Self> {
-        if let Some(member) = pair.replica.facts.cluster {
-            return Err(member.into());
-        }
-        require_binlog_files(&mut pair.source.sql).await?;
+        let stream = pair.stream_options(connection);
+        let binlog = take_charge(&mut pair, &stream, policy.dry_run).await?;
         let scope = ChannelId::new(pair.replica_identity(), pair.channel());
-        if !policy.dry_run {
-            lock(&mut pair.replica.sql, &scope.channel).await?;
-        }
         let state = records.state_dir()?;
         let lift = ReadOnlyOverride::new(pair.replica.endpoint(), &state, &scope);
         lift.recover(policy.dry_run).await?;
@@ -82,9 +80,6 @@ impl Session {
             let writer = LocalWriter::new(saved, policy.allow_inbound_fks);
             Box::new(writer.lifting(policy.lift_super_read_only.then_some(lift)))
         };
-        let stream = pair.stream_options(connection);
-        pair.limit_lock_waits().await?;
-        let binlog = pair.binlog_cursor(stream.clone()).await?;
         let mut engine = Engine::new(policy.policy(), writer, stop, monitor.pause_switch());
         engine.exclusions.set(patch_log.exclusions());
         Ok(Self {
@@ -96,6 +91,17 @@ impl Session {
             writes_on_replica: matches!(policy.repair_on, None | Some(RepairOn::Local)),
             minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
         })
+    }
+
+    /// New connections at the same addresses, for a caller whose writer must outlive the old ones.
+    pub async fn reconnect(&mut self) -> Result<()> {
+        // Dropping the old connection frees the lock.
+        self.pair = self.pair.reopen().await?;
+        self.stream.source = Some(self.pair.source.facts.identity.clone());
+        self.engine.forget_servers();
+        let dry_run = self.engine.policy.dry_run;
+        self.binlog = take_charge(&mut self.pair, &self.stream, dry_run).await?;
+        Ok(())
     }
 
     pub fn servers(&mut self) -> Servers<'_> {
@@ -178,9 +184,9 @@ impl Session {
         }
         if summary.total.of(Outcome::WouldRepair) > 0
             && self.writes_on_replica
-            && let Ok(Some(skipped_table)) = binds_administrators(replica).await
+            && let Ok(Some(advice)) = binds_administrators(replica).await
         {
-            summary.remarks.push(skipped_table.to_owned());
+            summary.remarks.push(advice.to_owned());
         }
         let source = Variables::read(&mut self.pair.source.sql, &["binlog_format"]).await;
         let format = source
@@ -218,4 +224,22 @@ impl Session {
             );
         }
     }
+}
+
+/// What every new pair of connections needs before a round may use it.
+async fn take_charge(
+    pair: &mut Pair,
+    stream: &StreamOptions,
+    dry_run: bool,
+) -> Result<BinlogCursor> {
+    if let Some(member) = pair.replica.facts.cluster {
+        return Err(member.into());
+    }
+    require_binlog_files(&mut pair.source.sql).await?;
+    if !dry_run {
+        let channel = pair.channel().to_owned();
+        lock(&mut pair.replica.sql, &channel).await?;
+    }
+    pair.limit_lock_waits().await?;
+    Ok(pair.binlog_cursor(stream.clone()).await?)
 }

@@ -1,4 +1,4 @@
-//! Options that several subcommands share.
+//! The options of a run that may write.
 
 use std::num::NonZeroU32;
 use std::path::PathBuf;

@@ -1,0 +1,363 @@
+//! Why a row, a table or an error has the outcome that it has.
+
+use std::hash::Hash;
+use std::mem::discriminant;
+use std::sync::Arc;
+
+use protocol::Position;
+
+use crate::catalog::GuardRefusal;
+use crate::model::LocalWriteRisk;
+use crate::rule::Doubt;
+use crate::settings::Role;
+use crate::table::{Disagreement, LayoutMismatch, Refusal, TableName};
+
+/// A variant that holds only text has it from the check that found the settings and positions.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Reason {
+    // The premises.
+    #[error("{0}")]
+    OtherHistory(String),
+    #[error("{0}")]
+    NoMirror(String),
+    #[error("{0}")]
+    Filtered(String),
+    #[error(
+        "this server does not show its replicate-rewrite-db rules, so a table of the same name \
+         may be another table; look in its option files and its command line, and give each \
+         rule as --replicate-rewrite-db 'FROM->TO', or give --replicate-rewrite-db none"
+    )]
+    HiddenRewrites,
+    #[error(
+        "replicate-rewrite-db merges {one} and {other} into {local}, so no one table of the \
+         source says what it should hold"
+    )]
+    MergedTables {
+        one: TableName,
+        other: TableName,
+        local: TableName,
+    },
+
+    // The binlog.
+    #[error("{0}")]
+    UnreadableBinlog(String),
+    #[error("the source no longer has its binlog from {from} to {start}, which went unchecked")]
+    PurgedRange { from: Position, start: Position },
+    #[error("it cannot be read, so all from {from} to {resumption} went unchecked")]
+    UnreadableRange {
+        from: Position,
+        resumption: Position,
+    },
+    #[error(
+        "the source has purged {file}, and its binlog now begins at {oldest}; if the files are \
+         archived, add them with --binlog-dir DIR"
+    )]
+    PurgedFile { file: Arc<str>, oldest: Arc<str> },
+    #[error(
+        "the source's binlog has no event that matches its position, GTID, table and kind; \
+         after a binlog reset or a failover, check the table by other means and paste the \
+         error's line into the patch log"
+    )]
+    NoMatchingEvent,
+    #[error(
+        "the event that ends at {place} lacks the key of {name}; set binlog_row_image=FULL on \
+         the source, and give the table the same key on both servers"
+    )]
+    ImageLacksKey { place: Position, name: TableName },
+
+    // The table.
+    #[error(transparent)]
+    Table(#[from] Refusal),
+    #[error(transparent)]
+    Layout(#[from] LayoutMismatch),
+    #[error(transparent)]
+    Definitions(#[from] Box<Disagreement>),
+    #[error("{name} was dropped by {what}")]
+    Dropped { name: TableName, what: Arc<str> },
+    #[error("the replica has yet to apply {what}, which changes {name}")]
+    DdlAhead { name: TableName, what: Arc<str> },
+    #[error(
+        "{name} cannot be followed across {what}; compare the whole table with the source's instead"
+    )]
+    LostAcrossDdl { name: TableName, what: Arc<str> },
+    #[error(
+        "an ALTER TABLE has changed the key of {0} since; compare the whole table with the \
+         source's instead"
+    )]
+    KeyAltered(TableName),
+    #[error("the replica has no table {0}; copy it from the source")]
+    NotOnReplica(TableName),
+    #[error("{0}; grant SELECT on it, or leave it out with --ignore-tables")]
+    SelectDenied(String),
+    #[error("the source has no table {0}, and its binlog does not say why")]
+    NotOnSource(TableName),
+    #[error("a table was altered while its rows were being checked")]
+    AlteredMeanwhile,
+    #[error("the replica has just applied {0}")]
+    DdlApplied(Arc<str>),
+    #[error("the replica may be applying {0}")]
+    DdlUnderWay(Arc<str>),
+
+    // The proof.
+    #[error(transparent)]
+    Unproven(#[from] Doubt),
+    #[error("the replica's position is known only within bounds, and this row changes within them")]
+    PositionInDoubt,
+    #[error("the replica's position was changed while its rows were being checked")]
+    PositionChanged,
+    #[error(
+        "the source's row differs from its own binlog, so it was changed off the log; \
+         --trust-upstream takes the source's present row"
+    )]
+    SourceChangedOffLog,
+    #[error(
+        "the source's present row is taken once the replica has applied the row's pending changes"
+    )]
+    TrustedLater,
+    #[error("its XA transaction is prepared, and neither committed nor rolled back")]
+    XaPrepared,
+    #[error("the replica has not committed the failed transaction yet")]
+    NotCommitted,
+    #[error("the replica receives the binlog faster than we do")]
+    ReplicaReadsFaster,
+    #[error("the applier reached the row while it was being checked")]
+    ApplierReachedRow,
+    #[error(
+        "a transaction that the applier may have open deletes the row or changes its unique values"
+    )]
+    ApplierMayHaveRow,
+
+    // A proof that is not the usual one.
+    #[error("by the source's SELECT, as the binlog has no usable image")]
+    BySelect,
+    #[error("by what the source shows beyond {0}")]
+    BySourceBeyond(Arc<str>),
+    #[error("by the row image alone: the source cannot confirm it across {0}")]
+    ByImage(Arc<str>),
+    #[error("by the source's SELECT, against its binlog")]
+    ByTrustedSelect,
+
+    // Other rows.
+    #[error("the row with {0} holds a unique value that this row needs, and was refused")]
+    HolderRefused(String),
+    #[error("the row with {0} holds a unique value that this row needs, and is deferred")]
+    HolderDeferred(String),
+    #[error(
+        "the row with {0} holds a unique value that this row needs; do both servers have the \
+         same unique keys?"
+    )]
+    HolderIsRight(String),
+    #[error("its parent row in {0} is missing, and was refused")]
+    ParentRefused(TableName),
+    #[error("its parent row in {0} is missing, and not yet repaired")]
+    ParentPending(TableName),
+    #[error("its parent row in {0} is missing, and {1}")]
+    ParentUnknown(TableName, Arc<Reason>),
+    #[error("that table is not replicated from one table of the source")]
+    ParentNotReplicated,
+    #[error("binlog-do-db or binlog-ignore-db on the source keeps that table from the replica")]
+    ParentNotLogged,
+    #[error("the source does not have it either")]
+    ParentNotOnSource,
+
+    // The guards.
+    #[error(transparent)]
+    Guard(#[from] GuardRefusal),
+    #[error("on the {role}, {refusal}")]
+    GuardOn { role: Role, refusal: GuardRefusal },
+    #[error(
+        "an error that is excluded in the patch log protects this row; delete that line to have \
+         it repaired"
+    )]
+    Excluded,
+    #[error("{0}")]
+    LocalWritesUnknown(String),
+    #[error(
+        "{0}, and its binlog shows that somebody else wrote this row; decide by hand which \
+         value is right"
+    )]
+    WrittenLocally(LocalWriteRisk),
+    #[error("repairs are paused; RESUME on the console lets them go on")]
+    Paused,
+
+    // The write.
+    #[error("another session holds a lock on the row or its table ({0})")]
+    Locked(String),
+    #[error("{text}")]
+    Server { code: u16, text: String },
+    #[error("{0}")]
+    ReadOnly(String),
+    #[error("the row changed while it was being checked")]
+    RowChanged,
+    #[error(
+        "the server stored another value in {columns}, so the write was rolled back; compare \
+         the definitions of {table} on both servers"
+    )]
+    StoredOtherValue { table: TableName, columns: String },
+    #[error(
+        "the server did not store the row under its key, so the write was rolled back; compare \
+         the definitions of {table} on both servers"
+    )]
+    NotStored { table: TableName },
+    #[error(
+        "it was written, and must be checked again once the replica has applied a transaction \
+         that touches it"
+    )]
+    Unverified,
+    #[error(
+        "its COMMIT got no answer, so it may or may not have been written; its old row is \
+         saved, and another run tells which"
+    )]
+    CommitUnanswered,
+    #[error("it was written, but is not known to be right: {0}")]
+    WrittenBut(Box<Reason>),
+    #[error("it was written, and the work ended before it was checked again")]
+    WrittenAndLeft,
+
+    // `--repair-on upstream`.
+    #[error("{0}")]
+    UnsafeUpstream(String),
+    #[error(
+        "the replica lacks the row and does not skip error 1032, so the source's delete would \
+         stop it; use --repair-on local"
+    )]
+    DeleteWouldStopReplica,
+    #[error(
+        "it was rewritten on the source, and the replica has applied that, yet still has it \
+         wrong; use --repair-on local"
+    )]
+    RewriteDidNotHelp,
+    #[error("the source has no table {0} any more")]
+    DroppedOnSource(TableName),
+    #[error(
+        "only the replica has this row, or one that is in its way, and the source cannot log \
+         the delete of a row that it lacks; use --repair-on local"
+    )]
+    OnlyOnReplica,
+    #[error("the source has deleted the row since")]
+    DeletedOnSource,
+    #[error("the row has pending changes, which a write in another GTID domain could overtake")]
+    PendingInOtherDomain,
+    #[error(
+        "another row of the replica holds one of its present unique values, so the insert could \
+         stop the applier"
+    )]
+    InsertWouldStopReplica,
+    #[error("the source's row changed while it was being checked")]
+    SourceRowChanged,
+
+    // The proxy.
+    #[error(
+        "--repair-on stream would log the repairs under the source's GTIDs, and stop the \
+         replicas that this replica has of its own; use --repair-on local"
+    )]
+    StreamWithReplicas,
+    #[error(
+        "this server would not compute the table's virtual columns for an injected row; use \
+         --repair-on local"
+    )]
+    VirtualColumns,
+    #[error("a transaction that was sent earlier may still change the row")]
+    EarlierTransaction,
+    #[error("one transaction can carry no more repairs; use --repair-on local")]
+    PatchFull,
+    #[error("{0}")]
+    NoCarrier(&'static str),
+    #[error("{0}; use --repair-on local")]
+    Unencodable(String),
+    #[error("passed on unchecked: {reason}; --audit --from {first} checks the rows")]
+    PassedOn { reason: Arc<str>, first: Position },
+    #[error("its rows are passed on unchecked: {0}")]
+    RowsPassedOn(Arc<Reason>),
+    #[error(
+        "the replica was pointed elsewhere, and may have applied the transaction without the repair"
+    )]
+    PatchBypassed,
+    #[error("its repair was sent in a transaction that the replica has not applied yet")]
+    PatchNotApplied,
+    #[error("the transaction that carried its repair did not commit")]
+    PatchRolledBack,
+
+    // Errors, and `--resume`.
+    #[error("{0}")]
+    UnreadableRecord(&'static str),
+    #[error(
+        "this worker only gave up because another had failed, whose error cannot be seen; use \
+         --resume, or give the error log or SELECT on performance_schema"
+    )]
+    OtherWorkerFailed,
+    #[error(
+        "it was logged as a statement, which names no rows; set binlog_format=ROW on the \
+         source, and compare the table by other means"
+    )]
+    StatementEvent,
+    #[error(
+        "this text gives neither a binlog position nor a GTID; give the replica's error log, or \
+         use --audit"
+    )]
+    PasteWithoutPosition,
+    #[error(
+        "its record gives neither a binlog position nor a GTID; add the log that comes before \
+         it with --log-error, or use --audit"
+    )]
+    RecordWithoutPosition,
+    #[error("{since}{reason}")]
+    PastStop { since: String, reason: Box<Reason> },
+    #[error("part of its backlog is unchecked: {0}")]
+    BacklogUnchecked(Arc<Reason>),
+
+    // `undo`.
+    #[error("{0}")]
+    RunCannotBeUndone(String),
+    #[error("the table no longer exists under this name")]
+    TableGone,
+    #[error(
+        "its columns or its key have changed since the run, so the saved rows no longer fit; \
+         take them from the run's file by hand"
+    )]
+    SavedRowsOutdated,
+    #[error("a saved row has no key")]
+    SavedRowWithoutKey,
+    #[error("the row has changed since the run wrote it, so it is left alone")]
+    ChangedSinceRun,
+    #[error(
+        "the old row has no parent in {parent}, which foreign key {key} requires; put that back first"
+    )]
+    OldRowLacksParent { parent: TableName, key: String },
+    #[error("row ({0}) now holds a unique value of the old row; change or remove it first")]
+    OldValueTaken(String),
+}
+
+impl Reason {
+    /// The same for two reasons that differ only in their keys, names and positions.
+    pub fn kind(&self) -> impl Hash + Eq + use<> {
+        let mut inner = self;
+        while let Self::ParentUnknown(_, next)
+        | Self::RowsPassedOn(next)
+        | Self::BacklogUnchecked(next) = inner
+        {
+            inner = next;
+        }
+        let (mut table, mut doubt, mut guard, mut server, mut record) =
+            (None, None, None, None, None);
+        match inner {
+            Self::Table(it) => table = Some(discriminant(it)),
+            Self::Unproven(it) => doubt = Some(discriminant(it)),
+            Self::Guard(refusal) | Self::GuardOn { refusal, .. } => {
+                guard = Some(discriminant(refusal))
+            }
+            Self::Server { code, .. } => server = Some(*code),
+            Self::UnreadableRecord(why) => record = Some(*why),
+            _ => {}
+        }
+        (
+            discriminant(self),
+            discriminant(inner),
+            table,
+            doubt,
+            guard,
+            server,
+            record,
+        )
+    }
+}
