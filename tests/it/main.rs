@@ -1,7 +1,7 @@
 //! Drives the real program against real servers, and judges it by the data.
 //!
 //! `cargo test --test it NAME` selects by test or by server, as in `races::` or `mysql_8_4`.
-//! Add `-- --include-ignored` for the four servers that run only the core set.
+//! Add `-- --include-ignored` for the six servers that run only the core set.
 
 #[macro_use]
 pub mod support;
@@ -28,6 +28,7 @@ mod repair;
 mod reporting;
 mod settings;
 mod stream;
+mod structure;
 mod tables;
 mod tls;
 mod topology;
