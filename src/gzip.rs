@@ -6,14 +6,14 @@ use flate2::read::MultiGzDecoder;
 
 const MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub type Reader = Box<dyn Read + Send>;
+pub type GzipReader = Box<dyn Read + Send>;
 
 /// Reads the first bytes to tell.
 pub fn is_packed(input: &mut impl Read) -> io::Result<bool> {
     Ok(first_bytes(input)? == MAGIC)
 }
 
-pub fn unpacked(mut input: Reader) -> io::Result<Reader> {
+pub fn unpacked(mut input: GzipReader) -> io::Result<GzipReader> {
     let start = first_bytes(&mut input)?;
     let is_packed = start == MAGIC;
     let whole = io::Cursor::new(start).chain(input);

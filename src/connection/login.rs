@@ -82,7 +82,7 @@ async fn attempt(endpoint: &Endpoint, mode: TlsMode) -> Result<(Wire, LoginResul
     let mut response = response_header(capabilities, encrypt);
     let mut unproven = None;
     if encrypt {
-        let client = tls::Client::new(endpoint, greeting.dialect)?;
+        let client = tls::TlsClient::new(endpoint, greeting.dialect)?;
         wire.write(&response).await?;
         wire = wire.wrap(|transport| client.handshake(transport)).await?;
         (link.security, unproven) = client.outcome();

@@ -58,28 +58,31 @@ pub(super) fn with_known_images<'a>(
 pub(super) struct RowHistories<'a> {
     applied: &'a Applied,
     /// With it they reach back to what the source's SELECT saw, which the replica may have passed.
-    shown: Option<&'a SourceSnapshot>,
+    snapshot: Option<&'a SourceSnapshot>,
     runs: Option<(TableId, OpaqueRuns)>,
 }
 
 impl<'a> RowHistories<'a> {
-    pub fn new(applied: &'a Applied, shown: Option<&'a SourceSnapshot>) -> Self {
+    pub fn new(applied: &'a Applied, snapshot: Option<&'a SourceSnapshot>) -> Self {
         Self {
             applied,
-            shown,
+            snapshot,
             runs: None,
         }
     }
 
     /// For rows that came from different SELECTs.
-    pub fn reach_back_to(&mut self, shown: &'a SourceSnapshot) {
-        if !self.shown.is_some_and(|known| std::ptr::eq(known, shown)) {
-            *self = Self::new(self.applied, Some(shown));
+    pub fn reach_back_to(&mut self, snapshot: &'a SourceSnapshot) {
+        if !self
+            .snapshot
+            .is_some_and(|known| std::ptr::eq(known, snapshot))
+        {
+            *self = Self::new(self.applied, Some(snapshot));
         }
     }
 
     pub fn load(&mut self, history: &History, suspect: Suspect) -> std::io::Result<Vec<Entry>> {
-        let (applied, shown, table) = (self.applied, self.shown, suspect.table);
+        let (applied, snapshot, table) = (self.applied, self.snapshot, suspect.table);
         // All that any reader of a history asks about an opaque point.
         let kind = |at: &Moment| {
             let (trx, order) = (&at.trx, at.order());
@@ -87,7 +90,7 @@ impl<'a> RowHistories<'a> {
             (
                 history.apply_state(applied, trx),
                 history.may_have_begun(applied, trx),
-                shown.map(|shown| shown.apply_state(trx)),
+                snapshot.map(|snapshot| snapshot.apply_state(trx)),
                 trx.filtered,
                 later_failures.count(),
                 history.effects.schema.has(order).then_some(order),
@@ -99,7 +102,7 @@ impl<'a> RowHistories<'a> {
         history.window.history(suspect, runs, |trx| {
             trx.filtered.is_none()
                 && history.apply_state(applied, trx) == ApplyState::Applied
-                && shown.is_none_or(|shown| shown.apply_state(trx) == ApplyState::Applied)
+                && snapshot.is_none_or(|snapshot| snapshot.apply_state(trx) == ApplyState::Applied)
         })
     }
 }
@@ -108,12 +111,12 @@ pub(super) fn steps(
     history: &History,
     entries: &[Entry],
     applied: &Applied,
-    shown: Option<&SourceSnapshot>,
+    snapshot: Option<&SourceSnapshot>,
 ) -> Vec<Step> {
     let step = |entry: &Entry| Step {
         replica: history.apply_state(applied, &entry.at.trx),
-        source: shown.map_or(ApplyState::InDoubt, |shown| {
-            shown.apply_state(&entry.at.trx)
+        source: snapshot.map_or(ApplyState::InDoubt, |snapshot| {
+            snapshot.apply_state(&entry.at.trx)
         }),
         event: entry.event.clone(),
     };

@@ -22,7 +22,7 @@ use crate::table::{Key, Table, TableName};
 
 const BATCH_ROWS: usize = 1000;
 /// Each batch costs several looks at the replica's position, which adds up over a long sweep.
-const SIFTED_BATCH_ROWS: usize = 5000;
+const PREFILTER_BATCH_ROWS: usize = 5000;
 const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -149,7 +149,7 @@ impl Round {
             self.reopen(engine, servers, events).await?;
         }
         let states = &mut self.rows.states;
-        let mut is_sifting =
+        let mut is_prefiltering =
             self.provenance.cause != Cause::Error && states.fresh.len() > BATCH_ROWS;
         states.fresh.extend(states.waits.keys());
         let stop = engine.stop.clone();
@@ -163,19 +163,19 @@ impl Round {
                 let done = total - rest.len();
                 events.emit(RepairEvent::Activity(Activity::Checking { done, total }));
                 let batch;
-                (batch, rest) = rest.split_at(self.batch_length(rest, is_sifting));
+                (batch, rest) = rest.split_at(self.batch_length(rest, is_prefiltering));
                 self.settle_batch(
                     engine,
                     servers,
                     search.as_deref_mut(),
                     events,
                     batch,
-                    is_sifting,
+                    is_prefiltering,
                 )
                 .await?;
             }
             self.rows.states.fresh.extend(rest);
-            is_sifting = false;
+            is_prefiltering = false;
         }
         events.emit(RepairEvent::StepEnded);
         Ok(())
@@ -250,10 +250,10 @@ impl Round {
         Ok(())
     }
 
-    fn batch_length(&self, suspects: &[Suspect], is_sifting: bool) -> usize {
+    fn batch_length(&self, suspects: &[Suspect], is_prefiltering: bool) -> usize {
         let row_bytes = self.last_read.row_bytes.get(&suspects[0].table).copied();
         let most = match row_bytes {
-            Some(_) if is_sifting => SIFTED_BATCH_ROWS,
+            Some(_) if is_prefiltering => PREFILTER_BATCH_ROWS,
             _ => BATCH_ROWS,
         };
         let mut bytes = 0;
@@ -272,7 +272,7 @@ impl Round {
         search: Option<&mut Search>,
         events: &mut dyn Sink,
         batch: &[Suspect],
-        is_sifting: bool,
+        is_prefiltering: bool,
     ) -> Result<()> {
         let mut open = batch.to_vec();
         open.retain(|&suspect| self.rows.states.outcome(suspect).is_none());
@@ -298,7 +298,7 @@ impl Round {
                 provenance,
                 search,
                 on_contradiction: engine.policy.on_contradiction,
-                is_sifting,
+                is_prefiltering,
             };
             let groups = comparison.broken_rows(open.clone()).await?;
             if groups.is_empty() {

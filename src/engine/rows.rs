@@ -191,12 +191,7 @@ pub(super) async fn require_one_origin(
     local: &TableName,
     origin: &TableName,
 ) -> Result<(), Fault> {
-    for schema in servers
-        .replica
-        .channel()
-        .filters
-        .source_schemas(&local.schema)
-    {
+    for schema in servers.replica.filters().source_schemas(&local.schema) {
         let other = TableName::new(schema, &*origin.name);
         if other.folded() != origin.folded()
             && matches!(servers.source.table(&other).await, Ok(Some(_)))

@@ -158,14 +158,14 @@ fn or_nothing<T: Default>(found: Result<T, Fault>) -> Result<T> {
     }
 }
 
-type Found = Vec<(Suspect, KnownImage)>;
+type FoundImages = Vec<(Suspect, KnownImage)>;
 
 /// For suspects of one table: what each held just before the table's first pending `ALTER`.
 async fn look_beyond(
     rows: &mut Rows,
     servers: &mut Servers<'_>,
     suspects: &[Suspect],
-) -> Result<Found, Fault> {
+) -> Result<FoundImages, Fault> {
     let tracked = rows.history.window.table(suspects[0].table);
     let (table, on_source) = (tracked.definition.clone(), tracked.name_on_source.clone());
     let count_ddl = |history: &History| history.effects.schema.upcoming(&table.name).count();
@@ -186,9 +186,9 @@ async fn look_beyond(
     let (keys, base) = (rows.keys(suspects), &rows.history.base);
     let (mut selected, certain) = servers.source.rows(&altered, &keys, base).await?;
     let end = rows.history.advance_to_end(servers).await?;
-    let shown = SourceSnapshot { certain, end };
+    let snapshot = SourceSnapshot { certain, end };
     let is_settled = count_ddl(&rows.history) == ddl_before
-        && (crossing.moments()).all(|at| shown.apply_state(&at.trx) == ApplyState::Applied);
+        && (crossing.moments()).all(|at| snapshot.apply_state(&at.trx) == ApplyState::Applied);
     let Some(&first) = crossing.moments().next().filter(|_| is_settled) else {
         return Ok(Vec::new());
     };
@@ -233,7 +233,7 @@ async fn look_back(
     servers: &mut Servers<'_>,
     suspects: &[Suspect],
     files: u32,
-) -> Result<(Found, bool), Fault> {
+) -> Result<(FoundImages, bool), Fault> {
     let base = &history.base;
     let mut unapplied = Vec::new();
     let mut histories = RowHistories::new(base, None);

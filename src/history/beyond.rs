@@ -115,8 +115,7 @@ impl AltersAhead {
         let on_source = &self.altered.name;
         let local = servers
             .replica
-            .channel()
-            .filters
+            .filters()
             .local_name(&on_source.schema, &on_source.name);
         let mut window = Window::default();
         window.track_table(self.altered.clone(), on_source.clone());
@@ -147,8 +146,7 @@ impl AltersAhead {
             let map = rows.table();
             if servers
                 .replica
-                .channel()
-                .filters
+                .filters()
                 .local_name(map.schema(), map.name())
                 != local
             {

@@ -27,27 +27,16 @@ pub async fn filter_on(
         }
         Effect::Unknown => Vec::new(),
         Effect::DropSchema(name) => {
-            let is_rewritten = replica.channel().filters.rewrite(name) != &**name;
+            let is_rewritten = replica.filters().rewrite(name) != &**name;
             return Ok(is_rewritten.then_some(Filter::Rewrite));
         }
         Effect::Harmless | Effect::Xa(..) | Effect::RollbackToSavepoint => return Ok(None),
     };
-    let local = |name: &&TableName| {
-        replica
-            .channel()
-            .filters
-            .local_name(&name.schema, &name.name)
-    };
+    let local = |name: &&TableName| replica.filters().local_name(&name.schema, &name.name);
     let locals: Vec<TableName> = targets.iter().map(local).collect();
-    let filters = &replica.channel().filters;
+    let filters = replica.filters();
     let is_left_out = |name: &TableName| !filters.replicates(&name.schema, &name.name);
-    if !filters.replicates_schema(
-        &replica
-            .channel()
-            .filters
-            .local_name(statement.schema, "")
-            .schema,
-    ) {
+    if !filters.replicates_schema(&replica.filters().local_name(statement.schema, "").schema) {
         return Ok(Some(Filter::DefaultSchema));
     } else if locals.iter().any(is_left_out) {
         return Ok(Some(Filter::OtherTable));

@@ -380,8 +380,7 @@ impl History {
     ) -> bool {
         let filtered = servers
             .replica
-            .channel()
-            .filters
+            .filters()
             .against(event.header(), id.domain());
         let is_passed_over = self
             .has_replicas_id(servers, event, id)

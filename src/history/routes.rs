@@ -57,7 +57,7 @@ impl Routes {
     ) -> (&mut MappedTable<CachedRoute>, &mut Definitions) {
         self.cache.trim();
         self.cache
-            .entry(&replica.channel().filters, map, |name| CachedRoute {
+            .entry(replica.filters(), map, |name| CachedRoute {
                 tracked: window.find_table(name),
                 route: None,
             })

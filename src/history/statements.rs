@@ -98,10 +98,7 @@ impl SideEffects {
         let place = event.start_position();
         let is_past = |base: &Applied| base.apply_state(&at.trx) == ApplyState::Applied;
         let local = |replica: &dyn Replica, name: &TableName| {
-            replica
-                .channel()
-                .filters
-                .local_name(&name.schema, &name.name)
+            replica.filters().local_name(&name.schema, &name.name)
         };
         let effect = classify_event(statement);
         let filter = filter_on(replica, statement, &effect).await?;
@@ -178,7 +175,7 @@ impl SideEffects {
                 (format!("the DDL at {place}").into(), scopes, ddl)
             }
             Effect::DropSchema(name) => {
-                let schema = replica.channel().filters.local_name(&name, "").schema;
+                let schema = replica.filters().local_name(&name, "").schema;
                 let what = format!("the DROP DATABASE at {place}");
                 (
                     what.into(),

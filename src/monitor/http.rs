@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-use super::listener::{Client, Listener};
+use super::listener::{AcceptedClient, Listener};
 use super::{Monitor, metrics};
 
 const LONGEST_REQUEST: u64 = 16 << 10;
@@ -23,7 +23,7 @@ pub async fn serve(listener: Listener, monitor: Monitor) {
     listener.serve(BUSY, session).await;
 }
 
-async fn answer(mut client: Client, monitor: &Monitor) -> io::Result<()> {
+async fn answer(mut client: AcceptedClient, monitor: &Monitor) -> io::Result<()> {
     let mut lines = BufReader::new((&mut client).take(LONGEST_REQUEST)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     // Closing with headers unread would reset the connection under the client.

@@ -16,7 +16,7 @@ use tokio_util::either::Either;
 
 pub const MOST_CLIENTS: usize = 16;
 
-pub type Client = Either<TcpStream, UnixStream>;
+pub type AcceptedClient = Either<TcpStream, UnixStream>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ListenAddress {
@@ -71,7 +71,7 @@ impl Listener {
     }
 
     /// Serves clients for ever. One too many is sent `refusal`.
-    pub async fn serve<F>(self, refusal: &[u8], session: impl Fn(Client) -> F)
+    pub async fn serve<F>(self, refusal: &[u8], session: impl Fn(AcceptedClient) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -93,7 +93,7 @@ impl Listener {
         }
     }
 
-    async fn accept(&self) -> io::Result<Client> {
+    async fn accept(&self) -> io::Result<AcceptedClient> {
         Ok(match self {
             Listener::Tcp(listener, _) => {
                 let (stream, _) = listener.accept().await?;

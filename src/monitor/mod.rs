@@ -51,11 +51,11 @@ struct State {
     pending_rows: u64,
     trouble: Option<String>,
     last_tick: Option<Instant>,
-    counters: Vec<Counter>,
+    counters: Vec<ExposedCounter>,
 }
 
 /// A total that its owner keeps, and that we read when asked.
-struct Counter {
+struct ExposedCounter {
     name: &'static str,
     help: &'static str,
     read: Box<dyn Fn() -> u64 + Send>,
@@ -130,7 +130,7 @@ impl Monitor {
         let read = Box::new(read);
         let counters = &mut self.state().counters;
         counters.retain(|counter| counter.name != name);
-        counters.push(Counter { name, help, read });
+        counters.push(ExposedCounter { name, help, read });
     }
 
     /// How far our work is behind the source; zero when there is none to do.

@@ -17,8 +17,8 @@ pub enum Filtered {
 
 /// A filter that may have kept changes of any replicated table from the replica.
 pub async fn filter_in_force(servers: &mut Servers<'_>) -> Result<Option<Filter>, SqlError> {
-    let of_transactions = servers.replica.channel().filters.of_transactions().next();
-    if of_transactions.is_some() || !servers.replica.channel().filters.has_table_rules() {
+    let of_transactions = servers.replica.filters().of_transactions().next();
+    if of_transactions.is_some() || !servers.replica.filters().has_table_rules() {
         return Ok(of_transactions);
     }
     let source = servers.source.variables(&["binlog_format"]).await?;

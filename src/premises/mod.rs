@@ -113,7 +113,7 @@ impl Premises {
         on_source: &TableName,
         is_altered: bool,
     ) -> Result<Self, Fault> {
-        let filters = &servers.replica.channel().filters;
+        let filters = servers.replica.filters();
         if let Some(why) = unknown_filter(filters) {
             return Err(Fault::refused(Reason::NoMirror(why)));
         }

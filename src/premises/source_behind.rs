@@ -78,7 +78,7 @@ async fn beyond_source(servers: &mut Servers<'_>, status: &ReplicaStatus) -> Res
         {
             let others = applied.iter().filter(|gtid| {
                 gtid.server_id != replica.server_id
-                    && servers.replica.channel().filters.replicates_gtid(*gtid)
+                    && servers.replica.filters().replicates_gtid(*gtid)
             });
             let unknown = others.filter(|gtid| logged.get(gtid.domain).is_none());
             unknown.map(Gtid::MariaDb).collect()

@@ -35,7 +35,7 @@ pub enum Resumption {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct State {
+pub struct JournalState {
     received: String,
     /// Where the replica has said it was, since it last received a whole transaction. The start of
     /// a dump resets its position but not its count of events, so a second cut would hide the first.
@@ -57,12 +57,12 @@ struct JournalEntry {
 
 pub struct Journal {
     /// `None` in a dry run.
-    file: Option<Checkpoint<State>>,
-    state: State,
+    file: Option<Checkpoint<JournalState>>,
+    state: JournalState,
 }
 
 impl Journal {
-    pub fn open(file: Checkpoint<State>, dry_run: bool) -> Result<Self> {
+    pub fn open(file: Checkpoint<JournalState>, dry_run: bool) -> Result<Self> {
         Ok(Self {
             state: file.load()?.unwrap_or_default(),
             file: (!dry_run).then_some(file),

@@ -42,10 +42,15 @@ pub(super) struct Write {
     pub commit: CommitResult,
 }
 
+struct Committing {
+    table: Arc<Table>,
+    rows: Vec<(Key, Damage)>,
+}
+
 #[derive(Default)]
 pub(super) struct Writes {
     /// The transaction whose `COMMIT` has had no answer yet.
-    committing: Option<(Arc<Table>, Vec<(Key, Damage)>)>,
+    committing: Option<Committing>,
     unreported: IndexMap<TableName, IndexMap<Key, Write>>,
     /// Shared with the metrics.
     pub committed: Arc<AtomicU64>,
@@ -63,11 +68,14 @@ pub struct WriteCounts {
 impl Writes {
     pub fn begin(&mut self, table: &Arc<Table>, rows: Vec<(Key, Damage)>) {
         self.end(CommitResult::Unanswered);
-        self.committing = Some((table.clone(), rows));
+        self.committing = Some(Committing {
+            table: table.clone(),
+            rows,
+        });
     }
 
     pub fn end(&mut self, commit: CommitResult) {
-        let Some((table, rows)) = self.committing.take() else {
+        let Some(Committing { table, rows }) = self.committing.take() else {
             return;
         };
         let counter = match commit {

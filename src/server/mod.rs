@@ -18,7 +18,7 @@ pub use crate::connection::SqlError;
 use crate::dialect::{Action, Dialect, Variables};
 pub use crate::fake_replica::{Start, StreamError};
 use crate::model::{
-    Applied, Channel, LoggedGtids, Progress, ReplicaStatus, ServerClock, ServerFacts,
+    Applied, Channel, Filters, LoggedGtids, Progress, ReplicaStatus, ServerClock, ServerFacts,
     SnapshotPosition,
 };
 use crate::settings::Endpoint;
@@ -116,6 +116,10 @@ pub trait Source: Server {
 #[async_trait]
 pub trait Replica: Server {
     fn channel(&self) -> &Channel;
+
+    fn filters(&self) -> &Filters {
+        &self.channel().filters
+    }
 
     async fn status(&mut self) -> Result<ReplicaStatus, SqlError>;
 

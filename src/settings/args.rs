@@ -9,7 +9,7 @@ use clap::error::{ContextKind, ContextValue};
 use secrecy::SecretString;
 
 use super::client::GROUPS;
-use super::option_file::Reader;
+use super::option_file::OptionFileReader;
 use super::{ClientOptions, Dsn, DsnParser, Endpoint, Role, StatedRewrite};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -91,7 +91,7 @@ impl ConnectionArgs {
         };
         let mut groups = GROUPS.to_vec();
         groups.extend(self.login_path.as_deref());
-        let mut reader = Reader::new(&groups).with_group_suffix(&variable);
+        let mut reader = OptionFileReader::new(&groups).with_group_suffix(&variable);
 
         if let Some(path) = dsn.option_file.as_ref().or(self.defaults_file.as_ref()) {
             reader.read(path)?;

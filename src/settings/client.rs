@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use secrecy::SecretString;
 
-use super::option_file::{Reader, Setting};
+use super::option_file::{OptionFileReader, Setting};
 use super::{Address, Dsn, Endpoint, Role, Tls, TlsMode};
 
 const DEFAULT_PORT: u16 = 3306;
@@ -95,7 +95,7 @@ impl ClientOptions {
         let mut options = Self::default();
         if let Some(path) = &dsn.option_file {
             let mut reader =
-                Reader::new(&GROUPS).with_group_suffix(|name| std::env::var(name).ok());
+                OptionFileReader::new(&GROUPS).with_group_suffix(|name| std::env::var(name).ok());
             reader.read(path)?;
             options.apply_settings(reader.settings)?;
         }

@@ -25,7 +25,7 @@ pub struct Setting {
 }
 
 /// Collects the settings of some groups from one file after another. Later ones win.
-pub struct Reader<'a> {
+pub struct OptionFileReader<'a> {
     groups: &'a [&'a str],
     suffix: String,
     seen_groups: Vec<String>,
@@ -34,7 +34,7 @@ pub struct Reader<'a> {
     pub settings: Vec<Setting>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> OptionFileReader<'a> {
     pub fn new(groups: &'a [&'a str]) -> Self {
         Self {
             groups,

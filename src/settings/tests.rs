@@ -10,7 +10,7 @@ use sandbox::Version;
 use secrecy::ExposeSecret;
 use tempfile::TempDir;
 
-use super::option_file::Reader;
+use super::option_file::OptionFileReader;
 use super::*;
 
 #[derive(Debug, Parser)]
@@ -68,7 +68,7 @@ impl Machine {
 }
 
 fn printed(path: &Path) -> String {
-    let mut reader = Reader::new(&["client", "mysql"]);
+    let mut reader = OptionFileReader::new(&["client", "mysql"]);
     reader.read(path).unwrap();
     let line = |setting: &option_file::Setting| match &setting.value {
         Some(value) => format!("--{}={value}\n", setting.name),

@@ -104,7 +104,7 @@ async fn learn_from_errors(
     } = scanner;
     let zone = servers.clocks().await?.log_zone;
     // Rewrite rules are set when the server starts, so an earlier error says nothing of them.
-    let started = match servers.replica.channel().filters.hides_rewrites() {
+    let started = match servers.replica.filters().hides_rewrites() {
         true => Some(servers.replica.started_at().await?),
         false => None,
     };

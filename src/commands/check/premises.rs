@@ -39,7 +39,7 @@ pub async fn check_history(
 }
 
 pub fn check_filters(pair: &Pair, list: &mut Checklist) {
-    let filters = &pair.replica.channel().filters;
+    let filters = pair.replica.filters();
     if let Some(why) = unknown_filter(filters) {
         list.add(Topic::Replica, Status::Problem, why);
     }

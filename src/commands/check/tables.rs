@@ -111,7 +111,7 @@ impl TableCheck<'_> {
 
     /// Each table by its name on the replica, with the tables of the source that lead to it.
     async fn replicated_tables(&mut self) -> Result<BTreeMap<TableName, Vec<TableName>>> {
-        let filters = self.pair.replica.channel().filters.clone();
+        let filters = self.pair.replica.filters().clone();
         let (source, replica) = (&mut self.pair.source.sql, &mut self.pair.replica.sql);
         let mut tables = BTreeMap::new();
         // What only the replica has is not replicated, unless the source merely does not show it.

@@ -11,7 +11,7 @@ use protocol::{Body, Decoder, Event, FileSplitter, Position};
 use super::range::Bound;
 use crate::connection::Sql;
 use crate::fake_replica::{BinlogStream, Persistence, Start, StreamError, StreamOptions};
-use crate::gzip::{Reader, unpacked};
+use crate::gzip::{GzipReader, unpacked};
 use crate::settings::{ConnectionArgs, Endpoint};
 
 /// The file name that positions give for standard input.
@@ -104,7 +104,7 @@ pub enum Events {
 }
 
 pub struct FileEvents {
-    pub pieces: FileSplitter<Reader>,
+    pub pieces: FileSplitter<GzipReader>,
     pub decoder: Decoder,
 }
 
@@ -203,7 +203,7 @@ fn explain_rejection(error: StreamError) -> anyhow::Error {
 }
 
 impl Content {
-    fn open(&self) -> Result<Reader> {
+    fn open(&self) -> Result<GzipReader> {
         Ok(match self {
             Self::Path(path) => Box::new(
                 File::open(path).with_context(|| format!("cannot read {}", path.display()))?,

@@ -39,12 +39,12 @@ pub struct Triage {
     /// The operator has named the logs, so they may be anything.
     is_log_given: bool,
     follows: bool,
-    memory: Mutex<Memory>,
+    memory: Mutex<SeenErrors>,
 }
 
 /// What the log's entries and the applier's status have shown so far.
 #[derive(Default)]
-struct Memory {
+struct SeenErrors {
     counted: ReportedStops,
     unreadable: u64,
     /// These wait for the rest of the log, which may show that they are over.
@@ -71,7 +71,7 @@ impl Triage {
         })
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
+    fn memory(&self) -> MutexGuard<'_, SeenErrors> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

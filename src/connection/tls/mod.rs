@@ -29,13 +29,13 @@ pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 /// One TLS handshake. Files are read each time, so a daemon picks up renewed certificates.
-pub struct Client {
+pub struct TlsClient {
     connector: TlsConnector,
     name: ServerName<'static>,
     verifier: Arc<Verifier>,
 }
 
-impl Client {
+impl TlsClient {
     pub fn new(endpoint: &Endpoint, dialect: Dialect) -> Result<Self, Failure> {
         let provider = provider();
         let verifier = Arc::new(Verifier::new(&endpoint.tls, dialect, &provider)?);

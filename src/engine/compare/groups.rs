@@ -23,7 +23,7 @@ pub struct BrokenRow {
     pub expected: Expected,
     /// What the source's SELECT returned, and which transactions it saw.
     pub select: Held,
-    pub shown: Arc<SourceSnapshot>,
+    pub snapshot: Arc<SourceSnapshot>,
     pub known_images: Vec<KnownImage>,
 }
 

@@ -45,7 +45,7 @@ pub(super) struct Comparison<'a, 's> {
     pub on_contradiction: OnContradiction,
     /// Rows that look wrong are only set aside, so that a few among very many share their queries
     /// and their writes.
-    pub is_sifting: bool,
+    pub is_prefiltering: bool,
 }
 
 impl Comparison<'_, '_> {
@@ -91,7 +91,7 @@ impl Comparison<'_, '_> {
         let is_sweep = self.provenance.cause != Cause::Error;
         if is_sweep {
             self.screen(&mut suspects, &local, applied).await?;
-            if self.is_sifting {
+            if self.is_prefiltering {
                 self.rows.states.fresh.append(&mut suspects);
             }
         }
@@ -99,7 +99,7 @@ impl Comparison<'_, '_> {
             return Ok(Vec::new());
         }
 
-        let (mut selected, shown) = self.ask_source(&suspects, applied).await?;
+        let (mut selected, snapshot) = self.ask_source(&suspects, applied).await?;
         if !self.rows.history.contains(applied) {
             self.rows.is_outdated = true;
             self.evidence.forget_history();
@@ -111,12 +111,12 @@ impl Comparison<'_, '_> {
             seen => seen,
         };
         let mut cases = Vec::new();
-        let mut histories = RowHistories::new(applied, Some(&shown));
+        let mut histories = RowHistories::new(applied, Some(&snapshot));
         for suspect in suspects {
             let key = self.rows.key(suspect);
             let (local, select) = (local.remove(key), selected.remove(key));
             let entries = histories.load(&self.rows.history, suspect)?;
-            let logged = steps(&self.rows.history, &entries, applied, Some(&shown));
+            let logged = steps(&self.rows.history, &entries, applied, Some(&snapshot));
             let search = self.search.as_ref();
             let known_images =
                 search.map_or(Vec::new(), |it| it.known_images(&table.name, key).to_vec());
@@ -151,7 +151,7 @@ impl Comparison<'_, '_> {
                         local,
                         expected,
                         select,
-                        shown: shown.clone(),
+                        snapshot: snapshot.clone(),
                         known_images,
                     };
                     cases.extend(self.weigh(&table, &progress, case));
@@ -325,7 +325,7 @@ impl Comparison<'_, '_> {
             let Some(first) = suspects.first() else { break };
             let id = first.table;
             if is_second_look {
-                if self.is_sifting {
+                if self.is_prefiltering {
                     break;
                 }
                 // The replica may have applied changes that lie beyond the stretch that was swept.

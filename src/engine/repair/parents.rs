@@ -69,19 +69,12 @@ impl Repairer<'_, '_> {
         let name = &reference.parent;
         let unknown =
             |cause: Reason| Fault::refused(Reason::ParentUnknown(name.clone(), cause.into()));
-        let on_source = match self
-            .servers
-            .replica
-            .channel()
-            .filters
-            .source_schemas(&name.schema)[..]
-        {
+        let on_source = match self.servers.replica.filters().source_schemas(&name.schema)[..] {
             [schema]
                 if self
                     .servers
                     .replica
-                    .channel()
-                    .filters
+                    .filters()
                     .replicates(&name.schema, &name.name) =>
             {
                 TableName::new(schema, &*name.name)
@@ -98,7 +91,7 @@ impl Repairer<'_, '_> {
             .history
             .track(self.servers, name, on_source)
             .await?
-            .map_err(|reason| unknown(reason))?;
+            .map_err(unknown)?;
         let parent = self.rows.table(id).clone();
         let key = match referenced_key(reference, &parent, row) {
             Some(key) => key,

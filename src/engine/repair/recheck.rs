@@ -56,9 +56,9 @@ impl FinalCheck for Recheck<'_> {
         let mut histories = RowHistories::new(applied, None);
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
-            histories.reach_back_to(&case.shown);
+            histories.reach_back_to(&case.snapshot);
             let entries = histories.load(self.history, case.suspect)?;
-            let steps = steps(self.history, &entries, applied, Some(&case.shown));
+            let steps = steps(self.history, &entries, applied, Some(&case.snapshot));
             let evidence = with_known_images(&entries, &steps, &case.known_images);
             let expected =
                 match rule::judge(&*plan.table, &evidence, &case.select, self.on_contradiction) {

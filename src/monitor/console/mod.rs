@@ -20,7 +20,7 @@ use subtle::ConstantTimeEq;
 use tokio::io::AsyncWrite;
 
 use super::Monitor;
-use super::listener::{Client, Listener};
+use super::listener::{AcceptedClient, Listener};
 use commands::{Reply, USAGE};
 
 /// What we greet with, as MySQL 9 clients know no other method without a plugin file.
@@ -45,7 +45,11 @@ pub async fn serve(listener: Listener, monitor: Monitor, password: SecretString)
     listener.serve(TOO_MANY, session).await;
 }
 
-async fn converse(client: Client, monitor: Monitor, password: SecretString) -> io::Result<()> {
+async fn converse(
+    client: AcceptedClient,
+    monitor: Monitor,
+    password: SecretString,
+) -> io::Result<()> {
     let logged_in = Arc::new(AtomicBool::new(false));
     let session = ConsoleSession {
         monitor,

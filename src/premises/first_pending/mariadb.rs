@@ -49,13 +49,8 @@ impl PendingSearch {
         shown: Option<Position>,
         end: &Position,
     ) -> Self {
-        let replicated = |last: &MariaDbGtid| {
-            servers
-                .replica
-                .channel()
-                .filters
-                .replicates_domain(last.domain)
-        };
+        let replicated =
+            |last: &MariaDbGtid| servers.replica.filters().replicates_domain(last.domain);
         let wanted = logged.iter().filter(replicated).map(|last| {
             let last_applied = applied.get(last.domain);
             let is_idle = last_applied == Some(last);
@@ -357,7 +352,7 @@ pub async fn require_no_overtaking(servers: &mut Servers<'_>, domains: &[u32]) -
     }
     let logged = servers.source.binlog_state().await?;
     let is_applied = |gtid: &MariaDbGtid| {
-        servers.replica.channel().filters.replicates_gtid(*gtid)
+        servers.replica.filters().replicates_gtid(*gtid)
             && gtid.server_id != servers.replica.facts().identity.server_id
     };
     match logged

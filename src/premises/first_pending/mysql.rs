@@ -72,8 +72,7 @@ async fn ask_source(
     let search = servers.binlog.scout(start, |event| {
         let is_replicated = servers
             .replica
-            .channel()
-            .filters
+            .filters()
             .against(event.header(), None)
             .is_none();
         let pending = event.begins().filter(|_| is_replicated);

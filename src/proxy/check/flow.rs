@@ -122,7 +122,7 @@ impl Checker<'_> {
             self.report
                 .unsettled(Subject::Table(&table), events::Outcome::Refused, &reason);
         }
-        let filters = &self.session.pair.replica.channel().filters;
+        let filters = self.session.pair.replica.filters();
         let will_show =
             transaction.extent != Completeness::Torn && transaction.is_replicated(filters);
         let name = will_show.then_some((transaction.gtid, &transaction.start));

@@ -245,7 +245,7 @@ impl Checker<'_> {
         self.load_tables(pieces).await?;
         Ok(Screen::read(
             transactions(pieces),
-            &self.session.pair.replica.channel().filters,
+            self.session.pair.replica.filters(),
             &self.tables,
             &self.unapplied,
         ))
@@ -253,7 +253,7 @@ impl Checker<'_> {
 
     /// Gives up on the transactions, but notes their keys where that takes no server.
     fn unchecked(&mut self, pieces: &VecDeque<Piece>, reason: Arc<str>) -> Decision {
-        let filters = &self.session.pair.replica.channel().filters;
+        let filters = self.session.pair.replica.filters();
         let mut findings =
             Screen::read(transactions(pieces), filters, &self.tables, &self.unapplied).findings;
         if self.unapplied.is_full() {

@@ -59,7 +59,7 @@ impl Tables {
         report: &mut Report,
         map: &Arc<TableMap>,
     ) -> Result<(), SqlError> {
-        let (table, definitions) = self.cache.entry(&replica.channel().filters, map, |_| None);
+        let (table, definitions) = self.cache.entry(replica.filters(), map, |_| None);
         if table.format.is_some() {
             return Ok(());
         }

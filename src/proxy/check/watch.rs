@@ -49,10 +49,8 @@ impl Checker<'_> {
         }
 
         if !std::mem::replace(&mut self.knows_inheritance, true) {
-            Arc::make_mut(&mut self.unapplied).inherit(
-                &pair.replica.channel().status,
-                &pair.replica.channel().filters,
-            );
+            Arc::make_mut(&mut self.unapplied)
+                .inherit(&pair.replica.channel().status, pair.replica.filters());
         }
         if Arc::make_mut(&mut self.unapplied).prune(&pair.replica.channel().status) {
             self.tables.forget();

@@ -22,7 +22,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use super::ChannelId;
 use super::state::{create_directory, sync_parent};
 use crate::suspects::error_log::{
-    Assembler, ErrorId, ErrorRecord, LogEntry, LogLocation, stable_hash,
+    ErrorId, ErrorRecord, LogEntry, LogLocation, RecordAssembler, stable_hash,
 };
 use crate::text;
 use exclusions::Exclusions;
@@ -296,7 +296,7 @@ impl PatchLog {
     /// Returns the number of the last line, and whether a pasted record was left unfinished.
     fn read_lines(&mut self, mut reader: impl BufRead, mut number: u64) -> Result<(u64, bool)> {
         let path: Arc<str> = self.path.to_string_lossy().into();
-        let mut pasted = Assembler::expecting_only_errors();
+        let mut pasted = RecordAssembler::expecting_only_errors();
         let mut entries = Vec::new();
         let (mut bytes, mut binary_lines) = (Vec::new(), 0);
         let longest = LONGEST_LINE_MIB << 20;

@@ -20,7 +20,7 @@ fn read(line: &str) -> ErrorRecord {
         line: 1,
     };
     let mut entries = Vec::new();
-    Assembler::default().push(line.as_bytes(), origin, &mut entries);
+    RecordAssembler::default().push(line.as_bytes(), origin, &mut entries);
     match entries.pop() {
         Some(LogEntry::Error(error)) => error,
         other => panic!("{other:?}"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::line::{self, ApplierMessage, Header, Line};
+use super::line::{self, ApplierMessage, Header, LogLine};
 use super::message::{CUT_LENGTH, HANDLER_ERROR, Message, is_aftermath, listed_codes};
 use super::paste::{self, Findings, PastedError};
 use super::record::{
@@ -28,7 +28,7 @@ const FILTERED_OUT: u16 = 1237;
 const ALWAYS_ERRORS: &[u16] = &[1032, 1062, 1205, 1213];
 
 #[derive(Default)]
-pub struct Assembler {
+pub struct RecordAssembler {
     open: Option<OpenRecord>,
     passage: Option<Passage>,
     /// Each thread's latest failed rows event that said where it was.
@@ -73,7 +73,7 @@ enum NoError {
     Notice,
 }
 
-impl Assembler {
+impl RecordAssembler {
     /// One that reports as unreadable whatever is no replication error.
     pub fn expecting_only_errors() -> Self {
         Self {
@@ -105,7 +105,7 @@ impl Assembler {
     pub fn push(&mut self, line: &[u8], origin: LogLocation, entries: &mut Vec<LogEntry>) {
         let text = line::unwrap(line);
         let text = text.trim_end();
-        let line = Line::read(text);
+        let line = LogLine::read(text);
         self.is_in_log = line.header.is_some();
 
         if let Some(open) = &mut self.open
@@ -146,7 +146,7 @@ impl Assembler {
 
     fn push_other(
         &mut self,
-        line: &Line,
+        line: &LogLine,
         text: &str,
         origin: LogLocation,
         entries: &mut Vec<LogEntry>,
@@ -392,7 +392,12 @@ impl Passage {
 }
 
 impl OpenRecord {
-    fn new(line: &Line<'_>, message: &ApplierMessage<'_>, text: &str, origin: LogLocation) -> Self {
+    fn new(
+        line: &LogLine<'_>,
+        message: &ApplierMessage<'_>,
+        text: &str,
+        origin: LogLocation,
+    ) -> Self {
         let first = Message::read(message.text);
         let mut lines = Passage::new(&origin.path);
         lines.push(origin.line, text.to_owned());
@@ -411,7 +416,7 @@ impl OpenRecord {
         }
     }
 
-    fn continues_with(&self, line: &Line<'_>) -> bool {
+    fn continues_with(&self, line: &LogLine<'_>) -> bool {
         let is_recognised = |message: &ApplierMessage| Message::read(message.text).is_recognised;
         if line.applier.as_ref().is_some_and(is_recognised) {
             return false;

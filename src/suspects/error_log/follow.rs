@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::reader::{CHUNK_BYTES, Input, LogSequence, cannot_read, name_of};
+use super::reader::{CHUNK_BYTES, LogInput, LogSequence, cannot_read, name_of};
 
 /// How much of what we last read must still be in place for the file to count as the same.
 const LANDMARK_BYTES: usize = 256;
@@ -17,7 +17,7 @@ const LANDMARK_BYTES: usize = 256;
 pub async fn follow(path: PathBuf, file: File, lane: LogSequence) {
     if let Err(error) = run(&path, file, &lane).await {
         let error = anyhow!(error).context(cannot_read(&path));
-        lane.send(Input::Failed(error)).await;
+        lane.send(LogInput::Failed(error)).await;
     }
 }
 
@@ -25,7 +25,7 @@ async fn run(path: &Path, file: File, lane: &LogSequence) -> io::Result<()> {
     let mut tail = Tail::new(file);
     let mut changes = Changes::watch(path);
     let mut warned = false;
-    lane.send(Input::File(name_of(path))).await;
+    lane.send(LogInput::File(name_of(path))).await;
     loop {
         // Looked for first: once the server writes to the new file, the old one is complete.
         let successor = match successor(path, &tail.file.metadata()?) {
@@ -43,7 +43,7 @@ async fn run(path: &Path, file: File, lane: &LogSequence) -> io::Result<()> {
         }
         if let Some(file) = successor {
             (tail, changes, warned) = (Tail::new(file), Changes::watch(path), false);
-            lane.send(Input::File(name_of(path))).await;
+            lane.send(LogInput::File(name_of(path))).await;
             continue;
         }
         tokio::select! {
@@ -88,11 +88,11 @@ impl Tail {
             let (mut bytes, length) = read.await??;
             if !bytes.starts_with(&self.landmark) {
                 if self.offset < known_length {
-                    lane.send(Input::Overtaken(name_of(path))).await;
+                    lane.send(LogInput::Overtaken(name_of(path))).await;
                 }
                 (self.offset, known_length) = (0, 0);
                 self.landmark.clear();
-                lane.send(Input::File(name_of(path))).await;
+                lane.send(LogInput::File(name_of(path))).await;
                 continue;
             }
             known_length = length;
@@ -103,7 +103,7 @@ impl Tail {
             self.landmark = bytes[bytes.len().saturating_sub(LANDMARK_BYTES)..].to_vec();
             bytes.drain(..old);
             self.offset += bytes.len() as u64;
-            if !lane.send(Input::Bytes(bytes)).await {
+            if !lane.send(LogInput::Bytes(bytes)).await {
                 return Ok(false);
             }
         }

@@ -106,7 +106,7 @@ impl Header {
     }
 }
 
-pub struct Line<'a> {
+pub struct LogLine<'a> {
     pub header: Option<Header>,
     /// What follows the header.
     pub message: &'a str,
@@ -120,7 +120,7 @@ pub struct ApplierMessage<'a> {
     pub text: &'a str,
 }
 
-impl<'a> Line<'a> {
+impl<'a> LogLine<'a> {
     pub fn read(line: &'a str) -> Self {
         let opening = ["Master '", "Slave SQL", "Replica SQL"];
         let header = read_header(line);
@@ -138,7 +138,7 @@ impl<'a> Line<'a> {
                 text,
             })
         });
-        Line {
+        LogLine {
             header: header.map(|(header, _)| header),
             message: header.map_or(line, |(_, message)| message),
             applier,

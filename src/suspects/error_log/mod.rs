@@ -22,7 +22,7 @@ mod thread;
 mod verdict;
 mod visibility;
 
-pub use assemble::Assembler;
+pub use assemble::RecordAssembler;
 pub use channel::ChannelFilter;
 pub use message::{is_aftermath, parse};
 pub use reader::{ErrorLog, KeptPipes};

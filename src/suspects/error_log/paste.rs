@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::line::{Header, Line};
+use super::line::{Header, LogLine};
 use super::message::Message;
 use super::reflow::{JoinedLines, Wrap, unquoted};
 
@@ -147,7 +147,7 @@ fn read_flow(flow: &JoinedLines, columns: &[Errno]) -> Findings {
         let cell = || CELL.captures(before)?[1].parse().ok();
         let errno = label.map(|errno| errno.code).or_else(cell).or(only_code);
 
-        let applier = Line::read(&text[span.clone()]).applier;
+        let applier = LogLine::read(&text[span.clone()]).applier;
         let applier = applier.filter(|message| message.prefix.is_empty());
         let own = applier.as_ref().map_or(&text[span.clone()], |it| it.text);
         // The comma shows that a number at the end was not cut.

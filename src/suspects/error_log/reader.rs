@@ -24,7 +24,7 @@ const CHUNKS_AHEAD: usize = 4;
 const RECORD_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a reading task sends.
-pub enum Input {
+pub enum LogInput {
     /// What follows is from the start of a file.
     File(Arc<str>),
     Bytes(Vec<u8>),
@@ -36,12 +36,12 @@ pub enum Input {
 /// A sequence of files that one scanner reads.
 pub struct LogSequence {
     number: usize,
-    sender: mpsc::Sender<(usize, Input)>,
+    sender: mpsc::Sender<(usize, LogInput)>,
 }
 
 impl LogSequence {
     /// False once nobody listens.
-    pub async fn send(&self, input: Input) -> bool {
+    pub async fn send(&self, input: LogInput) -> bool {
         self.sender.send((self.number, input)).await.is_ok()
     }
 
@@ -49,7 +49,7 @@ impl LogSequence {
         self.sender.closed().await;
     }
 
-    fn send_blocking(&self, input: Input) -> bool {
+    fn send_blocking(&self, input: LogInput) -> bool {
         self.sender.blocking_send((self.number, input)).is_ok()
     }
 }
@@ -81,7 +81,7 @@ impl KeptPipes {
         Ok(kept)
     }
 
-    fn open(&self, path: &Path) -> io::Result<gzip::Reader> {
+    fn open(&self, path: &Path) -> io::Result<gzip::GzipReader> {
         Ok(match self.0.get(path).cloned() {
             Some(mut copy) => copy.rewind().map(|()| Box::new(copy))?,
             None if is_stdin(path) => Box::new(io::stdin()),
@@ -92,7 +92,7 @@ impl KeptPipes {
 
 /// The replication errors of some logs. `-` is standard input, and gzip is unpacked.
 pub struct ErrorLog {
-    inputs: mpsc::Receiver<(usize, Input)>,
+    inputs: mpsc::Receiver<(usize, LogInput)>,
     scanners: Vec<LogScanner>,
     follows: bool,
     last_input: Instant,
@@ -172,10 +172,10 @@ impl ErrorLog {
             self.last_input = Instant::now();
             let scanner = &mut self.scanners[lane];
             match input {
-                Input::File(path) => scanner.next_file(path, &mut entries),
-                Input::Bytes(bytes) => scanner.feed(&bytes, &mut entries)?,
-                Input::Failed(error) => return Err(error),
-                Input::Overtaken(path) => entries.push(LogEntry::Unreadable(Unreadable {
+                LogInput::File(path) => scanner.next_file(path, &mut entries),
+                LogInput::Bytes(bytes) => scanner.feed(&bytes, &mut entries)?,
+                LogInput::Failed(error) => return Err(error),
+                LogInput::Overtaken(path) => entries.push(LogEntry::Unreadable(Unreadable {
                     origin: LogLocation { path, line: 0 },
                     reason: "the log was truncated before all of it had been read; \
                              run once with --log-error on its rotated copy",
@@ -247,22 +247,24 @@ fn read_in_background(paths: Vec<PathBuf>, lane: LogSequence, kept: KeptPipes) {
     std::thread::spawn(move || {
         for path in paths {
             if let Err(error) = read_to_end(&path, &lane, &kept) {
-                lane.send_blocking(Input::Failed(anyhow!(error).context(cannot_read(&path))));
+                lane.send_blocking(LogInput::Failed(anyhow!(error).context(cannot_read(&path))));
                 return;
             }
         }
-        lane.send_blocking(Input::File("".into()));
+        lane.send_blocking(LogInput::File("".into()));
     });
 }
 
 fn read_to_end(path: &Path, lane: &LogSequence, kept: &KeptPipes) -> io::Result<()> {
     let mut input = text::reader(gzip::unpacked(kept.open(path)?)?);
     let mut buffer = vec![0; CHUNK_BYTES];
-    let mut listening = lane.send_blocking(Input::File(name_of(path)));
+    let mut listening = lane.send_blocking(LogInput::File(name_of(path)));
     while listening {
         match input.read(&mut buffer) {
             Ok(0) => break,
-            Ok(length) => listening = lane.send_blocking(Input::Bytes(buffer[..length].to_vec())),
+            Ok(length) => {
+                listening = lane.send_blocking(LogInput::Bytes(buffer[..length].to_vec()))
+            }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
         }

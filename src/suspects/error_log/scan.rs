@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use memchr::memmem::Finder;
 use memchr::{memchr_iter, memchr2, memrchr2};
 
-use super::assemble::Assembler;
+use super::assemble::RecordAssembler;
 use super::record::{LogEntry, LogLocation};
 
 /// Every record has the first word in its first line, and every status has it before its error.
@@ -38,7 +38,7 @@ pub struct LogScanner {
     lines_before: u64,
     /// How many more lines are read whatever they hold.
     lines_to_read: u32,
-    assembler: Assembler,
+    assembler: RecordAssembler,
 }
 
 impl LogScanner {
@@ -49,7 +49,7 @@ impl LogScanner {
             partial: Vec::new(),
             lines_before: 0,
             lines_to_read: FIRST_LINES,
-            assembler: Assembler::default(),
+            assembler: RecordAssembler::default(),
         }
     }
 

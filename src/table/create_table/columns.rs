@@ -1,7 +1,7 @@
 //! Reads one column's definition.
 
 use super::after;
-use super::tokens::Token::{self, Group, Symbol, Text, Word};
+use super::tokens::DefinitionToken::{self, Group, Symbol, Text, Word};
 use super::tokens::tokenize;
 use crate::table::charset::Charset;
 use crate::table::column::{Column, DataType, Size, Temporal, ValueSource};
@@ -12,7 +12,11 @@ pub struct Defaults<'a> {
     pub collation: Option<&'a str>,
 }
 
-pub fn parse(name: &str, tokens: &[Token], defaults: &Defaults) -> Result<Column, String> {
+pub fn parse(
+    name: &str,
+    tokens: &[DefinitionToken],
+    defaults: &Defaults,
+) -> Result<Column, String> {
     let (keyword, arguments, attributes) = match tokens {
         [Word(keyword), Group(arguments), rest @ ..] => (*keyword, *arguments, rest),
         [Word(keyword), rest @ ..] => (*keyword, "", rest),
@@ -40,7 +44,7 @@ pub fn parse(name: &str, tokens: &[Token], defaults: &Defaults) -> Result<Column
 }
 
 fn charset_and_collation<'a>(
-    attributes: &[Token<'a>],
+    attributes: &[DefinitionToken<'a>],
     defaults: &Defaults<'a>,
 ) -> (Charset, Option<&'a str>) {
     let word_after = |words| match after(attributes, words)? {
@@ -56,7 +60,7 @@ fn charset_and_collation<'a>(
     }
 }
 
-fn origin(attributes: &[Token]) -> ValueSource {
+fn origin(attributes: &[DefinitionToken]) -> ValueSource {
     match after(attributes, &["GENERATED", "ALWAYS", "AS"]) {
         Some([Group(expression), Word("VIRTUAL"), ..]) => {
             ValueSource::Virtual((*expression).to_owned())

@@ -5,9 +5,9 @@ mod tokens;
 use super::definition::{IndexPart, TableKey, UniqueIndex};
 use super::{Column, ForeignKey, ReferentialAction, Table, TableName};
 use crate::dialect::Flavour;
-use Token::{Group, Name, Symbol, Word};
+use DefinitionToken::{Group, Name, Symbol, Word};
 pub use tokens::names;
-use tokens::{Token, tokenize};
+use tokens::{DefinitionToken, tokenize};
 
 /// The error says what was not understood.
 pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, String> {
@@ -48,7 +48,10 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
 }
 
 /// The tokens that follow the first occurrence of some words.
-fn after<'t, 'a>(tokens: &'t [Token<'a>], words: &[&str]) -> Option<&'t [Token<'a>]> {
+fn after<'t, 'a>(
+    tokens: &'t [DefinitionToken<'a>],
+    words: &[&str],
+) -> Option<&'t [DefinitionToken<'a>]> {
     let start = tokens.windows(words.len()).position(|window| {
         let mut pairs = window.iter().zip(words);
         pairs.all(|(token, word)| *token == Word(word))
@@ -56,7 +59,7 @@ fn after<'t, 'a>(tokens: &'t [Token<'a>], words: &[&str]) -> Option<&'t [Token<'
     Some(&tokens[start + words.len()..])
 }
 
-fn option<'a>(options: &[Token<'a>], name: &str) -> Option<&'a str> {
+fn option<'a>(options: &[DefinitionToken<'a>], name: &str) -> Option<&'a str> {
     match after(options, &[name])? {
         [Symbol('='), Word(value), ..] => Some(value),
         _ => None,
@@ -88,7 +91,7 @@ impl Parts {
     fn add_constraint(
         &mut self,
         table: &TableName,
-        item: &[Token],
+        item: &[DefinitionToken],
         flavour: Flavour,
     ) -> Option<()> {
         match item {
@@ -119,7 +122,7 @@ impl Parts {
         Some(())
     }
 
-    fn add_unique(&mut self, name: &str, rest: &[Token], hashed: bool) -> Option<()> {
+    fn add_unique(&mut self, name: &str, rest: &[DefinitionToken], hashed: bool) -> Option<()> {
         let parts = rest.iter().find_map(|token| match token {
             Group(parts) => Some(parts),
             _ => None,
@@ -164,7 +167,12 @@ impl Parts {
         Some(parts)
     }
 
-    fn foreign_key(&self, table: &TableName, name: &str, tokens: &[Token]) -> Option<ForeignKey> {
+    fn foreign_key(
+        &self,
+        table: &TableName,
+        name: &str,
+        tokens: &[DefinitionToken],
+    ) -> Option<ForeignKey> {
         let [Group(columns), Word("REFERENCES"), target @ ..] = tokens else {
             return None;
         };

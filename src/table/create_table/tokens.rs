@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::lexer::{self, Lexer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Token<'a> {
+pub enum DefinitionToken<'a> {
     Word(&'a str),
     /// An identifier that stood in backticks.
     Name(String),
@@ -16,18 +16,18 @@ pub enum Token<'a> {
 }
 
 /// `None` if a quote, a comment or a parenthesis is left open.
-pub fn tokenize(text: &str) -> Option<Vec<Token<'_>>> {
+pub fn tokenize(text: &str) -> Option<Vec<DefinitionToken<'_>>> {
     let mut lexer = lexer(text);
     let mut tokens = Vec::new();
     while let Some(token) = lexer.next() {
         tokens.push(match token {
             lexer::Token::Word(raw) | lexer::Token::Name { raw, quote: None } => {
-                Token::Word(str::from_utf8(raw).ok()?)
+                DefinitionToken::Word(str::from_utf8(raw).ok()?)
             }
-            lexer::Token::Name { .. } => Token::Name(quoted_name(token)?),
-            lexer::Token::Text(raw) => Token::Text(unescape(str::from_utf8(raw).ok()?)?),
-            lexer::Token::Symbol(b'(') => Token::Group(group(text, &mut lexer)?),
-            lexer::Token::Symbol(symbol) => Token::Symbol(symbol.into()),
+            lexer::Token::Name { .. } => DefinitionToken::Name(quoted_name(token)?),
+            lexer::Token::Text(raw) => DefinitionToken::Text(unescape(str::from_utf8(raw).ok()?)?),
+            lexer::Token::Symbol(b'(') => DefinitionToken::Group(group(text, &mut lexer)?),
+            lexer::Token::Symbol(symbol) => DefinitionToken::Symbol(symbol.into()),
             lexer::Token::Unreadable => return None,
         });
     }

@@ -11,7 +11,7 @@ const LEAVES_PER_QUERY: usize = 4000;
 /// How often a row's JSON may change between two of our queries before we give up.
 const MAX_JSON_CHANGES: usize = 20;
 
-type Found = IndexMap<Key, Row, foldhash::fast::RandomState>;
+type FoundRows = IndexMap<Key, Row, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lock {
@@ -60,7 +60,7 @@ async fn read_rows(
     selected: Vec<TextRow>,
 ) -> Result<Vec<Row>, TableError> {
     let table = reader.table;
-    let mut found = Found::with_capacity_and_hasher(selected.len(), Default::default());
+    let mut found = FoundRows::with_capacity_and_hasher(selected.len(), Default::default());
     let mut unsettled = IndexMap::new();
     for selected in selected {
         let key = reader.key_of(&selected)?;
@@ -183,7 +183,7 @@ impl<'a> RowReader<'a> {
         &self,
         sql: &mut Sql,
         mut rows: IndexMap<Key, Unsettled>,
-        found: &mut Found,
+        found: &mut FoundRows,
     ) -> Result<IndexMap<Key, Unsettled>, TableError> {
         let mut shapes = IndexMap::<_, Vec<Key>>::new();
         for (key, row) in &rows {

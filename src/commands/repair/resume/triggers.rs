@@ -56,8 +56,7 @@ async fn has_pending_statement(servers: &mut Servers<'_>, table: &TableName) -> 
     let is_table = |name: &TableName| {
         servers
             .replica
-            .channel()
-            .filters
+            .filters()
             .local_name(&name.schema, &name.name)
             .folded()
             == table

@@ -86,10 +86,7 @@ impl CatchUpWatch {
             if moved.elapsed() > session.engine.policy.patience {
                 if let Some(why) = self.why_starved(&status) {
                     return Ok(WatchResult::Starved(why));
-                } else if Self::has_all_it_will_get(
-                    &session.pair.replica.channel().filters,
-                    &status,
-                ) {
+                } else if Self::has_all_it_will_get(session.pair.replica.filters(), &status) {
                     return Ok(WatchResult::Arrived);
                 }
             }
