@@ -114,8 +114,11 @@ impl Progress {
                         .filter(|recorded| *recorded >= position.before || !after.uses_gtid)
                         .map(|recorded| recorded.max(position.before));
                 }
-                let executed = executed.clone();
-                AppliedGtids::MySql { executed, begun }
+                AppliedGtids::MySql {
+                    executed: executed.clone(),
+                    begun,
+                    ended: later.clone(),
+                }
             }
             _ => return None,
         };

@@ -91,9 +91,11 @@ impl SnapshotReader {
         let after = ReplicaStatus::read(sql, &self.channel).await?;
 
         let recorded = self.exact_query.as_ref().and_then(|_| results.pop());
-        let recorded = recorded.map(|rows| match sql.dialect().records_applied_gtids() {
-            true => Recorded::Gtids(gtids_by_age(&rows)),
-            false => Recorded::Position(furthest(&rows)),
+        let recorded = recorded.and_then(|rows| match sql.dialect().records_applied_gtids() {
+            true => Some(Recorded::Gtids(gtids_by_age(&rows))),
+            false => {
+                (!has_former_sources_position(&rows)).then(|| Recorded::Position(furthest(&rows)))
+            }
         });
         let owned = results.first().and_then(|rows| rows.first()?.text(0));
         let owned = owned_gtids(&owned.unwrap_or_default())
@@ -150,7 +152,8 @@ async fn mariadb_position_query(sql: &mut Sql) -> Result<Option<String>, SqlErro
 fn mysql_position_query(channel: &str) -> String {
     let select = |table| {
         format!(
-            "SELECT Master_log_name, Master_log_pos FROM mysql.{table} WHERE Channel_name = {}",
+            "SELECT Master_log_name, Master_log_pos, Relay_log_name FROM mysql.{table} \
+             WHERE Channel_name = {}",
             quote::text(channel)
         )
     };
@@ -175,6 +178,19 @@ fn furthest(rows: &[TextRow]) -> Option<BinlogOffset> {
         .filter_map(position_in)
         .map(|position| BinlogOffset::from(&position))
         .max()
+}
+
+/// A change of source that keeps the relay log leaves an idle worker's row as it was. It then
+/// lies before another row in the relay log, and yet may seem to lie beyond it in the binlog.
+fn has_former_sources_position(rows: &[TextRow]) -> bool {
+    let places = |row: &TextRow| {
+        let relay_log = Position::new(&*row.text(2)?, 0).file_number();
+        Some((relay_log, BinlogOffset::from(&position_in(row)?)))
+    };
+    let mut places: Vec<_> = rows.iter().filter_map(places).collect();
+    places.sort_unstable();
+    let furthest = places.iter().map(|(_, binlog)| binlog).max();
+    places.last().map(|(_, binlog)| binlog) != furthest
 }
 
 /// The file and offset in a row's first two columns.

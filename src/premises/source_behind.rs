@@ -7,19 +7,27 @@ use super::one_history::{OneHistory, was_reset};
 use crate::model::{GtidProgress, LoggedGtids, ReplicaStatus};
 use crate::server::Servers;
 
+const WORKERS: [&str; 2] = ["slave_parallel_workers", "replica_parallel_workers"];
+const COMMIT_ORDER: [&str; 2] = [
+    "slave_preserve_commit_order",
+    "replica_preserve_commit_order",
+];
+
 /// `None` if nothing speaks against one history. Transactions that the source is never going to
 /// get are errant, and so drift.
 pub async fn compare(
     servers: &mut Servers<'_>,
     status: &ReplicaStatus,
 ) -> Result<Option<OneHistory>> {
-    let extra = beyond_source(servers, status).await?;
+    let logged = committed_on_source(servers).await?;
+    let extra = beyond_source(servers, status, &logged);
     let Some(&first) = extra.first() else {
         return Ok(None);
     };
+    let names = ["gtid_mode", "gtid_slave_pos"];
     let variables = servers
         .source
-        .variables(&["gtid_mode", "gtid_slave_pos"])
+        .variables(&[&names[..], &WORKERS, &COMMIT_ORDER].concat())
         .await?;
     // Without GTIDs, the replica may keep any that it once had.
     if variables.text("gtid_mode") == "OFF" {
@@ -33,17 +41,24 @@ pub async fn compare(
         return Ok(Some(OneHistory::Disproven(was_reset(&finding))));
     }
     // What a second source wrote is the matter of another guard.
-    if !servers.replica.channel().others.is_empty() || has_been_overtaken(servers, status) {
+    if !servers.replica.channel().others.is_empty() {
         return Ok(None);
     }
     let is_mysql = servers.source.dialect().is_mysql();
-    let (may_replicate, to_see) = match servers.source.channels().await {
+    let (channels, to_see) = match servers.source.channels().await {
         Err(error) if error.is_denied() => (
-            is_mysql || !variables.text("gtid_slave_pos").is_empty(),
+            usize::from(is_mysql || !variables.text("gtid_slave_pos").is_empty()),
             ", and let the account there read the replication status",
         ),
-        channels => (!channels?.is_empty(), ""),
+        channels => (channels?.len(), ""),
     };
+    let is_in_order = channels == 1
+        && (COMMIT_ORDER.iter().any(|name| variables.is_on(name))
+            || WORKERS
+                .iter()
+                .all(|name| variables.parse::<u32>(name) <= Some(1)));
+    let may_replicate =
+        channels > 0 && !(is_in_order && has_been_overtaken(servers, status, &logged));
     let if_errant = match is_mysql {
         true => "commit an empty transaction under that GTID on the source",
         false => "take it out of gtid_slave_pos",
@@ -57,19 +72,48 @@ pub async fn compare(
     }))
 }
 
-/// The replica's GTIDs that lie beyond the source's last of their kind, less its own.
-async fn beyond_source(servers: &mut Servers<'_>, status: &ReplicaStatus) -> Result<Vec<Gtid>> {
-    let logged = servers.source.logged_gtids().await?;
+/// MySQL's logged GTIDs include those in hand. Its own are in its binlog by then, but another
+/// server's may be with a worker that has hardly begun.
+async fn committed_on_source(servers: &mut Servers<'_>) -> Result<LoggedGtids> {
+    let in_hand = match servers.source.logged_gtids().await? {
+        LoggedGtids::MySql(in_hand) => in_hand,
+        logged => return Ok(logged),
+    };
+    let executed = servers.source.gtid_history().await?;
+    let mut committed: MySqlGtidSet = executed.parse()?;
+    for (uuid, tag, numbers) in in_hand.ranges() {
+        if Some(uuid) == servers.source.facts().identity.uuid {
+            committed.insert_range(uuid, tag, numbers);
+        }
+    }
+    Ok(LoggedGtids::MySql(committed))
+}
+
+/// Of each range of the replica's GTIDs, the first that the source lacks. The replica's own are the
+/// matter of the guard for a ring.
+fn beyond_source(servers: &Servers<'_>, status: &ReplicaStatus, logged: &LoggedGtids) -> Vec<Gtid> {
     let replica = &servers.replica.facts().identity;
-    Ok(match (&status.gtids, logged) {
+    match (&status.gtids, logged) {
         (GtidProgress::MySql { executed, .. }, LoggedGtids::MySql(logged)) => {
-            let others = lasts(executed).filter(|gtid| Some(gtid.uuid) != replica.uuid);
-            let is_beyond = |gtid: &MySqlGtid| {
-                let mut same =
-                    lasts(&logged).filter(|it| (it.uuid, it.tag) == (gtid.uuid, gtid.tag));
-                same.all(|last| last.number < gtid.number)
-            };
-            others.filter(is_beyond).map(Gtid::MySql).collect()
+            let is_sources = |uuid| Some(uuid) == servers.source.facts().identity.uuid;
+            let ranges = executed
+                .ranges()
+                .filter(|(uuid, ..)| Some(*uuid) != replica.uuid);
+            let lacking = ranges.filter_map(|(uuid, tag, numbers)| {
+                let same = logged.ranges().filter(|it| (it.0, it.1) == (uuid, tag));
+                let mut same = same.map(|(.., numbers)| numbers);
+                let number = match is_sources(uuid) {
+                    // Its own transactions commit in any order, so a gap among them closes soon.
+                    true => same
+                        .last()
+                        .map_or(1, |last| last.end() + 1)
+                        .max(*numbers.start()),
+                    false => (same.find(|it| it.contains(numbers.start())))
+                        .map_or(*numbers.start(), |it| it.end() + 1),
+                };
+                (numbers.contains(&number)).then_some(MySqlGtid { uuid, tag, number })
+            });
+            lacking.map(Gtid::MySql).collect()
         }
         // By position a replica may keep any old GTID. In a domain that the source has, a GTID is
         // looked for in the binlog itself.
@@ -84,23 +128,22 @@ async fn beyond_source(servers: &mut Servers<'_>, status: &ReplicaStatus) -> Res
             unknown.map(Gtid::MariaDb).collect()
         }
         _ => Vec::new(),
-    })
-}
-
-fn lasts(set: &MySqlGtidSet) -> impl Iterator<Item = MySqlGtid> {
-    set.ranges().map(|(uuid, tag, numbers)| MySqlGtid {
-        uuid,
-        tag,
-        number: *numbers.end(),
-    })
+    }
 }
 
 /// Whether the source has passed on, from further up, something that was new to the replica. It
 /// would have come by the replica's older transactions before that, if it were to get them.
-fn has_been_overtaken(servers: &Servers<'_>, status: &ReplicaStatus) -> bool {
-    let GtidProgress::MySql { retrieved, .. } = &status.gtids else {
+fn has_been_overtaken(servers: &Servers<'_>, status: &ReplicaStatus, logged: &LoggedGtids) -> bool {
+    let (GtidProgress::MySql { retrieved, .. }, LoggedGtids::MySql(logged)) =
+        (&status.gtids, logged)
+    else {
         return false;
     };
+    // The set outlives a change of source that keeps the relay log.
+    let is_from_this_source = retrieved.is_subset(logged);
     status.uses_gtid
-        && lasts(retrieved).any(|it| Some(it.uuid) != servers.source.facts().identity.uuid)
+        && is_from_this_source
+        && retrieved
+            .ranges()
+            .any(|(uuid, ..)| Some(uuid) != servers.source.facts().identity.uuid)
 }

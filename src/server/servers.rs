@@ -4,7 +4,7 @@ use anyhow::Result;
 use protocol::Position;
 
 use super::{BinlogCursor, Replica, Source, SqlError};
-use crate::model::{Clocks, Topology};
+use crate::model::{Clocks, ReplicaStatus, Topology};
 
 /// The two ends of a channel, lent to the engine for one call.
 pub struct Servers<'a> {
@@ -44,11 +44,19 @@ impl Topology {
         let has_replicas = replica.has_replicas().await?;
         let own_id = replica.facts().identity.server_id;
         let may_be_ring = match source.channels().await {
-            Ok(above) => above.iter().any(|status| {
-                has_replicas || status.source.server_id.is_none_or(|id| id == own_id)
-            }),
+            Ok(above) if above.is_empty() => false,
+            Ok(above) => {
+                let may_be_us =
+                    |it: &ReplicaStatus| it.source.server_id.is_none_or(|id| id == own_id);
+                has_replicas
+                    || above.iter().any(may_be_us)
+                    || has_written_for(source, replica).await?
+            }
             Err(error) if error.is_denied() => {
-                has_replicas || takes_writes_for_source(source, replica).await?
+                // A former MariaDB source that is ahead has a position that is not in the binlog.
+                let counts = replica.dialect().is_mysql()
+                    || !replica.variables(&["read_only"]).await?.is_on("read_only");
+                has_replicas || (counts && has_written_for(source, replica).await?)
             }
             Err(error) => return Err(error),
         };
@@ -60,15 +68,9 @@ impl Topology {
     }
 }
 
-/// Whether the replica is writable, and the source has replicated what was written on it. That
-/// shows a ring whose way back is broken to an account that may not read the source's channels.
-async fn takes_writes_for_source(
-    source: &mut dyn Source,
-    replica: &mut dyn Replica,
-) -> Result<bool, SqlError> {
-    if replica.variables(&["read_only"]).await?.is_on("read_only") {
-        return Ok(false);
-    }
+/// Whether the source has replicated what was written on the replica. More of that may be on its
+/// way, round a ring or from a former source that has been put below a server that lags.
+async fn has_written_for(source: &mut dyn Source, replica: &dyn Replica) -> Result<bool, SqlError> {
     let identity = &replica.facts().identity;
     let origin = match identity.uuid {
         Some(uuid) => uuid.to_string(),

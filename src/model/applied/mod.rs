@@ -109,6 +109,8 @@ pub enum AppliedGtids {
         executed: MySqlGtidSet,
         /// Everything that was executed or under way by the end of the snapshot.
         begun: MySqlGtidSet,
+        /// Of those, the ones that were executed by then.
+        ended: MySqlGtidSet,
     },
 }
 
@@ -173,12 +175,23 @@ impl Applied {
                     false => apply_state,
                 }
             }
-            (AppliedGtids::MySql { executed, begun }, Some(Gtid::MySql(gtid))) => {
+            (
+                AppliedGtids::MySql {
+                    executed,
+                    begun,
+                    ended,
+                },
+                Some(Gtid::MySql(gtid)),
+            ) => {
                 let passed = !self.by_gtid && trx.id.start < self.position.before;
                 if passed || executed.contains(&gtid) {
                     ApplyState::Applied
                 } else if begun.contains(&gtid) {
-                    self.by_exact_position(trx).unwrap_or(ApplyState::InDoubt)
+                    // The recorded position may be a former source's, and so too far on.
+                    let by_position = self.by_exact_position(trx);
+                    let by_position = by_position
+                        .filter(|it| *it == ApplyState::Pending || ended.contains(&gtid));
+                    by_position.unwrap_or(ApplyState::InDoubt)
                 } else {
                     ApplyState::Pending
                 }
@@ -437,6 +450,7 @@ mod tests {
         replica(AppliedGtids::MySql {
             executed: executed.parse().unwrap(),
             begun: begun.parse().unwrap(),
+            ended: begun.parse().unwrap(),
         })
     }
 

@@ -1,9 +1,9 @@
 //! The replica's position is not a point in the binlog that the source has now.
 
-use sandbox::{Pair, Positioning, Setup, Version};
+use sandbox::{OnError, Pair, Positioning, Setup, Version};
 
 use crate::check::{as_patcher, create_documented_accounts};
-use crate::support::scenario::{Gate, SEED, lose_row, seeded, seeded_with, v_of};
+use crate::support::scenario::{Gate, SEED, forbid_writes, lose_row, seeded, seeded_with, v_of};
 use crate::support::{Finished, Home};
 
 test_on!(core: a_position_beyond_the_end_is_refused, a_new_binlog_that_has_outgrown_the_old_one_is_refused);
@@ -16,6 +16,12 @@ test_on!(main:
     a_reset_of_a_whole_chain_is_refused,
     a_new_server_id_is_no_reset,
     a_reset_that_leaves_the_binlog_alone_ends_nothing,
+);
+test_on!(mysql:
+    what_a_former_source_sent_proves_nothing_of_this_one,
+    a_gap_in_the_sources_gtids_is_waited_for,
+an_idle_workers_position_on_a_former_source_says_nothing,
+    a_former_source_below_a_server_that_lags_is_left_alone,
 );
 test_on!([mysql_5_7]: a_stopped_replica_that_shows_nothing_waits_for_its_io_thread);
 
@@ -166,6 +172,118 @@ fn a_replica_that_is_ahead_of_its_source_is_left_alone(version: Version) {
     assert_eq!(run.count("repaired"), 0);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
     pair.channel().stop();
+}
+
+/// While the SQL thread runs, a change of source keeps the relay log and `Retrieved_Gtid_Set`.
+fn what_a_former_source_sent_proves_nothing_of_this_one(version: Version) {
+    let pair = seeded(version);
+    let sibling = Setup::new(version).replica_of(&pair.source);
+    sibling.channel("").sync_with(&pair.source);
+    sibling.channel("").stop_applier();
+    pair.replicate("UPDATE t SET v = 11 WHERE id = 1");
+    pair.channel().stop_receiver();
+    pair.channel()
+        .change(&format!("SOURCE_PORT = {}", sibling.port()));
+    pair.channel().start();
+    assert_ne!(pair.channel().status().field("Retrieved_Gtid_Set"), "");
+
+    let home = Home::new();
+    let run = home.repair_of(&pair.replica, &sibling);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
+    run.exits(3).says("may have yet to get");
+    pair.channel().stop();
+}
+
+fn a_gap_in_the_sources_gtids_is_waited_for(version: Version) {
+    let pair = seeded(version);
+    let sibling = Setup::new(version).workers(2).replica_of(&pair.source);
+    sibling.channel("").sync_with(&pair.source);
+    sibling.channel("").stop();
+    sibling.run("SET GLOBAL replica_preserve_commit_order = OFF");
+    sibling.channel("").start();
+    // Workers run side by side only once the first transaction after a start is done.
+    pair.replicate(Gate::PASS);
+    sibling.channel("").sync_with(&pair.source);
+    let holder = forbid_writes(&sibling, "t WHERE id = 1");
+    pair.replicate("UPDATE t SET v = 11 WHERE id = 1; UPDATE t SET v = 33 WHERE id = 3");
+    sandbox::wait_until("the gap", || v_of(&sibling, 3) == Some(33));
+    pair.channel().stop();
+    pair.channel().follow(&sibling, Positioning::Gtid);
+
+    let home = Home::new();
+    let run = home.repair_of(&pair.replica, &sibling);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    drop(holder);
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
+    run.exits(3).says("may have yet to get");
+    pair.channel().stop();
+}
+
+fn an_idle_workers_position_on_a_former_source_says_nothing(version: Version) {
+    let setup = Setup::new(version).workers(2).on_error(OnError::Stop);
+    let pair = seeded_with(setup.clone());
+    let promoted = setup.replica_of(&pair.source);
+    pair.source.rotate_binlog();
+    pair.replicate(Gate::PASS);
+    // The second worker gets something to do.
+    let gate = Gate::close(&pair.replica);
+    pair.source
+        .run(format!("{}; UPDATE t SET v = 33 WHERE id = 3", Gate::PASS));
+    sandbox::wait_until("both workers", || {
+        let owned = pair.replica.value("SELECT @@GLOBAL.gtid_owned");
+        owned.matches('#').count() == 2
+    });
+    gate.open();
+    pair.sync();
+    promoted.channel("").sync_with(&pair.source);
+    promoted.channel("").remove();
+    pair.channel().stop_receiver();
+    pair.channel()
+        .change(&format!("SOURCE_PORT = {}", promoted.port()));
+    pair.channel().start();
+    promoted.run("SET GLOBAL read_only = OFF; UPDATE t SET v = 20 WHERE id = 2");
+    pair.channel().sync_with(&promoted);
+
+    let gate = Gate::close(&pair.replica);
+    promoted.run(format!(
+        "BEGIN; {}; INSERT INTO t VALUES (12, 120, 'twelve'); COMMIT",
+        Gate::PASS
+    ));
+    promoted.rotate_binlog();
+    promoted.rotate_binlog();
+    gate.wait_for_applier();
+    pair.channel().wait_until_received(&promoted);
+    let home = Home::new();
+    let run = home.repair_of(&pair.replica, &promoted);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    assert_eq!(v_of(&pair.replica, 12), None);
+    assert_eq!(run.count("repaired"), 0);
+    gate.open();
+    pair.channel().sync_with(&promoted);
+    pair.channel().stop();
+}
+
+fn a_former_source_below_a_server_that_lags_is_left_alone(version: Version) {
+    let pair = seeded(version);
+    let lagging = Setup::new(version).replica_of(&pair.source);
+    lagging.channel("").sync_with(&pair.source);
+    lagging.channel("").stop();
+    pair.replicate("UPDATE t SET v = 11 WHERE id = 1");
+    let (former, promoted) = (&pair.source, &pair.replica);
+    pair.channel().remove();
+    lagging
+        .channel("")
+        .point_at(promoted.port(), Positioning::Gtid);
+    former.run("SET GLOBAL read_only = ON");
+    former.channel("").follow(&lagging, Positioning::Gtid);
+
+    let home = Home::new();
+    let run = home.repair_of(former, &lagging);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    assert_eq!(v_of(former, 1), Some(11));
+    assert_eq!(run.exits(3).keys("refused"), ["t:1"]);
+    former.channel("").stop();
 }
 
 /// The replica's source has applied all that it has got, and has never heard of the new domain.
