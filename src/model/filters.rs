@@ -8,6 +8,9 @@ use super::{ReplicaStatus, ServerFacts};
 use crate::settings::{Rewrite, StatedRewrite};
 use crate::table::TableName;
 
+/// MariaDB 11.8 cuts a column of the replica status off at this many characters.
+const LONGEST_COLUMN: usize = 21_844;
+
 /// In the header of each event that MariaDB logs under `skip_replication`.
 const SKIP_REPLICATION: u16 = 0x8000;
 
@@ -72,6 +75,8 @@ pub struct Filters {
     hides_rewrites: bool,
     /// Columns of a newer server's status that are set, and that we cannot follow.
     unknown: Vec<String>,
+    /// A column that is as long as the server lets it be.
+    cut_short: Option<String>,
     skips_marked_events: bool,
     ignored_servers: Vec<u32>,
     do_domains: Vec<u32>,
@@ -140,6 +145,9 @@ impl Filters {
             ..Self::default()
         };
         for (name, text) in columns {
+            if name.starts_with("Replicate_") && text.chars().count() == LONGEST_COLUMN {
+                filters.cut_short = Some(name.to_owned());
+            }
             match name.strip_prefix("Replicate_") {
                 Some("Do_DB") => filters.do_schemas = List(text),
                 Some("Ignore_DB") => filters.ignore_schemas = List(text),
@@ -158,6 +166,10 @@ impl Filters {
             }
         }
         filters
+    }
+
+    pub fn cut_short(&self) -> Option<&str> {
+        self.cut_short.as_deref()
     }
 
     pub fn hides_rewrites(&self) -> bool {

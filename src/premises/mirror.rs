@@ -11,6 +11,12 @@ const STORING_ENGINES: [&str; 8] = [
 ];
 
 pub fn unknown_filter(filters: &Filters) -> Option<String> {
+    if let Some(name) = filters.cut_short() {
+        return Some(format!(
+            "the replica shows only the beginning of {name}, so any table may be filtered; shorten \
+             the list, as with a replicate_wild_* rule"
+        ));
+    }
     filters.unknown().map(|name| {
         format!(
             "the replica has the filter {name}, which this version cannot follow; use a newer one"

@@ -3,7 +3,7 @@
 use sandbox::{Pair, Setup, Version};
 
 use crate::support::Home;
-use crate::support::scenario::{Gate, SEED, v_of};
+use crate::support::scenario::{Gate, SEED, seeded, v_of};
 
 test_on!(core:
     an_ignored_table_is_no_suspect,
@@ -11,6 +11,7 @@ test_on!(core:
     a_rewritten_schema_is_repaired_under_its_new_name,
 );
 test_on!(main: every_kind_of_filter_is_followed);
+test_on!([mariadb_10_11, mariadb_11_8]: the_end_of_a_long_list_is_not_lost);
 
 /// Sets a filter such as `ignore_table` on the running replica.
 fn set_filter(pair: &Pair, name: &str, mariadb_value: &str, mysql_value: &str) {
@@ -137,4 +138,20 @@ fn a_rewritten_schema_is_repaired_under_its_new_name(version: Version) {
         pair.source.table_data("origin", "t")
     );
     assert_eq!(pair.replica.table_data("origin", "t"), namesake);
+}
+
+fn the_end_of_a_long_list_is_not_lost(version: Version) {
+    let pair = seeded(version);
+    let others: String = (0..3000).map(|n| format!("d.a_long_name_{n},")).collect();
+    set_filter(&pair, "ignore_table", &format!("{others}d.t"), "");
+    pair.replicate("DELETE FROM t WHERE id = 1");
+    let run = Home::new().repair(&pair).arg("--audit").run();
+    assert_eq!(v_of(&pair.replica, 1), Some(10));
+    let shown = pair.channel().status().field("Replicate_Ignore_Table");
+    if shown.contains("d.t") {
+        run.exits(0);
+    } else {
+        run.exits(3)
+            .says("only the beginning of Replicate_Ignore_Table");
+    }
 }
