@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use protocol::MariaDbGtidSet;
+use protocol::{MariaDbGtid, MariaDbGtidSet};
 
 use super::Repair;
 use crate::dialect::Action;
@@ -74,7 +74,21 @@ async fn objection(servers: &mut Servers<'_>) -> Result<Option<String>> {
         return instead("the source is a cluster member, whose peers cannot be inspected");
     }
     let source = &mut servers.source;
+    let variables = source.variables(&["read_only", "gtid_domain_id"]).await?;
+    let own_gtid = MariaDbGtid {
+        domain: variables.parse("gtid_domain_id").unwrap_or(0),
+        server_id: source.facts().identity.server_id,
+        sequence: 0,
+    };
+    if !servers.replica.filters().replicates_gtid(own_gtid) {
+        return instead(
+            "the replica ignores the source's GTID domain or server id, so a write there would not reach it",
+        );
+    }
     match source.channels().await {
+        Ok(channels) if channels.is_empty() && variables.is_on("read_only") => {
+            instead("the source is read_only, as during a switchover, and must log nothing new")
+        }
         Ok(channels) if channels.is_empty() => Ok(None),
         Ok(_) => {
             instead("the source is itself a replica, and a write there would be an errant GTID")

@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use super::downstream::DownstreamReplicas;
 use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards, transaction};
 use crate::events::Sink;
+use crate::model::TargetPosition;
 use crate::premises::Premises;
 use crate::reason::Reason;
 use crate::record::SavedRows;
@@ -38,12 +39,19 @@ pub struct UpstreamWriter {
     saved: SavedRows,
     allow_unchecked_replicas: bool,
     facts: Option<Facts>,
+    /// A later round would find these rows as broken as the one that wrote them did.
+    on_their_way: Vec<Rewrite>,
+}
+
+struct Rewrite {
+    table: TableName,
+    keys: Vec<Key>,
+    logged: TargetPosition,
 }
 
 struct Facts {
     read_at: Instant,
     downstream: DownstreamReplicas,
-
     tables: HashMap<TableName, Table>,
 }
 
@@ -54,6 +62,7 @@ impl UpstreamWriter {
             saved,
             allow_unchecked_replicas,
             facts: None,
+            on_their_way: Vec::new(),
         }
     }
 
@@ -64,6 +73,22 @@ impl UpstreamWriter {
         servers: &mut Servers<'_>,
         plan: &Plan,
     ) -> Result<(Table, Vec<Row>), Fault> {
+        if !self.on_their_way.is_empty() {
+            let status = servers.replica.status().await?;
+            self.on_their_way
+                .retain(|it| !it.logged.is_applied(&status, None));
+            let mut earlier = self
+                .on_their_way
+                .iter()
+                .filter(|it| it.table == plan.table.name);
+            if earlier.any(|it| {
+                plan.repairs
+                    .iter()
+                    .any(|repair| it.keys.contains(&repair.key))
+            }) {
+                return Err(Fault::wait_for_applier(Reason::Unverified));
+            }
+        }
         let facts = match self.facts.take() {
             Some(facts) if facts.read_at.elapsed() < FACTS_LIFETIME => facts,
             _ => {
@@ -196,7 +221,19 @@ impl Writer for UpstreamWriter {
             Err(fault) => Err(fault),
         };
         self.session = session.end().await.ok().map(|()| session);
-        outcome.map(|()| WriteEffect::Replicating)
+        outcome?;
+        let gtids = servers
+            .source
+            .logged_gtids()
+            .await
+            .map_err(anyhow::Error::from)?;
+        let (end, channel) = (servers.binlog_end().await?, servers.replica.channel());
+        self.on_their_way.push(Rewrite {
+            table: plan.table.name.clone(),
+            keys: plan.repairs.iter().map(|it| it.key.clone()).collect(),
+            logged: TargetPosition::logged(&gtids, &end, &channel.status, &channel.filters),
+        });
+        Ok(WriteEffect::Replicating)
     }
 
     fn saved_rows(&self) -> &SavedRows {

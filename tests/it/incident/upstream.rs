@@ -3,7 +3,7 @@
 use sandbox::{Pair, Relay, Setup, Version, When, wait_until};
 
 use super::{stop_on, strict};
-use crate::support::scenario::{Gate, collide_on_row, lose_row, seeded, v_of};
+use crate::support::scenario::{Gate, collide_on_row, forbid_writes, lose_row, seeded, v_of};
 use crate::support::{Finished, Home};
 
 test_on!(core: rows_arrive_through_replication);
@@ -12,6 +12,8 @@ test_on!(main:
     guards_and_strays_are_refused,
     other_replicas_need_the_flag_and_are_healed_too,
     a_source_that_is_a_replica_is_refused,
+    a_frozen_or_ignored_source_is_refused,
+    a_row_is_rewritten_once_however_long_it_takes_to_arrive,
     no_lock_is_held_while_the_replica_is_awaited,
     a_rewrite_that_would_change_the_source_is_rolled_back,
 );
@@ -195,4 +197,38 @@ fn the_stream_is_wrong_usage_outside_the_proxy() {
     let home = Home::new();
     let run = home.program().option("--repair-on", "stream").run();
     run.exits(2).says("proxy");
+}
+
+fn a_frozen_or_ignored_source_is_refused(version: Version) {
+    let pair = seeded(version);
+    lose_row(&pair, 1);
+    pair.source.run("SET GLOBAL read_only = ON");
+    refuses(&pair, &[], "t:1", "the source is read_only");
+    pair.source.run("SET GLOBAL read_only = OFF");
+    if version.is_mariadb() {
+        pair.channel().stop();
+        pair.channel().change("IGNORE_DOMAIN_IDS = (7)");
+        pair.channel().start();
+        pair.source.run("SET GLOBAL gtid_domain_id = 7");
+        refuses(&pair, &[], "t:1", "ignores the source's GTID domain");
+    }
+}
+
+fn a_row_is_rewritten_once_however_long_it_takes_to_arrive(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    lose_row(&pair, 1);
+    let holder = forbid_writes(&pair.replica, "t WHERE id = 2");
+    pair.source.run("UPDATE t SET v = 22 WHERE id = 2");
+    let follow = ["--follow", "--repair-on", "upstream", "--wait", "0s"];
+    let mut running = home.repair(&pair).args(follow).spawn();
+    running.wait_for_output("it was written");
+    // Each try reads the row on the source.
+    let selects = "SHOW GLOBAL STATUS LIKE 'Com_begin'";
+    let tries = || pair.source.rows(selects)[0].text(1).parse::<u64>().unwrap();
+    let before = tries();
+    running.wait_until("two more tries", |_| tries() > before + 1);
+    drop(holder);
+    running.wait_until("the row", |_| v_of(&pair.replica, 1).is_some());
+    let run = running.terminate().exits(0);
+    assert_eq!(run.summary()["writes"]["committed"], 1);
 }
