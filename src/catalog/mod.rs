@@ -4,10 +4,10 @@ mod cache;
 mod foreign_keys;
 mod grants;
 mod hazards;
-
 mod triggers;
 
 pub use cache::{Catalog, IndirectWriters};
 pub use foreign_keys::{Reference, logs_its_cascades};
 pub use grants::Grants;
 pub use hazards::{GuardRefusal, RowChange, TableHazards};
+pub use triggers::{MaybeHidden, Triggers};

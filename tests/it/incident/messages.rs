@@ -5,6 +5,7 @@ use std::fs;
 use sandbox::{OnError, Setup, Version};
 
 use super::{assert_stopped, assert_through, resume, starts, stop_on, strict};
+use crate::check::{as_patcher, create_documented_accounts};
 use crate::support::Home;
 use crate::support::scenario::{forbid_writes, seeded_with};
 
@@ -16,6 +17,7 @@ test_on!(main:
     a_stop_on_rows_that_are_right_names_other_causes,
     a_stop_on_a_lock_says_what_gets_it_through,
 );
+test_on!(mariadb: a_dropped_trigger_is_missed_with_the_documented_grants);
 test_on!(mysql: a_contradiction_in_the_accounts_shows_no_hash);
 
 fn assert_no_secret(setup: Setup) {
@@ -104,6 +106,24 @@ fn the_advice_on_triggers_keeps_what_they_maintain(version: Version) {
     pair.replica.drift(TRIGGER);
     assert_eq!(starts(&resume(&home, &pair).run()), 1);
     assert_through(&pair);
+}
+
+fn a_dropped_trigger_is_missed_with_the_documented_grants(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    create_documented_accounts(&pair);
+    pair.replica
+        .drift("GRANT REPLICATION SLAVE ADMIN ON *.* TO patcher");
+    pair.source
+        .drift("CREATE TRIGGER doubled BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 2 * NEW.v");
+    pair.source.run("SET GLOBAL binlog_format = MIXED");
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    stop_on(
+        &pair,
+        "SET binlog_format = ROW; UPDATE t SET v = 11 WHERE id = 1",
+    );
+    let run = as_patcher(home.program().arg("--resume"), &pair).run();
+    run.exits(3).says("lacks a trigger that the source has");
+    assert_stopped(&pair);
 }
 
 fn a_replica_without_the_sources_trigger_is_started_on_row_events(version: Version) {

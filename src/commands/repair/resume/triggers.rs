@@ -5,11 +5,14 @@
 use anyhow::Result;
 use protocol::Body;
 
-use crate::connection::{Sql, SqlError};
+use crate::catalog::{MaybeHidden, Triggers};
+use crate::connection::SqlError;
 use crate::dialect::Variables;
 use crate::events::Outcome;
 use crate::fake_replica::Start;
-use crate::quote;
+use crate::mysql::Pair;
+use crate::server::Replica;
+
 use crate::report::Summary;
 use crate::server::{Servers, is_absent_or_bad};
 use crate::session::Session;
@@ -29,9 +32,7 @@ pub async fn missing(
         if counts.of(Outcome::Repaired) == 0 && !(stop.table.is_some() && stop.names_table(table)) {
             continue;
         }
-        let needed = triggers(&mut session.pair.source.sql, table).await?;
-        let present = triggers(&mut session.pair.replica.sql, table).await?;
-        let Some(trigger) = needed.iter().find(|name| !present.contains(name)) else {
+        let Some(trigger) = lacking(&mut session.pair, table).await? else {
             continue;
         };
         let cause = if format != "ROW" {
@@ -42,7 +43,7 @@ pub async fn missing(
             continue;
         };
         return Ok(Some(format!(
-            "and the replica lacks the source's trigger {trigger} on {table}. {cause} the applier \
+            "and the replica lacks {trigger} on {table}. {cause} the applier \
              must fire it, so create it on the replica with sql_log_bin=0"
         )));
     }
@@ -80,14 +81,21 @@ async fn has_pending_statement(servers: &mut Servers<'_>, table: &TableName) -> 
     }
 }
 
-async fn triggers(sql: &mut Sql, table: &TableName) -> Result<Vec<String>, SqlError> {
-    let query = format!(
-        "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS \
-         WHERE EVENT_OBJECT_SCHEMA = {} AND EVENT_OBJECT_TABLE = {}",
-        quote::string(&table.schema),
-        quote::string(&table.name)
-    );
-    let rows = sql.rows(&query).await?;
-    let names = rows.iter().filter_map(|row| row.text(0));
-    Ok(names.map(String::from).collect())
+/// A trigger that only the source has, as far as the accounts can see.
+async fn lacking(pair: &mut Pair, table: &TableName) -> Result<Option<String>, SqlError> {
+    let ours = Triggers::read(&mut pair.replica.sql, Some(table)).await?;
+    if ours.doubt(table) == Some(MaybeHidden::Unlisted) {
+        return Ok(None);
+    }
+    for schema in pair.replica.filters().source_schemas(&table.schema) {
+        let table = TableName::new(schema, &*table.name);
+        let theirs = Triggers::read(&mut pair.source.sql, Some(&table)).await?;
+        let mut names = theirs.listed.iter().map(|trigger| &trigger.name);
+        if let Some(name) = names.find(|name| ours.listed.iter().all(|it| it.name != **name)) {
+            return Ok(Some(format!("the source's trigger {name}")));
+        } else if ours.listed.is_empty() && theirs.doubt(&table) == Some(MaybeHidden::Unlisted) {
+            return Ok(Some("a trigger that the source has".to_owned()));
+        }
+    }
+    Ok(None)
 }
