@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use super::follow;
 use super::record::{LogEntry, LogLocation, Unreadable};
 use super::scan::LogScanner;
-use crate::{gzip, text};
+use crate::gzip;
+use crate::text;
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 4;

@@ -86,8 +86,8 @@ fn every_kind_of_key_is_found_by_its_index_and_locked_alone(version: Version) {
     // A lock on more than its own rows would have the run defer them.
     let mut rival = pair.replica.session();
     rival.run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN");
-    // One statement each, since MariaDB locks the row after a range as well.
-    for n in [15, 17, 111, 113, 1999] {
+    // None follows a broken row, since InnoDB locks the next entry to check a unique index.
+    for n in [8, 15, 111, 1999] {
         rival.run(on_each(&format!(
             "SELECT v FROM {{}} WHERE n = {n} FOR UPDATE"
         )));

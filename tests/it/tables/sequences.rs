@@ -44,10 +44,15 @@ fn the_audit_and_check_name_one_and_go_on(version: Version) {
     );
     pair.replicate(format!("ALTER SEQUENCE s INCREMENT 2; {USE}"));
 
+    let sequence = pair.replica.table_data("d", "s");
     let run = home.repair(&pair).arg("--audit").run().exits(0);
     assert_named_once(&run);
     assert_eq!(run.keys("repaired"), ["numbered:2"]);
-    pair.assert_same();
+    assert_eq!(pair.replica.table_data("d", "s"), sequence);
+    assert_eq!(
+        pair.replica.table_data("d", "numbered"),
+        pair.source.table_data("d", "numbered")
+    );
 
     let check = home.program().arg("check").stating_rewrites(&pair.replica);
     let check = check.dsns(&pair.replica.dsn(), &pair.source.dsn());
