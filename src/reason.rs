@@ -179,6 +179,11 @@ pub enum Reason {
     WrittenLocally(LocalWriteRisk),
     #[error("repairs are paused; RESUME on the console lets them go on")]
     Paused,
+    #[error(
+        "both replication threads have been stopped, as for a backup or a reload, so it is left \
+         until one is started; a run without --follow repairs it now"
+    )]
+    ReplicationStopped,
 
     // The write.
     #[error("another session holds a lock on the row or its table ({0})")]
@@ -273,6 +278,11 @@ pub enum Reason {
         "the replica was pointed elsewhere, and may have applied the transaction without the repair"
     )]
     PatchBypassed,
+    #[error(
+        "the SQL thread stopped on an error while its repair was on its way, and may have been \
+         made to skip that transaction; check the row with --audit"
+    )]
+    PatchMayBeSkipped,
     #[error("its repair was sent in a transaction that the replica has not applied yet")]
     PatchNotApplied,
     #[error("the transaction that carried its repair did not commit")]

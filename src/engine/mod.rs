@@ -53,6 +53,9 @@ pub struct Policy {
     pub limits: Limits,
     /// For a process that would rather give a round up than let one transaction take its memory.
     pub most_suspects: Option<usize>,
+    /// For a process that nobody is watching. Whoever stops both threads may be loading a dump,
+    /// whose position is set before its rows are there.
+    pub needs_replication: bool,
 }
 
 pub struct Engine {

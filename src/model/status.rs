@@ -116,6 +116,11 @@ impl ReplicaStatus {
         !self.applier_running && self.applier_error.is_some()
     }
 
+    pub fn is_stopped_by_operator(&self) -> bool {
+        let has_error = self.applier_error.is_some() || self.receiver_error.is_some();
+        !self.applier_running && self.receiver == IoThread::Stopped && !has_error
+    }
+
     pub fn is_channel(&self, name: &str) -> bool {
         self.channel.to_lowercase() == name.to_lowercase()
     }

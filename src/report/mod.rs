@@ -248,10 +248,15 @@ impl Report {
     pub fn notice(&mut self, message: impl Into<Arc<str>>) {
         let message = message.into();
         // A notice is never settled.
-        if self.is_daemon() && self.repeats.note(&message, Outcome::Deferred) == Novelty::Repeat {
+        if self.is_daemon() && self.repeats.note(&*message, Outcome::Deferred) == Novelty::Repeat {
             return;
         }
         self.print(|| text::notice(&message), || json::notice(&message));
+    }
+
+    /// What the notice said no longer holds, so it is news if it holds again.
+    pub fn withdraw_notice(&mut self, message: &str) {
+        self.repeats.forget(message);
     }
 
     pub fn shows_progress(&self) -> bool {

@@ -35,13 +35,20 @@ pub enum Novelty {
     Surplus,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Said {
+    outcome: Outcome,
+    /// The kind of reason for a refusal. That for a deferral changes from one try to the next.
+    refusal: Option<u64>,
+}
+
 pub struct Repeats {
     pub memory: Memory,
     /// Rows are being checked for a second time, so it is no news that they are healthy.
     pub is_retrying: bool,
     hasher: RandomState,
     /// What each subject was last reported as.
-    said: HashMap<u64, Outcome>,
+    said: HashMap<u64, Said>,
     lines: HashMap<u64, u32>,
     period_began: Instant,
 }
@@ -64,13 +71,23 @@ impl Repeats {
 
     /// Notes that `subject` has this outcome now.
     pub fn note(&mut self, subject: impl Hash, outcome: Outcome) -> Novelty {
+        let refusal = None;
+        self.say(subject, Said { outcome, refusal })
+    }
+
+    pub fn forget(&mut self, subject: impl Hash) {
+        self.said.remove(&self.hasher.hash_one(subject));
+    }
+
+    fn say(&mut self, subject: impl Hash, now: Said) -> Novelty {
         use Outcome::{Deferred, InSync, Repaired};
         if self.memory == Memory::None {
             return Novelty::Fresh;
         }
         let (subject, is_run) = (self.hasher.hash_one(subject), self.memory == Memory::Run);
-        let novelty = match (self.said.get(&subject), outcome) {
-            (Some(&earlier), _) if earlier == outcome && outcome != Repaired => Novelty::Repeat,
+        let (earlier, outcome) = (self.said.get(&subject), now.outcome);
+        let novelty = match (earlier.map(|it| it.outcome), outcome) {
+            _ if earlier == Some(&now) && outcome != Repaired => Novelty::Repeat,
             (Some(Deferred), _) if is_run => Novelty::Replacement,
             (Some(_), InSync) if is_run => Novelty::Repeat,
             (None, InSync) if self.is_retrying => Novelty::Repeat,
@@ -82,7 +99,7 @@ impl Repeats {
         if !is_run && matches!(outcome, InSync | Repaired) {
             self.said.remove(&subject);
         } else if novelty != Novelty::Repeat {
-            self.said.insert(subject, outcome);
+            self.said.insert(subject, now);
         }
         novelty
     }
@@ -95,14 +112,16 @@ impl Repeats {
         outcome: Outcome,
         reason: &Reason,
     ) -> Novelty {
-        let novelty = self.note(subject, outcome);
+        let kind = self.hasher.hash_one((group, reason.kind()));
+        let is_lasting = outcome == Outcome::Refused && self.memory == Memory::Daemon;
+        let refusal = is_lasting.then_some(kind);
+        let novelty = self.say(subject, Said { outcome, refusal });
         if novelty != Novelty::Fresh || self.memory != Memory::Daemon {
             return novelty;
         }
         if self.period_began.elapsed() > PERIOD || self.lines.len() >= MOST_REMEMBERED {
             (self.lines, self.period_began) = (HashMap::new(), Instant::now());
         }
-        let kind = self.hasher.hash_one((group, reason.kind()));
         let lines = self.lines.entry(kind).or_default();
         *lines = lines.saturating_add(1);
         match lines.saturating_sub(LINES_PER_REASON) {

@@ -87,6 +87,7 @@ impl PolicyArgs {
             patience: self.wait,
             limits: self.limits(),
             most_suspects: None,
+            needs_replication: false,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Sorts errors into those that need a round and those that are only counted or refused.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -47,6 +48,8 @@ pub struct Triage {
 struct SeenErrors {
     counted: ReportedStops,
     unreadable: u64,
+    /// The codes that have had a line, each with its table.
+    without_fixer: HashSet<(u16, Option<Arc<str>>)>,
     /// These wait for the rest of the log, which may show that they are over.
     stops: PastStops,
     receiver_error: Option<LogLocation>,
@@ -267,14 +270,15 @@ impl Triage {
         let counts = &mut report.summary.errors;
         if fixers::for_code(error.code).is_none() && !is_aftermath(error.code) {
             let count = counts.without_fixer.entry(error.code).or_default();
-            if *count == 0 {
-                *count = 1;
+            // A process that keeps running has no summary to point to the other tables.
+            let table = error.table.clone().filter(|_| self.follows);
+            let is_told = self.memory().without_fixer.insert((error.code, table));
+            *count = (*count + u64::from(is_news)).max(1);
+            if is_told {
                 report.notice(format!(
                     "{error}: {since}there is no fixer for code {}; see to it by hand, then paste its line into the patch log or narrow --error-filter",
                     error.code
                 ));
-            } else {
-                *count += u64::from(is_news);
             }
             return None;
         }

@@ -55,6 +55,9 @@ impl Repairer<'_, '_> {
         groups: Vec<Group>,
         status: &ReplicaStatus,
     ) -> Result<(), Fault> {
+        if self.engine.policy.needs_replication && status.is_stopped_by_operator() {
+            return Err(Fault::wait_for_applier(Reason::ReplicationStopped));
+        }
         let mut premises = self.prove_premises(id).await?;
         let mut proven_at = Instant::now();
         let write_risk = self

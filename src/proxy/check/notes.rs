@@ -36,6 +36,8 @@ struct SentPatch {
     target_position: TargetPosition,
     /// The host and port that the replica was reading from.
     route: (String, u16),
+    /// The applier has stopped on an error since it was sent.
+    has_met_stop: bool,
     repairs: Vec<QueuedRepair>,
 }
 
@@ -45,6 +47,8 @@ pub struct Notes {
 
     refused: HashMap<Fingerprint, Instant>,
     patches: Vec<SentPatch>,
+    /// Transactions that carried a patch when the applier stopped, and are being sent again.
+    sent_again: Vec<Option<Gtid>>,
 }
 
 impl Notes {
@@ -141,13 +145,16 @@ impl Notes {
             gtid: carrier.gtid,
             target_position,
             route: (status.source.host.clone(), status.source.port),
+            has_met_stop: status.skip_counter > 0 || self.sent_again.contains(&carrier.gtid),
             repairs,
         });
     }
 
     /// The replica has asked for this transaction again, so no patch in it was applied.
     pub fn patch_lost(&mut self, gtid: Option<Gtid>) {
-        self.patches.retain(|patch| patch.gtid != gtid);
+        let lost = self.patches.extract_if(.., |patch| patch.gtid == gtid);
+        let stopped = lost.filter(|patch| patch.has_met_stop);
+        self.sent_again.extend(stopped.map(|patch| patch.gtid));
     }
 
     pub fn has_patches(&self) -> bool {
@@ -156,14 +163,19 @@ impl Notes {
 
     /// Reports the repairs whose transactions the replica has applied.
     pub fn confirm_patches(&mut self, report: &mut Report, status: &ReplicaStatus) {
-        for patch in self
-            .patches
-            .extract_if(.., |patch| patch.target_position.is_applied(status, None))
-        {
-            let doubt = Reason::PatchBypassed;
+        let is_applied = |patch: &mut SentPatch| patch.target_position.is_applied(status, None);
+        for patch in self.patches.extract_if(.., is_applied) {
+            self.sent_again.retain(|gtid| *gtid != patch.gtid);
             let is_same_route =
                 patch.route.0 == status.source.host && patch.route.1 == status.source.port;
-            patch.report(report, (!is_same_route).then_some(&doubt));
+            let doubt = match is_same_route {
+                true => patch.has_met_stop.then_some(Reason::PatchMayBeSkipped),
+                false => Some(Reason::PatchBypassed),
+            };
+            patch.report(report, doubt.as_ref());
+        }
+        for patch in &mut self.patches {
+            patch.has_met_stop |= status.has_stopped_on_error();
         }
     }
 

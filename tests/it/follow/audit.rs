@@ -2,16 +2,19 @@
 
 use std::fs;
 
-use sandbox::{Pair, Positioning, Server, Version};
+use sandbox::{BinlogPosition, Pair, Positioning, Server, Setup, Version};
 use serde_json::Value;
 
 use super::{audit_of, follow, wait_for_lines, wait_for_repair};
-use crate::support::scenario::{Gate, collide_on_row, damage_binlog, lose_row, seeded, v_of};
+use crate::support::scenario::{
+    Gate, collide_on_row, damage_binlog, lose_row, seeded, seeded_with, v_of,
+};
 use crate::support::{Home, Running};
 
 test_on!(core: the_audit_goes_on_from_its_checkpoint);
 test_on!(main:
     a_purged_checkpoint_names_the_unchecked_range,
+    nothing_is_written_while_a_dump_is_loaded,
     a_reset_binlog_is_not_taken_for_the_audited_one,
     the_checkpoint_waits_for_a_deferred_row,
     a_dry_run_is_a_drift_monitor,
@@ -243,4 +246,26 @@ fn a_checkpoint_remembers_the_tables_left_out(version: Version) {
     }
     let run = follow(audit_of(&home, &pair)).terminate().exits(0);
     run.says("ran with --tables d.gate, and what that left out went unchecked");
+}
+
+fn nothing_is_written_while_a_dump_is_loaded(version: Version) {
+    let (pair, home) = (
+        seeded_with(Setup::new(version).file_position()),
+        Home::new(),
+    );
+    let mut running = follow(audit_of(&home, &pair).args(["--wait", "0s"]));
+    pair.channel().stop();
+    pair.source.run("INSERT INTO t VALUES (6, 60, 'six')");
+    let BinlogPosition { file, offset } = pair.source.binlog_position();
+    pair.channel().change(&format!(
+        "SOURCE_LOG_FILE = '{file}', SOURCE_LOG_POS = {offset}"
+    ));
+    running.wait_for_output("both replication threads have been stopped");
+    pair.replica.drift("INSERT INTO t VALUES (6, 60, 'six')");
+    pair.channel().start();
+    wait_for_repair(&mut running, &pair);
+    assert_eq!(
+        running.terminate().exits(0).summary()["writes"]["committed"],
+        0
+    );
 }

@@ -21,12 +21,14 @@ test_on!(main:
     a_hot_row_converges_while_it_is_hot,
     a_deferred_row_holds_up_no_other_and_is_retried,
     a_refusal_is_reported_once,
+    a_row_that_is_refused_for_another_cause_is_reported_again,
     edits_to_the_patch_log_take_effect,
     schema_changes_and_new_tables_are_followed,
     a_stopped_applier_is_repaired_and_left_stopped,
     resume_brings_the_applier_back_each_time,
 );
 test_on!(mariadb:
+    an_error_that_is_not_repaired_is_told_for_each_table,
     many_rows_refused_for_one_cause_are_counted,
     a_log_that_ends_is_worked_off_and_then_fails_the_run,
     max_rows_ends_the_process,
@@ -152,6 +154,23 @@ fn a_refusal_is_reported_once(version: Version) {
     assert_eq!(run.count("refused"), 1);
     run.says("watcher");
     assert_eq!(v_of(&pair.replica, 1), None);
+}
+
+fn a_row_that_is_refused_for_another_cause_is_reported_again(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate(TRIGGER);
+    let mut running = follow(home.repair(&pair));
+    lose_row(&pair, 1);
+    running.wait_for_output("watcher");
+    pair.replicate(
+        "DROP TRIGGER watcher;
+         CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id))",
+    );
+    running.wait_until("the second refusal", |running| {
+        lose_row(&pair, 1);
+        running.stdout().contains("d.child")
+    });
+    assert_eq!(running.terminate().exits(0).keys("refused"), ["t:1", "t:1"]);
 }
 
 fn many_rows_refused_for_one_cause_are_counted(version: Version) {
@@ -284,4 +303,20 @@ fn max_rows_ends_the_process(version: Version) {
     lose_row(&pair, 2);
     running.finish().exits(3).says("--max-rows");
     assert_eq!(v_of(&pair.replica, 2), None);
+}
+
+fn an_error_that_is_not_repaired_is_told_for_each_table(version: Version) {
+    let setup = Setup::new(version).replica_flag("--slave-skip-errors=1452");
+    let (pair, home) = (seeded_with(setup), Home::new());
+    pair.replica.drift("DELETE FROM t WHERE id = 1");
+    let mut running = follow(home.repair(&pair));
+    for child in ["c1", "c2"] {
+        pair.replicate(format!(
+            "CREATE TABLE {child} (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id));
+             INSERT INTO {child} VALUES (1)"
+        ));
+        running.wait_for_output(&format!("d.{child}"));
+    }
+    let run = running.terminate().exits(0);
+    assert_eq!(run.summary()["errors"]["without_fixer"]["1452"], 2);
 }

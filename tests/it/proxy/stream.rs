@@ -10,6 +10,7 @@ test_on!(core: reading_is_enough_and_positions_stay_true, every_type_is_injected
 test_on!(core: a_kill_inside_a_patched_transaction_loses_nothing);
 test_on!(main: a_kill_loses_nothing_with_workers, huge_transactions_carry_patches);
 test_on!(main: injected_rows_do_not_cascade, an_xa_transaction_carries_nothing);
+test_on!(mariadb: a_patch_in_a_skipped_transaction_is_no_repair);
 test_on!(mariadb: a_half_sent_patch_is_completed_or_refused, a_second_cut_does_not_hide_the_first);
 test_on!([mysql_5_7]: virtual_columns_are_refused_where_they_would_stay_wrong);
 
@@ -359,4 +360,32 @@ fn an_xa_transaction_carries_nothing(version: Version) {
     );
     let finished = rig.conclude();
     assert_eq!(finished.says("XA transaction").keys("refused"), ["t:1"]);
+}
+
+fn a_patch_in_a_skipped_transaction_is_no_repair(version: Version) {
+    let mut rig = Rig::start(version, &STREAM);
+    let pair = &rig.pair;
+    pair.replicate("CREATE TABLE other (id INT PRIMARY KEY)");
+    pair.replica
+        .drift("DELETE FROM t WHERE id = 1; DROP TABLE other");
+    pair.source
+        .run("BEGIN; UPDATE t SET v = 11 WHERE id = 1; INSERT INTO other VALUES (1); COMMIT");
+    pair.channel().wait_for_error();
+    let asked = || {
+        pair.replica.number(
+        "SELECT VARIABLE_VALUE FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'Com_show_slave_status'",
+    )
+    };
+    let before = asked();
+    wait_until("the proxy to see the stop", || asked() > before + 1);
+    pair.channel().stop();
+    pair.replica.run("SET GLOBAL sql_slave_skip_counter = 1");
+    pair.channel().start();
+    pair.sync();
+    rig.proxy().wait_for_output("made to skip");
+    let run = rig.stop();
+    assert_eq!(
+        (run.keys("repaired").len(), run.keys("deferred")),
+        (0, vec!["t:1".to_owned()])
+    );
 }

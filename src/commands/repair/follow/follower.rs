@@ -9,7 +9,7 @@ use tracing::{debug, info, warn};
 use super::applier::ApplierWatch;
 use super::audit::Audit;
 use super::error_queue::ErrorQueue;
-use super::health_check::{HealthCheck, notice_hidden_errors, notice_statement_format};
+use super::health_check::HealthCheck;
 use super::queue::{Job, OpenRound, Task, WorkQueue};
 use super::retention::Retention;
 use super::{TICK, open_stream, scope_of};
@@ -219,15 +219,10 @@ impl<'a> Follower<'a> {
         let status = self.health_check.status(session).await?;
         if self.health_check.are_settings_due() {
             self.triage.refresh(session).await?;
-            notice_statement_format(&mut session.pair, &mut self.report).await?;
-            if self.audit.is_none() {
-                notice_hidden_errors(
-                    &mut session.pair,
-                    self.error_queue.has_log(),
-                    &mut self.report,
-                )
+            let has_log = self.audit.is_none().then(|| self.error_queue.has_log());
+            (self.health_check)
+                .report_settings(&mut session.pair, has_log, &mut self.report)
                 .await?;
-            }
         }
         if let Some(audit) = &mut self.audit {
             audit.note(&status, session.binlog.reached());

@@ -23,6 +23,8 @@ const SETTINGS_INTERVAL: Duration = Duration::from_secs(10);
 pub struct HealthCheck {
     received: Option<Position>,
     settings_read: Option<Instant>,
+    /// Of the settings, when they were last read.
+    notices: Vec<String>,
 }
 
 impl HealthCheck {
@@ -57,34 +59,37 @@ impl HealthCheck {
         self.settings_read.get_or_insert_with(Instant::now);
         is_due
     }
+
+    /// Tells of settings that keep drift from being found. `has_log` is `None` beside an audit,
+    /// which needs no errors.
+    pub async fn report_settings(
+        &mut self,
+        pair: &mut Pair,
+        has_log: Option<bool>,
+        report: &mut Report,
+    ) -> Result<()> {
+        let mut notices = Vec::new();
+        let source = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
+        if source.text("binlog_format") == "STATEMENT" {
+            notices.push(LOGS_STATEMENTS.to_owned());
+        }
+        if let Some(has_log) = has_log {
+            let visibility = hidden_errors(&mut pair.replica).await?;
+            notices.extend(visibility.hiding.iter().map(ToString::to_string));
+            if visibility.skips_errors() && !has_log {
+                notices.push(SKIPS_ERRORS.to_owned());
+            }
+        }
+        for past in self.notices.iter().filter(|it| !notices.contains(it)) {
+            report.withdraw_notice(past);
+        }
+        notices.iter().for_each(|it| report.notice(&**it));
+        self.notices = notices;
+        Ok(())
+    }
 }
 
-pub async fn notice_statement_format(pair: &mut Pair, report: &mut Report) -> Result<()> {
-    let source = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
-    if source.text("binlog_format") == "STATEMENT" {
-        report.notice(
-            "the source logs statements, which name no rows, so no new drift can be found; run \
-             `SET GLOBAL binlog_format = ROW` there",
-        );
-    }
-    Ok(())
-}
-
-/// For a process that has only errors to go by.
-pub async fn notice_hidden_errors(
-    pair: &mut Pair,
-    has_log: bool,
-    report: &mut Report,
-) -> Result<()> {
-    let visibility = hidden_errors(&mut pair.replica).await?;
-    for setting in &visibility.hiding {
-        report.notice(setting.to_string());
-    }
-    if visibility.skips_errors() && !has_log {
-        report.notice(
-            "the replica has begun to skip errors, and its error log is not being read, so they go \
-             unrepaired; start again with --log-error or --audit",
-        );
-    }
-    Ok(())
-}
+const LOGS_STATEMENTS: &str = "the source logs statements, which name no rows, so no new drift can \
+    be found; run `SET GLOBAL binlog_format = ROW` there";
+const SKIPS_ERRORS: &str = "the replica has begun to skip errors, and its error log is not being \
+    read, so they go unrepaired; start again with --log-error or --audit";

@@ -161,6 +161,7 @@ impl<'a> Supervisor<'a> {
             &self.monitor,
         )
         .await?;
+        session.engine.policy.needs_replication = true;
         session.stream.counters = self.counters.clone();
         session.binlog = session.pair.binlog_cursor(session.stream.clone()).await?;
         session.binlog.retain(RECENT_BYTES);
