@@ -8,7 +8,7 @@ use super::binlog::RemoteBinlog;
 use super::instance::{Instance, Refresh};
 use super::snapshot::SnapshotReader;
 use crate::catalog::{IndirectWriters, Reference};
-use crate::connection::{SqlError, TextRow};
+use crate::connection::{Sql, SqlError, TextRow};
 use crate::fake_replica::StreamOptions;
 use crate::model::{Channel, Progress, ReplicaStatus};
 use crate::quote;
@@ -194,11 +194,7 @@ impl Replica for Instance<ReplicaState> {
     }
 
     async fn started_at(&mut self) -> Result<i64, SqlError> {
-        let query = "SELECT UNIX_TIMESTAMP(); SHOW GLOBAL STATUS LIKE 'Uptime'";
-        let results = self.sql.batch(query).await?;
-        let number = |index: usize| results.get(index)?.first()?.parse::<i64>(index);
-        let started = number(0).zip(number(1)).map(|(now, uptime)| now - uptime);
-        started.ok_or_else(|| SqlError::unexpected(self.sql.endpoint(), "cannot read its uptime"))
+        started_at(&mut self.sql).await
     }
 
     fn own_binlog(&self) -> Box<dyn Binlog> {
@@ -223,4 +219,13 @@ fn relayed_event(row: &TextRow) -> Option<RelayedEvent> {
         info: info.unwrap_or_default().into_owned(),
         kind,
     })
+}
+
+/// For MariaDB, the only server that hides rules which it takes at its start. Both values are as of
+/// the statement's beginning, so the answer does not waver.
+pub(super) async fn started_at(sql: &mut Sql) -> Result<i64, SqlError> {
+    let query = "SELECT UNIX_TIMESTAMP() - VARIABLE_VALUE FROM information_schema.GLOBAL_STATUS \
+                 WHERE VARIABLE_NAME = 'Uptime'";
+    let started = sql.row(query).await?.parse(0);
+    started.ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read its uptime"))
 }

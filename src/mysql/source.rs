@@ -7,6 +7,7 @@ use super::instance::{Instance, Refresh};
 use super::snapshot::{BEGIN, owned_gtids, position_in};
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
+use crate::quote;
 use crate::server::{Lock, Source};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
 
@@ -89,6 +90,18 @@ impl Source for Instance<SourceState> {
             .row(self.facts.dialect.select_gtid_history())
             .await?;
         Ok(row.text(0).unwrap_or_default().into_owned())
+    }
+
+    async fn schemas_with(&mut self, table: &str) -> Result<Vec<String>, SqlError> {
+        let query = format!(
+            "SELECT TABLE_SCHEMA FROM information_schema.TABLES WHERE TABLE_NAME = {}",
+            quote::text(table)
+        );
+        let rows = self.sql.rows(&query).await?;
+        Ok(rows
+            .iter()
+            .filter_map(|row| Some(row.text(0)?.into_owned()))
+            .collect())
     }
 
     async fn logs_schema(&mut self, schema: &str) -> Result<Option<bool>, SqlError> {

@@ -117,7 +117,11 @@ impl Premises {
         if let Some(why) = unknown_filter(filters) {
             return Err(Fault::refused(Reason::NoMirror(why)));
         }
-        if filters.hides_rewrites() && !evidence.not_rewritten.contains(&table.name.schema) {
+        // An error shows where one schema's changes go, and not that no other's go there too.
+        if filters.hides_rewrites()
+            && (!evidence.not_rewritten.contains(&table.name.schema)
+                || servers.source.schemas_with(&on_source.name).await?.len() > 1)
+        {
             return Err(Fault::refused(Reason::HiddenRewrites));
         }
         let theirs = servers.source.table(on_source).await?;

@@ -91,6 +91,9 @@ pub trait Source: Server {
     /// Whether it logs the row changes of a schema; `None` if the account cannot see that.
     async fn logs_schema(&mut self, schema: &str) -> Result<Option<bool>, SqlError>;
 
+    /// The schemas in which it shows a table of this name.
+    async fn schemas_with(&mut self, table: &str) -> Result<Vec<String>, SqlError>;
+
     /// The rows under these keys, with the transactions that their snapshot is sure to contain.
     /// `replica` was read before the call.
     async fn rows(

@@ -5,10 +5,14 @@ mod stored_password;
 mod upstream;
 mod verify_source;
 
+use std::sync::OnceLock;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use secrecy::SecretString;
+use tracing::warn;
 
 use super::binlog::RemoteBinlog;
+use super::replica::started_at;
 use super::{Instance, ReplicaState, SourceState};
 use crate::connection::{Sql, SqlError, explain_denial};
 use crate::dialect::Action;
@@ -68,24 +72,9 @@ impl Pair {
             source.endpoint()
         );
 
-        let stated_rewrites = args.replicate_rewrite_db.clone();
-        let filters = Filters::new(&status, &replica_facts, &stated_rewrites);
-        ensure!(
-            filters.agrees_with(&stated_rewrites),
-            "--replicate-rewrite-db differs from Replicate_Rewrite_DB in the replica's status; \
-             this server shows its rules, so leave the option out"
-        );
-        let channel = Channel {
-            status,
-            filters,
-            others: other_channels,
-        };
-        let state = ReplicaState::new(channel, source_facts.identity.server_id);
-        Ok(Self {
-            replica: Instance::new(replica, replica_facts, state),
-            source: Instance::new(source, source_facts, SourceState::default()),
-            stated_rewrites,
-        })
+        let stated = args.replicate_rewrite_db.clone();
+        let (replica, source) = ((replica, replica_facts), (source, source_facts));
+        Self::new(replica, source, status, other_channels, stated).await
     }
 
     /// New sessions at the same addresses, with no question asked of the operator. The source may
@@ -104,17 +93,42 @@ impl Pair {
         let status = other_channels.remove(choose_channel(&other_channels, Some(self.channel()))?);
         let mut source = Sql::connect(self.source.endpoint()).await?;
         let source_facts = ServerFacts::read(&mut source).await?;
-        let filters = Filters::new(&status, &replica_facts, &self.stated_rewrites);
+        let stated = self.stated_rewrites.clone();
+        let (replica, source) = ((replica, replica_facts), (source, source_facts));
+        Self::new(replica, source, status, other_channels, stated).await
+    }
+
+    async fn new(
+        (mut replica, replica_facts): (Sql, ServerFacts),
+        (source, source_facts): (Sql, ServerFacts),
+        status: ReplicaStatus,
+        others: Vec<ReplicaStatus>,
+        mut stated_rewrites: Vec<StatedRewrite>,
+    ) -> Result<Self> {
+        let is_relied_on = status.filters.hides_rewrites() && !stated_rewrites.is_empty();
+        if is_relied_on && has_restarted(&mut replica).await? {
+            warn!(
+                "the replica has restarted, and may have other rules now than --replicate-rewrite-db \
+                 gives; check them, and start this program again"
+            );
+            stated_rewrites.clear();
+        }
+        let filters = Filters::new(&status, &replica_facts, &stated_rewrites);
+        ensure!(
+            filters.agrees_with(&stated_rewrites),
+            "--replicate-rewrite-db differs from Replicate_Rewrite_DB in the replica's status; \
+             this server shows its rules, so leave the option out"
+        );
         let channel = Channel {
             status,
             filters,
-            others: other_channels,
+            others,
         };
         let state = ReplicaState::new(channel, source_facts.identity.server_id);
         Ok(Self {
             replica: Instance::new(replica, replica_facts, state),
             source: Instance::new(source, source_facts, SourceState::default()),
-            stated_rewrites: self.stated_rewrites.clone(),
+            stated_rewrites,
         })
     }
 
@@ -192,6 +206,13 @@ impl Pair {
     pub fn replica_identity(&self) -> String {
         self.replica.facts.identity.to_string()
     }
+}
+
+/// Whether the replica has started since this process first asked.
+async fn has_restarted(replica: &mut Sql) -> Result<bool, SqlError> {
+    static STARTED: OnceLock<i64> = OnceLock::new();
+    let started = started_at(replica).await?;
+    Ok(*STARTED.get_or_init(|| started) != started)
 }
 
 fn choose_channel(channels: &[ReplicaStatus], wanted: Option<&str>) -> Result<usize> {

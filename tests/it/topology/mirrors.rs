@@ -22,7 +22,8 @@ test_on!(mariadb:
     what_the_replicas_own_triggers_write_is_kept,
     a_stated_rewrite_must_be_the_servers,
 );
-test_on!([mariadb_10_5]: hidden_rewrite_rules_must_be_stated, an_error_shows_that_a_schema_is_not_rewritten);
+test_on!([mariadb_10_5]: hidden_rewrite_rules_must_be_stated, an_error_shows_that_a_schema_is_not_rewritten,
+ an_error_does_not_rule_out_a_merge, stated_rules_lapse_at_a_restart);
 
 fn a_source_that_stores_no_rows_is_no_model(version: Version) {
     let flags = match version.is_mariadb() {
@@ -355,4 +356,33 @@ fn an_error_shows_that_a_schema_is_not_rewritten(version: Version) {
     let run = home.program().dsns(&pair.replica.dsn(), &pair.source.dsn());
     run.run().exits(0);
     pair.assert_same();
+}
+
+fn an_error_does_not_rule_out_a_merge(version: Version) {
+    let pair = Setup::new(version)
+        .replica_flag("--replicate-rewrite-db=a->d")
+        .start();
+    pair.replicate(SEED);
+    pair.source
+        .drift("CREATE DATABASE a; CREATE TABLE a.t LIKE d.t");
+    pair.replicate("INSERT INTO a.t VALUES (6, 1, 'a'); INSERT INTO d.t VALUES (6, 2, 'd')");
+    let home = Home::new();
+    let run = home.program().dsns(&pair.replica.dsn(), &pair.source.dsn());
+    run.run().exits(3).says("--replicate-rewrite-db");
+    assert_eq!(v_of(&pair.replica, 6), Some(1));
+}
+
+fn stated_rules_lapse_at_a_restart(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let follow = ["--follow", "--audit", "--log-error", "/dev/null"];
+    let mut running = home.repair(&pair).args(follow).spawn();
+    running.wait_for_output("following");
+    sandbox::wait_until("a later second", || {
+        pair.replica.rows("SHOW GLOBAL STATUS LIKE 'Uptime'")[0].text(1) != "0"
+    });
+    pair.replica.restart();
+    running.wait_for_output("may have other rules now");
+    lose_row(&pair, 1);
+    running.wait_for_output("does not show its replicate-rewrite-db rules");
+    assert_eq!(v_of(&pair.replica, 1), None);
 }
