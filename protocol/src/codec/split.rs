@@ -1,6 +1,6 @@
 //! Cuts a file into pieces that several threads can decode at once.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::mem;
 use std::sync::{Arc, Mutex};
 
@@ -20,8 +20,11 @@ const MAX_POOLED_SIZE: usize = 4 << 20;
 pub struct FileSplitter<R> {
     input: R,
     codec: FileCodec,
-    /// Read, and not yet in a piece.
-    rest: Vec<u8>,
+    /// Its first `filled` bytes are read, and not yet in a piece. The others are room for reading.
+    buffer: Vec<u8>,
+    filled: usize,
+    /// The last read gave all that was asked for.
+    is_flowing: bool,
     /// Set once the input has ended or failed. The whole events before that point come first.
     end: Option<Result<(), ErrorKind>>,
     context: Context,
@@ -44,12 +47,14 @@ type Pool = Arc<Mutex<Vec<Vec<u8>>>>;
 
 struct PooledBuffer {
     bytes: Vec<u8>,
+    /// Of the events. The buffer keeps its own, so that it need not be zeroed for the next read.
+    length: usize,
     pool: Pool,
 }
 
 impl AsRef<[u8]> for PooledBuffer {
     fn as_ref(&self) -> &[u8] {
-        &self.bytes
+        &self.bytes[..self.length]
     }
 }
 
@@ -77,7 +82,9 @@ impl<R: Read> FileSplitter<R> {
         Self {
             input,
             codec: FileCodec::new(file),
-            rest: Vec::new(),
+            buffer: Vec::new(),
+            filled: 0,
+            is_flowing: false,
             end: None,
             context: Context::default(),
             pool: Pool::default(),
@@ -85,29 +92,37 @@ impl<R: Read> FileSplitter<R> {
     }
 
     /// A piece of about `size` bytes, or of one larger event. `None` at the end of the file.
+    ///
+    /// It does not wait for a pipe to give more than one whole event.
     pub fn next_piece(&mut self, size: usize) -> Result<Option<Piece>, Error> {
         let mut run = EventRun::default();
         while run.length == 0 {
             if self.end.is_none() {
                 self.read(size.max(1));
             }
-            let magic = self.codec.take_magic(&self.rest)?;
-            self.rest.drain(..magic);
-            self.codec.frame(&self.rest, &mut run)?;
+            let magic = self.codec.take_magic(&self.buffer[..self.filled])?;
+            if magic > 0 {
+                self.buffer.copy_within(magic..self.filled, 0);
+                self.filled -= magic;
+            }
+            let unread = &self.buffer[..self.filled];
+            self.codec.frame(unread, &mut run)?;
             match &self.end {
                 Some(Err(fault)) if run.length == 0 => return Err(self.codec.error(fault.clone())),
                 Some(Ok(())) if run.length == 0 => {
-                    return self.codec.end(&self.rest).map(|()| None);
+                    return self.codec.end(unread).map(|()| None);
                 }
                 _ => {}
             }
         }
-        if let Some(count) = best_cut(&self.rest, &run) {
+        let unread = &self.buffer[..self.filled];
+        // After a short read, the next may wait, and must not hold back events that are here.
+        if let Some(count) = best_cut(unread, &run).filter(|_| self.is_flowing) {
             run.length = run.starts[count];
             run.starts.truncate(count);
         }
         let (start, context) = (self.codec.position.clone(), self.context.clone());
-        self.context.pass(&self.rest, &run, start.offset);
+        self.context.pass(unread, &run, start.offset);
         self.codec.position.offset += run.length as u64;
 
         let mut rest = self
@@ -116,14 +131,14 @@ impl<R: Read> FileSplitter<R> {
             .ok()
             .and_then(|mut pool| pool.pop())
             .unwrap_or_default();
-        rest.clear();
-        rest.extend_from_slice(&self.rest[run.length..]);
-        let mut events = mem::replace(&mut self.rest, rest);
-        events.truncate(run.length);
+        self.filled -= run.length;
+        rest.resize(rest.len().max(self.filled), 0);
+        rest[..self.filled].copy_from_slice(&unread[run.length..]);
         Ok(Some(Piece {
             start,
             events: PooledBuffer {
-                bytes: events,
+                bytes: mem::replace(&mut self.buffer, rest),
+                length: run.length,
                 pool: self.pool.clone(),
             },
             run,
@@ -132,12 +147,15 @@ impl<R: Read> FileSplitter<R> {
     }
 
     fn read(&mut self, size: usize) {
-        self.rest.reserve(size);
-        let mut next = self.input.by_ref().take(size as u64);
-        self.end = match next.read_to_end(&mut self.rest) {
-            Ok(count) => (count < size).then_some(Ok(())),
-            Err(error) => Some(Err(ErrorKind::Io(Arc::new(error)))),
-        };
+        let room = self.filled..self.filled + size;
+        self.buffer.resize(self.buffer.len().max(room.end), 0);
+        self.is_flowing = false;
+        match self.input.read(&mut self.buffer[room]) {
+            Ok(0) => self.end = Some(Ok(())),
+            Ok(count) => (self.filled, self.is_flowing) = (self.filled + count, count == size),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => self.end = Some(Err(ErrorKind::Io(Arc::new(error)))),
+        }
     }
 }
 
@@ -230,7 +248,7 @@ impl Context {
 impl Piece {
     /// The bytes of its events.
     pub fn size(&self) -> usize {
-        self.events.bytes.len()
+        self.events.length
     }
 
     /// A decoder that has most likely seen all it needs of the events before this piece.
@@ -256,7 +274,8 @@ impl Piece {
 
     /// This is where the work of verifying checksums is done.
     pub fn into_batch(mut self) -> Batch {
-        let is_verified = self.run.all_valid(&mut self.events.bytes);
+        let events = &mut self.events.bytes[..self.events.length];
+        let is_verified = self.run.all_valid(events);
         Batch {
             is_verified,
             ..Bytes::from_owner(self.events).into()

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub const STDIN: &str = "stdin";
 
 /// Large enough to make system calls and handing over rare, small enough to stay in the cache.
 pub const PIECE_SIZE: usize = 256 * 1024;
+/// With nothing to hand over, only the cache counts. It has to hold two buffers of this size.
+const OWN_PIECE_SIZE: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub struct Source {
@@ -106,12 +109,20 @@ pub enum Events {
 pub struct FileEvents {
     pub pieces: FileSplitter<GzipReader>,
     pub decoder: Decoder,
+    /// The input again, unless it is a regular file.
+    pipe: Option<File>,
 }
 
 impl FileEvents {
+    /// Whether reading on could wait for a writer, while earlier events are not yet printed.
+    pub fn may_wait(&self) -> bool {
+        let has_bytes = |pipe| rustix::io::ioctl_fionread(pipe).is_ok_and(|count| count > 0);
+        self.pipe.as_ref().is_some_and(|pipe| !has_bytes(pipe))
+    }
+
     /// Gives the decoder the next piece, or returns false at the end of the file.
     pub fn feed(&mut self) -> Result<bool> {
-        let piece = self.pieces.next_piece(PIECE_SIZE)?;
+        let piece = self.pieces.next_piece(OWN_PIECE_SIZE)?;
         Ok(piece
             .map(|piece| self.decoder.feed(piece.into_batch()))
             .is_some())
@@ -164,15 +175,23 @@ impl Input {
     pub async fn open(&self, start: Option<&Bound>, before: Option<Events>) -> Result<Events> {
         Ok(match self {
             Self::File { name, content } => {
-                let bytes =
-                    unpacked(content.open()?).with_context(|| format!("cannot read {name}"))?;
+                let (file, cannot_read) = (content.open()?, || format!("cannot read {name}"));
+                let pipe = match file.metadata().with_context(cannot_read)?.is_file() {
+                    true => None,
+                    false => Some(file.try_clone().with_context(cannot_read)?),
+                };
+                let bytes = unpacked(Box::new(file)).with_context(cannot_read)?;
                 let mut decoder = match before {
                     Some(Events::File(before)) => before.decoder,
                     _ => Decoder::for_file(name.clone()),
                 };
                 decoder.next_file(name.clone());
                 let pieces = FileSplitter::new(name.clone(), bytes);
-                Events::File(Box::new(FileEvents { pieces, decoder }))
+                Events::File(Box::new(FileEvents {
+                    pieces,
+                    decoder,
+                    pipe,
+                }))
             }
             Self::Live(source) => {
                 let start = match start {
@@ -203,16 +222,16 @@ fn explain_rejection(error: StreamError) -> anyhow::Error {
 }
 
 impl Content {
-    fn open(&self) -> Result<GzipReader> {
+    fn open(&self) -> Result<File> {
         Ok(match self {
-            Self::Path(path) => Box::new(
-                File::open(path).with_context(|| format!("cannot read {}", path.display()))?,
-            ),
-            Self::Stdin => Box::new(io::stdin()),
+            Self::Path(path) => {
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?
+            }
+            Self::Stdin => io::stdin().as_fd().try_clone_to_owned()?.into(),
             Self::Spooled(copy) => {
                 let mut copy = copy.try_clone()?;
                 copy.rewind()?;
-                Box::new(copy)
+                copy
             }
         })
     }

@@ -148,6 +148,7 @@ impl<P: Printer> Workers<P> {
 
     fn hand_out(&mut self, pass: &Pass<P>, file: &mut FileEvents) {
         while self.has_room()
+            && !file.may_wait()
             && let Some(pass) = pass.fork()
             && let Some(piece) = file.pieces.next_piece(self.piece_size).transpose()
         {

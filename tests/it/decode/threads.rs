@@ -1,5 +1,7 @@
 //! Several threads must give the output, the warnings and the exit status of one.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
 
 use fastrand::Rng;
@@ -13,6 +15,10 @@ test_on!(main:
     a_fault_is_told_after_the_same_output,
     one_huge_transaction_is_shared_out,
     relay_logs_that_end_inside_transactions_are_the_same,
+);
+test_on!(mariadb:
+    a_file_that_shrinks_meanwhile_is_told_as_truncated,
+    what_a_pipe_has_given_is_printed_while_it_stays_open,
 );
 test_on!(mysql: output_too_large_to_hold_is_left_to_the_main_thread);
 
@@ -139,6 +145,44 @@ fn a_fault_is_told_after_the_same_output(version: Version) {
         for format in ["--format=json", "--format=text", "--stats"] {
             assert!(compare(&file, &[format], status)[0] > 0);
         }
+    }
+}
+
+fn a_file_that_shrinks_meanwhile_is_told_as_truncated(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    server.run(format!("{TABLES}; {}", insert("a", 1000).repeat(3)));
+    let log = std::fs::read(&server.binlogs()[0]).unwrap();
+    // The full pipe holds the program back until the file is cut, behind it or ahead of it.
+    let script = r#"set -o pipefail
+        "$0" decode --format=json --threads "$2" "$1" | { read -r; truncate -s "$3" "$1"; cat; }"#;
+    let run = |threads, size| {
+        let shell = home.command("bash").args(["-c", script]);
+        let shell = shell.arg(env!("CARGO_BIN_EXE_st-replication-patcher"));
+        let shell = shell.arg(home.write("binlog.000001", &log));
+        let finished = shell.args([threads, size]).run().exits(1);
+        finished.says("truncated");
+        finished
+    };
+    assert!(shown(&run("1", "5000000")) == shown(&run("3", "5000000")));
+    for threads in ["1", "3"] {
+        assert!(!run(threads, "0").records().is_empty());
+    }
+}
+
+fn what_a_pipe_has_given_is_printed_while_it_stays_open(version: Version) {
+    let (server, home) = (source(version), Home::new());
+    server.run(format!("{TABLES}; {} {}", insert("a", 200), insert("b", 1)));
+    let log = std::fs::read(&server.binlogs()[0]).unwrap();
+    let path = home.path().join("pipe");
+    home.command("mkfifo").arg(&path).run().exits(0);
+    for threads in ["1", "3"] {
+        let decode = home.program().args(["decode", "--threads", threads]);
+        let mut running = decode.arg(&path).spawn();
+        let mut pipe = File::create(&path).unwrap();
+        pipe.write_all(&log).unwrap();
+        running.wait_for_output("insert d.b");
+        drop(pipe);
+        running.finish().exits(0);
     }
 }
 
