@@ -51,6 +51,8 @@ impl RowsEvent {
     pub const RELAXED_UNIQUE_CHECKS: u16 = 4;
     /// Since MySQL 9.6: what foreign keys did to other rows is in the log too.
     pub const CASCADES_ARE_LOGGED: u16 = 0x10;
+    /// MariaDB's `check_constraint_checks=0`.
+    pub const NO_CHECK_CONSTRAINT_CHECKS: u16 = 0x80;
 
     #[inline]
     pub fn table(&self) -> &Arc<TableMap> {

@@ -39,6 +39,7 @@ struct Lookahead {
     start: Position,
     stream: BinlogStream,
     last_ddl: HashMap<DdlScope, Position>,
+    last_new_key: HashMap<DdlScope, Position>,
     last_write: HashMap<TableName, Position>,
 }
 
@@ -61,6 +62,18 @@ impl DdlScope {
             Self::Schema(name.schema.to_lowercase()),
             Self::Everything,
         ]
+    }
+
+    /// The tables that get a unique key, which their earlier rows need not have obeyed.
+    fn keyed_by(statement: Statement<'_>) -> Vec<Self> {
+        let Effect::Ddl(changes) = classify_event(&statement) else {
+            return Vec::new();
+        };
+        let new_key = Operation::AddIndex { unique: true };
+        (changes.iter())
+            .filter(|ddl| matches!(&ddl.change, SchemaChange::Alter(all) if all.contains(&new_key)))
+            .map(|ddl| Self::table(&ddl.table))
+            .collect()
     }
 
     fn redefined_by(statement: Statement<'_>) -> Vec<Self> {
@@ -108,6 +121,15 @@ impl Definitions {
     /// The table's last rows in the source's log, as far as that has been read.
     pub fn last_write(&self, table: &TableName) -> Option<&Position> {
         self.ahead.as_ref()?.last_write.get(table)
+    }
+
+    /// Whether the key in a definition from [`Self::at`] may be newer than the event.
+    pub fn may_have_newer_key(&self, event: &Event, table: &Table) -> bool {
+        // A change of the primary key would have voided the definition.
+        let has_primary = (table.unique_indexes.iter()).any(|index| index.name == "PRIMARY");
+        let added = (self.ahead.as_ref())
+            .and_then(|ahead| ahead.last_new_key.get(&DdlScope::table(&table.name)));
+        !has_primary && added.is_some_and(|added| *added > event.end_position())
     }
 
     /// The definition under which this event was logged. If it is not known, says why, once.
@@ -222,6 +244,7 @@ impl Definitions {
                     start,
                     stream,
                     last_ddl: HashMap::new(),
+                    last_new_key: HashMap::new(),
                     last_write: HashMap::new(),
                 })
             }
@@ -229,8 +252,13 @@ impl Definitions {
         while let Some(event) = ahead.stream.next().await? {
             match event.body() {
                 Body::Statement(statement) => {
-                    let scopes = DdlScope::redefined_by(statement).into_iter();
-                    (ahead.last_ddl).extend(scopes.map(|scope| (scope, event.end_position())));
+                    let here = |scope| (scope, event.end_position());
+                    (ahead.last_ddl)
+                        .extend(DdlScope::redefined_by(statement).into_iter().map(here));
+                    if self.is_for_sql {
+                        (ahead.last_new_key)
+                            .extend(DdlScope::keyed_by(statement).into_iter().map(here));
+                    }
                 }
                 Body::Rows(rows) if self.is_for_sql => {
                     let table = TableName::new(rows.table().schema(), rows.table().name());

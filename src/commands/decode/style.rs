@@ -16,6 +16,8 @@ pub struct TableStyle {
     pub columns: Vec<ColumnStyle>,
     /// The one under which the map was logged, if it is known.
     pub definition: Option<Arc<Table>>,
+    /// The definition's key may have been added since, and then does not tell the rows apart.
+    pub may_have_newer_key: bool,
     /// The printer's own number for the table, if it needs one.
     pub number: usize,
     /// The map with the digits of MariaDB's old temporal types.
@@ -68,6 +70,7 @@ impl TableStyle {
         Self {
             label: String::from_utf8_lossy(&label).into(),
             json_members,
+            may_have_newer_key: false,
             number: 0,
             columns: columns
                 .map(|(index, logged)| ColumnStyle::new(index, logged, defined(index)))

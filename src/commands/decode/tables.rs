@@ -79,7 +79,11 @@ impl Tables {
             Some(definitions) if is_wanted => definitions.at(event, map).await,
             _ => None,
         };
-        self.add(map, definition)
+        let may_have_newer_key = (self.definitions.as_ref().zip(definition.as_ref()))
+            .is_some_and(|(definitions, table)| definitions.may_have_newer_key(event, table));
+        let style = self.add(map, definition)?;
+        style.may_have_newer_key = may_have_newer_key;
+        Some(style)
     }
 
     /// The same for a fork.

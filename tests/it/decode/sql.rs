@@ -25,9 +25,18 @@ test_on!(main:
     minimal_images_can_be_redone,
     triggers_and_cascades_are_warned_of,
     a_flashback_larger_than_its_memory_works,
+    values_that_only_a_lax_session_stores_come_back,
+    a_generated_value_does_not_hide_its_row,
+    a_key_added_since_does_not_find_the_rows,
+    columns_named_like_hidden_ones_are_kept,
+    the_tail_of_a_transaction_is_left_out,
 );
 test_on!(mysql: json_edits_go_back_and_forth);
-test_on!(mariadb: sequences_are_left_alone_and_versioned_tables_refused);
+test_on!(mariadb:
+    sequences_are_left_alone_and_versioned_tables_refused,
+    unchecked_rows_are_written_unchecked,
+    an_empty_geometry_and_an_uncertain_savepoint_are_refused,
+);
 
 const SETTINGS: &str = "SET sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00'";
 
@@ -230,6 +239,110 @@ fn rows_without_a_key_are_told_from_those_that_only_compare_equal(version: Versi
         .back_and_forth(changes, Fixture::live)
         .says("'a,b'")
         .says("0.1e0");
+}
+
+fn values_that_only_a_lax_session_stores_come_back(version: Version) {
+    let fixture = Fixture::new(
+        version,
+        "CREATE TABLE largest (f FLOAT(10, 2)); INSERT INTO largest VALUES (1e9), (-1e9);
+         CREATE TABLE cut (s VARCHAR(9), start CHAR(2) AS (s) STORED); INSERT INTO cut (s) VALUES ('abcdef');
+         CREATE TABLE alike (e ENUM('i', 'j', 'u', 'v') COLLATE utf8mb4_roman_ci); INSERT INTO alike VALUES (2), (4);
+         CREATE TABLE zeros (f FLOAT, n INT); INSERT INTO zeros VALUES (0, 0), (-1e-60, 0)",
+    );
+    fixture.back_and_forth(
+        "DELETE FROM largest; DELETE FROM cut; DELETE FROM alike; UPDATE zeros SET n = 1 WHERE ATAN2(f, -1) < 0",
+        Fixture::live,
+    );
+    let changed = "SELECT COUNT(*) FROM zeros WHERE n = 1 AND ATAN2(f, -1) < 0";
+    assert_eq!(fixture.server.number(changed), 1);
+}
+
+fn a_generated_value_does_not_hide_its_row(version: Version) {
+    let fixture = Fixture::new(
+        version,
+        "CREATE TABLE t (at TIMESTAMP NULL, day DATE AS (DATE(at)) STORED)",
+    );
+    let in_tokyo = |change| {
+        fixture
+            .server
+            .run(format!("SET time_zone = '+09:00'; {change}"))
+    };
+    let flashback = || fixture.live().arg("--flashback").run().exits(0);
+    in_tokyo("INSERT INTO t (at) VALUES ('2020-01-02 01:00:00'), ('2020-01-03 01:00:00')");
+    flashback().never_says("WARN");
+    in_tokyo("DELETE FROM t LIMIT 1");
+    let undo = flashback();
+    undo.says("the stored column day of d.t is computed again in UTC");
+    fixture.client("utf8mb4", &undo.stdout).exits(0);
+    assert_eq!(fixture.server.number("SELECT COUNT(*) FROM t"), 0);
+}
+
+fn a_key_added_since_does_not_find_the_rows(version: Version) {
+    let backup = "CREATE TABLE t (id INT NOT NULL, v INT); INSERT INTO t VALUES (1, 1), (1, 2)";
+    let fixture = Fixture::new(version, backup);
+    fixture.server.run(
+        "SET timestamp = 2000000000; DELETE FROM t WHERE v = 2;
+         SET timestamp = 2000000060; CREATE UNIQUE INDEX one ON t (id)",
+    );
+    let options = ["--format=sql", "--until=2033-05-18T03:34:00"];
+    let redo = fixture.live().args(options).run().exits(0);
+    fixture.server.run(format!("DROP TABLE t; {backup}"));
+    fixture.client("utf8mb4", &redo.stdout).exits(0);
+    assert_eq!(fixture.server.value("SELECT GROUP_CONCAT(v) FROM t"), "1");
+}
+
+fn columns_named_like_hidden_ones_are_kept(version: Version) {
+    let fixture = Fixture::new(
+        version,
+        "CREATE TABLE t (next_not_cached_value INT, b INT, c INT, d INT, e INT, f INT, g INT, h INT);
+         CREATE TABLE u (id INT, DB_ROW_HASH_1 INT); INSERT INTO t (b) VALUES (1); INSERT INTO u VALUES (1, 2)",
+    );
+    log_names(&fixture.server);
+    fixture.back_and_forth("DELETE FROM t; DELETE FROM u", Fixture::files);
+}
+
+/// As in a relay log whose first events go on from the file before.
+fn the_tail_of_a_transaction_is_left_out(version: Version) {
+    let fixture = Fixture::new(version, "CREATE TABLE t (id INT PRIMARY KEY)");
+    log_names(&fixture.server);
+    fixture.server.run(
+        "BEGIN; INSERT INTO t VALUES (1); INSERT INTO t VALUES (2); COMMIT; INSERT INTO t VALUES (3)",
+    );
+    let log = std::fs::read(&fixture.server.binlogs()[0]).unwrap();
+    let mut reader = protocol::FileReader::new("", &log[..]);
+    let format_end = reader.next_event().unwrap().unwrap().end() as usize;
+    let first_row = &fixture.files().json().run().records()[0];
+    let cut = first_row["end_log_pos"].as_u64().unwrap() as usize;
+    let decode = fixture.home.program().args(["decode", "-", "--flashback"]);
+    let undo = decode
+        .stdin([&log[..format_end], &log[cut..]].concat())
+        .run()
+        .exits(0);
+    undo.says("`id` = 3")
+        .never_says("`id` = 2")
+        .says("began before the input: 1");
+}
+
+fn unchecked_rows_are_written_unchecked(version: Version) {
+    Fixture::new(version, "CREATE TABLE t (v INT CHECK (v > 0))").back_and_forth(
+        "SET check_constraint_checks = 0; INSERT INTO t VALUES (-1); UPDATE t SET v = -2",
+        Fixture::live,
+    );
+}
+
+fn an_empty_geometry_and_an_uncertain_savepoint_are_refused(version: Version) {
+    let fixture = Fixture::new(
+        version,
+        "CREATE TABLE fine (id INT); CREATE TABLE t (id INT) ENGINE=MyISAM; INSERT INTO t VALUES (1);
+         ALTER TABLE t ADD g GEOMETRY NOT NULL; CREATE TABLE m (id INT) ENGINE=MyISAM",
+    );
+    fixture.server.run("DELETE FROM t");
+    let refused = fixture.live().arg("--flashback").run().exits(3);
+    assert_eq!(refused.says("d.t has a geometry of no bytes").stdout, "");
+    fixture.refuses(
+        "BEGIN; SAVEPOINT e; INSERT INTO fine VALUES (2); SAVEPOINT `é`; INSERT INTO m VALUES (1); ROLLBACK TO e; COMMIT",
+        "a rollback to a savepoint",
+    );
 }
 
 fn generated_and_stamped_columns_come_out_right(version: Version) {

@@ -14,13 +14,15 @@ use crate::commands::decode::style::{ColumnStyle, Strings};
 use crate::commands::decode::values::padded;
 use crate::dialect::Dialect;
 use crate::quote;
-use crate::table::{Charset, Json, Unwritable};
+use crate::table::{Charset, Column, Json, Unwritable};
 
 /// Why a value has no constant.
 pub enum LiteralError {
     Damaged,
     /// The log has edits to a JSON document, and not the document.
     OnlyEdits,
+    /// What a geometry column without a default holds after it is added to a table with rows.
+    EmptyGeometry,
     Unwritable(Unwritable),
 }
 
@@ -61,6 +63,8 @@ pub struct LiteralWriter {
     pub name: String,
     column_type: ColumnType,
     is_unsigned: bool,
+    /// It may be a `FLOAT(M,D)`.
+    may_limit_digits: bool,
     strings: Strings,
     charset: Option<Charset>,
     /// The members of an ENUM or SET, if each is sure to be taken for itself.
@@ -69,11 +73,18 @@ pub struct LiteralWriter {
 }
 
 impl LiteralWriter {
-    pub fn new(name: &str, column_type: ColumnType, style: &ColumnStyle, dialect: Dialect) -> Self {
+    pub fn new(
+        name: &str,
+        column_type: ColumnType,
+        defined: Option<&Column>,
+        style: &ColumnStyle,
+        dialect: Dialect,
+    ) -> Self {
         Self {
             name: quote::identifier(name),
             column_type,
             is_unsigned: style.unsigned == Some(true),
+            may_limit_digits: defined.is_none_or(|it| it.declared_type.contains('(')),
             strings: style.strings.clone(),
             charset: style.charset.clone().filter(|charset| !charset.is_binary()),
             labels: style
@@ -92,6 +103,12 @@ impl LiteralWriter {
             Field::Value(value) => self.value(value),
             Field::JsonDiffs(_) => self.json(&document(field, before)?),
         }
+    }
+
+    /// The largest `FLOAT(10,2)` is stored as 1e8, which as a constant is too large for the column.
+    pub fn may_be_out_of_range(&self, number: f32) -> bool {
+        let size = number.abs();
+        self.may_limit_digits && size >= 1.0 && format!("{size:e}").starts_with("1e")
     }
 
     fn json(&self, json: &Json) -> Result<String, LiteralError> {
@@ -118,6 +135,7 @@ impl LiteralWriter {
             Value::Compressed(stored) => {
                 self.string(&stored.expand().or(Err(LiteralError::Damaged))?)?
             }
+            Value::Geometry([]) => return Err(LiteralError::EmptyGeometry),
             Value::Geometry(bytes) | Value::Vector(bytes) => hex(bytes),
             Value::Json(json) => {
                 self.json(&Json::from_image(json).ok_or(LiteralError::Damaged)?)?
@@ -180,6 +198,12 @@ impl LiteralWriter {
         let name = &self.name;
         Ok(match field {
             Field::Null => format!("{name} IS NULL"),
+            // MySQL takes `=` for false without looking. The first term lets it use an index.
+            Field::Value(Value::Float(number)) if self.may_be_out_of_range(number) => {
+                let (side, number) = (if number < 0.0 { '<' } else { '>' }, f64::from(number));
+                let (half, whole) = (double(number / 2.0), double(number));
+                format!("{name} {side} {half} AND {name} * 1e0 = {whole}")
+            }
             Field::Value(Value::Float(number)) if number.is_finite() => {
                 format!("{name} = {}", double(number.into()))
             }
@@ -199,7 +223,14 @@ impl LiteralWriter {
             format!("CAST({name} AS BINARY) = {constant}")
         };
         let in_hex = |bytes| format!("HEX({name}) = '{}'", hex::encode_upper(bytes));
+        // The two zeros compare equal, and lie on either side of the cut of ATAN2.
+        let has_sign = |zero: f64| {
+            let side = if zero.is_sign_negative() { '<' } else { '>' };
+            format!("{name} = 0 AND ATAN2({name}, -1) {side} 0")
+        };
         Ok(match (field, &self.charset) {
+            (Field::Value(Value::Float(zero @ 0.0)), _) => has_sign(zero.into()),
+            (Field::Value(Value::Double(zero @ 0.0)), _) => has_sign(zero),
             (Field::Value(Value::Geometry(bytes) | Value::Vector(bytes)), _) => in_hex(bytes),
             (Field::Value(Value::Bytes(bytes)), _) if matches!(self.strings, Strings::Vector) => {
                 in_hex(bytes)
@@ -263,6 +294,16 @@ fn are_unambiguous(labels: &[String]) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_- ".contains(&byte);
         !label.is_empty() && label.trim() == label && label.bytes().all(is_plain)
     };
+    // Some languages' collations equate these letters, and some pass over punctuation.
+    let folded = |label: &str| -> Vec<u8> {
+        let letters = label.bytes().filter(u8::is_ascii_alphanumeric);
+        let fold = |byte: u8| match byte.to_ascii_lowercase() {
+            b'j' | b'y' => b'i',
+            b'v' | b'w' => b'u',
+            other => other,
+        };
+        letters.map(fold).collect()
+    };
     let mut seen = HashSet::new();
-    (labels.iter()).all(|label| is_word(label) && seen.insert(label.to_ascii_lowercase()))
+    (labels.iter()).all(|label| is_word(label) && seen.insert(folded(label)))
 }

@@ -28,7 +28,7 @@ use crate::report::printable;
 use crate::statement::{Effect, SchemaChange, classify_event};
 use crate::table::{TableFilter, TableName};
 use script::Script;
-use side_effects::{Cascades, trigger_warnings};
+use side_effects::{Cascades, time_zone_warnings, trigger_warnings};
 use statements::{Statements, TableWriter};
 
 /// The smallest default `max_allowed_packet` of any server or client.
@@ -89,6 +89,8 @@ pub struct SqlScript {
     end: Option<Position>,
     rolled_back: Occurrences,
     unfinished: u64,
+    /// Rows events of a transaction that began in an earlier relay log.
+    begun_earlier: Occurrences,
     prepared_earlier: Occurrences,
     other_statement_writes: Occurrences,
 }
@@ -158,6 +160,10 @@ impl Printer for SqlScript {
         style: &TableStyle,
         _: &mut Output,
     ) -> Result<()> {
+        if event.transaction().is_none() {
+            self.begun_earlier.add(event);
+            return Ok(());
+        }
         let name = TableName::new(rows.table().schema(), rows.table().name());
         let dialect = self
             .dialect
@@ -211,6 +217,7 @@ impl SqlScript {
             end: None,
             rolled_back: Occurrences::default(),
             unfinished: 0,
+            begun_earlier: Occurrences::default(),
             prepared_earlier: Occurrences::default(),
             other_statement_writes: Occurrences::default(),
         }
@@ -238,6 +245,10 @@ impl SqlScript {
         }
         if !has_unlogged_cascades(rows) {
             text = under(&text, "foreign_key_checks", "0", "1");
+        }
+        let is_mariadb = self.dialect.is_some_and(|dialect| dialect.is_mariadb());
+        if is_mariadb && rows.flags() & RowsEvent::NO_CHECK_CONSTRAINT_CHECKS != 0 {
+            text = under(&text, "check_constraint_checks", "0", "1");
         }
         Ok(self.script.push(text.as_bytes())?)
     }
@@ -310,7 +321,7 @@ impl SqlScript {
                 if savepoint_name(&statement).is_some_and(|name| self.script.roll_back_to(&name)) {
                     return Ok(());
                 }
-                "a rollback to a savepoint that is not in the log".into()
+                "a rollback to a savepoint whose place in the log is not certain".into()
             }
             _ => {
                 if let Some(name) = savepoint_name(&statement) {
@@ -376,6 +387,7 @@ impl SqlScript {
             (unfinished > 0).then(|| {
                 format!("transactions that are left out as their end is not in the range: {unfinished}")
             }),
+            self.begun_earlier.describe("rows events that are left out as their transaction began before the input"),
             self.prepared_earlier.describe(
                 "XA transactions that are left out as they were prepared before the range, though they commit in it",
             ),
@@ -412,7 +424,10 @@ impl SqlScript {
             match &table.writer.definition {
                 _ if table.kinds.is_empty() => continue,
                 Some(definition) => {
-                    warnings.extend(trigger_warnings(&mut sql, definition, &table.kinds).await?)
+                    warnings.extend(trigger_warnings(&mut sql, definition, &table.kinds).await?);
+                    if table.kinds != [RowsKind::Delete] {
+                        warnings.extend(time_zone_warnings(&mut sql, definition).await?);
+                    }
                 }
                 None => warnings.push(format!(
                     "the definition of {name} is unknown: the SQL fires any triggers that it has, \

@@ -95,6 +95,15 @@ impl Script {
         let Some(at) = self.savepoints.iter().rposition(|(own, _)| own == name) else {
             return !self.is_open();
         };
+        // The server also takes an accented name for the plain one, and then means the later.
+        let may_be_same = |(later, _): &(String, u64)| {
+            let mut pairs = later.chars().zip(name.chars());
+            later.chars().count() == name.chars().count()
+                && pairs.all(|(one, other)| one == other || !one.is_ascii() || !other.is_ascii())
+        };
+        if self.savepoints[at + 1..].iter().any(may_be_same) {
+            return false;
+        }
         self.spool.truncate(self.savepoints[at].1);
         self.savepoints.truncate(at + 1);
         true

@@ -5,7 +5,7 @@ use crate::table::TableName;
 
 /// Under it, a value that no longer fits its column is an error.
 pub const STRICT_MODE: &str = "'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
-/// Only under it can an ENUM be given its invalid value.
+/// For the values that only a lax session can have stored, such as an ENUM's invalid one.
 pub const LAX_MODE: &str = "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'";
 
 /// The client splits its input by its own character set, and in GBK or Shift JIS the backtick

@@ -8,7 +8,7 @@ use protocol::RowsKind;
 use crate::catalog::{Catalog, Reference};
 use crate::connection::Sql;
 use crate::quote;
-use crate::table::{ReferentialAction, Table, TableName};
+use crate::table::{ReferentialAction, Table, TableName, ValueSource};
 
 /// What was, or will be, done to the rows of a table.
 #[derive(Clone, Default, PartialEq)]
@@ -171,4 +171,35 @@ pub async fn trigger_warnings(
     Ok(fired
         .map(|trigger| format!("the SQL fires the trigger {trigger} of {name}"))
         .collect())
+}
+
+/// The log has what a stored column held, but SQL can only have it computed again.
+pub async fn time_zone_warnings(sql: &mut Sql, table: &Table) -> Result<Vec<String>> {
+    if !(table.columns.iter()).any(|column| column.origin == ValueSource::Stored) {
+        return Ok(Vec::new());
+    }
+    let query = format!(
+        "SELECT COLUMN_NAME, GENERATION_EXPRESSION FROM information_schema.COLUMNS \
+         WHERE TABLE_SCHEMA = {} AND TABLE_NAME = {} AND EXTRA LIKE '%STORED%'",
+        quote::text(&table.name.schema),
+        quote::text(&table.name.name),
+    );
+    let zoned: Vec<_> = (table.columns.iter())
+        .filter(|column| column.declared_type.starts_with("timestamp"))
+        .map(|column| quote::identifier(&column.name))
+        .chain(["from_unixtime(", "unix_timestamp("].map(String::from))
+        .map(|part| part.to_lowercase())
+        .collect();
+    let mut warnings = Vec::new();
+    for row in sql.rows(&query).await? {
+        let [name, expression] = [0, 1].map(|at| row.text(at).unwrap_or_default());
+        if (zoned.iter()).any(|part| expression.to_lowercase().contains(part)) {
+            warnings.push(format!(
+                "the stored column {name} of {} is computed again in UTC, and may differ from what a \
+                 session in another time zone stored",
+                table.name
+            ));
+        }
+    }
+    Ok(warnings)
 }

@@ -15,6 +15,17 @@ use crate::table::{self, Table, TableName, Unwritable, ValueSource};
 /// An INSERT takes no further row once it is this long.
 const INSERT_SIZE: usize = 256 * 1024;
 
+const SEQUENCE_COLUMNS: [&str; 8] = [
+    "next_not_cached_value",
+    "minimum_value",
+    "maximum_value",
+    "start_value",
+    "increment",
+    "cache_size",
+    "cycle_option",
+    "cycle_count",
+];
+
 pub struct TableWriter {
     pub map: Arc<TableMap>,
     pub definition: Option<Arc<Table>>,
@@ -91,7 +102,7 @@ impl TableWriter {
             let own_name = match (defined, logged.name.as_deref()) {
                 (Some(Some(defined)), _) if defined.is_compared() => &*defined.name,
                 (Some(_), _) => continue,
-                (None, Some(name)) if is_index_column(name) => continue,
+                (None, Some(name)) if is_index_column(name, logged, dialect) => continue,
                 (None, Some(name)) => name,
                 (None, None) => return Err(refused(UNKNOWN_NAMES)),
             };
@@ -99,7 +110,7 @@ impl TableWriter {
             columns.push(Column {
                 place,
                 name: own_name.to_owned(),
-                literals: LiteralWriter::new(own_name, logged.column_type, style, dialect),
+                literals: LiteralWriter::new(own_name, logged.column_type, defined, style, dialect),
                 is_generated: defined.is_some_and(table::Column::is_generated),
                 may_have_on_update: match defined {
                     Some(defined) => defined.origin == ValueSource::WrittenOrStamped,
@@ -126,8 +137,8 @@ impl TableWriter {
             ));
         }
         let key = match (&definition, map.primary_key()) {
-            (Some(table), _) => table.key_columns().to_vec(),
-            (None, parts) => parts
+            (Some(table), _) if !style.may_have_newer_key => table.key_columns().to_vec(),
+            (_, parts) => parts
                 .into_iter()
                 .flatten()
                 .map(|part| part.column)
@@ -145,7 +156,10 @@ impl TableWriter {
 
     /// MariaDB logs a sequence as a table that gets a row whenever its cache runs out.
     pub fn is_sequence(&self) -> bool {
-        matches!(&self.columns[..], [first, _, _, _, _, _, _, _] if first.name == "next_not_cached_value")
+        match &self.definition {
+            Some(table) => matches!(table.require_key(), Err(table::Refusal::Sequence(_))),
+            None => (self.columns.iter().map(|column| &column.name)).eq(SEQUENCE_COLUMNS),
+        }
     }
 
     pub fn has_only_ascii_names(&self) -> bool {
@@ -160,7 +174,10 @@ impl TableWriter {
         if self.direction == Direction::Undo {
             changes.reverse();
         }
-        let mut out = Statements::default();
+        let mut out = Statements {
+            needs_lax_mode: self.may_compute_laxly(rows.kind()),
+            ..Statements::default()
+        };
         for change in changes {
             let row = self
                 .row(change)
@@ -174,6 +191,15 @@ impl TableWriter {
         }
         out.end();
         Ok(out)
+    }
+
+    /// A generated value that a lax session cut to fit would stop its row from coming back. The
+    /// other values are sure to fit only in the table that they came from.
+    fn may_compute_laxly(&self, logged: RowsKind) -> bool {
+        let mut columns = self.definition.iter().flat_map(|table| &table.columns);
+        self.direction == Direction::Undo
+            && logged != RowsKind::Insert
+            && columns.any(table::Column::is_generated)
     }
 
     /// `None` if the images leave out something that is needed.
@@ -209,7 +235,11 @@ impl TableWriter {
         out: &mut Statements,
     ) -> Result<String, LiteralError> {
         let field = row.new[column.place];
-        out.needs_lax_mode |= field == Field::Value(Value::Enum(0));
+        out.needs_lax_mode |= match field {
+            Field::Value(Value::Enum(index)) => index == 0,
+            Field::Value(Value::Float(number)) => column.literals.may_be_out_of_range(number),
+            _ => false,
+        };
         column.literals.constant(field, row.before(column))
     }
 
@@ -294,7 +324,10 @@ impl TableWriter {
                         .literals
                         .is_exactly(row.old[column.place], row.before(column))
                 };
-                (known.map(term).collect(), " LIMIT 1")
+                // A generated value can depend on the settings of the session that computed it.
+                let has_written = known.clone().any(|column| !column.is_generated);
+                let compared = known.filter(|column| !(column.is_generated && has_written));
+                (compared.map(term).collect(), " LIMIT 1")
             };
         Ok(terms?.join(" AND ") + limit)
     }
@@ -306,6 +339,9 @@ impl TableWriter {
             LiteralError::OnlyEdits => refused(
                 "has edits to a JSON document that is not in the log; log with binlog_row_image=FULL",
             ),
+            LiteralError::EmptyGeometry => {
+                refused("has a geometry of no bytes, which no SQL can write")
+            }
             LiteralError::Unwritable(Unwritable(what)) => refused(&format!(
                 "has {what} inside a JSON document, which no SQL can write"
             )),
@@ -320,8 +356,13 @@ const PARTIAL_IMAGE: &str = "has a partial row image, which lacks the old or the
      only changes logged with binlog_row_image=FULL can be undone";
 
 /// The hidden columns behind MariaDB's long unique keys and MySQL's indexes on expressions.
-fn is_index_column(name: &str) -> bool {
-    name.starts_with("DB_ROW_HASH_") || name.starts_with("!hidden!")
+fn is_index_column(name: &str, logged: &protocol::Column, dialect: Dialect) -> bool {
+    if !dialect.is_mariadb() {
+        return name.starts_with("!hidden!");
+    }
+    name.starts_with("DB_ROW_HASH_")
+        && logged.column_type == ColumnType::Int { bytes: 8 }
+        && logged.unsigned == Some(true)
 }
 
 fn allows_on_update(column_type: ColumnType) -> bool {
