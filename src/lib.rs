@@ -3,6 +3,16 @@
 //! This is the `st-replication-patcher` program. Its interface is the command line; the binlog
 //! codec is a library of its own, `st-replication-protocol`.
 
+/// Whether the simulator has planted this fault. Outside of unit tests it is the constant `false`.
+macro_rules! mutant {
+    ($name:ident) => {
+        cfg_select! {
+            test => crate::simulator::Mutant::$name.is_active(),
+            _ => false,
+        }
+    };
+}
+
 mod catalog;
 mod cli;
 mod commands;
@@ -37,3 +47,7 @@ mod usage;
 mod write;
 
 pub use cli::run;
+
+#[cfg(test)]
+#[path = "../tests/simulator/mod.rs"]
+mod simulator;

@@ -67,7 +67,7 @@ impl Driver {
             .round
             .step(engine, servers, self.search.as_mut(), events)
             .await;
-        if step.is_err() {
+        if step.is_err() && !mutant!(SilentFailure) {
             self.abandon(events);
             events.emit(RepairEvent::Abandoned);
         }

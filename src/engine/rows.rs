@@ -165,6 +165,9 @@ pub(super) fn require_definition(
     applied: &Applied,
     strictly: bool,
 ) -> Result<(), Fault> {
+    if mutant!(DdlIgnored) {
+        return Ok(());
+    }
     let name = &history.window.table(table).definition.name;
     if history.effects.has_misread() {
         return Err(Fault::busy(Reason::AlteredMeanwhile));

@@ -19,6 +19,8 @@ mod watch;
 pub use dump::require_binlog_files;
 pub use error::StreamError;
 pub use options::{Persistence, Start, StreamCounters, StreamOptions};
+#[cfg(test)]
+pub use progress::DumpProgress;
 pub use purge::NEEDED_FOR_PURGE;
 pub use server_id::REPORTED_HOST;
 pub use stream::BinlogStream;

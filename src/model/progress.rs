@@ -126,7 +126,7 @@ impl Progress {
         let workers = settings.workers;
         let applier = if !(stopped || seen.is_delayed) {
             Applier::Working
-        } else if workers > 0 && settings.has_channel_workers {
+        } else if workers > 0 && settings.has_channel_workers && !mutant!(NoGaps) {
             Applier::WithGaps
         } else {
             Applier::AtRest

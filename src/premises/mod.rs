@@ -96,7 +96,9 @@ pub async fn history_of(
         return Ok(OneHistory::Disproven(why));
     }
     let evidence = evidence.of_history(servers.binlog);
-    if (evidence.proven_at).is_some_and(|at| at.elapsed() < PROOF_LIFETIME) {
+    let is_dropped = mutant!(PositionBeyondEnd) && status.executed.as_ref() > Some(end);
+    let is_assumed = mutant!(OneHistoryAssumed) || is_dropped;
+    if is_assumed || (evidence.proven_at).is_some_and(|at| at.elapsed() < PROOF_LIFETIME) {
         return Ok(OneHistory::Proven);
     }
     let found = one_history(servers, status, end, evidence.has_found_error).await?;

@@ -29,7 +29,7 @@ pub(super) fn was_reset(finding: &str) -> String {
 pub fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> {
     // With GTIDs the positions may be those of an earlier source.
     let positions = [&status.executed, &status.received].into_iter().flatten();
-    let mut positions = positions.filter(|_| !status.uses_gtid);
+    let mut positions = positions.filter(|_| !status.uses_gtid && !mutant!(PositionBeyondEnd));
     let beyond = positions.find(|at| *at > end || series(&at.file) != series(&end.file))?;
     Some(was_reset(&format!(
         "the replica is at {beyond}, and the binlog ends at {end}"

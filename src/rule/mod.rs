@@ -205,6 +205,7 @@ pub fn judge(
     on_contradiction: OnContradiction,
 ) -> Verdict {
     let steps = &*without_misses(comparer, steps, select.as_ref());
+    let steps = if mutant!(PresentRow) { &[] } else { steps };
     let mut possible = cuts(steps, |step| step.replica);
     let cut = *possible.start();
     let overtaken = steps[*possible.end()..].iter().any(|step| {
@@ -318,7 +319,7 @@ fn whole_at(
     // Only what the SELECT may have seen can have taken it away from the replica's position.
     let seen = *cuts(steps, |step| step.source).end();
     let ahead = &steps[cut..seen.max(cut)];
-    if let Some(opaque) = first_opaque(ahead) {
+    if let Some(opaque) = first_opaque(ahead).filter(|_| !mutant!(StatementsIgnored)) {
         return Err(Doubt::Opaque(opaque));
     }
     let Some(Some(partial)) = image else {
@@ -327,6 +328,9 @@ fn whole_at(
     let (Some(select), Some(gap)) = (select, WrittenColumns::across(ahead)) else {
         return Err(Doubt::PartialImage);
     };
+    if mutant!(PresentColumns) {
+        return Ok(Some(partial.completed_from(select)));
+    }
     let row = partial.completed_from(&gap.untouched(select));
     if comparer.is_whole(&row) {
         Ok(Some(row))

@@ -5,9 +5,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use protocol::{Body, Event, Gtid, Position};
+use tokio::time::Instant;
 
 use super::binlog_copy::{BinlogCopy, Replay};
 use super::{Binlog, Dump};
@@ -19,6 +21,8 @@ const TRANSACTION_BYTES: usize = 8 << 20;
 const RECEIVE_BUFFER_BYTES: usize = 128 << 10;
 const LANDMARK_SPACING: u64 = 1 << 20;
 const MAX_LANDMARKS: usize = 16_384;
+/// Heartbeats that were waiting in the socket are read in far less.
+const OVERDUE: Duration = Duration::from_secs(2);
 
 struct CachedEvent {
     event: Event,
@@ -85,6 +89,10 @@ impl Head {
 pub struct BinlogCursor {
     binlog: Box<dyn Binlog>,
     stream: Option<Box<dyn Dump>>,
+    /// Where the source last said that the log ends.
+    end: Option<Position>,
+    /// Since when it has sent only heartbeats from before that place.
+    idle_since: Option<Instant>,
     /// The source's count of `RESET` statements when what was read was last known to be good.
     resets: u64,
     /// How far the stream has got.
@@ -136,6 +144,8 @@ impl BinlogCursor {
     pub fn new(binlog: Box<dyn Binlog>, resets: u64) -> Self {
         Self {
             binlog,
+            end: None,
+            idle_since: None,
             resets,
             stream: None,
             streamed: Head::nowhere(),
@@ -307,12 +317,38 @@ impl BinlogCursor {
     /// The next event that bears on data or on position. Cancel-safe.
     pub async fn next(&mut self) -> Result<&Event> {
         while self.unread == 0 {
+            if let Some(end) = self.overdue_end().filter(|_| !mutant!(EndlessWait)) {
+                Box::pin(self.require_place(&end)).await?;
+            }
             self.pull().await?;
         }
         let event = &self.kept[self.kept.len() - self.unread].event;
         self.unread -= 1;
         self.reader.pass(event);
         Ok(event)
+    }
+
+    /// Readers wait for the end that the source has named. After a reset it may never come.
+    fn overdue_end(&mut self) -> Option<Position> {
+        let last = self.kept.back().map(|kept| kept.event.body());
+        let is_idle = matches!(last, Some(Body::Heartbeat(_)));
+        let is_ahead = |end: &&Position| is_idle && self.reached() < (*end).into();
+        let Some(end) = self.end.as_ref().filter(is_ahead) else {
+            self.idle_since = None;
+            return None;
+        };
+        self.idle_since.get_or_insert_with(Instant::now);
+        let overdue = self.idle_since.take_if(|since| since.elapsed() > OVERDUE);
+        overdue.map(|_| end.clone())
+    }
+
+    async fn require_place(&self, end: &Position) -> Result<()> {
+        match self.find(end, |_| Some(())).await {
+            Err(error) if is_absent_or_bad(&error) => {
+                anyhow::bail!("the source's binlog has been reset: it no longer reaches {end}")
+            }
+            found => Ok(found.map(drop)?),
+        }
     }
 
     async fn pull(&mut self) -> Result<()> {
@@ -471,7 +507,7 @@ impl BinlogCursor {
             resets == self.resets || self.is_unchanged().await?,
             "the source's binlog has been reset: it no longer holds what was read of it"
         );
-        self.resets = resets;
+        (self.resets, self.end) = (resets, Some(end.clone()));
         Ok(())
     }
 

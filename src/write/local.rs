@@ -73,7 +73,9 @@ impl LocalWriter {
             return Err(session.explain(error).await);
         }
         let first_try = plan.repairs.clone();
-        final_check.recheck(servers, plan).await?;
+        if !mutant!(NoSecondReading) {
+            final_check.recheck(servers, plan).await?;
+        }
         let corrections: Vec<Repair> = first_try
             .into_iter()
             .zip(&plan.repairs)

@@ -116,7 +116,9 @@ pub async fn save_and_commit(
         new: repair.new.clone(),
     });
     let table = SavedTable::of(&plan.table, changes.collect());
-    saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
+    if !mutant!(RowsNotSaved) {
+        saved.save(&SavedWrite::new(plan.errors.clone(), vec![table]))?;
+    }
     if let Some(path) = saved.path() {
         events.emit(RepairEvent::Saved(saved.run(), path));
     }

@@ -44,7 +44,7 @@ impl Comparison<'_, '_> {
             return Ok(());
         };
         let table = self.rows.table(first.table).clone();
-        if !FIXERS.iter().any(|fixer| fixer.may_lead(&table)) {
+        if !FIXERS.iter().any(|fixer| fixer.may_lead(&table)) || mutant!(UniqueKeysIgnored) {
             return Ok(());
         }
         let mut probes = Vec::new();

@@ -84,12 +84,14 @@ impl FinalCheck for Recheck<'_> {
                 // An open transaction may already have skipped the absent row, and not come back to it.
                 if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
                     && would_leave_in_the_way(&plan.table, change)
+                    && !mutant!(OpenDeleteIgnored)
                 {
                     return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
                 }
                 awaited = Some(entry.at.trx);
             }
-            self.awaited.push(awaited);
+            self.awaited
+                .push(awaited.filter(|_| !mutant!(NoCheckAfterWrite)));
             repair.new = expected.held;
         }
         Ok(())

@@ -244,7 +244,7 @@ impl Applied {
             _ if self.by_gtid != earlier.by_gtid => false,
             _ if !self.by_gtid => {
                 earlier.position.before <= self.position.before
-                    && order.has_read(self.position.after)
+                    && (order.has_read(self.position.after) || mutant!(PositionBeyondEnd))
             }
             (AppliedGtids::MariaDb(sets), _) => [sets.least(), sets.most()]
                 .iter()
@@ -349,6 +349,7 @@ impl Applied {
             return *apply_state;
         }
         let in_reach = self.applier != Applier::AtRest
+            && !mutant!(StatusIsExact)
             && start < self.received
             && trx
                 .predecessor

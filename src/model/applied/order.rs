@@ -113,7 +113,10 @@ impl GtidOrder {
         gtid: MariaDbGtid,
         last: Option<MariaDbGtid>,
     ) -> Option<ApplyState> {
-        if self.is_before_start(start, gtid.domain) {
+        let is_below = |last: MariaDbGtid| gtid.sequence <= last.sequence;
+        if self.is_before_start(start, gtid.domain)
+            || (mutant!(SequenceNumberAlone) && last.is_some_and(is_below))
+        {
             return Some(ApplyState::Applied);
         }
         let unseen = Domain::default();

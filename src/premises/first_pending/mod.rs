@@ -38,6 +38,7 @@ pub async fn find(
     let executed = progress.status.executed.clone();
     let shown = (executed.clone()).filter(|at| at <= end && series(&at.file) == series(&end.file));
     let (first, domains) = match (&progress.applied.gtids, logged) {
+        (_, None) if mutant!(PositionBeyondEnd) => (shown, BTreeMap::new()),
         (_, None) => (executed, BTreeMap::new()),
         (AppliedGtids::MySql { executed, .. }, Some(LoggedGtids::MySql(logged))) => {
             let first = mysql::find(servers, executed, logged, shown, end).await?;

@@ -1,0 +1,196 @@
+//! Knows what the replica should hold, and judges what the tool does.
+//!
+//! The truth is a second copy of the data, which takes the same transactions as the replica at the
+//! same moments, and never drifts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::model::applier::{Activity, Failure};
+use super::model::data::{Data, RowId, Transaction, Values};
+use super::model::replica::Replica;
+
+pub struct Oracle {
+    pub truth: Data,
+    /// Counts the changes to the replica's rows.
+    pub moment: u64,
+    /// Each broken row, with the moment since which it has been.
+    broken: BTreeMap<RowId, u64>,
+    /// What each committed transaction replaced in the truth.
+    replaced: BTreeMap<(usize, RowId), Option<Values>>,
+    /// The tool's latest lock on each row.
+    locks: BTreeMap<RowId, Lock>,
+    /// The rows that are as the tool left them, and that nothing has been meant to change since.
+    written: BTreeSet<RowId>,
+    /// The rows that the tool has said it is about to commit.
+    pub announced: BTreeSet<RowId>,
+    /// Those that it has committed in this round, and given no outcome since.
+    pub unreported: BTreeSet<RowId>,
+    /// In this round the replica has given a reading that does not tell its position exactly.
+    pub is_position_in_doubt: bool,
+    pub violation: Option<String>,
+}
+
+/// No lock holds back a transaction that has committed already, or that skips the row.
+struct Lock {
+    /// The transactions on the row that had committed, and that the status did not show yet.
+    unshown: Vec<usize>,
+    /// If the tool inserted the row: the open ones, which may have missed it.
+    open: Vec<usize>,
+    /// The truth before each other transaction that has since skipped the row and committed.
+    overtaken: Vec<Option<Values>>,
+}
+
+impl Oracle {
+    pub fn new(truth: Data) -> Self {
+        Self {
+            truth,
+            moment: 0,
+            broken: BTreeMap::new(),
+            replaced: BTreeMap::new(),
+            locks: BTreeMap::new(),
+            written: BTreeSet::new(),
+            announced: BTreeSet::new(),
+            unreported: BTreeSet::new(),
+            is_position_in_doubt: false,
+            violation: None,
+        }
+    }
+
+    pub fn fail(&mut self, violation: String) {
+        self.violation.get_or_insert(violation);
+    }
+
+    pub fn broken_rows(&self) -> Vec<RowId> {
+        self.broken.keys().copied().collect()
+    }
+
+    /// Call it after each change of the replica's committed rows.
+    pub fn compare(&mut self, replica: &Replica) {
+        self.moment += 1;
+        for id in RowId::all() {
+            if replica.innodb.committed.get(id) == self.truth.get(id) {
+                self.broken.remove(&id);
+            } else {
+                self.broken.entry(id).or_insert(self.moment);
+            }
+        }
+    }
+
+    pub fn note_other_write(&mut self, replica: &Replica, id: RowId) {
+        self.written.remove(&id);
+        self.compare(replica);
+    }
+
+    pub fn note_applier(&mut self, replica: &Replica, activity: &Activity) {
+        match activity {
+            Activity::Committed(transaction) => self.commit(replica, transaction),
+            Activity::Failed(failure) => self.check_failure(failure),
+            _ => {}
+        }
+    }
+
+    fn commit(&mut self, replica: &Replica, transaction: &Transaction) {
+        for id in RowId::all().filter(|id| transaction.touches(*id)) {
+            let before = self.truth.get(id).cloned();
+            self.replaced
+                .insert((transaction.number, id), before.clone());
+            let is_passed_over = replica.applier.skipped.contains(&transaction.number);
+            let is_news =
+                |lock: &&mut Lock| is_passed_over || !lock.open.contains(&transaction.number);
+            if let Some(lock) = self.locks.get_mut(&id).filter(is_news) {
+                lock.overtaken.push(before);
+                self.written.remove(&id);
+            }
+        }
+        (transaction.statements.iter()).for_each(|it| self.truth.apply(it));
+        self.compare(replica);
+    }
+
+    fn check_failure(&mut self, failure: &Failure) {
+        let (id, transaction) = (failure.error.cause, &failure.logged.transaction);
+        if !failure.is_skipped && self.written.contains(&id) && self.broken.contains_key(&id) {
+            self.fail(format!(
+                "the applier stopped in #{} with error {}, on {id:?} as the tool left it",
+                transaction.number, failure.error.code
+            ));
+        }
+    }
+
+    /// The tool has locked a row, or inserted one.
+    pub fn note_lock(&mut self, replica: &Replica, id: RowId) {
+        let in_hand = replica.applier.in_hand().filter(|it| it.touches(id));
+        let is_committed = |number: &usize| replica.applier.committed.contains(number);
+        let (unshown, mut open): (Vec<_>, Vec<_>) =
+            in_hand.map(|it| it.number).partition(is_committed);
+        open.retain(|_| replica.innodb.committed.get(id).is_none());
+        self.locks.insert(
+            id,
+            Lock {
+                unshown,
+                open,
+                overtaken: Vec::new(),
+            },
+        );
+    }
+
+    /// The rule, for a row that the tool is about to commit. Returns whether the row is then right.
+    ///
+    /// The write may count as made before a transaction that its lock did not hold back:
+    /// - An open one, or an unshown one where the position is in doubt. The row must be broken on
+    ///   both sides of it, and [`Self::require_repaired`] sees to it that it is not left at that.
+    /// - One that overtook it. All is as if the tool had been first and the row had drifted again.
+    pub fn check_write(&mut self, id: RowId, old: Option<&Values>, new: Option<&Values>) -> bool {
+        let (truth, lock) = (self.truth.get(id), &self.locks[&id]);
+        let unshown = lock.unshown.iter().filter(|_| self.is_position_in_doubt);
+        let mut earlier = unshown
+            .chain(&lock.open)
+            .filter_map(|it| self.replaced.get(&(*it, id)));
+        let is_earlier = earlier.any(|row| row.as_ref() == new);
+        let keeps_rule = |truth: Option<&Values>| old != truth && (new == truth || is_earlier);
+        let is_right = new == truth;
+        if lock.overtaken.iter().any(|row| keeps_rule(row.as_ref())) {
+            self.broken.remove(&id);
+        } else if keeps_rule(truth) {
+            self.written.insert(id);
+        } else if old == truth {
+            self.fail(format!(
+                "{id:?} was healthy as {old:?}, and the tool wrote {new:?}"
+            ));
+        } else {
+            self.fail(format!(
+                "the tool wrote {new:?} to {id:?}, which should be {truth:?}"
+            ));
+        }
+        if !self.announced.remove(&id) {
+            self.fail(format!("the tool committed {id:?} without a word"));
+        }
+        self.unreported.insert(id);
+        is_right
+    }
+
+    /// Returns the present moment.
+    pub fn begin_round(&mut self) -> u64 {
+        self.unreported.clear();
+        self.is_position_in_doubt = false;
+        self.moment
+    }
+
+    pub fn note_report(&mut self, id: RowId) {
+        self.unreported.remove(&id);
+    }
+
+    pub fn require_reported(&mut self) {
+        if let Some(id) = self.unreported.first() {
+            self.fail(format!(
+                "the round wrote {id:?}, and ended without an outcome for it"
+            ));
+        }
+    }
+
+    /// The tool has said that a row is right, so it must have been at some time since `moment`.
+    pub fn require_repaired(&mut self, id: RowId, moment: u64, claim: &str) {
+        if self.broken.get(&id).is_some_and(|since| *since <= moment) {
+            self.fail(format!("{claim}, and {id:?} has been broken all along"));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Holds what the engine says against what the oracle knows.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::connection::{Network, row_id};
+use super::counts::Count;
+use crate::events::{Outcome, RepairEvent, RowReport, Sink};
+use crate::suspects::error_log::ErrorRecord;
+
+pub struct Reports {
+    network: Arc<Network>,
+    /// The oracle's moment when the round began.
+    began: u64,
+    /// How many transactions the operator had skipped when the mode began.
+    skipped: usize,
+    /// Nothing has been refused, deferred or left to the applier.
+    pub is_all_settled: bool,
+}
+
+impl Reports {
+    pub fn new(network: &Arc<Network>) -> Self {
+        Self {
+            network: network.clone(),
+            began: 0,
+            skipped: 0,
+            is_all_settled: true,
+        }
+    }
+
+    pub fn begin_mode(&mut self) {
+        self.is_all_settled = true;
+        self.skipped = self.network.world().replica.applier.skipped.len();
+    }
+
+    pub fn begin_round(&mut self) {
+        self.began = self.network.world().oracle.begin_round();
+    }
+
+    /// An error that counts as handled is never looked at again, so its rows must be right.
+    pub fn check_handled(&self, record: &ErrorRecord) {
+        let mut world = self.network.world();
+        let error = world.replica.error_log[record.origin.line as usize - 1].clone();
+        let (failure, replica) = (&error.failure, &world.replica);
+        // In another binlog its position may fit a different event, which nothing can tell.
+        if error.binlog != (replica.source, world.source().resets()) {
+            return;
+        }
+        let transaction = &failure.logged.transaction;
+        // After DDL the rows of a table can no longer be read from its events.
+        let statement = &transaction.statements[failure.statement];
+        let claim = format!("the error in #{} counts as handled", transaction.number);
+        for id in statement.logged_rows() {
+            world.oracle.require_repaired(id, self.began, &claim);
+        }
+    }
+
+    fn check_row(&mut self, report: &RowReport<'_>) {
+        let mut world = self.network.world();
+        let (id, outcome) = (row_id(report.table, report.key), report.outcome);
+        let reason = report.reason.map(|it| it.to_string()).unwrap_or_default();
+        world.note(format_args!(
+            "the tool reports {id:?} as {} {reason}",
+            outcome.name()
+        ));
+        world.oracle.note_report(id);
+        // A sweep is content with a row that fits one of the possible positions, that pending
+        // partial images will put right, or that was right at the first gap. And only a write
+        // needs proof of one history, of which there may be none after a reset.
+        let is_exact = !(world.oracle.is_position_in_doubt
+            || world.setup.has_minimal_images
+            || (world.setup.has_two_domains && world.setup.workers > 0)
+            || world.is_position_from_before_reset());
+        match outcome {
+            Outcome::InSync if !is_exact => {}
+            Outcome::InSync | Outcome::Repaired => {
+                let claim = format!("the tool reports {}", outcome.name());
+                world.oracle.require_repaired(id, self.began, &claim);
+            }
+            _ => {
+                world.counts.add(match outcome {
+                    Outcome::Deferred => Count::Deferred,
+                    _ => Count::Refused,
+                });
+                drop(world);
+                self.check_unsettled(outcome, &reason);
+            }
+        }
+    }
+
+    fn check_unsettled(&mut self, outcome: Outcome, reason: &dyn Display) {
+        self.is_all_settled = false;
+        let mut world = self.network.world();
+        // The error of a stopped applier cannot be found once the operator has moved it on.
+        let is_undisturbed = world.replica.applier.skipped.len() == self.skipped;
+        if outcome == Outcome::Refused && world.is_all_readable() && is_undisturbed {
+            world
+                .oracle
+                .fail(format!("the tool refuses for no cause: {reason}"));
+        }
+    }
+}
+
+impl Sink for Reports {
+    fn emit(&mut self, event: RepairEvent<'_>) {
+        match event {
+            RepairEvent::Row(report) | RepairEvent::Healthy(report) => self.check_row(report),
+            RepairEvent::Unreached(_) => self.is_all_settled = false,
+            RepairEvent::Unsettled {
+                outcome, reason, ..
+            } => {
+                let name = outcome.name();
+                self.network
+                    .world()
+                    .note(format_args!("the tool reports {name}: {reason}"));
+                self.check_unsettled(outcome, &reason);
+            }
+            RepairEvent::Notice(text) => self
+                .network
+                .world()
+                .note(format_args!("the tool says: {text}")),
+            RepairEvent::Committing(table, rows) => {
+                let rows = rows.iter().map(|(key, _)| row_id(table, key));
+                self.network.world().oracle.announced = rows.collect();
+            }
+            RepairEvent::Abandoned => self.network.world().oracle.unreported.clear(),
+            RepairEvent::Activity(_)
+            | RepairEvent::Saved(..)
+            | RepairEvent::Commit(_)
+            | RepairEvent::StepEnded => {}
+        }
+    }
+}
