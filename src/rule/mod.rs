@@ -264,7 +264,13 @@ fn cuts(
     let doubtful = steps[certain..]
         .iter()
         .rposition(|step| apply_state(step) == ApplyState::InDoubt);
-    certain..=doubtful.map_or(certain, |last| certain + last + 1)
+    let most = doubtful.map_or(certain, |last| certain + last + 1);
+    // Workers may have applied a statement beyond a gap, and it may have written the row.
+    let is_opaque = |step: &&Step| matches!(step.event, StepKind::Opaque(_));
+    let opaque = steps[most..].iter().take_while(is_opaque).zip(most + 1..);
+    let applied = opaque.filter(|(step, _)| apply_state(step) == ApplyState::Applied);
+    let beyond = applied.last().filter(|_| !mutant!(StatementBeyondGap));
+    certain..=beyond.map_or(most, |(_, cut)| cut)
 }
 
 /// Checks the SELECT against each image that could have been current while it ran.

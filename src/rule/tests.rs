@@ -69,6 +69,18 @@ fn on_source(source: ApplyState, step: Step) -> Step {
     Step { source, ..step }
 }
 
+#[test]
+fn a_statement_applied_beyond_a_gap_may_have_written_the_row() {
+    let steps = [change(Applied, "", "1a"), opaque(Pending), opaque(Applied)];
+    assert!(matches!(verdict(&steps, "1b"), Verdict::Unproven(_)));
+
+    let steps = [change(InDoubt, "", "1a"), opaque(Applied)];
+    let Verdict::Proven(expected) = verdict(&steps, "1b") else {
+        panic!("each possible position has its row");
+    };
+    assert!(expected.admits(&AllColumns, &held("1b")));
+}
+
 fn verdict(steps: &[Step], select: &str) -> Verdict {
     judge(&AllColumns, steps, &held(select), OnContradiction::Refuse)
 }
