@@ -125,6 +125,10 @@ impl History {
         applied.goes_on_from(&self.base, &self.order)
     }
 
+    pub fn is_ambiguous(&self, applied: &Applied) -> bool {
+        applied.is_ambiguous_in(&self.order)
+    }
+
     /// The filter that has kept a change of the table from the replica. After DDL, no row's own
     /// history shows that.
     pub fn filter_on(&self, table: &TableName) -> Option<Filter> {

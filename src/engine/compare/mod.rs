@@ -19,7 +19,7 @@ use crate::model::{
 };
 use crate::premises::{self, Evidence, Filtered};
 use crate::reason::Reason;
-use crate::rule::{self, Doubt, Held, OnContradiction, Proof, Step, StepKind, Verdict};
+use crate::rule::{self, Comparer, Doubt, Held, OnContradiction, Proof, Step, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::suspects::{Cause, Provenance};
 use crate::table::{RowsByKey, Table};
@@ -274,7 +274,9 @@ impl Comparison<'_, '_> {
             self.rows.states.wait(*suspect, reason.into(), true);
         } else if is_certain
             || !self.rows.states.announces_healthy
-            || self.rows.states.unverified.contains_key(suspect)
+            // Of a later value it cannot be told whether the applier wrote it, or skipped the row.
+            || (self.rows.states.unverified.contains_key(suspect)
+                && table.same(&expected.held, &case.local))
         {
             self.rows
                 .settle(self.events, *suspect, Finding::of(Outcome::InSync));

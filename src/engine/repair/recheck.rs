@@ -11,7 +11,7 @@ use crate::engine::rows::require_definition;
 use crate::history::History;
 use crate::model::{ApplyState, IoThread, TransactionHeader};
 use crate::reason::Reason;
-use crate::rule::{self, Change, OnContradiction, StepKind, Verdict};
+use crate::rule::{self, Change, Held, OnContradiction, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::table::Table;
 use crate::write::{FinalCheck, Plan};
@@ -69,7 +69,12 @@ impl FinalCheck for Recheck<'_> {
                         return Err(Fault::busy(Reason::ApplierReachedRow));
                     }
                 };
-            if !expected.or_later.is_empty() && !progress.is_tight {
+            // If it has been applied after all, the row is put right later. Until then it must not
+            // be one that the applier can stop on.
+            let is_harmless =
+                |later| has_same_keys(&plan.table, &expected.held, later) || mutant!(KeysInDoubt);
+            let is_tight = progress.is_tight && !self.history.is_ambiguous(applied);
+            if !(expected.or_later.iter()).all(|later| is_tight && is_harmless(later)) {
                 return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
             }
 
@@ -95,6 +100,13 @@ impl FinalCheck for Recheck<'_> {
             repair.new = expected.held;
         }
         Ok(())
+    }
+}
+
+fn has_same_keys(table: &Table, one: &Held, other: &Held) -> bool {
+    match (one, other) {
+        (Some(one), Some(other)) => !table.unique_values_differ(one, other),
+        _ => one.is_none() && other.is_none(),
     }
 }
 

@@ -207,6 +207,15 @@ impl Applied {
         }
     }
 
+    /// Whether a MariaDB GTID of this reading fits several places, which may lie far apart.
+    pub fn is_ambiguous_in(&self, order: &GtidOrder) -> bool {
+        let AppliedGtids::MariaDb(sets) = &self.gtids else {
+            return false;
+        };
+        let mut gtids = sets.least().iter().chain(sets.most().iter());
+        self.by_gtid && gtids.any(|gtid| order.is_ambiguous(gtid))
+    }
+
     pub fn has_written(&self, gtid: MariaDbGtid) -> bool {
         (self.written.get(gtid.domain)).is_some_and(|last| covers(last, gtid))
     }

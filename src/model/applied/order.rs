@@ -138,6 +138,12 @@ impl GtidOrder {
         })
     }
 
+    pub fn is_ambiguous(&self, gtid: MariaDbGtid) -> bool {
+        let domain = self.domains.get(&gtid.domain);
+        let places = domain.and_then(|domain| domain.find(Some(gtid)));
+        places.is_some_and(|(earliest, latest)| earliest != latest)
+    }
+
     pub fn holds(&self, gtid: MariaDbGtid) -> bool {
         let domain = self.domains.get(&gtid.domain);
         domain.is_some_and(|domain| domain.find(Some(gtid)).is_some())
