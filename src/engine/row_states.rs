@@ -183,6 +183,11 @@ impl RowStates {
         self.wait(suspect, Reason::Unverified.into(), true);
     }
 
+    /// A settled row is written again if it drifts into another's way, and that is reported too.
+    pub fn forget_outcome(&mut self, suspect: Suspect) {
+        self.line_mut(suspect).outcome = None;
+    }
+
     pub fn queue(&mut self, suspect: Suspect, repair: QueuedRepair) {
         self.line_mut(suspect).outcome = Some(Outcome::Repaired);
         self.waits.remove(&suspect);

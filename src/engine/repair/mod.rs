@@ -329,6 +329,7 @@ impl Repairer<'_, '_> {
             let damage = Damage::between(&plan.table, &repair.old, &repair.new);
             let awaited = awaited.get(index).copied().flatten();
             if awaited.is_none() && case.expected.proof != Proof::TrustedLater {
+                self.rows.states.forget_outcome(case.suspect);
                 self.settle_case(case, Outcome::Repaired, &damage);
                 continue;
             }
