@@ -98,6 +98,11 @@ impl Engine {
         (self.evidence, self.live_writes) = Default::default();
     }
 
+    /// For an applier that is being started. It may fail again at once, and in the same words.
+    pub fn forget_stop(&mut self) {
+        self.evidence.deduced = None;
+    }
+
     /// Does one round, and waits a bounded time for what cannot be settled at once.
     pub async fn run(
         &mut self,

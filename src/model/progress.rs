@@ -144,6 +144,8 @@ impl Progress {
                 gtids,
                 by_gtid: after.uses_gtid,
                 applier,
+                stop: (after.applier_error.clone())
+                    .map(|it| (it, after.applier_error_time.clone())),
                 has_other_channels: settings.has_other_channels,
                 overtaking,
                 written: settings.written.clone(),

@@ -18,6 +18,8 @@ pub struct ReplicaStatus {
     pub applier_state: String,
     pub receiver_error: Option<ThreadError>,
     pub applier_error: Option<ThreadError>,
+    /// When the applier had that error, as MySQL writes it.
+    pub applier_error_time: String,
     /// A lower bound on what has been applied. Unknown until the first event after a change of source.
     pub executed: Option<Position>,
     pub received: Option<Position>,

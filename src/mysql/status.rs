@@ -85,6 +85,7 @@ impl ReplicaStatus {
             applier_state: row.text("Slave_SQL_Running_State"),
             receiver_error: row.error("Last_IO_Errno", "Last_IO_Error")?,
             applier_error: row.error("Last_SQL_Errno", "Last_SQL_Error")?,
+            applier_error_time: row.text("Last_SQL_Error_Timestamp"),
             executed: row.position("Relay_Master_Log_File", "Exec_Master_Log_Pos")?,
             received: row.position("Master_Log_File", "Read_Master_Log_Pos")?,
             relay_log: row.text("Relay_Log_File"),

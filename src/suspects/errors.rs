@@ -21,7 +21,9 @@ impl Origin for Errors {
     async fn find(&self, scanner: &mut Scanner<'_, '_>) -> Result<(Scan, Provenance)> {
         let (errors, extent) = (&self.0, ErrorScope::WholeTransaction);
         let (mut scan, mut locator) = self.locate(scanner, extent).await?;
-        if let Some(deduced) = gaps::deduce(errors, &scan.history, &locator.incidents) {
+        if !gaps::has_run_since(errors, &scan.progress)
+            && let Some(deduced) = gaps::deduce(errors, &scan.history, &locator.incidents)
+        {
             scanner.evidence.deduced = Some(deduced);
             scanner.schema = scan.history.effects.schema;
             (scan, locator) = self.locate(scanner, extent).await?;
@@ -34,6 +36,8 @@ impl Origin for Errors {
             .map(|((index, error), _)| (index, why_lost(error, &scan)))
             .collect();
         let mut fixers = HashMap::new();
+        let is_stopped = scan.progress.status.has_stopped_on_error()
+            && !gaps::has_run_since(errors, &scan.progress);
         for incident in &locator.incidents {
             let own = || incident.errors.iter().map(|&index| &errors[index as usize]);
             let start = incident.taken.trx.id.start;
@@ -44,8 +48,7 @@ impl Origin for Errors {
                 start,
                 codes.into_iter().filter_map(fixers::for_code).collect(),
             );
-            if scan.progress.status.has_stopped_on_error() && own().any(ErrorRecord::is_from_status)
-            {
+            if is_stopped && own().any(ErrorRecord::is_from_status) {
                 scan.history.failed.push(start);
             }
         }

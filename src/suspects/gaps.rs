@@ -4,10 +4,11 @@
 //! reorder transactions that conflict, so whatever conflicts with a failed transaction is applied
 //! if it comes before it, and pending if it comes after.
 
-use super::error_log::ErrorRecord;
+use super::error_log::{ErrorRecord, parse};
+use super::fixers;
 use super::locate::Incident;
 use crate::history::{Ddl, Entry, History};
-use crate::model::{Applied, Applier, ApplyState, BinlogOffset};
+use crate::model::{Applied, Applier, ApplyState, BinlogOffset, Progress};
 use crate::rule::{Step, StepKind};
 
 fn by_order(start: BinlogOffset, failed: BinlogOffset) -> ApplyState {
@@ -15,6 +16,18 @@ fn by_order(start: BinlogOffset, failed: BinlogOffset) -> ApplyState {
         true => ApplyState::Applied,
         false => ApplyState::Pending,
     }
+}
+
+/// Whether the workers stand on another error than these, which were read a moment earlier.
+pub(super) fn has_run_since(errors: &[ErrorRecord], now: &Progress) -> bool {
+    let error = now.status.applier_error.as_ref();
+    // A worker that only gave up is not among the errors.
+    let error = error.filter(|error| fixers::for_code(error.code).is_some());
+    let end = error.and_then(|error| parse(&error.message, error.code, "").end_log_pos);
+    let mut stopping = errors.iter().filter(|error| error.is_from_status());
+    now.applied.applier == Applier::WithGaps
+        && end.is_some()
+        && !stopping.any(|error| error.end_log_pos == end)
 }
 
 /// The replica's reading with each failed transaction, and DDL on its tables, no longer in doubt.

@@ -103,6 +103,7 @@ impl Tool {
                 let backlog = self.round(Sweep::backlog(None, None), true).await?;
                 self.reports.is_all_settled &= backlog.postponed.is_empty();
                 if is_stopped {
+                    self.engine.forget_stop();
                     self.replica.start_applier().await?;
                 }
             }

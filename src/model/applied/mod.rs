@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::Filter;
+use super::{Filter, ThreadError};
 pub use order::{DomainPosition, GtidOrder};
 pub use target_position::{LoggedGtids, TargetPosition};
 
@@ -124,6 +124,8 @@ pub struct Applied {
     /// The replica finds its place by GTID, so its positions may date from another source.
     pub by_gtid: bool,
     pub applier: Applier,
+    /// The applier's error, and its time.
+    pub stop: Option<(ThreadError, String)>,
     /// Other channels record their GTIDs in the same place.
     pub has_other_channels: bool,
     /// MariaDB's domains whose last GTID is an ignored server's, which may have been recorded
@@ -200,9 +202,9 @@ impl Applied {
         }
     }
 
-    /// Takes over what was deduced of stopped workers, if they still stand at the same checkpoint.
+    /// Takes over what was deduced of stopped workers, if they have not run since.
     pub fn keep_deductions(&mut self, earlier: &Self) {
-        if self.applier == Applier::WithGaps && self.position.after == earlier.position.before {
+        if self.applier == Applier::WithGaps && self.is_stopped_where(earlier) {
             self.deduced = earlier.deduced.clone();
         }
     }
@@ -270,6 +272,8 @@ impl Applied {
         self.applier != Applier::Working
             && earlier.applier != Applier::Working
             && self.position.after == earlier.position.before
+            // Workers can run, commit and fail again without moving their checkpoint.
+            && (self.applier != Applier::WithGaps || self.stop == earlier.stop || mutant!(SameCheckpoint))
     }
 
     fn by_last_gtid(
@@ -452,6 +456,7 @@ mod tests {
             overtaking: Vec::new(),
             written: MariaDbGtidSet::default(),
             order: None,
+            stop: None,
             deduced: Vec::new(),
         }
     }

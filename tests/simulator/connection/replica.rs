@@ -20,6 +20,7 @@ use crate::server::{
 };
 use crate::settings::Tls;
 use crate::simulator::model::applier::Thread;
+use crate::simulator::model::binlog::MICROSECONDS;
 use crate::simulator::model::data::Data;
 use crate::simulator::model::replica::{LoggedError, SERVER_ID};
 use crate::simulator::model::source::{mysql_gtids, uuid};
@@ -73,6 +74,11 @@ pub fn status(world: &World) -> ReplicaStatus {
             code: failure.error.code,
             message: world.replica.error_text(failure, false),
         }),
+        applier_error_time: (world.replica.error_log.iter())
+            .rfind(|error| !error.failure.is_skipped)
+            .map_or(String::new(), |error| {
+                (error.time / MICROSECONDS).to_string()
+            }),
         executed: applier.shown.position.clone(),
         received: receiver.position.clone(),
         relay_log: applier.shown.relay_log.to_string(),

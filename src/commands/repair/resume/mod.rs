@@ -293,6 +293,7 @@ impl Resumer {
         } else if session.engine.policy.dry_run {
             return Ok(RestartResult::Withheld);
         }
+        session.engine.forget_stop();
         let statement = start_statement(session);
         let replica = &mut session.pair.replica.sql;
         if let Err(error) = replica.run(&statement).await {
