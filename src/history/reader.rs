@@ -18,7 +18,7 @@ use crate::model::{
     Applied, ApplyState, BinlogOffset, Filter, GtidOrder, TransactionHeader, TransactionId,
 };
 use crate::reason::Reason;
-use crate::server::Servers;
+use crate::server::{BinlogCursor, Servers};
 use crate::table::{TableFilter, TableName};
 
 /// Where a read ends. It always ends between transactions, unless its deadline passes.
@@ -37,6 +37,8 @@ pub struct Setup {
     pub most_suspects: Option<usize>,
     /// As in [`Progress`](crate::model::Progress).
     pub reach: usize,
+    /// The cursor's count of resets before the replica's position was read.
+    pub resets: u64,
 }
 
 pub struct History {
@@ -121,8 +123,9 @@ impl History {
     }
 
     /// Whether a later reading lies in what has been read, and not before `base`.
-    pub fn contains(&self, applied: &Applied) -> bool {
-        applied.goes_on_from(&self.base, &self.order)
+    /// After a reset, `base` and the events may be of two binlogs.
+    pub fn contains(&self, binlog: &BinlogCursor, applied: &Applied) -> bool {
+        binlog.resets() == self.setup.resets && applied.goes_on_from(&self.base, &self.order)
     }
 
     pub fn is_ambiguous(&self, applied: &Applied) -> bool {

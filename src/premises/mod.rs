@@ -53,8 +53,6 @@ pub struct Evidence {
 struct HistoryEvidence {
     resets: u64,
     proven_at: Option<Instant>,
-    /// A logged error has been found in a binlog file that is older than the error.
-    has_found_error: bool,
     /// Where the replica was last found in each of MariaDB's domains.
     last_found: BTreeMap<u32, DomainPosition>,
 }
@@ -72,11 +70,7 @@ impl Evidence {
     }
 
     pub fn forget_history(&mut self) {
-        (self.history.proven_at, self.history.has_found_error) = (None, false);
-    }
-
-    pub fn note_found_error(&mut self, binlog: &BinlogCursor) {
-        self.of_history(binlog).has_found_error = true;
+        self.history.proven_at = None;
     }
 
     pub fn note_not_rewritten(&mut self, table: &TableName) {
@@ -101,7 +95,7 @@ pub async fn history_of(
     if is_assumed || (evidence.proven_at).is_some_and(|at| at.elapsed() < PROOF_LIFETIME) {
         return Ok(OneHistory::Proven);
     }
-    let found = one_history(servers, status, end, evidence.has_found_error).await?;
+    let found = one_history(servers, status, end).await?;
     evidence.proven_at = matches!(found, OneHistory::Proven).then(Instant::now);
     Ok(found)
 }

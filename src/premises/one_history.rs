@@ -36,12 +36,12 @@ pub fn beyond_the_end(status: &ReplicaStatus, end: &Position) -> Option<String> 
     )))
 }
 
-/// `has_found_error` says that an error of the replica was found in a file that is older than it.
+/// An error that is found in the binlog proves nothing: an applier that lags goes on failing in the
+/// old binlog's transactions after a reset.
 pub async fn one_history(
     servers: &mut Servers<'_>,
     status: &ReplicaStatus,
     end: &Position,
-    has_found_error: bool,
 ) -> Result<OneHistory> {
     if let Some(why) = beyond_the_end(status, end) {
         return Ok(OneHistory::Disproven(why));
@@ -60,13 +60,13 @@ pub async fn one_history(
         return Ok(doubt);
     }
     // A source ends the dump of a replica whose position it has lost, once it logs beyond that.
-    let is_accepted = status.receiver == IoThread::Running && status.received.as_ref() <= Some(end);
-    // MariaDB goes on showing the old source's id beside a position on the new one.
-    let is_same_source = status.uses_gtid
-        || status.source.uuid.is_some()
-        || servers.source.endpoint().address == status.source.address();
-    let has_found_error = has_found_error && is_same_source;
-    if compared.is_some() || is_accepted || has_found_error || is_new_to_source(servers, status) {
+    let is_receiving = |status: &ReplicaStatus| status.receiver == IoThread::Running;
+    let is_accepted = is_receiving(status) && status.received.as_ref() <= Some(end);
+    if compared.is_some()
+        || is_new_to_source(servers, status)
+        // `status` may be from before a reset that `end` comes after.
+        || (is_accepted && is_receiving(&servers.replica.status().await?))
+    {
         return Ok(OneHistory::Proven);
     }
     let grant = match servers.replica.dialect().is_mysql() {

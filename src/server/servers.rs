@@ -17,16 +17,21 @@ pub struct Servers<'a> {
 impl Servers<'_> {
     /// Where the source's binlog ends now. It fails if that is no longer the one that was read.
     pub async fn binlog_end(&mut self) -> Result<Position> {
-        let end = match self.source.binlog_end().await? {
-            Some(end) => end,
-            None => {
-                let received = self.replica.status().await?.received;
-                self.binlog.probe_end(received).await?
+        loop {
+            let end = match self.source.binlog_end().await? {
+                Some(end) => end,
+                None => {
+                    let received = self.replica.status().await?.received;
+                    self.binlog.probe_end(received).await?
+                }
+            };
+            let (known, resets) = (self.binlog.resets(), self.source.count_resets().await?);
+            self.binlog.require_same_log(&end, resets).await?;
+            // Otherwise the reset may have come after `end` was read.
+            if resets == known {
+                return Ok(end);
             }
-        };
-        let resets = self.source.count_resets().await?;
-        self.binlog.require_same_log(&end, resets).await?;
-        Ok(end)
+        }
     }
 
     pub async fn clocks(&mut self) -> Result<Clocks, SqlError> {

@@ -95,7 +95,7 @@ impl Errors {
     }
 }
 
-/// An error that is found in the binlog shows where the replica was reading, and under what name.
+/// An error that is found in the binlog shows under what name the replica applies a table.
 async fn learn_from_errors(
     scanner: &mut Scanner<'_, '_>,
     errors: &[ErrorRecord],
@@ -105,22 +105,16 @@ async fn learn_from_errors(
     let Scanner {
         servers, evidence, ..
     } = scanner;
+    if !servers.replica.filters().hides_rewrites() {
+        return Ok(());
+    }
     let zone = servers.clocks().await?.log_zone;
     // Rewrite rules are set when the server starts, so an earlier error says nothing of them.
-    let started = match servers.replica.filters().hides_rewrites() {
-        true => Some(servers.replica.started_at().await?),
-        false => None,
-    };
+    let started = Some(servers.replica.started_at().await?);
     for Incident { taken, errors: own } in &locator.incidents {
         for error in own.iter().map(|&index| &errors[index as usize]) {
             let time = error.time.map(|time| time.instant(&zone).as_second());
-            if time.is_some() {
-                evidence.note_found_error(servers.binlog);
-            }
-            if started.is_some()
-                && error.table.is_some()
-                && (error.is_from_status() || time >= started)
-            {
+            if error.table.is_some() && (error.is_from_status() || time >= started) {
                 let tables = taken
                     .suspects
                     .chunk_by(|one, other| one.table == other.table);

@@ -69,6 +69,7 @@ impl Scanner<'_, '_> {
         let (servers, evidence) = (&mut *self.servers, &mut *self.evidence);
         servers.source.refresh();
         servers.replica.refresh();
+        let resets = servers.binlog.resets();
         let mut progress = servers.replica.progress().await?;
         if let Some(earlier) = &evidence.deduced {
             progress.applied.keep_deductions(earlier);
@@ -96,6 +97,7 @@ impl Scanner<'_, '_> {
             filter: self.filter.clone(),
             most_suspects: self.most_suspects,
             reach: progress.reach,
+            resets,
         };
         let mut schema = std::mem::take(&mut self.schema);
         let mut is_compared = false;

@@ -20,7 +20,7 @@ pub async fn check_history(
     let found = async {
         let mut servers = pair.servers(&mut binlog);
         let end = servers.binlog_end().await?;
-        one_history(&mut servers, &status, &end, false).await
+        one_history(&mut servers, &status, &end).await
     };
     let (status, message) = match found.await {
         Ok(OneHistory::Proven) => (

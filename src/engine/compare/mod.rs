@@ -100,7 +100,7 @@ impl Comparison<'_, '_> {
         }
 
         let (mut selected, snapshot) = self.ask_source(&suspects, applied).await?;
-        if !self.rows.history.contains(applied) {
+        if !self.rows.history.contains(self.servers.binlog, applied) {
             self.rows.is_outdated = true;
             self.evidence.forget_history();
             return Err(Fault::busy(Reason::PositionChanged));

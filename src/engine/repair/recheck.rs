@@ -48,7 +48,7 @@ impl FinalCheck for Recheck<'_> {
             return Err(Fault::busy(Reason::ReplicaReadsFaster));
         }
 
-        if !self.history.contains(applied) {
+        if !self.history.contains(servers.binlog, applied) {
             return Err(Fault::busy(Reason::PositionChanged));
         }
 
