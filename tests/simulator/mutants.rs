@@ -10,7 +10,7 @@ use super::run::run;
 use super::setup::{Incident, OnError, SequenceNumbers, Setup};
 
 /// A change to the engine reshuffles every run, so a mutant is searched for and has no fixed seed.
-const MOST_RUNS: usize = 3000;
+const MOST_RUNS: usize = if cfg!(debug_assertions) { 1000 } else { 50_000 };
 
 thread_local! {
     static ACTIVE: Cell<Option<Mutant>> = const { Cell::new(None) };
@@ -18,7 +18,7 @@ thread_local! {
 
 /// Each has the set-ups that are worth trying, and words of the violation that it must cause.
 macro_rules! mutants {
-    ($($(#[$doc:meta])* $name:ident, $test:ident: $suits:expr => $violation:expr;)*) => {
+    ($($(#[$doc:meta])* $name:ident, $(#[$rare:meta])? $test:ident: $suits:expr => $violation:expr;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Mutant {
             $($(#[$doc])* $name,)*
@@ -29,6 +29,7 @@ macro_rules! mutants {
         }
 
         $(#[test]
+        $(#[$rare])?
         fn $test() {
             require_caught(Mutant::$name, $suits, $violation);
         })*
@@ -51,27 +52,42 @@ mutants! {
     PositionBeyondEnd, position_beyond_end:
         |it| !it.by_gtid && it.incident == Some(Incident::Reset) => WRONG_WRITE;
     /// Any position within the binlog is taken to be a point of it.
-    OneHistoryAssumed, one_history_assumed: |it| it.incident == Some(Incident::Reset) => WRONG_WRITE;
+    OneHistoryAssumed, one_history_assumed:
+        |it| it.incident == Some(Incident::Reset) => WRONG_WRITE;
     /// Nothing counts as committed beyond the position in the status.
     StatusIsExact, status_is_exact: |it| !it.has_gtids && !it.has_exact_position() => WRONG_WRITE;
     /// Stopped workers are taken to have left no gaps.
     NoGaps, no_gaps: |it| !it.has_gtids && !it.keeps_commit_order => WRONG_WRITE;
     /// A pending write in statement format is taken to change nothing.
     StatementsIgnored, statements_ignored: |it| it.logs_statements => WRONG_WRITE;
-    /// A table's definition is taken to hold for the whole round.
-    DdlIgnored, ddl_ignored: |it| it.has_ddl => "";
-    /// A row is inserted although an open transaction may have skipped its deletion.
-    OpenDeleteIgnored, open_delete_ignored: |it| it.on_error != OnError::Stop => "as the tool left it";
-    /// A row that an open transaction may have skipped counts as repaired at once.
-    NoCheckAfterWrite, no_check_after_write: |it| it.on_error != OnError::Stop => "";
     /// The row that holds a unique value which the applier needs is not looked for.
     UniqueKeysIgnored, unique_keys_ignored: |it| it.on_error == OnError::Stop => "the applier";
     /// The binlog is read up to an end that a reset has done away with.
     EndlessWait, endless_wait: |it| it.incident == Some(Incident::Reset) => "hangs";
     /// Old rows are not saved before the commit.
     RowsNotSaved, rows_not_saved: |_| true => "did not save";
+
+    // These take too many runs for a debug build. `scripts/simulate --mutants` includes them.
+
+    /// A table's definition is taken to hold for the whole round.
+    DdlIgnored, #[ignore = "rare"] ddl_ignored: |it| it.has_ddl => "tool";
+    /// A row is inserted although an open transaction may have skipped its deletion.
+    OpenDeleteIgnored, #[ignore = "rare"] open_delete_ignored:
+        |it| it.on_error != OnError::Stop => "as the tool left it";
+    /// A row that an open transaction may have skipped counts as repaired at once.
+    NoCheckAfterWrite, #[ignore = "rare"] no_check_after_write:
+        |it| it.on_error != OnError::Stop => "broken all along";
+    /// A statement that workers have applied beyond a gap is taken for a pending one.
+    StatementBeyondGap, #[ignore = "rare"] statement_beyond_gap:
+        |it| it.logs_statements && !it.keeps_commit_order => WRONG_WRITE;
+    /// A row is written although a transaction in doubt inserts it or changes its unique value.
+    KeysInDoubt, #[ignore = "rare"] keys_in_doubt:
+        |it| !it.has_exact_position() => "as the tool left it";
+    /// Workers that stand at the same checkpoint are taken not to have run.
+    SameCheckpoint, #[ignore = "rare"] same_checkpoint:
+        |it| !it.has_gtids && !it.keeps_commit_order => WRONG_WRITE;
     /// A round that fails says nothing of what it wrote.
-    SilentFailure, silent_failure: |_| true => "without an outcome";
+    SilentFailure, #[ignore = "rare"] silent_failure: |_| true => "without an outcome";
 }
 
 impl Mutant {
