@@ -54,6 +54,7 @@ impl Tool {
             patience: Duration::from_millis(one_of(&mut world.rng, &[20, 150])),
             limits: Limits::default(),
             most_suspects: None,
+            needs_replication: world.rng.bool(),
         };
         let retention = one_of(&mut world.rng, &[0, 4 << 10, 1 << 20]);
         let keeps_copy = world.rng.bool();

@@ -167,13 +167,15 @@ impl ReplicaConnection {
 
     async fn open_snapshot(&mut self) -> Result<(Data, Progress), SqlError> {
         let before = self.status().await?;
-        let (setup, snapshot, tables) = {
+        let (setup, snapshot, tables, is_committing) = {
             let world = self.socket.request("snapshot").await?;
             let replica = &world.replica;
             (
                 world.setup,
                 replica.innodb.committed.clone(),
                 replica.applier.recorded.clone(),
+                (replica.applier.in_hand())
+                    .any(|it| replica.applier.committed.contains(&it.number)),
             )
         };
         let mut owned = Default::default();
@@ -185,6 +187,8 @@ impl ReplicaConnection {
         self.require_same_channel(&after)?;
         // With GTIDs, MySQL's tables say nothing between a rotation and the next commit.
         let is_behind = !setup.is_mariadb() && setup.by_gtid && tables.position < after.executed;
+        // They may also be a former source's, so they do not vouch for a GTID that is still owned.
+        let is_behind = is_behind || (!setup.is_mariadb() && setup.has_gtids && is_committing);
         self.socket.network.world().oracle.is_position_in_doubt |=
             is_behind || !setup.has_exact_position();
         let recorded = setup.records_position().then(|| match setup.is_mariadb() {

@@ -94,6 +94,9 @@ impl<State: Send + Sync> Server for Connection<State> {
             "gtid_mode" => either(setup.has_gtids, "ON", "OFF").filter(|_| !setup.is_mariadb()),
             // It matters only to an account that cannot read the source's channels.
             "gtid_slave_pos" => None,
+            // A promoted source catches up without workers.
+            "slave_parallel_workers" | "replica_parallel_workers" => Some("0"),
+            "slave_preserve_commit_order" | "replica_preserve_commit_order" => Some("OFF"),
             _ => panic!("the model has no variable {name}"),
         };
         let pair = |name: &&str| Some((name.to_string(), value(name)?.to_owned()));

@@ -97,6 +97,10 @@ impl Source for SourceConnection {
         self.ask("binlog filters", |_| Some(true)).await
     }
 
+    async fn schemas_with(&mut self, _: &str) -> Result<Vec<String>, SqlError> {
+        unreachable!("the model shows its rewrite rules")
+    }
+
     async fn rows(
         &mut self,
         table: &Table,
