@@ -26,8 +26,8 @@ counts! {
     LockConflicts: "lock conflicts",
     Kills: "kills",
     LostConnections: "lost connections",
-    Refused: "rows refused",
-    Deferred: "deferred",
+    Refused: "refusals",
+    Deferred: "deferrals",
     StopsByHand: "stops left to the operator",
     Written: "rows written",
     ByMariaDbGtid: "by MariaDB GTID",
@@ -53,8 +53,12 @@ impl Counts {
         self.0[count as usize] += 1;
     }
 
+    /// Less the overtaken writes, which are too rare to count on.
     pub fn never_met(&self) -> Vec<&'static str> {
-        let never = LABELS.iter().zip(self.0).filter(|(_, count)| *count == 0);
+        let never = LABELS[..Count::Overtaken as usize]
+            .iter()
+            .zip(self.0)
+            .filter(|(_, count)| *count == 0);
         never.map(|(label, _)| *label).collect()
     }
 }

@@ -78,10 +78,6 @@ impl Reports {
                 world.oracle.require_repaired(id, self.began, &claim);
             }
             _ => {
-                world.counts.add(match outcome {
-                    Outcome::Deferred => Count::Deferred,
-                    _ => Count::Refused,
-                });
                 drop(world);
                 self.check_unsettled(outcome, &reason);
             }
@@ -91,6 +87,10 @@ impl Reports {
     fn check_unsettled(&mut self, outcome: Outcome, reason: &dyn Display) {
         self.is_all_settled = false;
         let mut world = self.network.world();
+        world.counts.add(match outcome {
+            Outcome::Deferred => Count::Deferred,
+            _ => Count::Refused,
+        });
         // The error of a stopped applier cannot be found once the operator has moved it on.
         let is_undisturbed = world.replica.applier.skipped.len() == self.skipped;
         if outcome == Outcome::Refused && world.is_all_readable() && is_undisturbed {
