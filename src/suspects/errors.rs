@@ -110,11 +110,11 @@ async fn learn_from_errors(
     }
     let zone = servers.clocks().await?.log_zone;
     // Rewrite rules are set when the server starts, so an earlier error says nothing of them.
-    let started = Some(servers.replica.started_at().await?);
+    let started = servers.replica.started_at().await?;
     for Incident { taken, errors: own } in &locator.incidents {
         for error in own.iter().map(|&index| &errors[index as usize]) {
             let time = error.time.map(|time| time.instant(&zone).as_second());
-            if error.table.is_some() && (error.is_from_status() || time >= started) {
+            if error.table.is_some() && (error.is_from_status() || time >= Some(started)) {
                 let tables = taken
                     .suspects
                     .chunk_by(|one, other| one.table == other.table);
