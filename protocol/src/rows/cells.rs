@@ -175,8 +175,11 @@ impl<'a> Block<'a> {
         macro_rules! by_constant {
             ($($op:ident $($size:literal)?),*) => {
                 match (step.op, step.size) {
-                    $((Op::$op, _size $(@ $size)?) => self.values(column, step.with(Op::$op, [$($size,)? _size][0]), visit),)*
-                    _ => self.values(column, step, visit),
+                    $((Op::$op, _size $(@ $size)?) => apart(
+                        #[inline(always)]
+                        || self.values(column, step.with(Op::$op, [$($size,)? _size][0]), visit)
+                    ),)*
+                    _ => apart(#[inline(always)] || self.values(column, step, visit)),
                 }
             };
         }
@@ -221,6 +224,12 @@ impl<'a> Block<'a> {
         }
         Some(())
     }
+}
+
+/// Compiles `work` as a function of its own. All types' loops in one take minutes to optimise.
+#[inline(never)]
+fn apart<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
 /// Visits the value at the front of `bytes`, and gives the number of bytes after it.
