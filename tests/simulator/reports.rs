@@ -12,6 +12,7 @@ pub struct Reports {
     network: Arc<Network>,
     /// The oracle's moment when the round began.
     began: u64,
+    resets: Option<usize>,
     /// How many transactions the operator had skipped when the mode began.
     skipped: usize,
     /// Nothing has been refused, deferred or left to the applier.
@@ -23,6 +24,7 @@ impl Reports {
         Self {
             network: network.clone(),
             began: 0,
+            resets: None,
             skipped: 0,
             is_all_settled: true,
         }
@@ -34,7 +36,8 @@ impl Reports {
     }
 
     pub fn begin_round(&mut self) {
-        self.began = self.network.world().oracle.begin_round();
+        let mut world = self.network.world();
+        (self.began, self.resets) = (world.oracle.begin_round(), world.resets_behind_replica());
     }
 
     /// An error that counts as handled is never looked at again, so its rows must be right.
@@ -70,7 +73,7 @@ impl Reports {
         let is_exact = !(world.oracle.is_position_in_doubt
             || world.setup.has_minimal_images
             || (world.setup.has_two_domains && world.setup.workers > 0)
-            || world.is_position_from_before_reset());
+            || self.resets != Some(world.source().resets()));
         match outcome {
             Outcome::InSync if !is_exact => {}
             Outcome::InSync | Outcome::Repaired => {

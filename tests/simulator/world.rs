@@ -147,6 +147,11 @@ impl World {
         self.note(format_args!("== the load and the faults end"));
         self.budget = 0;
         self.replica.innodb.roll_back(Owner::Client);
+        // A skip that has yet to take effect would be new drift.
+        let applier = &mut self.replica.applier;
+        applier
+            .skipped
+            .retain(|number| applier.committed.contains(number));
         self.weights = vec![
             (Actor::Commit, 2),
             (Actor::Receiver, 2),
@@ -165,8 +170,9 @@ impl World {
         !self.setup.has_ddl && !self.has_had_incident() && self.source().binlog().purged == 0
     }
 
-    pub fn is_position_from_before_reset(&self) -> bool {
-        self.incident == Stage::Begun(Incident::Reset)
+    /// The count of resets, unless the replica's position is still from before the last.
+    pub fn resets_behind_replica(&self) -> Option<usize> {
+        (self.incident != Stage::Begun(Incident::Reset)).then(|| self.source().resets())
     }
 
     pub fn has_had_incident(&self) -> bool {
