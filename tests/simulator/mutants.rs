@@ -86,6 +86,9 @@ mutants! {
     /// Workers that stand at the same checkpoint are taken not to have run.
     SameCheckpoint, #[ignore = "rare"] same_checkpoint:
         |it| !it.has_gtids && !it.keeps_commit_order => WRONG_WRITE;
+    /// A MariaDB server is taken to have logged every number between two of its own.
+    UnloggedGtids, #[ignore = "rare"] unlogged_gtids:
+        |it| it.by_gtid && it.sequence_numbers == SequenceNumbers::Fall => "tool";
     /// A round that fails says nothing of what it wrote.
     SilentFailure, #[ignore = "rare"] silent_failure: |_| true => "without an outcome";
 }

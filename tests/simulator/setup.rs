@@ -147,11 +147,8 @@ impl Setup {
         self.shows_position_tables && self.keeps_commit_order
     }
 
-    /// MariaDB's tables hold only GTIDs, which a file/position replica may have from elsewhere. And
-    /// once sequence numbers fall, a GTID may fit more than one place.
+    /// MariaDB's tables hold only GTIDs, which a file/position replica may have from elsewhere.
     pub fn has_exact_position(&self) -> bool {
-        self.records_position()
-            && self.sequence_numbers == SequenceNumbers::Rise
-            && (self.by_gtid || !self.is_mariadb())
+        self.records_position() && (self.by_gtid || !self.is_mariadb())
     }
 }

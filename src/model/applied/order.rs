@@ -41,7 +41,7 @@ struct ServerRun {
     spans: Vec<Span>,
 }
 
-/// The numbers that one server has in one run.
+/// Consecutive numbers that one server has in one run.
 #[derive(Clone, Copy, Debug)]
 struct Span {
     first: Rank,
@@ -172,8 +172,12 @@ impl Domain {
             .rfind(|origin| origin.server_id == gtid.server_id)
             .map(|origin| &mut origin.spans)
             .filter(|spans| spans.last().is_some_and(|last| last.last < sequence));
+        // A number that it left out may be that of a GTID somewhere else.
+        let is_continued = |last: &&mut Span| {
+            last.first.run == run && (last.last + 1 == sequence || mutant!(UnloggedGtids))
+        };
         match spans {
-            Some(spans) => match spans.last_mut().filter(|last| last.first.run == run) {
+            Some(spans) => match spans.last_mut().filter(is_continued) {
                 Some(last) => last.last = sequence,
                 None => spans.push(span),
             },
