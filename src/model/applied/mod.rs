@@ -255,6 +255,7 @@ impl Applied {
             _ if self.by_gtid != earlier.by_gtid => false,
             _ if !self.by_gtid => {
                 earlier.position.before <= self.position.before
+                    && earlier.received <= self.received
                     && (order.has_read(self.position.after) || mutant!(PositionBeyondEnd))
             }
             (AppliedGtids::MariaDb(sets), _) => [sets.least(), sets.most()]
