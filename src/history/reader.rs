@@ -106,6 +106,11 @@ impl History {
         &self.main_pass().next
     }
 
+    /// From here on every key has its changes, however late it became a suspect.
+    pub fn floor(&self) -> &Position {
+        self.floor.as_ref().unwrap_or(self.cursor())
+    }
+
     fn main_pass(&self) -> &Pass {
         self.pass
             .as_ref()

@@ -89,6 +89,8 @@ mutants! {
     /// A MariaDB server is taken to have logged every number between two of its own.
     UnloggedGtids, #[ignore = "rare"] unlogged_gtids:
         |it| it.by_gtid && it.sequence_numbers == SequenceNumbers::Fall => "tool";
+    /// The source's SELECT is taken to show all that the replica has applied.
+    HiddenCommit, #[ignore = "rare"] hidden_commit: |it| it.on_error != OnError::Stop => WRONG_WRITE;
     /// A round that fails says nothing of what it wrote.
     SilentFailure, #[ignore = "rare"] silent_failure: |_| true => "without an outcome";
 }

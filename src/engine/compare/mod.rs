@@ -1,6 +1,7 @@
 //! Compares suspects with what they should be, without locks.
 
 mod groups;
+mod hidden_commits;
 mod leads;
 
 use std::collections::HashMap;
@@ -110,7 +111,7 @@ impl Comparison<'_, '_> {
             None if is_sweep => premises::filter_in_force(self.servers).await?,
             seen => seen,
         };
-        let mut cases = Vec::new();
+        let (mut cases, mut by_select) = (Vec::new(), Vec::new());
         let mut histories = RowHistories::new(applied, Some(&snapshot));
         for suspect in suspects {
             let key = self.rows.key(suspect);
@@ -154,7 +155,11 @@ impl Comparison<'_, '_> {
                         snapshot: snapshot.clone(),
                         known_images,
                     };
-                    cases.extend(self.weigh(&table, &progress, case));
+                    let case = self.weigh(&table, &progress, case);
+                    match hidden_commits::could_matter(&table, &logged) {
+                        true => by_select.extend(case),
+                        false => cases.extend(case),
+                    }
                 }
                 Verdict::Unproven(doubt) => {
                     let looks_fine = match doubt {
@@ -194,6 +199,15 @@ impl Comparison<'_, '_> {
                 }
             }
         }
+        if !(by_select.is_empty() || mutant!(HiddenCommit))
+            && hidden_commits::may_exist(self.servers.binlog, &self.rows.history, &snapshot).await?
+        {
+            let reason = Arc::new(Reason::from(Doubt::SourceBehind));
+            for case in by_select.drain(..) {
+                self.rows.states.wait(case.suspect, reason.clone(), false);
+            }
+        }
+        cases.append(&mut by_select);
         Ok(cases)
     }
 
