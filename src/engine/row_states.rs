@@ -201,6 +201,8 @@ impl RowStates {
         if let Some(mut written) = earlier.unverified.remove(&known_as) {
             written.damage.columns.clear();
             self.unverified.insert(suspect, written);
+            // The round may end before it comes to the row again.
+            self.wait(suspect, Reason::Unverified.into(), true);
         }
     }
 

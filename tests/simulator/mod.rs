@@ -67,6 +67,15 @@ fn a_range_of_seeds_keeps_the_rule() {
     assert_eq!(total.never_met(), [""; 0]);
 }
 
+/// A seed shows its fault only while the engine asks the same questions in the same order. The
+/// rare mutants outlast that.
+#[test]
+fn seeds_that_once_showed_a_fault_keep_the_rule() {
+    for seed in [17626, 55225, 56080, 75057, 91302, 93445] {
+        assert_eq!(run(seed, false).violation, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..8 {

@@ -78,7 +78,7 @@ impl FinalCheck for Recheck<'_> {
                 return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
             }
 
-            let mut awaited = None;
+            let (mut awaited, mut awaits_change) = (None, false);
             let is_stopped = applied.is_stopped_where(&self.history.base);
             for (entry, step) in entries.iter().zip(&steps) {
                 if (is_stopped && step.replica != ApplyState::InDoubt)
@@ -93,7 +93,11 @@ impl FinalCheck for Recheck<'_> {
                 {
                     return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
                 }
-                awaited = Some(entry.at.trx);
+                // A row's changes commit in order, but a statement on its table may overtake them.
+                let is_change = matches!(entry.event, StepKind::Change(_));
+                if is_change || !awaits_change {
+                    (awaited, awaits_change) = (Some(entry.at.trx), is_change);
+                }
             }
             self.awaited
                 .push(awaited.filter(|_| !mutant!(NoCheckAfterWrite)));
