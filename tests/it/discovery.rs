@@ -210,6 +210,13 @@ fn the_source_is_known_after_a_restart(version: Version) {
         .run()
         .exits(1)
         .says("this replica's source");
+    if version.is_mariadb() {
+        // It has dropped its relay log, so the source is known but its binlog may have been reset.
+        let run = home.repair(&pair).args(["--wait", "0s"]).run().exits(3);
+        assert_eq!(run.says("start the IO thread").keys("deferred"), ["t:1"]);
+        relay.refuse_connections(false);
+        sandbox::wait_until("the IO thread", || pair.channel().status().is_receiving());
+    }
     home.repair(&pair).run().exits(0);
     assert_eq!(pair.differences(), [""; 0]);
 }
