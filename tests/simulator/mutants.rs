@@ -10,7 +10,11 @@ use super::run::run;
 use super::setup::{Incident, OnError, SequenceNumbers, Setup};
 
 /// A change to the engine reshuffles every run, so a mutant is searched for and has no fixed seed.
-const MOST_RUNS: usize = if cfg!(debug_assertions) { 1000 } else { 50_000 };
+const MOST_RUNS: usize = if cfg!(debug_assertions) {
+    1000
+} else {
+    500_000
+};
 
 thread_local! {
     static ACTIVE: Cell<Option<Mutant>> = const { Cell::new(None) };
