@@ -2,7 +2,9 @@
 
 use sandbox::{OnError, Positioning, Relay, Setup, Version, wait_until};
 
-use super::{audit_of, follow, follow_through_relay, wait_for_lines, wait_for_repair};
+use super::{
+    audit_of, follow, follow_through_relay, wait_for_checkpoint, wait_for_lines, wait_for_repair,
+};
 use crate::support::Home;
 use crate::support::scenario::{Gate, close_ring, lose_row, seeded, seeded_with, v_of};
 
@@ -46,6 +48,7 @@ fn a_reset_binlog_is_noticed_at_once(version: Version) {
     pair.replicate([Gate::PASS; 20].join(";"));
     lose_row(&pair, 1);
     wait_for_repair(&mut running, &pair);
+    wait_for_checkpoint(&mut running, &home);
 
     // Our dump is not ended, and stays in a file that is gone.
     pair.channel().remove();

@@ -6,6 +6,8 @@ mod errors;
 mod outages;
 mod saved_rows;
 
+use std::fs;
+
 use sandbox::{Pair, Relay, Server};
 
 use crate::support::{Home, Invocation, Running};
@@ -44,6 +46,20 @@ fn wait_until_same(running: &mut Running, source: &Server, replica: &Server) {
 #[track_caller]
 fn wait_for_repair(running: &mut Running, pair: &Pair) {
     wait_until_same(running, &pair.source, &pair.replica);
+}
+
+/// The rows are right a moment before their round has ended, and the audit may be yet to begin.
+#[track_caller]
+fn wait_for_checkpoint(running: &mut Running, home: &Home) {
+    wait_for_lines(running, "repaired", 1);
+    running.wait_until("a checkpoint with a position", |_| {
+        let files = fs::read_dir(home.state_dir())
+            .into_iter()
+            .flatten()
+            .flatten();
+        let mut texts = files.flat_map(|file| fs::read_to_string(file.path()));
+        texts.any(|text| text.contains(r#""next":{"#))
+    });
 }
 
 /// How many lines of output have this outcome.

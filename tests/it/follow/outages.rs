@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use sandbox::{ADMIN, Positioning, Relay, Setup, Version, When};
 
-use super::{follow, follow_through_relay, wait_for_repair, wait_until_same};
+use super::{follow, follow_through_relay, wait_for_checkpoint, wait_for_repair, wait_until_same};
 use crate::support::Home;
 use crate::support::scenario::{lose_row, seeded, seeded_with, v_of};
 
@@ -57,6 +57,7 @@ fn a_failover_is_followed_by_errors_and_audit(version: Version) {
     );
     lose_row(&pair, 1);
     wait_for_repair(&mut running, &pair);
+    wait_for_checkpoint(&mut running, &home);
     promoted.channel("").sync_with(&pair.source);
 
     // The old source stays up, and says that row 2 has v = 20.
