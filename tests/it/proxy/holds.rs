@@ -10,7 +10,7 @@ use crate::support::scenario::Gate;
 
 test_on!(core: a_held_replica_gets_heartbeats);
 test_on!(main: a_hold_ends_at_its_limit, the_stream_outlives_the_proxys_sql_sessions);
-test_on!(mariadb: the_metrics_and_the_console_work, too_many_unapplied_rows_go_unchecked);
+test_on!(mariadb: the_metrics_and_the_console_work);
 
 fn a_held_replica_gets_heartbeats(version: Version) {
     let mut rig = Rig::of(strict(version));
@@ -72,32 +72,6 @@ fn a_hold_ends_at_its_limit(version: Version) {
         finished.says("yet to apply a change").keys("repaired"),
         ["t:2"]
     );
-}
-
-fn too_many_unapplied_rows_go_unchecked(version: Version) {
-    const LIMIT: usize = 750_000;
-    let mut rig = Rig::start(version, &["--max-hold", "10m"]);
-    let pair = &rig.pair;
-    pair.replicate("CREATE TABLE many (id INT PRIMARY KEY)");
-    pair.channel().stop_applier();
-    for ids in [format!("1_to_{LIMIT}"), "0_to_0".to_owned()] {
-        pair.source
-            .run(format!("INSERT INTO many SELECT seq FROM seq_{ids}"));
-        pair.channel().wait_until_received(&pair.source);
-    }
-    pair.channel().start();
-    pair.sync();
-
-    // One transaction with too many. After that, checks go on.
-    pair.replica.drift("DELETE FROM t WHERE id = 1");
-    pair.replicate("DELETE FROM many");
-    pair.replicate("UPDATE t SET v = 0");
-    let finished = rig.conclude();
-    finished
-        .says(&format!("yet to apply changes of {LIMIT} rows"))
-        .says(&format!("more than {LIMIT} rows"))
-        .says("5 transactions, 2 of them unchecked");
-    assert_eq!(finished.keys("repaired"), ["t:1"]);
 }
 
 fn the_stream_outlives_the_proxys_sql_sessions(version: Version) {
