@@ -210,7 +210,7 @@ fn the_source_is_known_after_a_restart(version: Version) {
         .run()
         .exits(1)
         .says("this replica's source");
-    if version.is_mariadb() || version == Version::MySql5_7 {
+    if version.is_mariadb() || matches!(version, Version::MySql5_7 | Version::MySql8_0_21) {
         // Its relay log shows no commit, so the source is known but its binlog may have been reset.
         let run = home.repair(&pair).args(["--wait", "0s"]).run().exits(3);
         assert_eq!(run.says("start the IO thread").keys("deferred"), ["t:1"]);
