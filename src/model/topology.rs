@@ -16,6 +16,8 @@ pub enum LocalWriteRisk {
     SecondSource,
     Ring,
     MaybePromoted,
+    /// Its applier still shows an error. What was written before that is drift, as on any replica.
+    MaybePromotedAfterError,
 }
 
 impl fmt::Display for LocalWriteRisk {
@@ -25,6 +27,10 @@ impl fmt::Display for LocalWriteRisk {
             Self::Ring => "the replica may be part of a ring",
             Self::MaybePromoted => {
                 "the replica is writable and its replication was stopped, so it may have been promoted"
+            }
+            Self::MaybePromotedAfterError => {
+                "the replica is writable and its IO thread was stopped, so it may have been promoted \
+                 since the error (if not, start that thread)"
             }
         })
     }

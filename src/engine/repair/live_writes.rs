@@ -9,14 +9,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use protocol::{Body, Event, Position, RowsEvent, RowsKind};
+use protocol::{Body, Event, Header, Position, RowsEvent, RowsKind};
 use tokio::time::Instant;
 
 use crate::catalog::{IndirectWriters, Reference, logs_its_cascades};
 use crate::dialect::Dialect;
 use crate::history::keys_of;
 use crate::model::{IoThread, LocalWriteRisk, ReplicaStatus, Topology};
-use crate::server::{Replica, Servers, Start, StreamError};
+use crate::server::{Replica, Servers, Start, StreamError, is_absent_or_bad};
 use crate::statement::{Effect, SchemaChange, classify_event};
 use crate::table::{Key, Layout, Table, TableName};
 
@@ -38,12 +38,17 @@ impl LocalWriteRisk {
             return Ok(Some(Self::Ring));
         }
         // An error of the receiver does not count: losing the source is what leads to a promotion.
-        let is_stopped = !status.applier_running || status.receiver == IoThread::Stopped;
-        if !is_stopped || status.applier_error.is_some() {
-            return Ok(None);
-        }
+        let is_disconnected = status.receiver == IoThread::Stopped;
+        let risk = match status.applier_error {
+            None if is_disconnected || !status.applier_running => Self::MaybePromoted,
+            // `STOP SLAVE` is a usual answer to an error, and a new source needs a binlog.
+            Some(_) if is_disconnected && replica.facts().writes_binlog => {
+                Self::MaybePromotedAfterError
+            }
+            _ => return Ok(None),
+        };
         let variables = replica.variables(&["read_only"]).await?;
-        Ok((!variables.is_on("read_only")).then_some(Self::MaybePromoted))
+        Ok((!variables.is_on("read_only")).then_some(risk))
     }
 
     /// The setting that keeps others' writes out of the replica's binlog, if one does.
@@ -61,7 +66,9 @@ impl LocalWriteRisk {
     /// Says why no row can be repaired.
     pub fn unproven(self, cause: &str) -> String {
         let way_out = match self {
-            Self::MaybePromoted => "if it was not promoted, start replication or turn read_only on",
+            Self::MaybePromoted | Self::MaybePromotedAfterError => {
+                "if it was not promoted, start replication or turn read_only on"
+            }
             Self::SecondSource | Self::Ring => "until it can, see to the rows by hand",
         };
         format!(
@@ -99,6 +106,8 @@ pub struct LiveWrites {
     tables: HashMap<TableName, Written>,
     hasher: RandomState,
     topology: Option<(Topology, Instant)>,
+    /// What `tables` was read for: the risk, and the time after which writes count.
+    watched: Option<(LocalWriteRisk, Option<i64>)>,
 }
 
 impl LiveWrites {
@@ -133,6 +142,13 @@ impl LiveWrites {
         if let Some(setting) = write_risk.blinding_setting(servers.replica).await? {
             return unproven(setting);
         }
+        let after = match write_risk {
+            LocalWriteRisk::MaybePromotedAfterError => logging_of_next_transaction(servers).await?,
+            _ => None,
+        };
+        if self.watched.replace((write_risk, after)) != self.watched {
+            self.tables.clear();
+        }
         (self.tables)
             .retain(|_, written| written.first_read.is_some_and(|at| at.elapsed() < MEMORY));
         let replica = &mut *servers.replica;
@@ -148,9 +164,9 @@ impl LiveWrites {
         written.first_read.get_or_insert_with(Instant::now);
         let own_id = servers.replica.facts().identity.server_id;
         let source_id = servers.source.facts().identity.server_id;
-        let is_foreign = |server_id| match write_risk {
-            LocalWriteRisk::SecondSource => server_id != source_id,
-            _ => server_id == own_id,
+        let is_foreign = |header: &Header| match write_risk {
+            LocalWriteRisk::SecondSource => header.server_id != source_id,
+            _ => header.server_id == own_id && Some(i64::from(header.timestamp)) > after,
         };
         let binlog = servers.replica.own_binlog();
         let scan = async {
@@ -169,7 +185,7 @@ impl LiveWrites {
                     written.begins = event.header().timestamp.into();
                     written.next = Some(event.end_position());
                 }
-                if is_foreign(event.header().server_id) {
+                if is_foreign(event.header()) {
                     written.note(event, &target, &self.hasher);
                 } else if event.begins().is_some() {
                     written.shows_replication = true;
@@ -196,6 +212,10 @@ impl LiveWrites {
             true => written.begins >= since,
             false => written.begins > since,
         };
+        let since = match write_risk {
+            LocalWriteRisk::MaybePromotedAfterError => after.filter(|_| written.is_purged),
+            _ => since,
+        };
         if since.is_some_and(is_too_young) {
             return unproven("it has been purged or reset since the error");
         }
@@ -203,6 +223,7 @@ impl LiveWrites {
         // second source wrote long ago may be nowhere but here.
         let needs_older_files = match write_risk {
             LocalWriteRisk::Ring => false,
+            LocalWriteRisk::MaybePromotedAfterError => after.is_none(),
             LocalWriteRisk::MaybePromoted => since.is_none() && !written.shows_replication,
             LocalWriteRisk::SecondSource => !written.keys.is_empty(),
         };
@@ -219,6 +240,25 @@ impl LiveWrites {
         let written = self.tables.get(table);
         written.is_some_and(|written| written.keys.contains(&self.hasher.hash_one(key)))
     }
+}
+
+/// When, by the replica's clock, the source logged the transaction that the applier stands at. The
+/// applier cannot have stopped before that, and most servers do not say when it did.
+async fn logging_of_next_transaction(servers: &mut Servers<'_>) -> Result<Option<i64>> {
+    let Some(executed) = servers.replica.status().await?.executed else {
+        return Ok(None);
+    };
+    let mut logged = None;
+    let search = servers.binlog.scout(Start::At(executed), |event| {
+        logged = event.begins().map(|_| i64::from(event.header().timestamp));
+        logged.is_none()
+    });
+    match search.await {
+        Err(error) if !is_absent_or_bad(&error) => return Err(error.into()),
+        _ => {}
+    }
+    let source_ahead = servers.clocks().await?.source_ahead;
+    Ok(logged.map(|logged| logged - source_ahead))
 }
 
 /// The changes of other tables that foreign keys carry on to this one, unlogged.

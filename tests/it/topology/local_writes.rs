@@ -1,6 +1,6 @@
 //! Where the replica takes writes from elsewhere too, a live write is never reverted.
 
-use sandbox::{Lease, Pair, Positioning, Server, Setup, Version, wait_until};
+use sandbox::{Lease, OnError, Pair, Positioning, Server, Setup, Version, wait_until};
 
 use crate::check::{as_patcher, create_documented_accounts};
 use crate::support::Home;
@@ -10,6 +10,7 @@ test_on!(core: a_promoted_replicas_write_is_kept);
 test_on!([mariadb_10_11, mariadb_11_8]: a_local_write_is_no_progress);
 test_on!(main:
     on_a_plain_replica_a_local_write_is_drift,
+        a_promotion_is_seen_while_an_error_is_still_shown,
     a_rings_write_is_kept,
     a_second_sources_write_is_kept,
     a_table_shared_with_a_second_source_needs_the_whole_binlog,
@@ -68,6 +69,29 @@ fn a_promoted_replicas_write_is_kept(version: Version) {
     promote(&pair);
     pair.replica.run(LIVE_WRITE);
     assert_only_the_live_write_is_refused(&pair, &[]);
+}
+
+/// Row 6 was written before the applier stopped, and row 1 after that.
+fn a_promotion_is_seen_while_an_error_is_still_shown(version: Version) {
+    let pair = seeded_with(Setup::new(version).on_error(OnError::Stop));
+    give_own_domain(&pair.replica);
+    pair.replica.run("INSERT INTO t VALUES (6, 0, 'stray')");
+    pair.source.run(
+        "BEGIN; INSERT INTO t VALUES (6, 60, 'new'); UPDATE t SET v = 11 WHERE id = 1; COMMIT",
+    );
+    pair.channel().wait_for_error();
+    promote(&pair);
+    let stopped = pair.replica.number("SELECT UNIX_TIMESTAMP()");
+    wait_until("the next second", || {
+        pair.replica.number("SELECT UNIX_TIMESTAMP()") > stopped
+    });
+    pair.replica.run("UPDATE t SET v = 600 WHERE id = 1");
+
+    let run = Home::new().repair(&pair).arg("--resume").run().exits(3);
+    run.says("may have been promoted");
+    assert_eq!(run.keys("repaired"), ["t:6"]);
+    assert_eq!(v_of(&pair.replica, 1), Some(600));
+    assert!(!pair.channel().status().is_applying());
 }
 
 /// The write has not come round the ring yet.
