@@ -118,9 +118,13 @@ impl ReplicaStatus {
         !self.applier_running && self.applier_error.is_some()
     }
 
-    pub fn is_stopped_by_operator(&self) -> bool {
-        let has_error = self.applier_error.is_some() || self.receiver_error.is_some();
-        !self.applier_running && self.receiver == IoThread::Stopped && !has_error
+    /// An error stops only its own thread, and `STOP SLAVE` leaves it in the status.
+    pub fn has_both_threads_stopped(&self) -> bool {
+        !self.applier_running && self.receiver == IoThread::Stopped
+    }
+
+    pub fn is_caught_up(&self) -> bool {
+        self.receiver == IoThread::Running && self.applier_running && self.seconds_behind == Some(0)
     }
 
     pub fn is_channel(&self, name: &str) -> bool {

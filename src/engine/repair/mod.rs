@@ -55,7 +55,7 @@ impl Repairer<'_, '_> {
         groups: Vec<Group>,
         status: &ReplicaStatus,
     ) -> Result<(), Fault> {
-        if self.engine.policy.needs_replication && status.is_stopped_by_operator() {
+        if self.engine.policy.needs_replication && status.has_both_threads_stopped() {
             return Err(Fault::wait_for_applier(Reason::ReplicationStopped));
         }
         let mut premises = self.prove_premises(id).await?;

@@ -254,6 +254,10 @@ fn nothing_is_written_while_a_dump_is_loaded(version: Version) {
         Home::new(),
     );
     let mut running = follow(audit_of(&home, &pair).args(["--wait", "0s"]));
+    // An error is the usual reason for a reload, and stays in the status throughout.
+    pair.replica.drift("ALTER TABLE gate ADD extra INT");
+    pair.source.run("ALTER TABLE gate ADD extra INT");
+    pair.channel().wait_for_error();
     pair.channel().stop();
     pair.source.run("INSERT INTO t VALUES (6, 60, 'six')");
     let BinlogPosition { file, offset } = pair.source.binlog_position();

@@ -155,6 +155,14 @@ impl Resumer {
             self.verdict = None;
             return Ok(RestartResult::Running);
         }
+        if session.engine.policy.needs_replication
+            && status.has_both_threads_stopped()
+            && status.applier_error.is_some()
+        {
+            return Ok(RestartResult::Blocked(
+                Reason::ReplicationStopped.to_string(),
+            ));
+        }
         let replica = &mut session.pair.replica.sql;
         let stopping = stopping_errors_in_words(replica, &status).await?;
         let ids: Vec<ErrorId> = stopping.iter().map(|error| error.record.id).collect();
