@@ -45,20 +45,25 @@ pub async fn compare(
         return Ok(None);
     }
     let is_mysql = servers.source.dialect().is_mysql();
-    let (channels, to_see) = match servers.source.channels().await {
+    let (above, to_see) = match servers.source.channels().await {
         Err(error) if error.is_denied() => (
-            usize::from(is_mysql || !variables.text("gtid_slave_pos").is_empty()),
+            None,
             ", and let the account there read the replication status",
         ),
-        channels => (channels?.len(), ""),
+        channels => (Some(channels?), ""),
     };
-    let is_in_order = channels == 1
-        && (COMMIT_ORDER.iter().any(|name| variables.is_on(name))
-            || WORKERS
-                .iter()
-                .all(|name| variables.parse::<u32>(name) <= Some(1)));
-    let may_replicate =
-        channels > 0 && !(is_in_order && has_been_overtaken(servers, status, &logged));
+    let is_in_order = COMMIT_ORDER.iter().any(|name| variables.is_on(name))
+        || (WORKERS.iter()).all(|name| variables.parse::<u32>(name) <= Some(1));
+    let may_replicate = match above.as_deref() {
+        // A member gets the other members' transactions over no channel that it shows.
+        _ if servers.source.facts().cluster.is_some() => true,
+        None => is_mysql || !variables.text("gtid_slave_pos").is_empty(),
+        Some([]) => false,
+        Some([only]) if is_in_order && only.is_caught_up() => {
+            !has_been_overtaken(servers, status, &logged, &extra)
+        }
+        Some(_) => true,
+    };
     let if_errant = match is_mysql {
         true => "commit an empty transaction under that GTID on the source",
         false => "take it out of gtid_slave_pos",
@@ -133,7 +138,12 @@ fn beyond_source(servers: &Servers<'_>, status: &ReplicaStatus, logged: &LoggedG
 
 /// Whether the source has passed on, from further up, something that was new to the replica. It
 /// would have come by the replica's older transactions before that, if it were to get them.
-fn has_been_overtaken(servers: &Servers<'_>, status: &ReplicaStatus, logged: &LoggedGtids) -> bool {
+fn has_been_overtaken(
+    servers: &Servers<'_>,
+    status: &ReplicaStatus,
+    logged: &LoggedGtids,
+    extra: &[Gtid],
+) -> bool {
     let (GtidProgress::MySql { retrieved, .. }, LoggedGtids::MySql(logged)) =
         (&status.gtids, logged)
     else {
@@ -141,8 +151,11 @@ fn has_been_overtaken(servers: &Servers<'_>, status: &ReplicaStatus, logged: &Lo
     };
     // The set outlives a change of source that keeps the relay log.
     let is_from_this_source = retrieved.is_subset(logged);
+    // A server that the source has heard of may be the one that it is still hearing from.
+    let is_known = |gtid: &Gtid| matches!(gtid, Gtid::MySql(it) if logged.ranges().any(|(uuid, ..)| uuid == it.uuid));
     status.uses_gtid
         && is_from_this_source
+        && !extra.iter().any(is_known)
         && retrieved
             .ranges()
             .any(|(uuid, ..)| Some(uuid) != servers.source.facts().identity.uuid)

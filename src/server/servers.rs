@@ -49,7 +49,7 @@ impl Topology {
         let has_replicas = replica.has_replicas().await?;
         let own_id = replica.facts().identity.server_id;
         let may_be_ring = match source.channels().await {
-            Ok(above) if above.is_empty() => false,
+            Ok(above) if above.is_empty() && source.facts().cluster.is_none() => false,
             Ok(above) => {
                 let may_be_us =
                     |it: &ReplicaStatus| it.source.server_id.is_none_or(|id| id == own_id);

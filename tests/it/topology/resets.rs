@@ -19,7 +19,8 @@ test_on!(main:
 );
 test_on!(mysql:
     what_a_former_source_sent_proves_nothing_of_this_one,
-    a_gap_in_the_sources_gtids_is_waited_for,
+        a_gap_in_the_sources_gtids_is_waited_for,
+    a_replica_that_was_seeded_from_further_up_is_left_alone,
 an_idle_workers_position_on_a_former_source_says_nothing,
     a_former_source_below_a_server_that_lags_is_left_alone,
 );
@@ -284,6 +285,30 @@ fn a_former_source_below_a_server_that_lags_is_left_alone(version: Version) {
     assert_eq!(v_of(former, 1), Some(11));
     assert_eq!(run.exits(3).keys("refused"), ["t:1"]);
     former.channel("").stop();
+}
+
+/// The retrieved set outlives the reload, and has GTIDs from further up.
+fn a_replica_that_was_seeded_from_further_up_is_left_alone(version: Version) {
+    let pair = Setup::new(version).start();
+    let last = Setup::new(version).replica_of(&pair.replica);
+    pair.replicate(SEED);
+    last.channel("").sync_with(&pair.replica);
+    pair.channel().stop_receiver();
+    pair.source.run("UPDATE t SET v = 11 WHERE id = 1");
+    last.channel("").stop();
+    last.reset_binlogs();
+    last.drift("UPDATE t SET v = 11 WHERE id = 1");
+    last.run(format!(
+        "SET GLOBAL gtid_purged = '{}'",
+        pair.source.gtids()
+    ));
+    last.channel("").start();
+
+    let home = Home::new();
+    let run = home.repair_of(&last, &pair.replica);
+    let run = run.args(["--audit", "--wait", "0s"]).run();
+    assert_eq!(v_of(&last, 1), Some(11));
+    run.exits(3).says("may have yet to get");
 }
 
 /// The replica's source has applied all that it has got, and has never heard of the new domain.
