@@ -246,6 +246,12 @@ impl Dialect {
         self.is_mysql() && !self.mysql_since(8, 0, 33)
     }
 
+    /// Whether commit order also holds back a worker whose transaction is filtered out, and so logs
+    /// nothing. It does not in 8.0.21, and does in 8.0.33.
+    pub fn keeps_empty_commits_in_order(self) -> bool {
+        self.mysql_since(8, 0, 33)
+    }
+
     /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.
     pub fn has_nowait(self) -> bool {
         self.mariadb_since(10, 3, 0) || self.mysql_since(8, 0, 1)

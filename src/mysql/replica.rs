@@ -10,7 +10,7 @@ use super::snapshot::SnapshotReader;
 use crate::catalog::{IndirectWriters, Reference};
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::fake_replica::StreamOptions;
-use crate::model::{Channel, Progress, ReplicaStatus};
+use crate::model::{Channel, GtidProgress, Progress, ReplicaStatus};
 use crate::quote;
 use crate::server::{
     Binlog, Collision, LastReceived, MissingParent, RelayedEvent, Replica, TriggerBodies,
@@ -51,6 +51,10 @@ impl Refresh for ReplicaState {
 impl Instance<ReplicaState> {
     async fn open_snapshot(&mut self) -> Result<Progress, SqlError> {
         let Channel { status, others, .. } = &self.state.channel;
+        // Without GTIDs, much rests on MySQL's workers, which any restart of the applier may change.
+        if matches!(&status.gtids, GtidProgress::MySql { .. }) && !status.uses_gtid {
+            self.state.snapshots = None;
+        }
         let snapshots = match &mut self.state.snapshots {
             Some(known) => known,
             unknown => unknown.insert(

@@ -1,8 +1,10 @@
 //! Opens a replica's snapshots together with the set of transactions that they contain.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use protocol::{MariaDbGtid, MySqlGtidSet, Position};
+use regex::Regex;
 
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{
@@ -11,6 +13,15 @@ use crate::model::{
 use crate::quote;
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+
+const MOST_WORKERS: usize = 1024;
+
+static WORKERS_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^(Coordinator stopped|Worker \d)").expect("the pattern is fixed")
+});
+static FAILED_EVENT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r" log ([^ ]+), end_log_pos ([0-9]+)").expect("the pattern is fixed")
+});
 
 /// How one replica records its progress.
 pub struct SnapshotReader {
@@ -38,7 +49,8 @@ impl SnapshotReader {
             Some(variables.iter().find(named)?.text(1)?.into_owned())
         };
         let number = |suffix| variable(suffix).and_then(|text| text.parse().ok());
-        let workers = number("_threads").or(number("_workers")).unwrap_or(0);
+        let configured = number("_threads").or(number("_workers")).unwrap_or(0);
+        let workers = configured.max(workers_of_last_run(sql, channel).await?);
 
         let own_id = variable("server_id").and_then(|id| id.parse().ok());
 
@@ -46,7 +58,10 @@ impl SnapshotReader {
         let exact_query = if dialect.records_applied_gtids() {
             mariadb_position_query(sql).await?
         } else {
-            let in_order = workers <= 1 || variable("_commit_order").as_deref() == Some("ON");
+            let keeps_order = variable("_commit_order").as_deref() == Some("ON")
+                && dialect.keeps_empty_commits_in_order()
+                && workers == configured;
+            let in_order = workers <= 1 || keeps_order;
             let in_table = variable("_repository").is_none_or(|place| place == "TABLE");
             (in_order && in_table).then(|| mysql_position_query(channel))
         };
@@ -94,7 +109,12 @@ impl SnapshotReader {
         let recorded = recorded.and_then(|rows| match sql.dialect().records_applied_gtids() {
             true => Some(Recorded::Gtids(gtids_by_age(&rows))),
             false => {
-                (!has_former_sources_position(&rows)).then(|| Recorded::Position(furthest(&rows)))
+                let furthest = furthest(&rows);
+                let is_beyond_gap = failed_at(&after)
+                    .is_some_and(|failed| Some(failed) <= furthest)
+                    && self.settings.workers > 1;
+                (!has_former_sources_position(&rows) && !is_beyond_gap)
+                    .then_some(Recorded::Position(furthest))
             }
         });
         let owned = results.first().and_then(|rows| rows.first()?.text(0));
@@ -127,6 +147,49 @@ impl SnapshotReader {
             .await?;
         Ok(idle.parse::<usize>(0) >= Some(self.server_workers))
     }
+}
+
+/// MySQL's variables only say what the applier will start with next. An operator often turns the
+/// workers off just because they have failed, and have left gaps.
+async fn workers_of_last_run(sql: &mut Sql, channel: &str) -> Result<usize, SqlError> {
+    if !sql.dialect().has_channel_workers() {
+        return Ok(0);
+    }
+    let mut most = 0;
+    for (count, table) in [
+        (
+            "WORKER_ID",
+            "performance_schema.replication_applier_status_by_worker",
+        ),
+        ("Number_of_workers", "mysql.slave_relay_log_info"),
+    ] {
+        let channel = quote::text(channel);
+        match sql
+            .row(&format!(
+                "SELECT MAX({count}) FROM {table} WHERE Channel_name = {channel}"
+            ))
+            .await
+        {
+            Err(error) if error.is_denied() => {}
+            row => most = most.max(row?.parse(0).unwrap_or(0)),
+        }
+    }
+    if most == 0 {
+        let error = ReplicaStatus::read(sql, channel).await?.applier_error;
+        if error.is_some_and(|error| WORKERS_ERROR.is_match(&error.message)) {
+            return Ok(MOST_WORKERS);
+        }
+    }
+    Ok(most)
+}
+
+/// Where the event ends that a worker has failed on. Commit order, which may have been turned on
+/// since, would have kept the others from getting beyond it.
+fn failed_at(status: &ReplicaStatus) -> Option<BinlogOffset> {
+    let (_, [file, end]) = FAILED_EVENT
+        .captures(&status.applier_error.as_ref()?.message)?
+        .extract();
+    Some(BinlogOffset::from(&Position::new(file, end.parse().ok()?)))
 }
 
 async fn mariadb_position_query(sql: &mut Sql) -> Result<Option<String>, SqlError> {
