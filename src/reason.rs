@@ -114,6 +114,11 @@ pub enum Reason {
         "the source's present row is taken once the replica has applied the row's pending changes"
     )]
     TrustedLater,
+    #[error(
+        "the binlog has no full image of the row, and {table} uses {engine} on the source, so a \
+         SELECT there may show a statement that is not logged yet; set binlog_format=ROW there"
+    )]
+    LoggedLate { table: TableName, engine: String },
     #[error("its XA transaction is prepared, and neither committed nor rolled back")]
     XaPrepared,
     #[error("the replica has not committed the failed transaction yet")]

@@ -116,7 +116,14 @@ pub(super) fn steps(
     let step = |entry: &Entry| Step {
         replica: history.apply_state(applied, &entry.at.trx),
         source: snapshot.map_or(ApplyState::InDoubt, |snapshot| {
-            snapshot.apply_state(&entry.at.trx)
+            // No snapshot hides DDL: the SELECT waits for it, and then reads what it has left.
+            let is_ddl = || history.effects.schema.has(entry.at.order());
+            match snapshot.apply_state(&entry.at.trx) {
+                ApplyState::Pending if entry.at.trx.id.start < snapshot.end && is_ddl() => {
+                    ApplyState::InDoubt
+                }
+                apply_state => apply_state,
+            }
         }),
         event: entry.event.clone(),
     };

@@ -122,12 +122,28 @@ impl Source for Instance<SourceState> {
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
         let visible = self.state.open_snapshot(&mut self.sql, replica).await?;
+        let visible = match visible {
+            SnapshotPosition::Exactly(end) if !table.is_transactional() => {
+                SnapshotPosition::Before(end)
+            }
+            visible => visible,
+        };
         Ok((self.read_and_end(table, keys).await?, visible))
     }
 
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError> {
         let rows = lookup::by_keys(&mut self.sql, table, keys, Lock::None).await?;
         Ok(table.by_key(rows))
+    }
+
+    async fn uncommitted_rows(
+        &mut self,
+        table: &Table,
+        keys: &[Key],
+    ) -> Result<RowsByKey, TableError> {
+        let begin = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION READ ONLY";
+        self.sql.run(begin).await?;
+        self.read_and_end(table, keys).await
     }
 
     async fn parent_key(

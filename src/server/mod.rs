@@ -106,6 +106,13 @@ pub trait Source: Server {
     /// The rows under these keys, for a caller that needs no position.
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError>;
 
+    /// The same with every change that has been made, whether or not its commit shows yet.
+    async fn uncommitted_rows(
+        &mut self,
+        table: &Table,
+        keys: &[Key],
+    ) -> Result<RowsByKey, TableError>;
+
     /// The key of the row of `parent` that a row of `child` refers to by that foreign key.
     async fn parent_key(
         &mut self,

@@ -134,6 +134,12 @@ impl Table {
         Ok(Some(table))
     }
 
+    /// False for the engines that have table locks in place of snapshots and rollback.
+    pub fn is_transactional(&self) -> bool {
+        let engines = ["MyISAM", "Aria", "MEMORY", "ARCHIVE", "CSV"];
+        !(engines.iter()).any(|engine| engine.eq_ignore_ascii_case(&self.engine))
+    }
+
     /// The columns that identify a row; none if the table has no usable key.
     pub fn key_columns(&self) -> &[usize] {
         self.key.as_ref().map_or(&[], |key| &key.columns)

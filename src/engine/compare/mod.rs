@@ -26,6 +26,7 @@ use crate::suspects::{Cause, Provenance};
 use crate::table::{RowsByKey, Table};
 
 pub(super) use groups::{BrokenRow, Group};
+use hidden_commits::Reliance;
 
 /// What the latest read of the replica has shown.
 pub(super) struct LastRead {
@@ -111,7 +112,7 @@ impl Comparison<'_, '_> {
             None if is_sweep => premises::filter_in_force(self.servers).await?,
             seen => seen,
         };
-        let (mut cases, mut by_select) = (Vec::new(), Vec::new());
+        let mut cases = Vec::new();
         let mut histories = RowHistories::new(applied, Some(&snapshot));
         for suspect in suspects {
             let key = self.rows.key(suspect);
@@ -155,11 +156,10 @@ impl Comparison<'_, '_> {
                         snapshot: snapshot.clone(),
                         known_images,
                     };
-                    let case = self.weigh(&table, &progress, case);
-                    match hidden_commits::could_matter(&table, &logged) {
-                        true => by_select.extend(case),
-                        false => cases.extend(case),
-                    }
+                    cases.extend(self.weigh(&table, &progress, case).map(|case| {
+                        let reliance = Reliance::of(&table, &logged, &case.expected);
+                        (case, reliance)
+                    }));
                 }
                 Verdict::Unproven(doubt) => {
                     let looks_fine = match doubt {
@@ -199,16 +199,7 @@ impl Comparison<'_, '_> {
                 }
             }
         }
-        if !(by_select.is_empty() || mutant!(HiddenCommit))
-            && hidden_commits::may_exist(self.servers.binlog, &self.rows.history, &snapshot).await?
-        {
-            let reason = Arc::new(Reason::from(Doubt::SourceBehind));
-            for case in by_select.drain(..) {
-                self.rows.states.wait(case.suspect, reason.clone(), false);
-            }
-        }
-        cases.append(&mut by_select);
-        Ok(cases)
+        self.confirm_select(cases).await
     }
 
     /// Reads the suspects on the source, and then the binlog up to a position taken after that.

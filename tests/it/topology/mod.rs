@@ -9,4 +9,6 @@ mod local_writes;
 mod mirrors;
 mod resets;
 mod shapes;
+mod source_reads;
 mod unlogged;
+mod worker_gaps;

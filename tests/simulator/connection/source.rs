@@ -134,6 +134,19 @@ impl Source for SourceConnection {
         rows::select_in_snapshot(&self.socket, table, keys, &present, &present)
     }
 
+    async fn uncommitted_rows(
+        &mut self,
+        table: &Table,
+        keys: &[Key],
+    ) -> Result<RowsByKey, TableError> {
+        let (index, id) = (self.state.index, rows::table_id(&table.name));
+        let logged = {
+            let world = self.socket.request("select uncommitted").await?;
+            world.history.states[world.sources[index].logged][id].clone()
+        };
+        rows::select_in_snapshot(&self.socket, table, keys, &logged, &logged)
+    }
+
     async fn parent_key(
         &mut self,
         _: &Table,
