@@ -10,6 +10,11 @@ use crate::{Column, ColumnType, ErrorKind, TableMap};
 const BIT_LENGTH_EXACT: u16 = 1;
 
 impl TableMap {
+    /// MySQL's flag for a table whose first column is a generated invisible primary key.
+    pub const HAS_GENERATED_KEY: u16 = 1 << 2;
+    /// MariaDB's flag for a table whose triggers have fired on the source.
+    pub const HAS_TRIGGERS: u16 = 1 << 14;
+
     /// A map for a table that the log at hand does not describe. Of the columns' optional metadata
     /// it keeps only `dimensions`, without which MySQL refuses the rows of a VECTOR column.
     pub fn new(id: u64, schema: &str, name: &str, columns: &[Column]) -> Result<Self, ErrorKind> {

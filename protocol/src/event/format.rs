@@ -37,6 +37,21 @@ impl MapDialect {
 }
 
 impl FormatDescription {
+    /// A format without checksums that every server reads, for events that belong to no binlog.
+    pub fn for_server(server_version: &str) -> Self {
+        // The event types up to MySQL 5.6's. The fifteenth size is this event's own.
+        let post_header_sizes = vec![
+            56, 13, 0, 8, 0, 18, 0, 4, 4, 4, 4, 18, 0, 0, 92, 0, 4, 26, 8, 0, 0, 0, 8, 8, 8, 2, 0,
+            0, 0, 10, 10, 10, 25, 25, 0,
+        ];
+        Self {
+            server_version: server_version.to_owned(),
+            created: 0,
+            checksums: false,
+            post_header_sizes,
+        }
+    }
+
     pub(crate) fn map_dialect(&self) -> MapDialect {
         if self.is_mariadb() {
             return MapDialect::MARIADB;

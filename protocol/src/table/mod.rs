@@ -14,6 +14,7 @@ use crate::event::format::MapDialect;
 use plan::Plan;
 
 const MALFORMED: ErrorKind = ErrorKind::Malformed("table map");
+const FLAGS_AT: usize = 6;
 /// The servers allow 4,096 columns; the rest is room for hidden ones.
 pub(crate) const MAX_COLUMNS: usize = 8192;
 
@@ -82,6 +83,18 @@ impl TableMap {
     /// The number by which rows events name this map. The source reuses it for other tables.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Such as [`Self::HAS_TRIGGERS`].
+    pub fn flags(&self) -> u16 {
+        u16::from_le_bytes([self.data[FLAGS_AT], self.data[FLAGS_AT + 1]])
+    }
+
+    /// The same map with these flags set as well.
+    pub fn with_flags(mut self, flags: u16) -> Self {
+        let flags = self.flags() | flags;
+        self.data[FLAGS_AT..][..2].copy_from_slice(&flags.to_le_bytes());
+        self
     }
 
     pub fn schema(&self) -> &str {
