@@ -12,6 +12,15 @@ use crate::rule::Doubt;
 use crate::settings::Role;
 use crate::table::{Disagreement, LayoutMismatch, Refusal, TableName};
 
+/// A row that a foreign key ties to the one in question, by its table.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Relative {
+    #[error("its parent row in {0} is missing")]
+    Parent(TableName),
+    #[error("a row of {0} would lose it as its parent")]
+    Child(TableName),
+}
+
 /// A variant that holds only text has it from the check that found the settings and positions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Reason {
@@ -85,6 +94,11 @@ pub enum Reason {
          source's instead"
     )]
     KeyAltered(TableName),
+    #[error(
+        "{0} has no key, so its rows cannot be followed across the ALTER TABLE that has changed \
+         them since; compare the whole table with the source's instead"
+    )]
+    AlteredWithoutKey(TableName),
     #[error("the replica has no table {0}; copy it from the source")]
     NotOnReplica(TableName),
     #[error("{0}; grant SELECT on it, or leave it out with --ignore-tables")]
@@ -131,6 +145,8 @@ pub enum Reason {
         "a transaction that the applier may have open deletes the row or changes its unique values"
     )]
     ApplierMayHaveRow,
+    #[error("the applier may be in the middle of a transaction that changes the row")]
+    ApplierAtRow,
 
     // A proof that is not the usual one.
     #[error("by the source's SELECT, as the binlog has no usable image")]
@@ -139,6 +155,8 @@ pub enum Reason {
     BySourceBeyond(Arc<str>),
     #[error("by the row image alone: the source cannot confirm it across {0}")]
     ByImage(Arc<str>),
+    #[error("the table has no key; copies of the row: {had}, for {wanted} on the source")]
+    Copies { had: u64, wanted: u64 },
     #[error("by the source's SELECT, against its binlog")]
     ByTrustedSelect,
 
@@ -152,16 +170,18 @@ pub enum Reason {
          same unique keys?"
     )]
     HolderIsRight(String),
-    #[error("its parent row in {0} is missing, and was refused")]
-    ParentRefused(TableName),
-    #[error("its parent row in {0} is missing, and not yet repaired")]
-    ParentPending(TableName),
-    #[error("its parent row in {0} is missing, and {1}")]
-    ParentUnknown(TableName, Arc<Reason>),
+    #[error("{0}, and was refused")]
+    RelativeRefused(Relative),
+    #[error("{0}, and is not yet repaired")]
+    RelativePending(Relative),
+    #[error("{0}, and {1}")]
+    RelativeUnknown(Relative, Arc<Reason>),
     #[error("that table is not replicated from one table of the source")]
-    ParentNotReplicated,
+    RelativeNotReplicated,
     #[error("binlog-do-db or binlog-ignore-db on the source keeps that table from the replica")]
-    ParentNotLogged,
+    RelativeNotLogged,
+    #[error("--tables or --ignore-tables leaves that table out")]
+    RelativeLeftOut,
     #[error("the source does not have it either")]
     ParentNotOnSource,
 
@@ -182,6 +202,21 @@ pub enum Reason {
          value is right"
     )]
     WrittenLocally(LocalWriteRisk),
+    #[error(
+        "the table has no key, and the copies of this row differ in columns that only the replica \
+         has; decide by hand which are to go"
+    )]
+    CopiesDiffer,
+    #[error(
+        "replicate-rewrite-db has a rule for {0}, which the server would apply to the repair's row \
+         events too; use the proxy with --repair-on stream"
+    )]
+    EventsRewritten(Arc<str>),
+    #[error(
+        "this server would not compute the table's virtual columns for a row event, as MySQL does from \
+         8.0.33 on; {0}"
+    )]
+    VirtualColumns(&'static str),
     #[error("repairs are paused; RESUME on the console lets them go on")]
     Paused,
     #[error(
@@ -197,6 +232,17 @@ pub enum Reason {
     Server { code: u16, text: String },
     #[error("{0}")]
     ReadOnly(String),
+    #[error("{0}")]
+    Denied(String),
+    #[error(
+        "{table} then held {found} copies of a row and not {wanted}, so the write was rolled back; \
+         if it lasts, compare the table's definitions on both servers"
+    )]
+    OtherCount {
+        table: TableName,
+        found: u64,
+        wanted: u64,
+    },
     #[error("the row changed while it was being checked")]
     RowChanged,
     #[error(
@@ -263,10 +309,10 @@ pub enum Reason {
     )]
     StreamWithReplicas,
     #[error(
-        "this server would not compute the table's virtual columns for an injected row; use \
-         --repair-on local"
+        "the table has no transactions, so a repair in the stream would not roll back with the \
+         transaction that carries it; use --repair-on local"
     )]
-    VirtualColumns,
+    NeedsTableLock,
     #[error("a transaction that was sent earlier may still change the row")]
     EarlierTransaction,
     #[error("one transaction can carry no more repairs; use --repair-on local")]
@@ -336,7 +382,8 @@ pub enum Reason {
     #[error("the row has changed since the run wrote it, so it is left alone")]
     ChangedSinceRun,
     #[error(
-        "the old row has no parent in {parent}, which foreign key {key} requires; put that back first"
+        "the old row has no parent in {parent}, which foreign key {key} requires; put that back \
+         first, or add --allow-inbound-fks"
     )]
     OldRowLacksParent { parent: TableName, key: String },
     #[error("row ({0}) now holds a unique value of the old row; change or remove it first")]
@@ -347,7 +394,7 @@ impl Reason {
     /// The same for two reasons that differ only in their keys, names and positions.
     pub fn kind(&self) -> impl Hash + Eq + use<> {
         let mut inner = self;
-        while let Self::ParentUnknown(_, next)
+        while let Self::RelativeUnknown(_, next)
         | Self::RowsPassedOn(next)
         | Self::BacklogUnchecked(next) = inner
         {

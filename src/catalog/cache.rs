@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::hazards::IfVisible;
+use super::hazards::{IfVisible, RUN_TRIGGERS};
 use super::triggers::{MaybeHidden, Triggers};
 use super::{Reference, TableHazards, foreign_keys};
 use crate::connection::{
     Sql, SqlError, TextRow, current_account, grant_statement, grant_statement_on,
 };
+use crate::dialect::Variables;
 use crate::statement::Uses;
 use crate::table::{Refusal, Table, TableError, TableName};
 
@@ -16,7 +17,7 @@ use crate::table::{Refusal, Table, TableError, TableName};
 #[derive(Default)]
 pub struct Catalog {
     hazards: HashMap<TableName, Arc<TableHazards>>,
-    cascades: Option<Arc<[Reference]>>,
+    references: Option<Arc<[Reference]>>,
     indirect_writers: Option<Arc<IndirectWriters>>,
 }
 
@@ -60,7 +61,7 @@ impl Catalog {
         sql: &mut Sql,
         table: &Table,
     ) -> Result<Arc<TableHazards>, TableError> {
-        if Table::load(sql, &table.name).await?.as_ref() != Some(table) {
+        if Table::load(sql, &table.name).await?.as_ref() != Some(table.as_defined()) {
             self.invalidate();
             return Err(Refusal::DefinitionChanged(table.name.clone()).into());
         }
@@ -93,7 +94,13 @@ impl Catalog {
             }
             Err(error) => return Err(error),
         };
+        let mut runs_triggers = None;
+        if sql.dialect().is_mariadb() && triggers != IfVisible::Whole(Vec::new()) {
+            let variables = Variables::read(sql, &[RUN_TRIGGERS]).await?;
+            runs_triggers = Some(variables.text(RUN_TRIGGERS).to_owned()).filter(|it| it != "NO");
+        }
         let hazards = Arc::new(TableHazards {
+            runs_triggers,
             table: table.clone(),
             triggers,
             inbound,
@@ -102,14 +109,12 @@ impl Catalog {
         Ok(hazards)
     }
 
-    /// Every foreign key that cascades or sets NULL. Without the privilege to see them all, the
+    /// Every foreign key. Without the privilege to see them all, the
     /// error [is a denial](SqlError::is_denied).
-    pub async fn cascades(&mut self, sql: &mut Sql) -> Result<Arc<[Reference]>, SqlError> {
-        Ok(match &mut self.cascades {
+    pub async fn references(&mut self, sql: &mut Sql) -> Result<Arc<[Reference]>, SqlError> {
+        Ok(match &mut self.references {
             Some(known) => known.clone(),
-            unknown => unknown
-                .insert(foreign_keys::cascading(sql).await?.into())
-                .clone(),
+            unknown => unknown.insert(foreign_keys::all(sql).await?.into()).clone(),
         })
     }
 

@@ -21,6 +21,13 @@ pub struct Reference {
     pub on_update: ReferentialAction,
 }
 
+impl Reference {
+    /// Whether a change of a parent can change its children.
+    pub fn cascades(&self) -> bool {
+        self.on_delete.changes_children() || self.on_update.changes_children()
+    }
+}
+
 /// The bits of the dictionary's `TYPE`.
 const DELETE_CASCADES: u32 = 1;
 const DELETE_SETS_NULL: u32 = 2;
@@ -57,15 +64,14 @@ pub async fn inbound(
     read(sql, &filter, Some(table), is_table).await
 }
 
-/// The keys by which a change of a parent changes its children.
-pub async fn cascading(sql: &mut Sql) -> Result<Vec<Reference>, SqlError> {
-    let any = DELETE_CASCADES | DELETE_SETS_NULL | UPDATE_CASCADES | UPDATE_SETS_NULL;
-    if lists_actions(sql).await? {
-        return read(sql, &format!("TYPE & {any}"), None, |_| true).await;
-    }
+/// Where the server does not tell a key's actions, the worst is assumed.
+pub async fn all(sql: &mut Sql) -> Result<Vec<Reference>, SqlError> {
     let mut keys = read(sql, "TRUE", None, |_| true).await?;
-    for key in &mut keys {
-        (key.on_delete, key.on_update) = (ReferentialAction::Cascade, ReferentialAction::Cascade);
+    if !keys.is_empty() && !lists_actions(sql).await? {
+        for key in &mut keys {
+            (key.on_delete, key.on_update) =
+                (ReferentialAction::Cascade, ReferentialAction::Cascade);
+        }
     }
     Ok(keys)
 }

@@ -1,38 +1,64 @@
 //! What could make a write to a table do more than it says, and whether a change may go ahead.
 
 use super::Reference;
-use crate::table::{Refusal, Table, TableName};
+use crate::table::{Refusal, Row, Table, TableName};
 
-/// Only its locks and its snapshots are known to keep a repair apart from the applier.
-const SAFE_ENGINE: &str = "InnoDB";
+/// Only their locks are known to keep a repair apart from the applier.
+const KNOWN_ENGINES: [&str; 4] = ["InnoDB", "MyISAM", "Aria", "MEMORY"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RowChange<'a> {
-    /// Of a row that is missing.
-    Insert,
-    /// Of a row, for good or to insert it anew.
-    Delete,
-    /// In place, of these columns. Stored generated columns that will change count too.
-    Update(&'a [usize]),
+pub const RUN_TRIGGERS: &str = "slave_run_triggers_for_rbr";
+
+// The tables that are refused unless the operator says so.
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+#[group(skip)]
+pub struct Allowed {
+    /// Write tables that have triggers, firing none
+    #[arg(long)]
+    pub allow_triggers: bool,
+
+    /// Write tables that foreign keys point at, with no cascade
+    #[arg(long)]
+    pub allow_inbound_fks: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum GuardRefusal {
     #[error(transparent)]
     Table(Refusal),
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join(". Also, "))]
+    Several(Vec<GuardRefusal>),
     #[error(
-        "{table} uses the {engine} engine, where a repair cannot be locked and rolled back as in \
-         InnoDB; convert the table with sql_log_bin=0, or copy it afresh"
+        "{table} uses the {engine} engine, whose locks are not known to hold the applier back; \
+         convert the table with sql_log_bin=0, or copy it afresh"
     )]
     Engine { table: TableName, engine: String },
-
     #[error(
-        "{table} has the trigger {trigger}, which a repair would fire; on the replica, stop the \
-         SQL thread, drop the trigger with sql_log_bin=0, repair without --resume, and create it \
-         again before the thread starts, as replicated statements need it. Never drop it on the \
-         source"
+        "{table} has {causes}; add {flags} to have it written with no trigger fired and no cascade"
     )]
-    Trigger { table: TableName, trigger: String },
+    NotAllowed {
+        table: TableName,
+        causes: String,
+        flags: &'static str,
+    },
+    #[error(
+        "{RUN_TRIGGERS}={value} would fire the triggers of {table} for a repair too; set it to NO \
+         on the replica"
+    )]
+    TriggersWouldFire { table: TableName, value: String },
+    #[error(
+        "{table} {cause}, so it takes row events to write it, and those cannot run under the table \
+         lock that {engine} needs; convert the table to InnoDB with sql_log_bin=0"
+    )]
+    RowEventsUnderLock {
+        table: TableName,
+        cause: &'static str,
+        engine: String,
+    },
+    #[error(
+        "{table} has {cause}, so its rows cannot just be deleted and inserted again; use \
+         --repair-on local"
+    )]
+    NotRewritable { table: TableName, cause: String },
     #[error(
         "{table} has {what} that the account is not shown, and a repair would set them off; to \
          list them, run `{grant}`"
@@ -51,31 +77,22 @@ pub enum GuardRefusal {
         what: &'static str,
         line: String,
     },
-    #[error(
-        "the foreign key {key} of {child} points at {table}; --allow-inbound-fks permits the \
-         repairs that cannot cascade"
-    )]
-    InboundKey {
-        table: TableName,
-        key: String,
-        child: TableName,
-    },
-    #[error(
-        "the foreign key {key} of {child} points at {table}, and this repair would {action}; see \
-         to the row and its children by hand"
-    )]
-    WouldCascade {
-        table: TableName,
-        key: String,
-        child: TableName,
-        action: String,
-    },
     #[error("the account cannot see whether {table} has {what}; run `{grant}`")]
     Unseen {
         table: TableName,
         what: &'static str,
         grant: String,
     },
+}
+
+impl GuardRefusal {
+    /// Whether a privilege is all that is lacking.
+    pub fn is_unseen(&self) -> bool {
+        match self {
+            Self::Several(all) => all.iter().all(Self::is_unseen),
+            one => matches!(one, Self::Unseen { .. }),
+        }
+    }
 }
 
 /// A part of the catalog, if the account is sure to have seen all of it.
@@ -95,6 +112,8 @@ pub struct TableHazards {
     pub(super) table: Table,
     pub(super) triggers: IfVisible<String>,
     pub(super) inbound: IfVisible<Reference>,
+    /// [`RUN_TRIGGERS`], unless it is off or the table has no triggers.
+    pub(super) runs_triggers: Option<String>,
 }
 
 impl TableHazards {
@@ -104,10 +123,20 @@ impl TableHazards {
             table: table.clone(),
             triggers: IfVisible::Whole(Vec::new()),
             inbound: IfVisible::Whole(Vec::new()),
+            runs_triggers: None,
         }
     }
 
-    /// Whether rows may have children, and so must be changed in place if at all.
+    #[cfg(test)]
+    pub fn with(table: &Table, triggers: Vec<String>, inbound: Vec<Reference>) -> Self {
+        Self {
+            triggers: IfVisible::Whole(triggers),
+            inbound: IfVisible::Whole(inbound),
+            ..Self::none(table)
+        }
+    }
+
+    /// Whether rows may have children.
     pub fn has_inbound_keys(&self) -> bool {
         self.inbound != IfVisible::Whole(Vec::new())
     }
@@ -117,49 +146,124 @@ impl TableHazards {
         self.seen(&self.triggers, "triggers")
     }
 
-    pub fn permit(
-        &self,
-        change: RowChange<'_>,
-        allow_inbound_fks: bool,
-    ) -> Result<(), GuardRefusal> {
-        self.check_definition()?;
-        let table = || self.table.name.clone();
-        if let Some(trigger) = self.triggers()?.first() {
-            return Err(GuardRefusal::Trigger {
-                table: table(),
-                trigger: trigger.clone(),
-            });
-        }
-        for key in self.seen(&self.inbound, "foreign keys pointing at it")? {
-            if !allow_inbound_fks {
-                return Err(GuardRefusal::InboundKey {
-                    table: table(),
-                    key: key.name.clone(),
-                    child: key.child.clone(),
-                });
-            }
-            if let Some(action) = self.effect_on(key, change) {
-                return Err(GuardRefusal::WouldCascade {
-                    table: table(),
-                    key: key.name.clone(),
-                    child: key.child.clone(),
-                    action,
-                });
-            }
-        }
-        Ok(())
+    pub fn inbound_keys(&self) -> Result<&[Reference], GuardRefusal> {
+        self.seen(&self.inbound, "foreign keys pointing at it")
     }
 
-    fn check_definition(&self) -> Result<(), GuardRefusal> {
+    fn may_have_triggers(&self) -> bool {
+        self.triggers != IfVisible::Whole(Vec::new())
+    }
+
+    /// SQL would fire the table's triggers, or add to its history.
+    pub fn needs_row_events(&self) -> bool {
+        self.may_have_triggers() || self.table.is_system_versioned()
+    }
+
+    /// The refusal for a table whose triggers the applier fires unless the source has fired its own.
+    pub fn if_applier_fires_triggers(&self) -> Option<GuardRefusal> {
+        self.runs_triggers
+            .clone()
+            .map(|value| GuardRefusal::TriggersWouldFire {
+                table: self.table.name.clone(),
+                value,
+            })
+    }
+
+    /// Whether the two rows may have other parents or other children.
+    pub fn have_other_relatives(&self, a: &Option<Row>, b: &Option<Row>) -> bool {
         let table = &self.table;
-        if !table.engine.eq_ignore_ascii_case(SAFE_ENGINE) {
-            return Err(GuardRefusal::Engine {
-                table: table.name.clone(),
-                engine: table.engine.clone(),
+        let referring = table.foreign_keys.iter().flat_map(|key| &key.columns);
+        let referenced = self
+            .inbound_keys()
+            .unwrap_or_default()
+            .iter()
+            .flat_map(|key| &key.parent_columns);
+        let columns: Vec<_> = referring
+            .map(|&at| &table.columns[at].name)
+            .chain(referenced)
+            .collect();
+        !columns.is_empty() && table.differ_in(columns, a, b)
+    }
+
+    /// For a write on the replica. The refusal has every cause.
+    pub fn permit(&self, allowed: Allowed) -> Result<(), GuardRefusal> {
+        let (table, engine) = (self.table.name.clone(), self.table.engine.clone());
+        let mut refusals = Vec::from_iter(self.table.require_rows().err().map(GuardRefusal::Table));
+        if !KNOWN_ENGINES
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(&engine))
+        {
+            refusals.push(GuardRefusal::Engine {
+                table: table.clone(),
+                engine: engine.clone(),
             });
         }
+        let is_locked = !self.table.is_transactional();
+        let triggers = self.triggers().unwrap_or_else(|unseen| {
+            // Row events fire none, whether we see them or not.
+            refusals.extend((!allowed.allow_triggers || is_locked).then_some(unseen));
+            &[]
+        });
+        let keys = self.inbound_keys().unwrap_or_else(|unseen| {
+            refusals.push(unseen);
+            &[]
+        });
+        if is_locked && (!triggers.is_empty() || self.table.is_system_versioned()) {
+            let cause = if triggers.is_empty() {
+                "is system-versioned"
+            } else {
+                "has triggers"
+            };
+            refusals.push(GuardRefusal::RowEventsUnderLock {
+                table: table.clone(),
+                cause,
+                engine,
+            });
+        }
+        if self.runs_triggers.as_deref() == Some("ENFORCE") {
+            refusals.extend(self.if_applier_fires_triggers());
+        }
 
-        table.require_key().map_err(GuardRefusal::Table)
+        let triggers = if allowed.allow_triggers {
+            &[]
+        } else {
+            triggers
+        };
+        let keys = if allowed.allow_inbound_fks { &[] } else { keys };
+        let flags = match (triggers, keys) {
+            ([], []) => None,
+            (_, []) => Some("--allow-triggers"),
+            ([], _) => Some("--allow-inbound-fks"),
+            _ => Some("--allow-triggers --allow-inbound-fks"),
+        };
+        refusals.extend(flags.map(|flags| GuardRefusal::NotAllowed {
+            table,
+            causes: describe(triggers, keys),
+            flags,
+        }));
+        match refusals.len() {
+            0 => Ok(()),
+            1 => Err(refusals.remove(0)),
+            _ => Err(GuardRefusal::Several(refusals)),
+        }
+    }
+
+    /// For a delete and an insert in plain SQL, which every server is to get.
+    pub fn permit_rewrite(&self) -> Result<(), GuardRefusal> {
+        let table = &self.table;
+        let cause = match (self.triggers()?, self.inbound_keys()?) {
+            _ if !table.engine.eq_ignore_ascii_case(KNOWN_ENGINES[0]) => {
+                format!("the {} engine", table.engine)
+            }
+            _ if table.is_keyless() => "no primary key".to_owned(),
+            _ if table.is_system_versioned() => "system versioning".to_owned(),
+            ([], []) => return Ok(()),
+            (triggers, keys) => describe(triggers, keys),
+        };
+        Err(GuardRefusal::NotRewritable {
+            table: table.name.clone(),
+            cause,
+        })
     }
 
     fn seen<'a, T>(
@@ -187,22 +291,19 @@ impl TableHazards {
             },
         })
     }
+}
 
-    /// What the change does that the key's children would feel.
-    fn effect_on(&self, key: &Reference, change: RowChange<'_>) -> Option<String> {
-        match change {
-            RowChange::Insert => None,
-            RowChange::Delete => Some("delete a row".to_owned()),
-            RowChange::Update(changed) => {
-                // A column that we do not know, or whose value we do not, may change too.
-                let stays =
-                    |at: usize| self.table.columns[at].is_compared() && !changed.contains(&at);
-                let mut names = key.parent_columns.iter();
-                let name = names.find(|name| !self.table.position_of(name).is_some_and(stays))?;
-                Some(format!("change the referenced column {name}"))
-            }
-        }
-    }
+fn describe(triggers: &[String], keys: &[Reference]) -> String {
+    let listed = |noun: &str, names: Vec<String>| match names.len() {
+        0 => None,
+        1 => Some(format!("the {noun} {}", names[0])),
+        _ => Some(format!("the {noun}s {}", names.join(", "))),
+    };
+    let keys = keys
+        .iter()
+        .map(|key| format!("{} of {}", key.name, key.child));
+    let keys = listed("foreign key", keys.collect()).map(|keys| keys + " pointing at it");
+    Vec::from_iter(listed("trigger", triggers.to_vec()).into_iter().chain(keys)).join(", and ")
 }
 
 #[cfg(test)]
@@ -210,40 +311,35 @@ mod tests {
     use super::*;
     use crate::table::ReferentialAction;
 
-    fn parent_referenced_by(column: &str) -> TableHazards {
-        let table = Table::example(
-            "`id` int NOT NULL, `code` int, `note` int, \
-             `v` int GENERATED ALWAYS AS (`note`) VIRTUAL, PRIMARY KEY (`id`)",
-        );
+    #[test]
+    fn a_refusal_has_every_cause_and_the_flags_that_are_missing() {
+        let table = Table::example("`id` int NOT NULL, PRIMARY KEY (`id`)");
         let key = Reference {
             name: "fk".to_owned(),
             child: TableName::new("o", "c"),
             parent: table.name.clone(),
-            parent_columns: vec![column.to_owned()],
+            parent_columns: vec!["id".to_owned()],
             on_delete: ReferentialAction::Restrict,
             on_update: ReferentialAction::Restrict,
         };
-        TableHazards {
-            table,
-            triggers: IfVisible::Whole(Vec::new()),
-            inbound: IfVisible::Whole(vec![key]),
-        }
-    }
-
-    #[test]
-    fn the_flag_permits_only_what_no_child_can_feel() {
-        for (referenced, change, permitted) in [
-            ("CODE", RowChange::Insert, true),
-            ("CODE", RowChange::Update(&[2]), true),
-            ("CODE", RowChange::Update(&[1, 2]), false),
-            ("CODE", RowChange::Delete, false),
-            ("v", RowChange::Update(&[2]), false),
-            ("gone", RowChange::Update(&[2]), false),
-        ] {
-            let hazards = parent_referenced_by(referenced);
-            assert!(hazards.permit(change, false).is_err());
-            let verdict = hazards.permit(change, true);
-            assert_eq!(verdict.is_ok(), permitted, "{change:?} of {referenced}");
-        }
+        let hazards = TableHazards::with(&table, vec!["a".into(), "b".into()], vec![key]);
+        let refusal = |allow_triggers, allow_inbound_fks| {
+            let allowed = Allowed {
+                allow_triggers,
+                allow_inbound_fks,
+            };
+            hazards.permit(allowed).err().map(|it| it.to_string())
+        };
+        assert!(refusal(false, false).unwrap().starts_with(
+            "d.t has the triggers a, b, and the foreign key fk of o.c pointing at it; add \
+             --allow-triggers --allow-inbound-fks "
+        ));
+        assert!(
+            refusal(false, true)
+                .unwrap()
+                .starts_with("d.t has the triggers a, b; add --allow-triggers to")
+        );
+        assert!(!refusal(true, false).unwrap().contains("--allow-triggers"));
+        assert_eq!(refusal(true, true), None);
     }
 }

@@ -9,5 +9,5 @@ mod triggers;
 pub use cache::{Catalog, IndirectWriters};
 pub use foreign_keys::{Reference, logs_its_cascades};
 pub use grants::Grants;
-pub use hazards::{GuardRefusal, RowChange, TableHazards};
+pub use hazards::{Allowed, GuardRefusal, RUN_TRIGGERS, TableHazards};
 pub use triggers::{MaybeHidden, Triggers};

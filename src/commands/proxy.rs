@@ -192,7 +192,7 @@ async fn open(
         session.engine.writer = Box::new(StreamWriter::new(
             patch_buffer.clone(),
             saved,
-            args.policy.allow_inbound_fks,
+            args.policy.allowed,
         ));
         terms.method = Method::Stream(patch_buffer);
     }

@@ -12,6 +12,7 @@ use crate::dialect::Dialect;
 use crate::settings::Endpoint;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
+const SCAN_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
 
 /// `binary` keeps the server from transcoding in either direction.
 const SESSION_SETTINGS: &str = "SET NAMES binary; \
@@ -107,6 +108,27 @@ impl Sql {
         self.finish(bridge, outcome)
     }
 
+    /// Like [`Self::batch`], for statements that may read a whole table. No row is kept.
+    pub async fn scan(
+        &mut self,
+        statements: &str,
+        take: &mut (dyn FnMut(TextRow) + Send),
+    ) -> Result<(), SqlError> {
+        let mut bridge = self.take_session()?;
+        let reading = for_each_row(&mut bridge.conn, statements, |row| {
+            row.into_iter().for_each(&mut *take)
+        });
+        let outcome = within(SCAN_TIMEOUT, reading).await;
+        self.finish(bridge, outcome)
+    }
+
+    /// The last row that such statements give.
+    pub async fn scan_row(&mut self, statements: &str) -> Result<Option<TextRow>, SqlError> {
+        let mut last = None;
+        self.scan(statements, &mut |row| last = Some(row)).await?;
+        Ok(last)
+    }
+
     /// Runs a prepared statement and returns the number of rows that it changed.
     pub async fn execute(&mut self, statement: &str, values: Vec<Value>) -> Result<u64, SqlError> {
         let mut bridge = self.take_session()?;
@@ -146,26 +168,38 @@ impl Sql {
 }
 
 async fn result_sets(conn: &mut Conn, statements: &str) -> Result<Vec<Vec<TextRow>>, Failure> {
+    let (mut sets, mut rows) = (Vec::new(), Vec::new());
+    let collect = |row| match row {
+        Some(row) => rows.push(row),
+        None => sets.push(std::mem::take(&mut rows)),
+    };
+    for_each_row(conn, statements, collect).await?;
+    Ok(sets)
+}
+
+/// `None` ends each result that has columns.
+async fn for_each_row(
+    conn: &mut Conn,
+    statements: &str,
+    mut take: impl FnMut(Option<TextRow>),
+) -> Result<(), Failure> {
     let mut results = conn.query_iter(statements).await?;
-    let mut sets = Vec::new();
     while let Some(columns) = results.columns() {
         let names: Arc<[String]> = columns
             .iter()
             .map(|column| column.name_str().into_owned())
             .collect();
-        let mut rows = Vec::new();
         while let Some(row) = results.next().await? {
             let cells = row.unwrap().into_iter().map(|value| match value {
                 Value::Bytes(bytes) => Some(bytes),
                 _ => None,
             });
-            rows.push(TextRow::new(names.clone(), cells.collect()));
+            take(Some(TextRow::new(names.clone(), cells.collect())));
         }
         if !names.is_empty() {
-            sets.push(rows);
+            take(None);
         }
     }
     // The error of a later statement has no columns, and only shows when asked for.
-    results.drop_result().await?;
-    Ok(sets)
+    Ok(results.drop_result().await?)
 }

@@ -8,6 +8,9 @@ pub enum Action {
     ReadReplicaStatus,
     ReadRows,
     WriteRows,
+    /// `BINLOG '...'`.
+    RunRowEvents,
+    LockTables,
     /// See every trigger and foreign key.
     SeeCatalog,
     /// `SET sql_log_bin=0`.
@@ -27,6 +30,8 @@ impl Action {
             Self::ReadReplicaStatus => "read the replication status",
             Self::ReadRows => "read rows",
             Self::WriteRows => "write rows",
+            Self::RunRowEvents => "write rows as row events",
+            Self::LockTables => "lock tables that have no transactions",
             Self::SeeCatalog => "see all triggers and foreign keys",
             Self::SkipBinlog => "write off the binlog",
             Self::WriteUnderReadOnly => "write under read_only",

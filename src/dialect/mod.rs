@@ -252,6 +252,19 @@ impl Dialect {
         self.mysql_since(8, 0, 33)
     }
 
+    /// What goes before a statement so that the server does not turn a long `IN` list into a join.
+    pub fn keeping_long_lists(self) -> &'static str {
+        match self.mariadb_since(10, 3, 18) {
+            true => "SET STATEMENT in_predicate_conversion_threshold=0 FOR ",
+            false => "",
+        }
+    }
+
+    /// Whether a current row of a system-versioned table ends in 2106, and not in 2038.
+    pub fn has_long_timestamps(self) -> bool {
+        self.mariadb_since(11, 5, 0)
+    }
+
     /// Whether `SELECT ... FOR UPDATE NOWAIT` exists.
     pub fn has_nowait(self) -> bool {
         self.mariadb_since(10, 3, 0) || self.mysql_since(8, 0, 1)
@@ -327,8 +340,13 @@ impl Dialect {
             | Action::SkipBinlog
             | Action::SetGlobal
             | Action::ChooseBinlogFormat
+            | Action::RunRowEvents
             | Action::StartApplier => !self.mariadb_since(11, 0, 0),
-            Action::ReadBinlog | Action::ReadRows | Action::WriteRows | Action::SeeCatalog => false,
+            Action::ReadBinlog
+            | Action::ReadRows
+            | Action::WriteRows
+            | Action::SeeCatalog
+            | Action::LockTables => false,
         }
     }
 
@@ -352,6 +370,9 @@ impl Dialect {
             Action::ListBinlogs | Action::ReadReplicaStatus => &["REPLICATION CLIENT"],
             Action::ReadRows => &["SELECT"],
             Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
+            Action::LockTables => &["LOCK TABLES"],
+            Action::RunRowEvents if split_super => &["BINLOG REPLAY"],
+            Action::RunRowEvents if dynamic => &["BINLOG_ADMIN"],
             Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],
             Action::SeeCatalog => &["PROCESS", "TRIGGER"],
             Action::SkipBinlog | Action::ChooseBinlogFormat if split_super => &["BINLOG ADMIN"],
@@ -367,6 +388,7 @@ impl Dialect {
             | Action::ChooseBinlogFormat
             | Action::SetGlobal
             | Action::WriteUnderReadOnly
+            | Action::RunRowEvents
             | Action::StartApplier => &["SUPER"],
         }
     }

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use crate::history::{Entry, History, Moment, OpaqueRuns, Order, Suspect, TableId};
 use crate::model::{Applied, ApplyState, SourceSnapshot};
-use crate::rule::{Change, Held, Step, StepKind};
+use crate::rule::{self, Change, Held, OnContradiction, Step, StepKind, Verdict};
+use crate::table::{Key, Table};
 
 /// What a key held just before one of its pending events, learnt outside the round's history.
 #[derive(Clone)]
@@ -130,4 +131,40 @@ pub(super) fn steps(
     let mut steps: Vec<Step> = entries.iter().map(step).collect();
     crate::suspects::gaps::resolve(history, entries, applied, &mut steps);
     steps
+}
+
+/// A table without transactions may show whatever the applier had begun by the `later` reading.
+pub(super) fn widen_doubt(
+    history: &History,
+    entries: &[Entry],
+    later: &Applied,
+    steps: &mut [Step],
+) {
+    for (step, Entry { at, .. }) in steps.iter_mut().zip(entries) {
+        if step.replica == ApplyState::Pending
+            && (history.apply_state(later, &at.trx) == ApplyState::Applied
+                || history.may_have_begun(later, &at.trx))
+        {
+            step.replica = ApplyState::InDoubt;
+        }
+    }
+}
+
+pub(super) fn judge(
+    table: &Table,
+    key: &Key,
+    steps: &[Step],
+    select: &Held,
+    on_contradiction: OnContradiction,
+) -> Verdict {
+    match table.is_keyless() {
+        true => rule::judge_copies(
+            table,
+            &table.row_of_key(key),
+            steps,
+            select,
+            on_contradiction,
+        ),
+        false => rule::judge(table, steps, select, on_contradiction),
+    }
 }

@@ -13,6 +13,7 @@ mod conclude;
 mod driver;
 mod evidence;
 mod limits;
+mod relatives;
 mod repair;
 mod round;
 mod row_states;

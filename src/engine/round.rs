@@ -24,6 +24,8 @@ const BATCH_ROWS: usize = 1000;
 /// Each batch costs several looks at the replica's position, which adds up over a long sweep.
 const PREFILTER_BATCH_ROWS: usize = 5000;
 const BATCH_BYTES: usize = 8 << 20;
+/// Without a key, each batch costs a scan of the table on both servers.
+const KEYLESS_BATCH_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RoundState {
@@ -252,13 +254,16 @@ impl Round {
 
     fn batch_length(&self, suspects: &[Suspect], is_prefiltering: bool) -> usize {
         let row_bytes = self.last_read.row_bytes.get(&suspects[0].table).copied();
-        let most = match row_bytes {
-            Some(_) if is_prefiltering => PREFILTER_BATCH_ROWS,
-            _ => BATCH_ROWS,
+        let (most, most_bytes) = match row_bytes {
+            _ if self.rows.table(suspects[0].table).is_keyless() => {
+                (usize::MAX, KEYLESS_BATCH_BYTES)
+            }
+            Some(_) if is_prefiltering => (PREFILTER_BATCH_ROWS, BATCH_BYTES),
+            _ => (BATCH_ROWS, BATCH_BYTES),
         };
         let mut bytes = 0;
         let fits = |suspect: &&Suspect| {
-            let had_room = bytes < BATCH_BYTES;
+            let had_room = bytes < most_bytes;
             bytes += (self.rows.history.window.weight(**suspect)).max(row_bytes.unwrap_or(0));
             had_room && suspect.table == suspects[0].table
         };

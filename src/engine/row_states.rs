@@ -1,6 +1,6 @@
 //! Where each suspect of a round stands.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::events::{Contradiction, Damage, Outcome, RepairEvent, RowReport, Sink};
@@ -50,6 +50,8 @@ struct RowState {
     contended: bool,
     /// Image and SELECT have disagreed once.
     contradicted: bool,
+    /// A foreign key has led to it.
+    is_relative: bool,
     /// The first incident that it is a suspect for.
     incident: Option<u32>,
 }
@@ -67,6 +69,10 @@ pub struct RowStates {
     /// Pairs of a suspect and another that it led to.
     pub implied: Vec<[Suspect; 2]>,
     pub queued: Vec<QueuedRepair>,
+    /// For a broken row, the parents and children that are to be settled before it.
+    awaited_relatives: HashMap<Suspect, Vec<Suspect>>,
+    /// The reverse of that.
+    dependents: HashMap<Suspect, Vec<Suspect>>,
 }
 
 impl RowStates {
@@ -133,6 +139,53 @@ impl RowStates {
         }
     }
 
+    pub fn note_relative(&mut self, suspect: Suspect) {
+        self.line_mut(suspect).is_relative = true;
+    }
+
+    pub fn is_relative(&self, suspect: Suspect) -> bool {
+        self.line(suspect).is_relative
+    }
+
+    /// Has the rows of a group examined again whenever one of these is settled.
+    pub fn await_relatives(&mut self, group: &[Suspect], relatives: Vec<Suspect>) {
+        for &relative in &relatives {
+            let dependents = self.dependents.entry(relative).or_default();
+            if !dependents.ends_with(group) {
+                dependents.extend(group);
+            }
+        }
+        for &member in group {
+            match relatives.is_empty() {
+                true => self.awaited_relatives.remove(&member),
+                false => self.awaited_relatives.insert(member, relatives.clone()),
+            };
+        }
+    }
+
+    /// Whether a row waits for one of these, directly or through others.
+    pub fn awaits_any(&self, suspect: Suspect, others: &[Suspect]) -> bool {
+        let (mut todo, mut seen) = (vec![suspect], HashSet::new());
+        while let Some(next) = todo.pop() {
+            if others.contains(&next) {
+                return true;
+            }
+            todo.extend(
+                (self.awaited_relatives.get(&next).into_iter().flatten())
+                    .filter(|it| seen.insert(**it)),
+            );
+        }
+        false
+    }
+
+    fn wake_dependents(&mut self, suspect: Suspect) {
+        if !self.dependents.is_empty() {
+            self.awaited_relatives.remove(&suspect);
+            self.fresh
+                .extend(self.dependents.remove(&suspect).into_iter().flatten());
+        }
+    }
+
     /// True the first time only.
     pub fn needs_follow_up(&mut self, suspect: Suspect) -> bool {
         !std::mem::replace(&mut self.line_mut(suspect).followed_up, true)
@@ -192,6 +245,7 @@ impl RowStates {
         self.line_mut(suspect).outcome = Some(Outcome::Repaired);
         self.waits.remove(&suspect);
         self.queued.push(repair);
+        self.wake_dependents(suspect);
     }
 
     /// Takes over what an earlier attempt at the same work knew about a suspect.
@@ -223,6 +277,7 @@ impl RowStates {
         }
         self.waits.remove(&suspect);
         self.prerequisites.remove(&suspect);
+        self.wake_dependents(suspect);
         let written = self.unverified.remove(&suspect);
         let finding = match (&written, finding.outcome) {
             (Some(written), Outcome::InSync | Outcome::Repaired) => Finding {

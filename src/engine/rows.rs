@@ -12,8 +12,8 @@ use crate::history::{History, Suspect, TableId, Until, merged};
 use crate::model::{Applied, ApplyState, BinlogOffset, Progress};
 use crate::premises::require_stored_on_source;
 use crate::reason::Reason;
-use crate::server::{Fault, Replica, Servers};
-use crate::table::{Key, Table, TableName};
+use crate::server::{Fault, Replica, Servers, type_conversions};
+use crate::table::{Key, Refusal, Table, TableName};
 
 pub(super) struct Rows {
     pub history: History,
@@ -55,6 +55,15 @@ impl Rows {
             self.states.fresh.push(suspect);
         }
         self.states.imply(cause, suspect);
+        suspect
+    }
+
+    pub fn admit_relative(&mut self, cause: Suspect, table: TableId, key: Key) -> Suspect {
+        let known = self.history.window.len();
+        let suspect = self.admit(cause, table, key);
+        if self.history.window.len() > known {
+            self.states.note_relative(suspect);
+        }
         suspect
     }
 
@@ -128,6 +137,7 @@ impl Rows {
         }
     }
 
+    /// The definition by which the source's rows are read, in the order of the replica's columns.
     pub async fn source_table(
         &mut self,
         servers: &mut Servers<'_>,
@@ -148,14 +158,39 @@ impl Rows {
             }
         };
         require_stored_on_source(&table)?;
-        tracked
-            .definition
-            .agrees_with(&table)
-            .map_err(Fault::refused)?;
+        let table = source_view(servers.replica, &tracked.definition, table).await?;
         require_one_origin(servers, &tracked.definition.name, name).await?;
         self.source_tables.insert(id, table.clone());
         Ok(table)
     }
+}
+
+async fn source_view(
+    replica: &mut dyn Replica,
+    ours: &Table,
+    theirs: Arc<Table>,
+) -> Result<Arc<Table>, Fault> {
+    let mapped = match ours.mapped_source() {
+        Some(known) if *known == *theirs => return Ok(ours.source_view().map_or(theirs, Arc::new)),
+        Some(_) => {
+            return Err(Fault::refused(Refusal::DefinitionChanged(
+                theirs.name.clone(),
+            )));
+        }
+        None => match ours.agrees_with(&theirs) {
+            Ok(()) => return Ok(theirs),
+            Err(difference) => {
+                // The events may have fitted although the source has a column more, or another text type.
+                let mapped = ours
+                    .mapped_from(&theirs, type_conversions(replica).await?)
+                    .map_err(Fault::refused)?;
+                Some(mapped)
+                    .filter(Table::takes_cells_unchanged)
+                    .ok_or_else(|| Fault::refused(difference))?
+            }
+        },
+    };
+    Ok(mapped.source_view().map_or(theirs, Arc::new))
 }
 
 /// `Busy` means that the definition is outdated. Unless `strictly`, DDL under way is no obstacle.
@@ -168,7 +203,8 @@ pub(super) fn require_definition(
     if mutant!(DdlIgnored) {
         return Ok(());
     }
-    let name = &history.window.table(table).definition.name;
+    let definition = &history.window.table(table).definition;
+    let name = &definition.name;
     if history.effects.has_misread() {
         return Err(Fault::busy(Reason::AlteredMeanwhile));
     }
@@ -180,6 +216,10 @@ pub(super) fn require_definition(
             return Err(Fault::wait_for_applier(Reason::DdlUnderWay(
                 entry.what.clone(),
             )));
+        } else if strictly && definition.is_mapped() {
+            // The mapping is from a definition that the replica's rows have not met yet.
+            let (name, what) = (name.clone(), entry.what.clone());
+            return Err(Fault::wait_for_applier(Reason::DdlAhead { name, what }));
         }
     }
     match history.why_unreadable(table).filter(|_| strictly) {

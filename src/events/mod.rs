@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::reason::Reason;
 use crate::record::RunId;
+use crate::settings::Role;
 use crate::table::{Key, Table, TableName};
 pub use row::{Contradiction, Damage, Outcome, RepairAction, RowReport, Subject};
 
@@ -43,10 +44,23 @@ pub enum RepairEvent<'a> {
 #[derive(Clone, Copy)]
 pub enum Activity<'a> {
     ReadingBinlog,
-    Checking { done: usize, total: usize },
+    Checking {
+        done: usize,
+        total: usize,
+    },
     Repairing(&'a TableName),
-    Searching { rows: usize },
-    Waiting { rows: usize },
+    /// A table without a key is being read from end to end.
+    Scanning {
+        table: &'a TableName,
+        role: Role,
+        rows: usize,
+    },
+    Searching {
+        rows: usize,
+    },
+    Waiting {
+        rows: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -61,6 +61,12 @@ pub struct Damage {
 impl Damage {
     pub fn between(table: &Table, old: &Held, new: &Held) -> Self {
         let (action, columns) = match (old, new) {
+            (Some(old), Some(new)) if table.is_keyless() => {
+                match table.copies_in(old) < table.copies_in(new) {
+                    true => (RepairAction::Insert, Vec::new()),
+                    false => (RepairAction::Delete, Vec::new()),
+                }
+            }
             (Some(old), Some(new)) => (RepairAction::Replace, table.differing(old, new)),
             (None, _) => (RepairAction::Insert, Vec::new()),
             (_, None) => (RepairAction::Delete, Vec::new()),

@@ -55,6 +55,8 @@ impl AltersAhead {
     ) -> Option<Self> {
         let is_unclear = |it: &_| matches!(it, Operation::PrimaryKeyChanged | Operation::Unclear);
         if !(1..=MAX_ALTERS).contains(&alters.len())
+            || table.is_keyless()
+            || table.is_mapped()
             || alters.iter().flat_map(|(_, all)| all).any(is_unclear)
         {
             return None;
@@ -161,12 +163,13 @@ impl AltersAhead {
                         alters: later.map(|(_, operations)| operations.clone()).collect(),
                     };
                     let route = Route::find(
-                        servers.replica,
+                        servers,
                         &mut Definitions::default(),
                         &mut window,
                         map,
                         on_source,
                         fate,
+                        &SchemaLog::default(),
                     )
                     .await?;
                     known.insert((map.clone(), route))

@@ -17,6 +17,7 @@ use crate::table::{Layout, ReferentialAction, Table, TableError, TableName};
 #[derive(Default)]
 pub struct Cascades(HashMap<TableName, Descendants>);
 
+#[derive(Default)]
 struct Descendants {
     on_update: Vec<(AffectedTables, Opacity)>,
     on_delete: Vec<(AffectedTables, Opacity)>,
@@ -69,12 +70,12 @@ type Children<'a> = HashMap<TableName, Vec<&'a Reference>>;
 
 impl Cascades {
     pub async fn read(replica: &mut dyn Replica) -> Result<Self> {
-        Ok(Self::of(&replica.cascades().await?))
+        Ok(Self::of(&replica.references().await?))
     }
 
     fn of(keys: &[Reference]) -> Self {
         let mut children = Children::new();
-        for key in keys {
+        for key in keys.iter().filter(|key| key.cascades()) {
             children.entry(key.parent.folded()).or_default().push(key);
         }
         let descendants = |parent: &TableName| {
@@ -94,6 +95,37 @@ impl Cascades {
             (parent.clone(), descendants)
         };
         Self(children.keys().map(descendants).collect())
+    }
+
+    /// The catalog has a table under one of its names, and events may have either.
+    pub fn note_rename(&mut self, from: &TableName, to: &TableName) {
+        for (known, other) in [(from, to), (to, from)] {
+            let Some(known) = self.0.get(&known.folded()) else {
+                continue;
+            };
+            let (on_update, on_delete, referenced) = (
+                known.on_update.clone(),
+                known.on_delete.clone(),
+                known.referenced.clone(),
+            );
+            let other = self.0.entry(other.folded()).or_default();
+            for (own, more) in [
+                (&mut other.on_update, on_update),
+                (&mut other.on_delete, on_delete),
+            ] {
+                for point in more {
+                    if !own
+                        .iter()
+                        .any(|it| it.0 == point.0 && it.1.what == point.1.what)
+                    {
+                        own.push(point);
+                    }
+                }
+            }
+            other.referenced = Vec::from_iter(IndexSet::<String>::from_iter(
+                other.referenced.drain(..).chain(referenced),
+            ));
+        }
     }
 
     /// What a rows event of this kind may do to other tables.

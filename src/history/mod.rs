@@ -30,10 +30,10 @@ pub use beyond::AltersAhead;
 pub use images::{convert, keys_of};
 pub use opaque::OpaqueRuns;
 pub use reader::{History, Setup, Until};
-pub use route::{SkipCause, SkippedTable, merged};
+pub use route::{SkipCause, SkippedTable, as_replicated, explain_mismatch, merged};
 pub use routes::TooManySuspects;
 pub use schema::{Ddl, SchemaLog, leaves_rows_alone};
-pub use schema_cache::SchemaCache;
+pub use schema_cache::{Definitions, SchemaCache};
 pub use selector::{NextTransaction, Pick, Selector, TransactionSuspects};
 pub use window::{Entry, Suspect, TableId, Window};
 

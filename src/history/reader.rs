@@ -188,11 +188,13 @@ impl History {
         self.routes.forget();
         self.effects.watch(name);
         track(
-            servers.replica,
+            servers,
             self.routes.cache.definitions(),
             &mut self.window,
+            &self.effects.schema,
             name,
             on_source,
+            None,
         )
         .await
     }
@@ -446,7 +448,7 @@ impl History {
             apply_state: open.apply_state,
             first_event: &open.first_event,
             file_created: self.file_created,
-            suspects_so_far: self.window.len(),
+            suspects_so_far: self.window.load(),
         }
     }
 
@@ -524,7 +526,7 @@ impl History {
             let intent = Intent { at: &at, keys };
             self.routes
                 .file(
-                    servers.replica,
+                    servers,
                     &mut self.window,
                     &mut self.effects,
                     rows,

@@ -8,12 +8,12 @@ use protocol::TableMap;
 use super::former_key::{PresentColumn, former_key};
 use super::schema::TableFate;
 use super::schema_cache::Definitions;
-use super::{TableId, Window};
+use super::{SchemaLog, TableId, Window};
 use crate::dialect::Action;
 use crate::reason::Reason;
-use crate::server::Replica;
+use crate::server::{Servers, SqlError};
 use crate::statement::Operation;
-use crate::table::{DataType, Layout, Refusal, Table, TableName};
+use crate::table::{DataType, Layout, LayoutMismatch, Refusal, Table, TableName};
 
 pub enum Route {
     /// The events were logged under the table's present definition.
@@ -49,12 +49,13 @@ pub enum SkipCause {
 impl Route {
     /// Tracks the table in `window`, unless something blocks it.
     pub async fn find(
-        replica: &mut dyn Replica,
+        servers: &mut Servers<'_>,
         definitions: &mut Definitions,
         window: &mut Window,
         map: &TableMap,
         name: &TableName,
         fate: TableFate,
+        schema_log: &SchemaLog,
     ) -> Result<Self> {
         let blocked = |skip_cause, reason: Reason| {
             Self::Blocked(SkippedTable {
@@ -101,22 +102,42 @@ impl Route {
             false => &present.name,
         };
         let on_source = TableName::new(schema, table);
-        let id = match track(replica, definitions, window, &present, on_source).await? {
+        let alters = alters.filter(|alters| !alters.is_empty());
+        let present_map = alters.is_none().then_some(map);
+        let id = match track(
+            servers,
+            definitions,
+            window,
+            schema_log,
+            &present,
+            on_source,
+            present_map,
+        )
+        .await?
+        {
             Ok(id) => id,
             Err(reason @ Reason::Table(Refusal::Sequence(_))) => {
                 return Ok(blocked(SkipCause::Sequence, reason));
             }
             Err(reason) => return Ok(blocked(SkipCause::Unreadable, reason)),
         };
-        let table = &window.table(id).definition;
-        let Some(alters) = alters.filter(|alters| !alters.is_empty()) else {
-            return Ok(match Layout::new(table, map) {
-                Ok(layout) => Self::Whole(id, Box::new(layout)),
-                Err(mismatch) => Self::Misfit(id, Reason::from(mismatch).into()),
-            });
+        let tracked = window.table(id);
+        let table = &tracked.definition;
+        let Some(alters) = alters else {
+            let mismatch = match Layout::new(table, map) {
+                Ok(layout) => return Ok(Self::Whole(id, Box::new(layout))),
+                Err(mismatch) => mismatch,
+            };
+            let reason =
+                explain_mismatch(servers, table, &tracked.name_on_source, mismatch).await?;
+            return Ok(Self::Misfit(id, reason.into()));
         };
         Ok(match former_layouts(table, map, &alters) {
             Some(layouts) => Self::KeysOnly(id, layouts),
+            None if table.is_keyless() => blocked(
+                SkipCause::Unreadable,
+                Reason::AlteredWithoutKey(name.clone()),
+            ),
             None => blocked(SkipCause::Unreadable, Reason::KeyAltered(name.clone())),
         })
     }
@@ -131,12 +152,15 @@ pub fn merged(one: &TableName, other: &TableName, local: &TableName) -> Reason {
 }
 
 /// Tracks a table under the replica's definition. The inner error says why that cannot be used.
+/// `map` is one that was logged under that definition.
 pub async fn track(
-    replica: &mut dyn Replica,
+    servers: &mut Servers<'_>,
     definitions: &mut Definitions,
     window: &mut Window,
+    schema_log: &SchemaLog,
     name: &TableName,
     on_source: TableName,
+    map: Option<&TableMap>,
 ) -> Result<Result<TableId, Reason>> {
     if let Some(id) = window.find_table(name) {
         let known = &window.table(id).name_on_source;
@@ -145,15 +169,61 @@ pub async fn track(
             false => Err(merged(known, &on_source, name)),
         });
     }
-    match definitions.get(replica, name).await {
-        Ok(definition) => Ok(definition.map(|table| window.track_table(table, on_source))),
-        Err(error) => Err(replica.explain_denial(Action::ReadRows, error).await),
+    let table = match definitions.get(servers.replica, name).await {
+        Ok(Ok(table)) => table,
+        Ok(Err(reason)) => return Ok(Err(reason)),
+        Err(error) => {
+            return Err(servers
+                .replica
+                .explain_denial(Action::ReadRows, error)
+                .await);
+        }
+    };
+    // Pending DDL is the usual reason for the source's definition to differ.
+    let table = match schema_log.upcoming(name).next() {
+        None => as_replicated(servers, table, &on_source, map).await?,
+        Some(_) => table,
+    };
+    Ok(Ok(window.track_table(table, on_source)))
+}
+
+/// The replica's table, mapped from the source's if the two differ in a way that replication accepts.
+pub async fn as_replicated(
+    servers: &mut Servers<'_>,
+    table: Arc<Table>,
+    on_source: &TableName,
+    map: Option<&TableMap>,
+) -> Result<Arc<Table>, SqlError> {
+    let fits = |table: &Table| map.map(|map| Layout::new(table, map).is_ok());
+    // A generated key is a BIGINT like any other, so a map may fit by chance.
+    if fits(&table) == Some(true) && !table.has_generated_key() {
+        return Ok(table);
     }
+    Ok(match servers.map_columns(&table, on_source).await? {
+        Some(Ok(mapped)) if mapped.is_mapped() && fits(&mapped) != Some(false) => mapped.into(),
+        _ => table,
+    })
+}
+
+/// Two definitions say more than a table map does.
+pub async fn explain_mismatch(
+    servers: &mut Servers<'_>,
+    table: &Table,
+    on_source: &TableName,
+    mismatch: LayoutMismatch,
+) -> Result<Reason, SqlError> {
+    Ok(
+        match servers.map_columns(table.as_defined(), on_source).await? {
+            Some(Err(disagreement)) => disagreement.into(),
+            _ => mismatch.into(),
+        },
+    )
 }
 
 fn former_layouts(table: &Table, map: &TableMap, alters: &[Vec<Operation>]) -> Option<Vec<Layout>> {
     let columns: Vec<PresentColumn<'_>> = (0..)
         .zip(&table.columns)
+        .take_while(|(_, column)| !column.is_local)
         .map(|(position, column)| PresentColumn {
             name: &column.name,
             key_part: table

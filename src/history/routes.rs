@@ -13,7 +13,7 @@ use super::schema_cache::{Definitions, MappedTable, SchemaCache};
 use super::statements::SideEffects;
 use super::{SkipCause, SkippedTable, TableId, TransactionSuspects, Window};
 use crate::reason::Reason;
-use crate::server::Replica;
+use crate::server::{Replica, Servers};
 
 #[derive(Debug, thiserror::Error)]
 #[error("more than {0} rows would have to be checked at once")]
@@ -66,18 +66,18 @@ impl Routes {
     /// Records the event's images. With `taken`, its keys become suspects first.
     pub async fn file(
         &mut self,
-        replica: &mut dyn Replica,
+        servers: &mut Servers<'_>,
         window: &mut Window,
         effects: &mut SideEffects,
         rows: &RowsEvent,
         intent: Intent<'_>,
         mut taken: Option<&mut TransactionSuspects>,
     ) -> Result<()> {
-        if let Some(most) = self.most_suspects.filter(|most| window.len() > *most) {
+        if let Some(most) = self.most_suspects.filter(|most| window.load() > *most) {
             return Err(TooManySuspects(most).into());
         }
         let tables = window.table_count();
-        let (known, definitions) = self.know(replica, window, rows.table());
+        let (known, definitions) = self.know(servers.replica, window, rows.table());
         let route = match &mut known.format.route {
             Some(route) => route,
             unknown => {
@@ -88,12 +88,13 @@ impl Routes {
                 effects.watch(&known.name);
                 unknown.insert(
                     Route::find(
-                        replica,
+                        servers,
                         definitions,
                         window,
                         rows.table(),
                         &known.name,
                         fate,
+                        &effects.schema,
                     )
                     .await?,
                 )

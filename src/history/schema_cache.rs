@@ -28,7 +28,7 @@ impl Definitions {
         }
         let definition = match replica.table(name).await {
             Ok(Some(table)) => table
-                .require_key()
+                .require_rows()
                 .map(|()| Arc::new(table))
                 .map_err(Reason::from),
             Ok(None) => Err(Reason::NotOnReplica(name.clone())),

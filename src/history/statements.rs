@@ -113,14 +113,23 @@ impl SideEffects {
                     .has_statement_writes
                     .then_some(AffectedTables::Everything);
                 let what = format!("the change of a trigger, view or routine at {place}");
-                (what.into(), Vec::from_iter(scopes), Vec::new())
+                (
+                    what.into(),
+                    vec![scopes.unwrap_or(AffectedTables::schema("mysql"))],
+                    Vec::new(),
+                )
             }
-            Effect::Harmless => {
-                if event.ends() == Some(&Outcome::Standalone) {
-                    replica.forget_schema();
-                }
-                return Ok(());
+            Effect::Harmless if event.ends() == Some(&Outcome::Standalone) => {
+                replica.forget_schema();
+                // `GRANT` and its like write the server's own tables.
+                let what = format!("the statement at {place}");
+                (
+                    what.into(),
+                    vec![AffectedTables::schema("mysql")],
+                    Vec::new(),
+                )
             }
+            Effect::Harmless => return Ok(()),
             Effect::RollbackToSavepoint => {
                 let what = format!("the partial rollback at {place}");
                 (
@@ -163,6 +172,20 @@ impl SideEffects {
                         SchemaChange::Rename { to } => {
                             *to = local(replica, to);
                             scopes.push(AffectedTables::table(to));
+                            self.cascades.note_rename(&table, to);
+                            // Its triggers, or the view that it is, are under one name in the catalog.
+                            let names = [table.clone(), to.clone()];
+                            if replica
+                                .indirect_writers()
+                                .await?
+                                .are_reached(&names, &Uses::default())
+                            {
+                                self.has_unseen_programs |= !is_past(&self.base);
+                                scopes.extend(
+                                    self.has_statement_writes
+                                        .then_some(AffectedTables::Everything),
+                                );
+                            }
                             let may_bring_drift = self.origins.renamed(&table, to);
                             replaced = may_bring_drift.then(|| Ddl::Replaced(to.clone()));
                         }

@@ -21,6 +21,8 @@ const CHANGES_PER_END: usize = 512;
 const BYTES_PER_END: usize = 16 << 20;
 /// Images may take this much room before the superseded ones are worth throwing out.
 const BLOATED_BYTES: u64 = 256 << 20;
+/// About what a suspect with a short key takes.
+const SUSPECT_BYTES: usize = 128;
 const LINK_BYTES: usize = size_of::<u64>() + size_of::<u32>();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,7 +46,7 @@ pub struct TrackedTable {
     /// The replica's definition, which is the source's at the replica's position.
     pub definition: Arc<Table>,
     pub name_on_source: TableName,
-    /// A map from the binlog that fits the definition, once an event has had one.
+    /// The latest map from the binlog that fits the definition.
     pub map: Option<Arc<TableMap>>,
     scopes: [AffectedTables; 3],
     keys: IndexMap<Key, Slot, foldhash::fast::RandomState>,
@@ -55,7 +57,9 @@ impl TrackedTable {
     /// of those that the replica has applied.
     fn supersedes_the_rest(&self, change: &Change, count: usize) -> bool {
         let is_whole = |row: &Row| self.definition.is_complete(row);
-        change.after.as_ref().is_none_or(is_whole) || count > CHANGES_PER_END / 4
+        // Copies of one row lock nothing of each other's, so an earlier change may still be pending.
+        !self.definition.is_keyless()
+            && (change.after.as_ref().is_none_or(is_whole) || count > CHANGES_PER_END / 4)
     }
 }
 
@@ -93,6 +97,8 @@ pub struct Window {
     /// Keys that are not caught up.
     behind: Vec<Suspect>,
     count: usize,
+    /// What long keys add to the count.
+    extra_load: usize,
     pub opaque: OpaqueLog,
 }
 
@@ -113,9 +119,10 @@ impl Window {
     }
 
     pub fn note_map(&mut self, id: TableId, map: &Arc<TableMap>) {
-        self.tables[id.0 as usize]
-            .map
-            .get_or_insert_with(|| map.clone());
+        let known = &mut self.tables[id.0 as usize].map;
+        if !known.as_ref().is_some_and(|known| Arc::ptr_eq(known, map)) {
+            *known = Some(map.clone());
+        }
     }
 
     pub fn find_table(&self, name: &TableName) -> Option<TableId> {
@@ -134,6 +141,11 @@ impl Window {
         self.count
     }
 
+    /// The number of suspects that would take as much memory. A key can be a whole row.
+    pub fn load(&self) -> usize {
+        self.count + self.extra_load
+    }
+
     /// Every suspect, table by table.
     pub fn suspects(&self) -> impl Iterator<Item = Suspect> + '_ {
         (0..).zip(&self.tables).flat_map(|(table, tracked)| {
@@ -150,13 +162,14 @@ impl Window {
     /// Makes a key a suspect. A new one is behind until [`Self::mark_caught_up`].
     pub fn admit(&mut self, table: TableId, key: Key) -> Suspect {
         let keys = &mut self.tables[table.0 as usize].keys;
-        let known = keys.len();
+        let (known, extra_load) = (keys.len(), key.as_bytes().len() / SUSPECT_BYTES);
         let entry = keys.entry(key);
         let slot = entry.index() as u32;
         entry.or_insert(EMPTY);
         let suspect = Suspect { table, slot };
         if keys.len() > known {
             self.count += 1;
+            self.extra_load += extra_load;
             self.behind.push(suspect);
         }
         suspect

@@ -126,7 +126,7 @@ impl<State: Refresh> Server for Instance<State> {
             Role::Replica => write::prepare_replica_session(&mut sql).await?,
             Role::Source => write::prepare_source_session(&mut sql).await?,
         }
-        Ok(Box::new(sql))
+        Ok(Box::new(write::SqlWriteSession::new(sql)))
     }
 }
 

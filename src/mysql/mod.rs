@@ -5,6 +5,7 @@ mod facts;
 mod instance;
 mod pair;
 mod replica;
+mod row_events;
 mod snapshot;
 mod source;
 mod status;
@@ -15,5 +16,6 @@ pub use pair::{Pair, advise_on_connecting};
 pub use replica::ReplicaState;
 pub use source::SourceState;
 pub use write::{
-    binds_administrators, blocked_by_super_read_only, is_super_read_only, prepare_replica_session,
+    SqlWriteSession, binds_administrators, blocked_by_super_read_only, is_super_read_only,
+    prepare_replica_session,
 };

@@ -13,7 +13,7 @@ use crate::fake_replica::StreamOptions;
 use crate::model::{Channel, GtidProgress, Progress, ReplicaStatus};
 use crate::quote;
 use crate::server::{
-    Binlog, Collision, LastReceived, MissingParent, RelayedEvent, Replica, TriggerBodies,
+    Binlog, Child, Collision, LastReceived, MissingParent, RelayedEvent, Replica, TriggerBodies,
 };
 use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
 
@@ -115,8 +115,18 @@ impl Replica for Instance<ReplicaState> {
         lookup::missing_parents(&mut self.sql, table, rows).await
     }
 
-    async fn cascades(&mut self) -> Result<Arc<[Reference]>, SqlError> {
-        match self.catalog.cascades(&mut self.sql).await {
+    async fn children(
+        &mut self,
+        child: &Table,
+        foreign_key: usize,
+        parent: &Table,
+        rows: &[Row],
+    ) -> Result<Vec<Child>, TableError> {
+        lookup::children(&mut self.sql, child, foreign_key, parent, rows).await
+    }
+
+    async fn references(&mut self) -> Result<Arc<[Reference]>, SqlError> {
+        match self.catalog.references(&mut self.sql).await {
             Err(error) if error.is_denied() => Ok(Arc::default()),
             keys => keys,
         }

@@ -8,7 +8,7 @@ use super::snapshot::{BEGIN, owned_gtids, position_in};
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
 use crate::quote;
-use crate::server::{Lock, Source};
+use crate::server::{Collision, Lock, Source};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
 
 #[derive(Default)]
@@ -121,7 +121,15 @@ impl Source for Instance<SourceState> {
         keys: &[Key],
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
-        let visible = self.state.open_snapshot(&mut self.sql, replica).await?;
+        // A count means nothing unless each pending change is known to be in it or not.
+        let logged = match table.is_keyless() {
+            true => self.binlog_end().await?.as_ref().map(BinlogOffset::from),
+            false => None,
+        };
+        let visible = self
+            .state
+            .open_snapshot(&mut self.sql, replica, logged)
+            .await?;
         let visible = match visible {
             SnapshotPosition::Exactly(end) if !table.is_transactional() => {
                 SnapshotPosition::Before(end)
@@ -146,25 +154,25 @@ impl Source for Instance<SourceState> {
         self.read_and_end(table, keys).await
     }
 
-    async fn parent_key(
+    async fn parent_keys(
         &mut self,
         child: &Table,
         foreign_key: usize,
         parent: &Table,
-        row: &Row,
-    ) -> Result<Option<Key>, TableError> {
-        let rows = std::slice::from_ref(row);
-        let found = lookup::parent_keys(&mut self.sql, child, foreign_key, parent, rows).await?;
-        Ok(found.into_iter().next().map(|parent| parent.key))
+        rows: &[Row],
+    ) -> Result<Vec<Collision>, TableError> {
+        lookup::parent_keys(&mut self.sql, child, foreign_key, parent, rows).await
     }
 }
 
 impl SourceState {
-    /// Starts a transaction, which the caller must end.
+    /// Starts a transaction, which the caller must end. Without GTIDs, what was `logged` before is
+    /// taken to be committed, as is what the replica has. The engine confirms that before a write.
     async fn open_snapshot(
         &mut self,
         sql: &mut Sql,
         replica: &Applied,
+        logged: Option<BinlogOffset>,
     ) -> Result<SnapshotPosition, SqlError> {
         if sql.dialect().has_snapshot_position() {
             let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
@@ -198,6 +206,9 @@ impl SourceState {
         // Semi-sync lets a replica apply a transaction that the source does not show yet.
         if rows.all(|row| row.parse(1) == Some(0u64)) {
             self.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
+            return Ok(SnapshotPosition::Before(
+                self.acknowledged.max(logged.unwrap_or_default()),
+            ));
         }
         Ok(SnapshotPosition::Before(self.acknowledged))
     }

@@ -4,26 +4,75 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use protocol::{Encoder, RowsKind};
 
+use super::row_events;
 use crate::catalog::{Catalog, TableHazards};
 use crate::connection::{Sql, SqlError, current_account, denial_advice, explain_denial};
 use crate::dialect::{Action, Variables};
 use crate::reason::Reason;
-use crate::server::{Fault, Lock, WriteSession};
+use crate::server::{Fault, Lock, Removal, WriteMode, WriteSession};
 use crate::settings::Role;
 use crate::table::{Key, Row, RowsByKey, Table, TableError, change, lookup};
 
 const READ_ONLY: u16 = 1290;
 
+pub struct SqlWriteSession {
+    pub sql: Sql,
+    /// Set once the session has been told the format of row events.
+    encoder: Option<Encoder>,
+    as_row_events: bool,
+    /// Reads the catalog while the session has a table locked, and so can read no other.
+    beside: Option<Sql>,
+}
+
+impl SqlWriteSession {
+    pub fn new(sql: Sql) -> Self {
+        Self {
+            sql,
+            encoder: None,
+            as_row_events: false,
+            beside: None,
+        }
+    }
+
+    /// Only some tables need the privilege, so the others are still repaired.
+    async fn refuse_if_denied(&mut self, action: Action, error: SqlError) -> Fault {
+        if !error.is_denied() {
+            return self.explain(error.into()).await;
+        }
+        let denial = explain_denial(&mut self.sql, action, error).await;
+        Fault::refused(Reason::Denied(denial.to_string()))
+    }
+}
+
 #[async_trait]
-impl WriteSession for Sql {
+impl WriteSession for SqlWriteSession {
     /// Should we hang, or the connection go half-open, the server drops our locks after a minute.
-    async fn begin(&mut self, checks_foreign_keys: bool) -> Result<(), SqlError> {
-        let checks = u8::from(checks_foreign_keys);
-        self.run(&format!(
-            "SET SESSION foreign_key_checks = {checks}, wait_timeout = 60; START TRANSACTION"
-        ))
-        .await
+    async fn begin(&mut self, table: &Table, mode: WriteMode) -> Result<(), Fault> {
+        if mode.as_row_events && self.encoder.is_none() {
+            match row_events::announce(&mut self.sql).await {
+                Ok(encoder) => self.encoder = Some(encoder),
+                Err(error) => return Err(self.refuse_if_denied(Action::RunRowEvents, error).await),
+            }
+        }
+        self.as_row_events = mode.as_row_events;
+        let start = match table.is_transactional() {
+            true => "START TRANSACTION".to_owned(),
+            false => {
+                if self.beside.is_none() {
+                    self.beside = Some(Sql::connect(self.sql.endpoint()).await?);
+                }
+                format!("LOCK TABLES {} WRITE", table.name.quoted())
+            }
+        };
+        let checks = u8::from(mode.checks_foreign_keys);
+        let statements =
+            format!("SET SESSION foreign_key_checks = {checks}, wait_timeout = 60; {start}");
+        match self.sql.run(&statements).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.refuse_if_denied(Action::LockTables, error).await),
+        }
     }
 
     async fn rows(
@@ -32,43 +81,72 @@ impl WriteSession for Sql {
         keys: &[Key],
         lock: Lock,
     ) -> Result<RowsByKey, TableError> {
-        Ok(table.by_key(lookup::by_keys(self, table, keys, lock).await?))
+        let lock = if table.is_transactional() {
+            lock
+        } else {
+            Lock::None
+        };
+        Ok(table.by_key(lookup::by_keys(&mut self.sql, table, keys, lock).await?))
     }
 
     async fn confirm_hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, TableError> {
-        Catalog::default().confirm(self, table).await
+        let beside = self.beside.as_mut().filter(|_| !table.is_transactional());
+        Catalog::default()
+            .confirm(beside.unwrap_or(&mut self.sql), table)
+            .await
     }
 
-    async fn delete(&mut self, table: &Table, keys: &[Key]) -> Result<(), TableError> {
-        change::delete(self, table, keys).await
+    async fn delete(&mut self, table: &Table, removals: &[Removal]) -> Result<(), TableError> {
+        match self.encoder.as_ref().filter(|_| self.as_row_events) {
+            Some(encoder) => {
+                let rows: Vec<Row> = removals.iter().flat_map(|it| it.images(table)).collect();
+                row_events::write(&mut self.sql, encoder, table, RowsKind::Delete, &rows).await
+            }
+            None => change::delete(&mut self.sql, table, removals).await,
+        }
     }
 
     async fn insert(&mut self, table: &Table, rows: &[Row]) -> Result<(), TableError> {
-        change::insert(self, table, rows).await
-    }
-
-    async fn update(&mut self, table: &Table, old: &Row, new: &Row) -> Result<(), TableError> {
-        change::update(self, table, old, new).await
+        match self.encoder.as_ref().filter(|_| self.as_row_events) {
+            Some(encoder) => {
+                row_events::write(&mut self.sql, encoder, table, RowsKind::Insert, rows).await
+            }
+            None => change::insert(&mut self.sql, table, rows).await,
+        }
     }
 
     async fn commit(&mut self) -> Result<(), SqlError> {
-        self.run("COMMIT").await
+        self.sql.run("COMMIT").await
     }
 
+    /// A row event leaves the session's clock at its own time.
     async fn end(&mut self) -> Result<(), SqlError> {
-        self.run("ROLLBACK; SET SESSION wait_timeout = 31536000")
+        let unlock = if self.beside.is_some() {
+            "UNLOCK TABLES;"
+        } else {
+            ""
+        };
+        let clock = if self.encoder.is_some() {
+            ", timestamp = DEFAULT"
+        } else {
+            ""
+        };
+        self.sql
+            .run(&format!(
+                "ROLLBACK; {unlock} SET SESSION wait_timeout = 31536000{clock}"
+            ))
             .await
     }
 
     async fn explain(&mut self, error: TableError) -> Fault {
         match error {
             TableError::Sql(error) if error.is_denied() => {
-                Fault::Fatal(explain_denial(self, Action::WriteRows, error).await)
+                Fault::Fatal(explain_denial(&mut self.sql, Action::WriteRows, error).await)
             }
             TableError::Sql(error)
                 if error.code() == Some(READ_ONLY) && error.role() == Role::Replica =>
             {
-                explain_read_only(self).await
+                explain_read_only(&mut self.sql).await
             }
             error => error.into(),
         }

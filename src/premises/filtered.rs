@@ -15,6 +15,16 @@ pub enum Filtered {
     MayDiffer(String),
 }
 
+impl Filtered {
+    pub fn may_differ(filter: Filter) -> Self {
+        Self::MayDiffer(format!(
+            "the replica does not follow all of the source's changes, because of {}, so this row may \
+             be meant to differ; decide by hand which value is right",
+            filter.setting()
+        ))
+    }
+}
+
 /// A filter that may have kept changes of any replicated table from the replica.
 pub async fn filter_in_force(servers: &mut Servers<'_>) -> Result<Option<Filter>, SqlError> {
     let of_transactions = servers.replica.filters().of_transactions().next();
@@ -62,11 +72,7 @@ pub fn judge_filtered(
     {
         Filtered::IsRight
     } else {
-        Filtered::MayDiffer(format!(
-            "the replica does not follow all of the source's changes, because of {}, so this row may \
-             be meant to differ; decide by hand which value is right",
-            filter.setting()
-        ))
+        Filtered::may_differ(filter)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Whether a table of the replica is meant to hold what the source's holds.
 
+use crate::catalog::RUN_TRIGGERS;
+use crate::dialect::Dialect;
 use crate::model::Filters;
 use crate::server::{Replica, SqlError};
 use crate::settings::Role;
@@ -35,6 +37,24 @@ pub fn require_stored(table: &Table, role: Role) -> Result<(), String> {
     }
 }
 
+/// The end of time is a part of such a table's key, and a newer applier moves it.
+pub fn require_same_end_of_time(
+    table: &Table,
+    source: Dialect,
+    replica: Dialect,
+) -> Result<(), String> {
+    match table.is_system_versioned()
+        && source.has_long_timestamps() != replica.has_long_timestamps()
+    {
+        false => Ok(()),
+        true => Err(format!(
+            "{} is system-versioned, and its current rows end in another year in {source} than in \
+             {replica}; compare it once both servers are 11.5 or later",
+            table.name
+        )),
+    }
+}
+
 /// The inner error says why the replica's table may rightly differ.
 pub async fn require_mirror(
     replica: &mut dyn Replica,
@@ -54,12 +74,25 @@ fn require_same_cascades(ours: &Table, theirs: &Table) -> Result<(), String> {
     let cascades =
         |key: &&ForeignKey| key.on_delete.changes_children() || key.on_update.changes_children();
     let is_like = |one: &ForeignKey, other: &ForeignKey| {
-        (&one.columns, one.on_delete, one.on_update)
-            == (&other.columns, other.on_delete, other.on_update)
+        (one.on_delete, one.on_update) == (other.on_delete, other.on_update)
+    };
+    let names = |table: &Table, key: &ForeignKey| -> Vec<String> {
+        key.columns
+            .iter()
+            .map(|&at| table.columns[at].name.to_lowercase())
+            .collect()
     };
     for (role, one, other) in [(Role::Replica, ours, theirs), (Role::Source, theirs, ours)] {
-        let mut keys = one.foreign_keys.iter().filter(cascades);
-        if let Some(key) = keys.find(|key| !other.foreign_keys.iter().any(|it| is_like(key, it))) {
+        let has_twin = |key: &ForeignKey| {
+            (other.foreign_keys.iter())
+                .any(|it| is_like(key, it) && names(one, key) == names(other, it))
+        };
+        if let Some(key) = one
+            .foreign_keys
+            .iter()
+            .filter(cascades)
+            .find(|key| !has_twin(key))
+        {
             return Err(format!(
                 "the foreign key {} of {} cascades like that only on the {role}, so the rows need \
                  not agree; make the definitions alike, or leave it out with --ignore-tables",
@@ -75,19 +108,18 @@ async fn require_no_trigger_writes(
     replica: &mut dyn Replica,
     table: &Table,
 ) -> Result<Result<(), String>, SqlError> {
-    const SETTING: &str = "slave_run_triggers_for_rbr";
     if replica.dialect().is_mysql() {
         return Ok(Ok(()));
     }
-    let variables = replica.variables(&[SETTING]).await?;
-    let value = variables.text(SETTING);
+    let variables = replica.variables(&[RUN_TRIGGERS]).await?;
+    let value = variables.text(RUN_TRIGGERS);
     if value == "NO" {
         return Ok(Ok(()));
     }
     let bodies = replica.trigger_bodies().await?;
     let refusal = |cause: String| {
         Ok(Err(format!(
-            "{SETTING}={value} lets the replica's own triggers write, and {cause}, so its rows \
+            "{RUN_TRIGGERS}={value} lets the replica's own triggers write, and {cause}, so its rows \
              need not be the source's"
         )))
     };

@@ -186,6 +186,9 @@ pub fn activity(activity: Activity<'_>) -> String {
         Activity::ReadingBinlog => "reading the source's binlog".to_owned(),
         Activity::Checking { done, total } => format!("checking rows: {done} of {total}"),
         Activity::Repairing(table) => format!("repairing rows of {table}"),
+        Activity::Scanning { table, role, rows } => {
+            format!("scanning {table} on the {role} for {rows} rows, as it has no key")
+        }
         Activity::Searching { rows } => format!("searching the binlog for {rows} rows"),
         Activity::Waiting { rows } => format!("waiting for {rows} rows to become provable"),
     }

@@ -5,6 +5,7 @@
 //! SELECT on the source returned for it.
 
 mod cascade;
+mod copies;
 mod image;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use crate::model::ApplyState;
 use crate::table::{ForeignKey, ReferentialAction, Row, Table};
 use cascade::without_misses;
+pub use copies::judge_copies;
 use image::WrittenColumns;
 pub use image::image_at;
 
@@ -82,7 +84,7 @@ pub trait Comparer {
 
 impl Comparer for Table {
     fn agree(&self, left: &Row, right: &Row) -> bool {
-        self.differing(left, right).is_empty()
+        self.differing(left, right).is_empty() && self.copies_in(left) == self.copies_in(right)
     }
 
     fn is_whole(&self, row: &Row) -> bool {
@@ -155,6 +157,14 @@ pub enum Doubt {
     PartialImage,
     #[error("the source does not show everything that the replica has applied")]
     SourceBehind,
+    #[error(
+        "the table has no key, and the source's count of this row may or may not include its latest change"
+    )]
+    CountInDoubt,
+    #[error(
+        "the table has no key, so its rows cannot be counted until the replica has applied {0}"
+    )]
+    CountBeyond(Arc<str>),
     #[error("the replica applied this row's changes out of order")]
     OutOfOrder,
 }

@@ -70,6 +70,12 @@ impl From<SqlError> for Fault {
     }
 }
 
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        TableError::from(refusal).into()
+    }
+}
+
 impl From<Reason> for Fault {
     fn from(reason: Reason) -> Self {
         Self::refused(reason)
@@ -80,7 +86,11 @@ impl From<TableError> for Fault {
     fn from(error: TableError) -> Self {
         match error {
             TableError::Sql(error) => error.into(),
-            TableError::Refused(refusal @ Refusal::JsonUnsettled(_)) => Self::busy(refusal),
+            TableError::Refused(
+                refusal @ (Refusal::JsonUnsettled(_)
+                | Refusal::OtherRowsMatch(_)
+                | Refusal::RowReplaced(_)),
+            ) => Self::busy(refusal),
             TableError::Refused(refusal) => Self::refused(refusal),
         }
     }

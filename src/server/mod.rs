@@ -22,11 +22,12 @@ use crate::model::{
     SnapshotPosition,
 };
 use crate::settings::Endpoint;
-pub use crate::table::lookup::{Collision, Lock, MissingParent};
+pub use crate::table::change::Removal;
+pub use crate::table::lookup::{Child, Collision, Lock, MissingParent};
 use crate::table::{Key, Row, RowsByKey, Table, TableError, TableName};
 pub use cursor::{BinlogCursor, is_absent_or_bad};
 pub use fault::Fault;
-pub use servers::Servers;
+pub use servers::{Servers, type_conversions};
 
 #[async_trait]
 pub trait Server: Send + Sync {
@@ -113,14 +114,14 @@ pub trait Source: Server {
         keys: &[Key],
     ) -> Result<RowsByKey, TableError>;
 
-    /// The key of the row of `parent` that a row of `child` refers to by that foreign key.
-    async fn parent_key(
+    /// The keys of the rows of `parent` that these rows of `child` refer to by that foreign key.
+    async fn parent_keys(
         &mut self,
         child: &Table,
         foreign_key: usize,
         parent: &Table,
-        row: &Row,
-    ) -> Result<Option<Key>, TableError>;
+        rows: &[Row],
+    ) -> Result<Vec<Collision>, TableError>;
 }
 
 #[async_trait]
@@ -160,9 +161,18 @@ pub trait Replica: Server {
         rows: &[Row],
     ) -> Result<Vec<MissingParent>, TableError>;
 
-    /// Every foreign key that cascades or sets NULL. Empty for an account that cannot see them, for
-    /// which the guards refuse every write.
-    async fn cascades(&mut self) -> Result<Arc<[Reference]>, SqlError>;
+    /// Its rows of `child` that refer to these rows of `parent` by that foreign key.
+    async fn children(
+        &mut self,
+        child: &Table,
+        foreign_key: usize,
+        parent: &Table,
+        rows: &[Row],
+    ) -> Result<Vec<Child>, TableError>;
+
+    /// Every foreign key. Empty for an account that cannot see them, for which the guards refuse
+    /// every write.
+    async fn references(&mut self) -> Result<Arc<[Reference]>, SqlError>;
 
     async fn indirect_writers(&mut self) -> Result<Arc<IndirectWriters>, SqlError>;
 
@@ -235,10 +245,19 @@ pub trait Dump: Send + Sync {
     async fn reposition(&mut self, start: Start) -> Result<(), StreamError>;
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WriteMode {
+    /// Without the checks, nothing cascades either.
+    pub checks_foreign_keys: bool,
+    /// Rows are written as the applier writes them: no trigger fires, and no foreign key is checked.
+    pub as_row_events: bool,
+}
+
 /// Transactions that hardly wait for a lock, and lock no gaps.
 #[async_trait]
 pub trait WriteSession: Send + Sync {
-    async fn begin(&mut self, checks_foreign_keys: bool) -> Result<(), SqlError>;
+    /// A table without transactions is locked instead, and each write of it counts at once.
+    async fn begin(&mut self, table: &Table, mode: WriteMode) -> Result<(), Fault>;
 
     async fn rows(
         &mut self,
@@ -251,11 +270,9 @@ pub trait WriteSession: Send + Sync {
     /// of the transaction.
     async fn confirm_hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, TableError>;
 
-    async fn delete(&mut self, table: &Table, keys: &[Key]) -> Result<(), TableError>;
+    async fn delete(&mut self, table: &Table, removals: &[Removal]) -> Result<(), TableError>;
 
     async fn insert(&mut self, table: &Table, rows: &[Row]) -> Result<(), TableError>;
-
-    async fn update(&mut self, table: &Table, old: &Row, new: &Row) -> Result<(), TableError>;
 
     async fn commit(&mut self) -> Result<(), SqlError>;
 

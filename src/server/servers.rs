@@ -5,6 +5,7 @@ use protocol::Position;
 
 use super::{BinlogCursor, Replica, Source, SqlError};
 use crate::model::{Clocks, ReplicaStatus, Topology};
+use crate::table::{Disagreement, Table, TableError, TableName, TypeConversions};
 
 /// The two ends of a channel, lent to the engine for one call.
 pub struct Servers<'a> {
@@ -34,10 +35,33 @@ impl Servers<'_> {
         }
     }
 
+    /// The replica's table as its applier fills it from the source's present one. `None` if the
+    /// source does not show that.
+    pub async fn map_columns(
+        &mut self,
+        table: &Table,
+        on_source: &TableName,
+    ) -> Result<Option<Result<Table, Box<Disagreement>>>, SqlError> {
+        let theirs = match self.source.table(on_source).await {
+            Ok(Some(theirs)) => theirs,
+            Err(TableError::Sql(error)) if !error.is_denied() => return Err(error),
+            _ => return Ok(None),
+        };
+        Ok(Some(table.mapped_from(
+            &theirs,
+            type_conversions(self.replica).await?,
+        )))
+    }
+
     pub async fn clocks(&mut self) -> Result<Clocks, SqlError> {
         let replica = self.replica.clock().await?;
         Ok(Clocks::new(self.source.clock().await?, replica))
     }
+}
+
+pub async fn type_conversions(replica: &mut dyn Replica) -> Result<TypeConversions, SqlError> {
+    let variables = replica.variables(&TypeConversions::VARIABLES).await?;
+    Ok(TypeConversions::new(&variables, replica.dialect()))
 }
 
 impl Topology {

@@ -77,7 +77,7 @@ impl Session {
             Box::new(UpstreamWriter::new(saved, policy.allow_unchecked_replicas))
         } else {
             let saved = SavedRows::new(&state, &scope, WriteTarget::Local);
-            let writer = LocalWriter::new(saved, policy.allow_inbound_fks);
+            let writer = LocalWriter::new(saved, policy.allowed);
             Box::new(writer.lifting(policy.lift_super_read_only.then_some(lift)))
         };
         let mut engine = Engine::new(policy.policy(), writer, stop, monitor.pause_switch());

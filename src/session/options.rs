@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::{Span, SpanRelativeTo};
 
+use crate::catalog::Allowed;
 use crate::engine::{Limits, Meter, Policy};
 use crate::record::StateDir;
 use crate::report::Format;
@@ -27,9 +28,8 @@ pub struct PolicyArgs {
     #[arg(long)]
     pub trust_upstream: bool,
 
-    /// In tables that foreign keys point at, make the repairs that cannot cascade
-    #[arg(long)]
-    pub allow_inbound_fks: bool,
+    #[command(flatten)]
+    pub allowed: Allowed,
 
     /// How long to wait for the replica to make a row provable, before deferring it
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = parse_duration)]

@@ -83,15 +83,24 @@ impl Errors {
         }
 
         // After a failover the file that an error names says nothing, but its GTID still does.
-        let mut lost = errors.iter().zip(&locator.found);
-        if scan.from_oldest
-            || scan.damage.is_some()
-            || !lost.any(|(error, found)| !found && error.gtid.is_some())
-        {
-            return Ok((scan, locator));
-        }
+        let lost = errors
+            .iter()
+            .zip(&locator.found)
+            .filter(|(_, found)| !**found);
+        let lost: Vec<_> = lost.map(|(error, _)| error).collect();
+        let reach = match scan.progress.status.executed.clone() {
+            _ if scan.from_oldest || scan.damage.is_some() => return Ok((scan, locator)),
+            _ if lost.iter().any(|error| error.gtid.is_some()) => Reach::Oldest,
+            // The transaction that the applier has stopped in may count as applied.
+            Some(executed)
+                if executed < scan.start && lost.iter().any(|it| it.is_from_status()) =>
+            {
+                Reach::Back(executed)
+            }
+            _ => return Ok((scan, locator)),
+        };
         scanner.schema = scan.history.effects.schema;
-        scanner.scan(Reach::Oldest, None, &selector).await
+        scanner.scan(reach, None, &selector).await
     }
 }
 

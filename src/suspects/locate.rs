@@ -183,7 +183,11 @@ impl Selector for Locator {
         let domain = next_trx.trx.id.domain();
         let is_next = |&index: &u32| {
             let end = error(index).end_log_pos.filter(|end| *end != 0);
-            next_trx.apply_state != ApplyState::Applied
+            // MySQL counts a failed transaction's GTID as executed if it has left rows that cannot
+            // be rolled back, and passes over the rest of it at the next start.
+            let is_named = end.is_some() && error(index).file.as_ref() == Some(event.file());
+            (next_trx.apply_state != ApplyState::Applied
+                || (is_named && self.dialect.has_gtid_executed()))
                 && !self.found_ahead.contains(&(index, domain))
                 && end.is_none_or(|end| end as u32 == event.end() as u32)
                 && fits(index)

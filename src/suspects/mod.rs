@@ -2,6 +2,7 @@
 //! and the backlog.
 
 pub mod applier;
+pub mod children;
 pub mod error_log;
 mod errors;
 pub mod fixers;

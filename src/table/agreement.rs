@@ -21,27 +21,62 @@ impl Table {
     /// Indexes, defaults, collations and lengths may differ: they do not change what a cell means,
     /// and a value that does not fit shows when the row is read back.
     pub fn agrees_with(&self, source: &Table) -> Result<(), Box<Disagreement>> {
-        let differ = |what: &str, source_has, replica_has| {
-            Err(Box::new(Disagreement {
-                table: self.name.clone(),
-                what: what.to_owned(),
-                source_has,
-                replica_has,
-            }))
-        };
+        self.require_same_versioning(source)?;
         for position in 0..self.columns.len().max(source.columns.len()) {
             match (source.columns.get(position), self.columns.get(position)) {
                 (Some(theirs), Some(ours)) if means_the_same(theirs, ours) => {}
-                (theirs, ours) => {
-                    let what = format!("column {}", position + 1);
-                    return differ(&what, describe(theirs), describe(ours));
-                }
+                (theirs, ours) => return Err(self.column_differs(position, theirs, ours)),
             }
         }
-        if self.key_columns() != source.key_columns() {
-            return differ("the key", describe_key(source), describe_key(self));
+        match self.key_columns() == source.key_columns() {
+            true => Ok(()),
+            false => Err(self.key_differs(source)),
         }
-        Ok(())
+    }
+
+    pub(super) fn require_same_versioning(&self, source: &Table) -> Result<(), Box<Disagreement>> {
+        let state = |table: &Table| {
+            if table.is_system_versioned() {
+                "on"
+            } else {
+                "off"
+            }
+            .to_owned()
+        };
+        match state(self) == state(source) {
+            true => Ok(()),
+            false => Err(self.differs("system versioning".to_owned(), state(source), state(self))),
+        }
+    }
+
+    pub(super) fn column_differs(
+        &self,
+        position: usize,
+        theirs: Option<&Column>,
+        ours: Option<&Column>,
+    ) -> Box<Disagreement> {
+        self.differs(
+            format!("column {}", position + 1),
+            describe(theirs),
+            describe(ours),
+        )
+    }
+
+    pub(super) fn key_differs(&self, source: &Table) -> Box<Disagreement> {
+        self.differs(
+            "the key".to_owned(),
+            describe_key(source),
+            describe_key(self),
+        )
+    }
+
+    fn differs(&self, what: String, source_has: String, replica_has: String) -> Box<Disagreement> {
+        Box::new(Disagreement {
+            table: self.name.clone(),
+            what,
+            source_has,
+            replica_has,
+        })
     }
 }
 
@@ -51,7 +86,7 @@ fn means_the_same(a: &Column, b: &Column) -> bool {
         && same_cells(&a.data_type, &b.data_type)
 }
 
-fn same_cells(a: &DataType, b: &DataType) -> bool {
+pub(super) fn same_cells(a: &DataType, b: &DataType) -> bool {
     use DataType::{Bit, Decimal, Enum, Integer, Set, String};
     let is_fixed = |size: &Size| matches!(size, Size::Fixed { .. });
     match (a, b) {

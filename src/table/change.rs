@@ -3,11 +3,14 @@
 //! The session is not strict, so that it can store whatever the source stored. The server would
 //! therefore bend a value that does not fit: the caller must read each row back.
 
+use std::iter::repeat_n;
+
 use mysql_async::Value;
 
-use super::column::{DataType, ValueSource};
+use super::column::DataType;
 use super::json::{Json, Unwritable};
 use super::statement::{Statement, Strings, decimal_text, double_of};
+use super::whole_rows::WholeRows;
 use super::{Cell, Column, Key, Refusal, Row, Table, TableError, condition, lookup};
 use crate::connection::Sql;
 use crate::dialect::Dialect;
@@ -19,11 +22,50 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 /// Full batches have one text, which the server then prepares once.
 const ROWS_PER_INSERT: usize = 250;
 
-/// Inserts the rows in their order. Each must know all columns that are not generated.
+/// So many copies that are to stay are deleted with the rest and inserted again, which saves the
+/// scan that a `LIMIT` of their own would cost.
+const MOST_REINSERTED: u64 = 100;
+
+/// Rows under one key that are to go. Only a table without a key can have several, or keep some.
+#[derive(Clone, Debug)]
+pub struct Removal {
+    pub key: Key,
+    pub copies: u64,
+    pub staying: u64,
+}
+
+impl Removal {
+    /// What a delete event holds for it.
+    pub fn images(&self, table: &Table) -> impl Iterator<Item = Row> + use<> {
+        repeat_n(table.row_of_key(&self.key), self.copies as usize)
+    }
+}
+
+/// Inserts the rows in their order. Each must know all replicated columns that are not generated.
+/// A local column that it does not know gets its default.
 pub async fn insert(sql: &mut Sql, table: &Table, rows: &[Row]) -> Result<(), TableError> {
+    if table.columns.iter().all(|column| !column.is_local) {
+        return insert_alike(sql, table, rows).await;
+    }
+    for alike in rows.chunk_by(Row::knows_same_cells) {
+        insert_alike(sql, table, alike).await?;
+    }
+    Ok(())
+}
+
+fn is_written(column: &Column, cell: Cell<'_>) -> bool {
+    !column.is_generated() && (cell.is_known() || !column.is_local)
+}
+
+async fn insert_alike(sql: &mut Sql, table: &Table, rows: &[Row]) -> Result<(), TableError> {
     let writer = StatementBuilder::new(sql, table);
-    let written = table.columns.iter().filter(|column| !column.is_generated());
-    let names: Vec<_> = written.map(Column::quoted).collect();
+    let first = rows.first().into_iter().flat_map(Row::cells);
+    let written = table
+        .columns
+        .iter()
+        .zip(first)
+        .filter(|(column, cell)| is_written(column, *cell));
+    let names: Vec<_> = written.map(|(column, _)| column.quoted()).collect();
     let head = format!(
         "INSERT INTO {} ({}) VALUES ",
         table.name.quoted(),
@@ -65,9 +107,13 @@ pub async fn insert(sql: &mut Sql, table: &Table, rows: &[Row]) -> Result<(), Ta
 }
 
 /// Deletes the rows that the server finds under these keys.
-pub async fn delete(sql: &mut Sql, table: &Table, keys: &[Key]) -> Result<(), TableError> {
+pub async fn delete(sql: &mut Sql, table: &Table, removals: &[Removal]) -> Result<(), TableError> {
+    if table.is_keyless() {
+        return delete_copies(sql, table, removals).await;
+    }
     let name = table.name.quoted();
     let hint = table.usable_key()?.index.hint();
+    let keys = removals.iter().map(|removal| &removal.key);
     let conditions = condition::for_keys(table, keys, sql.max_packet(), true)?;
     // Only the form for several tables takes an index hint.
     let statement = |condition| format!("DELETE {name} FROM {name}{hint} WHERE {condition}");
@@ -76,35 +122,70 @@ pub async fn delete(sql: &mut Sql, table: &Table, keys: &[Key]) -> Result<(), Ta
     Ok(())
 }
 
-/// Turns the row `old` into `new` in place, naming only the columns that must be named.
-pub async fn update(sql: &mut Sql, table: &Table, old: &Row, new: &Row) -> Result<(), TableError> {
-    let writer = StatementBuilder::new(sql, table);
-    let hint = table.usable_key()?.index.hint();
-    let key = table.key_of(old);
-    let key = key.ok_or_else(|| writer.unknown(&table.columns[table.key_columns()[0]]))?;
-    let condition = condition::for_keys(table, [&key], sql.max_packet(), true)?.concat();
+async fn delete_copies(
+    sql: &mut Sql,
+    table: &Table,
+    removals: &[Removal],
+) -> Result<(), TableError> {
+    let has_local = table.columns.iter().any(|column| column.is_local);
+    let (shared, limited): (Vec<&Removal>, Vec<&Removal>) = (removals.iter())
+        .partition(|it| it.staying == 0 || (it.staying <= MOST_REINSERTED && !has_local));
+    let matching = WholeRows::new(table, sql.dialect(), sql.max_packet());
+    let mut rest = &shared[..];
+    for (condition, keys) in matching.exactly(shared.iter().map(|it| &it.key))? {
+        let removals = rest.split_off(..keys).unwrap_or_default();
+        let present = removals.iter().map(|it| it.copies + it.staying).sum();
+        delete_counted(sql, table, &condition, present, None).await?;
+    }
+    for Removal {
+        key,
+        copies,
+        staying,
+    } in limited
+    {
+        for (condition, _) in matching.exactly([key])? {
+            delete_counted(sql, table, &condition, copies + staying, Some(*copies)).await?;
+        }
+    }
+    let staying = |it: &&Removal| repeat_n(table.row_of_key(&it.key), it.staying as usize);
+    insert(
+        sql,
+        table,
+        &shared.iter().flat_map(staying).collect::<Vec<_>>(),
+    )
+    .await
+}
 
-    let cells = table.cells_of(old)?.into_iter().zip(table.cells_of(new)?);
-    let mut assigned = Vec::new();
-    for (column, (old, new)) in table.columns.iter().zip(cells) {
-        if column.origin == ValueSource::WrittenOrStamped || !column.is_generated() && old != new {
-            assigned.push((column, new));
+/// Fails unless the condition is true of just the `present` rows that it was made for.
+async fn delete_counted(
+    sql: &mut Sql,
+    table: &Table,
+    condition: &str,
+    present: u64,
+    limit: Option<u64>,
+) -> Result<(), TableError> {
+    let (prefix, name) = (sql.dialect().keeping_long_lists(), table.name.quoted());
+    let mismatch = || Err(Refusal::OtherRowsMatch(table.name.clone()).into());
+    // Afterwards it would be too late there.
+    if !table.is_transactional() {
+        let count = sql
+            .scan_row(&format!(
+                "{prefix}SELECT COUNT(*) FROM {name} WHERE {condition}"
+            ))
+            .await?;
+        if count.and_then(|row| row.parse(0)) != Some(present) {
+            return mismatch();
         }
     }
-    if assigned.is_empty() {
-        return Ok(());
+    let clause = limit.map_or(String::new(), |limit| format!(" LIMIT {limit}"));
+    let delete =
+        format!("{prefix}DELETE FROM {name} WHERE {condition}{clause}; SELECT ROW_COUNT()");
+    match sql.scan_row(&delete).await?.and_then(|row| row.parse(0))
+        == Some(limit.unwrap_or(present))
+    {
+        true => Ok(()),
+        false => mismatch(),
     }
-    let statement = writer.within_packet(|out| {
-        out.push(&format!("UPDATE {}{hint} SET ", table.name.quoted()));
-        for (index, (column, cell)) in assigned.iter().enumerate() {
-            out.separate(index);
-            out.push(&format!("{}=", column.quoted()));
-            writer.push_cell(out, column, *cell)?;
-        }
-        out.push(&format!(" WHERE {condition}"));
-        Ok(())
-    })?;
-    Ok(statement.execute(sql).await?)
 }
 
 struct StatementBuilder<'a> {
@@ -145,7 +226,7 @@ impl<'a> StatementBuilder<'a> {
 
     fn push_tuple(&self, out: &mut Statement, row: &Row) -> Result<(), Refusal> {
         let cells = self.table.columns.iter().zip(self.table.cells_of(row)?);
-        let written = cells.filter(|(column, _)| !column.is_generated());
+        let written = cells.filter(|(column, cell)| is_written(column, *cell));
         out.push("(");
         for (index, (column, cell)) in written.enumerate() {
             out.separate(index);

@@ -13,6 +13,9 @@ pub struct Column {
     pub collation: Option<String>,
     pub nullable: bool,
     pub origin: ValueSource,
+    pub is_compressed: bool,
+    /// Only the replica has it, so the source has no say in its value.
+    pub is_local: bool,
 }
 
 /// Where a column's value comes from.
@@ -84,6 +87,17 @@ pub enum Size {
     Blob { length_bytes: u8 },
 }
 
+impl Size {
+    pub fn max_bytes(self, charset: &Charset) -> u64 {
+        match self {
+            Self::Fixed { chars } | Self::Variable { chars } => {
+                u64::from(chars) * u64::from(charset.max_bytes_per_char())
+            }
+            Self::Blob { length_bytes } => (1 << (8 * length_bytes)) - 1,
+        }
+    }
+}
+
 impl Column {
     /// Whether the server computes the value, so that it must not be written.
     pub fn is_generated(&self) -> bool {
@@ -93,6 +107,11 @@ impl Column {
     /// Whether the value is stored, and so part of what makes two rows equal.
     pub fn is_compared(&self) -> bool {
         !matches!(self.origin, ValueSource::Virtual(_))
+    }
+
+    /// Whether the source's row says what its value should be.
+    pub fn is_replicated(&self) -> bool {
+        self.is_compared() && !self.is_local
     }
 
     /// Column names ignore letter case on every server.

@@ -28,7 +28,7 @@ pub fn budget(max_packet: usize) -> usize {
 }
 
 /// A constant that compares with the column as the stored value would.
-fn literal(column: &Column, cell: &[u8]) -> Option<String> {
+pub fn literal(column: &Column, cell: &[u8]) -> Option<String> {
     Some(match &column.data_type {
         DataType::Integer { .. }
         | DataType::Decimal { .. }
@@ -160,6 +160,34 @@ pub fn for_parent(table: &Table, foreign_key: usize, cells: &[Cell]) -> Option<S
         Some(format!("{}={value}", quote::identifier(parent_column)))
     });
     Some(terms.collect::<Option<Vec<_>>>()?.join(" AND "))
+}
+
+/// Selects the children of a row of `parent`; `None` if it can have none by this foreign key.
+pub fn for_children(
+    child: &Table,
+    foreign_key: usize,
+    parent: &Table,
+    cells: &[Cell],
+) -> Result<Option<String>, Refusal> {
+    let key = &child.foreign_keys[foreign_key];
+    let mut terms = Vec::new();
+    for (&own, referenced) in key.columns.iter().zip(&key.parent_columns) {
+        let at = parent.position_of(referenced);
+        let at = at.ok_or_else(|| Refusal::DefinitionChanged(parent.name.clone()))?;
+        let column = &parent.columns[at];
+        let value = match cells[at] {
+            Cell::Null => return Ok(None),
+            Cell::Value(value) => literal(column, value).ok_or_else(|| parent.malformed(column))?,
+            Cell::Unknown => {
+                return Err(Refusal::UnknownValue {
+                    table: parent.name.clone(),
+                    column: column.name.clone(),
+                });
+            }
+        };
+        terms.push(format!("{}={value}", child.columns[own].quoted()));
+    }
+    Ok(Some(terms.join(" AND ")))
 }
 
 /// A row whose values are to be sought in unique indexes.

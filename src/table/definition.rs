@@ -1,5 +1,8 @@
 //! What a table is made of.
 
+use std::sync::Arc;
+
+use super::mapping::ColumnMapping;
 use super::{
     Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, create_table,
 };
@@ -20,14 +23,23 @@ pub struct Table {
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
     pub engine: String,
-    /// Such a table has no usable key: its log shows past and present rows under the same one.
-    pub(super) system_versioned: bool,
+    /// The column that ends a row's period, if the table is system-versioned. Its history is then
+    /// rows like any other.
+    pub(super) row_end: Option<usize>,
     /// MariaDB keeps a sequence as a table of one row, which the applier sets as `SETVAL` does.
     pub(super) is_sequence: bool,
     pub(super) key: Option<TableKey>,
+    /// The columns that a [`Key`] has the cells of: the key's, or without one all that are replicated.
+    pub(super) identity: Vec<usize>,
+    /// Its first column is MySQL's generated invisible primary key.
+    pub(super) has_generated_key: bool,
     /// MySQL keeps a column for each expression in an index, which a log may show after the others.
     pub(super) expression_columns: usize,
     pub(super) flavour: Flavour,
+    /// As the server has it, if this one differs from that by its local columns or its mapping.
+    pub(super) defined: Option<Arc<Table>>,
+    /// Set on a replica's table that the source defines otherwise.
+    pub(super) mapping: Option<Arc<ColumnMapping>>,
 }
 
 /// The unique index that identifies rows.
@@ -90,10 +102,10 @@ impl UniqueIndex {
 impl TableKey {
     /// The first index that can identify rows. The server lists the primary key first, or else the
     /// index that it uses in its place.
-    pub fn choose(columns: &[Column], indexes: &[UniqueIndex]) -> Option<Self> {
+    fn choose(columns: &[Column], indexes: &[UniqueIndex]) -> Option<Self> {
         let identifying = |part: &IndexPart| match *part {
             IndexPart::Column { column, .. } => {
-                (!columns[column].nullable && columns[column].is_compared()).then_some(column)
+                (!columns[column].nullable && columns[column].is_replicated()).then_some(column)
             }
             IndexPart::Expression(_) => None,
         };
@@ -140,44 +152,96 @@ impl Table {
         !(engines.iter()).any(|engine| engine.eq_ignore_ascii_case(&self.engine))
     }
 
-    /// The columns that identify a row; none if the table has no usable key.
+    pub(super) fn choose_key(&mut self) {
+        self.key = TableKey::choose(&self.columns, &self.unique_indexes);
+        self.identity = match &self.key {
+            Some(key) => key.columns.clone(),
+            None => (0..self.columns.len())
+                .filter(|&at| self.columns[at].is_replicated())
+                .collect(),
+        };
+    }
+
+    /// The columns of its key; none if it has no usable one.
     pub fn key_columns(&self) -> &[usize] {
         self.key.as_ref().map_or(&[], |key| &key.columns)
     }
 
-    pub fn require_key(&self) -> Result<(), Refusal> {
-        self.usable_key().map(drop)
+    /// Such a table is a multiset: its [`Key`]s are whole rows, and each holds a number of copies.
+    pub fn is_keyless(&self) -> bool {
+        self.key.is_none()
+    }
+
+    pub fn has_expression_columns(&self) -> bool {
+        self.expression_columns > 0
+    }
+
+    pub fn has_generated_key(&self) -> bool {
+        self.has_generated_key
+    }
+
+    pub fn is_sequence(&self) -> bool {
+        self.is_sequence
+    }
+
+    pub fn is_system_versioned(&self) -> bool {
+        self.row_end.is_some()
+    }
+
+    /// Fails for what cannot be compared row by row.
+    pub fn require_rows(&self) -> Result<(), Refusal> {
+        let is_time = |at: usize| matches!(self.columns[at].data_type, DataType::Temporal { .. });
+        match self.row_end {
+            _ if self.is_sequence => Err(Refusal::Sequence(self.name.clone())),
+            Some(at) if !is_time(at) => Err(Refusal::VersionedByTransaction(self.name.clone())),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn usable_key(&self) -> Result<&TableKey, Refusal> {
-        let key = self.key.as_ref();
-        key.ok_or_else(|| match self.system_versioned {
-            true => Refusal::SystemVersioned(self.name.clone()),
-            false if self.is_sequence => Refusal::Sequence(self.name.clone()),
-            false => Refusal::NoKey(self.name.clone()),
-        })
+        (self.key.as_ref()).ok_or_else(|| Refusal::NoKey(self.name.clone()))
     }
 
-    /// `None` if the table has no key or the row lacks a part of it.
+    /// What to select from for all of its rows, past ones included.
+    pub(super) fn all_rows(&self) -> String {
+        match self.row_end {
+            Some(_) => self.name.quoted() + " FOR SYSTEM_TIME ALL",
+            None => self.name.quoted(),
+        }
+    }
+
+    /// `None` if the row lacks a part of it.
     pub fn key_of(&self, row: &Row) -> Option<Key> {
-        let cells = self.key.as_ref()?.columns.iter().map(|&at| row.cell(at));
+        if self.is_keyless() {
+            let cells = self.columns.iter().zip(row.cells());
+            let cells = cells.filter_map(|(column, cell)| column.is_replicated().then_some(cell));
+            return cells
+                .clone()
+                .all(Cell::is_known)
+                .then(|| Key::from_cells(cells));
+        }
+        let cells = self.identity.iter().map(|&at| row.cell(at));
         let known = cells.clone().all(|cell| cell.value().is_some());
         known.then(|| Key::from_cells(cells))
     }
 
     /// A row of which only the key is known.
     pub fn row_of_key(&self, key: &Key) -> Row {
-        Row::from_cells((0..self.columns.len()).map(|column| {
-            let part = self.key_columns().iter().position(|&part| part == column);
-            part.and_then(|part| key.cells().nth(part))
-                .unwrap_or(Cell::Unknown)
-        }))
+        let mut cells = vec![Cell::Unknown; self.columns.len()];
+        for (&at, cell) in self.identity.iter().zip(key.cells()) {
+            cells[at] = cell;
+        }
+        Row::from_cells(cells)
     }
 
     /// Whether two rows can collide only by having keys that the server takes for equal.
     pub fn collides_only_by_key(&self) -> bool {
         let is_whole = |part: &IndexPart| matches!(part, IndexPart::Column { prefix: None, .. });
-        matches!(&self.unique_indexes[..], [only] if only.parts.iter().all(is_whole))
+        match &self.unique_indexes[..] {
+            [] => true,
+            [only] => !self.is_keyless() && only.parts.iter().all(is_whole),
+            _ => false,
+        }
     }
 
     /// Whether a row can collide only with one that has the very same key.
@@ -208,14 +272,14 @@ impl Table {
             .collect()
     }
 
-    /// Whether the row has a value, or NULL, for each stored column.
+    /// Whether the row has a value, or NULL, for each replicated column.
     pub fn is_complete(&self, row: &Row) -> bool {
         let mut cells = row.cells();
         let known = |column: &Column| {
             let cell = cells.next();
-            cell.is_some_and(|cell| cell.is_known() || !column.is_compared())
+            cell.is_some_and(|cell| cell.is_known() || !column.is_replicated())
         };
-        self.columns.iter().all(known) && cells.next().is_none()
+        self.columns.iter().all(known) && (self.is_keyless() || cells.next().is_none())
     }
 
     /// Whether a change from one row to the other may change a value in a unique index.
@@ -227,6 +291,35 @@ impl Table {
             }
             _ => a != b,
         })
+    }
+
+    /// Whether the two differ in one of these columns, or in their existence.
+    pub fn differ_in<'a>(
+        &self,
+        columns: impl IntoIterator<Item = &'a String>,
+        a: &Option<Row>,
+        b: &Option<Row>,
+    ) -> bool {
+        let (Some(a), Some(b)) = (a, b) else {
+            return a.is_some() != b.is_some();
+        };
+        // A column that we do not know, or whose value is not stored, may differ too.
+        let stays = |at: usize| {
+            self.columns[at].is_compared()
+                && (self.columns[at].is_local || a.cell(at) == b.cell(at))
+        };
+        !(columns.into_iter()).all(|name| self.position_of(name).is_some_and(stays))
+    }
+
+    /// The key of the row of this table that `child` refers to, as the child spells it.
+    pub fn referenced_key(&self, reference: &ForeignKey, child: &Row) -> Option<Key> {
+        let cell = |&column: &usize| {
+            let mut names = reference.parent_columns.iter();
+            let part = names.position(|name| self.columns[column].is_named(name))?;
+            Some(child.cell(reference.columns[part]))
+        };
+        let cells: Vec<_> = self.key_columns().iter().map(cell).collect::<Option<_>>()?;
+        (cells.len() == reference.columns.len()).then(|| Key::from_cells(cells))
     }
 
     /// Whether a change of a parent can change rows here, which the binlog does not show.
@@ -241,7 +334,11 @@ impl Table {
 
     /// The cells of a row that is meant to be one of this table's.
     pub(super) fn cells_of<'a>(&self, row: &'a Row) -> Result<Vec<Cell<'a>>, Refusal> {
-        let cells: Vec<_> = row.cells().collect();
+        let mut cells: Vec<_> = row.cells().collect();
+        if self.is_keyless() {
+            // The number of copies may follow.
+            cells.truncate(self.columns.len());
+        }
         if cells.len() != self.columns.len() {
             return Err(Refusal::ColumnCount {
                 table: self.name.clone(),

@@ -126,7 +126,7 @@ impl Table {
     }
 
     fn key_parts<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = (&'a Column, Cell<'a>)> {
-        let columns = self.key_columns().iter().map(|&at| &self.columns[at]);
+        let columns = self.identity.iter().map(|&at| &self.columns[at]);
         columns.zip(key.cells())
     }
 }

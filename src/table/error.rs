@@ -20,15 +20,13 @@ pub enum Refusal {
     Definition { table: TableName, reason: String },
     #[error("the definition of {0} changed during the repair; run again")]
     DefinitionChanged(TableName),
-    #[error(
-        "{0} has no primary key and no unique key on NOT NULL columns, so its rows cannot be told \
-         apart; add a primary key on the source, or copy the table afresh"
-    )]
+    #[error("{0} has no primary key and no unique key on NOT NULL columns")]
     NoKey(TableName),
     #[error(
-        "{0} is system-versioned, and a repair would add to its history; copy the table afresh"
+        "{0} is system-versioned by transaction ids, which each server gives out for itself, so no \
+         row of the source says what its history should be; copy the table afresh"
     )]
-    SystemVersioned(TableName),
+    VersionedByTransaction(TableName),
     #[error(
         "{0} is a sequence and is not checked: each logged use moves it on to the source's value, \
          though never back"
@@ -67,4 +65,33 @@ pub enum Refusal {
     },
     #[error("the JSON in a row of {0} kept changing while it was read; run again")]
     JsonUnsettled(TableName),
+    #[error(
+        "an insert into {0} met another row, which slave_exec_mode=IDEMPOTENT would have replaced, so it \
+         was rolled back; run again"
+    )]
+    RowReplaced(TableName),
+    #[error(
+        "the rows of {0} that were to be deleted are not the ones that were counted, so none was; \
+         if it lasts, some differ only in the types of their JSON values, and must be seen to by hand"
+    )]
+    OtherRowsMatch(TableName),
+    #[error(
+        "{0} has no key, and rows of it that must be looked at have JSON whose types cannot be told; \
+         add a primary key on the source"
+    )]
+    JsonWithoutKey(TableName),
+    #[error("more than {limit} rows of {table} refer to these rows; see to them by hand")]
+    TooManyChildren { table: TableName, limit: usize },
+    #[error(
+        "column {column} of {table} is {source_has} on the source and {replica_has} on the replica, \
+         and it cannot be told what the replica makes of one of its values; make the definitions alike"
+    )]
+    Unconvertible {
+        table: TableName,
+        column: String,
+        source_has: String,
+        replica_has: String,
+    },
+    #[error("a row of {table} cannot be put in a row event: {why}")]
+    Unencodable { table: TableName, why: String },
 }

@@ -1,22 +1,29 @@
 //! Turns row images into rows, once their table map is shown to fit the definition.
 
+use std::sync::Arc;
+
 use protocol::{Changes, ColumnType, Field, Image, RowsEvent, TableMap, Value};
 
 use super::column::{DataType, Size, Temporal};
 use super::json::Json;
+use super::mapping::ColumnMapping;
 use super::row::Packer;
-use super::{Cell, Column, Key, Row, Table, TableName};
+use super::{Cell, Column, Key, Refusal, Row, Table, TableName};
 use crate::dialect::Flavour;
 
 /// The log and the definition do not describe the same table.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error(
-    "the binlog's layout of {table} is not its present one: {difference}; compare the table's \
-     definitions on both servers"
-)]
-pub struct LayoutMismatch {
-    table: TableName,
-    difference: String,
+pub enum LayoutMismatch {
+    #[error(
+        "the binlog's layout of {table} is not its present one: {difference}; compare the table's \
+         definitions on both servers"
+    )]
+    Columns {
+        table: TableName,
+        difference: String,
+    },
+    #[error(transparent)]
+    Value(Box<Refusal>),
 }
 
 /// How to read the images that come with one table map.
@@ -30,6 +37,10 @@ pub struct Layout {
     key: Vec<KeyPart>,
     /// The map with the digits of MariaDB's old temporal types, which it does not log.
     completed_map: Option<TableMap>,
+    /// For a table without a key, whose whole rows stand for one.
+    keyless: Option<Box<Table>>,
+    /// If set, the other fields describe the source's table.
+    mapping: Option<Arc<ColumnMapping>>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,10 +50,37 @@ struct KeyPart {
     column: Column,
 }
 
+impl KeyPart {
+    fn of(table: &Table, at: usize) -> Self {
+        Self {
+            in_image: at,
+            in_table: at,
+            column: table.columns[at].clone(),
+        }
+    }
+}
+
 impl Layout {
     /// Checks all that the map tells. Unless it has names, columns of one type may have changed
     /// places unnoticed: only the DDL in the log can show that.
     pub fn new(table: &Table, map: &TableMap) -> Result<Self, LayoutMismatch> {
+        let Some(mapping) = &table.mapping else {
+            return Self::of_own_binlog(table, map);
+        };
+        let origins = table
+            .key_columns()
+            .iter()
+            .filter_map(|&at| mapping.origin(at));
+        Ok(Self {
+            key: origins.map(|at| KeyPart::of(&mapping.source, at)).collect(),
+            keyless: table.is_keyless().then(|| table.clone().into()),
+            mapping: Some(mapping.clone()),
+            ..Self::of_own_binlog(&mapping.source, map)?
+        })
+    }
+
+    /// For events that the table's own server has logged.
+    pub fn of_own_binlog(table: &Table, map: &TableMap) -> Result<Self, LayoutMismatch> {
         for (position, column) in table.columns.iter().enumerate() {
             check(&table.name, column, map, position)?;
         }
@@ -60,16 +98,17 @@ impl Layout {
             DataType::Temporal { digits, .. } => Some(digits),
             _ => None,
         };
-        let key_part = |&at: &usize| KeyPart {
-            in_image: at,
-            in_table: at,
-            column: table.columns[at].clone(),
-        };
         Ok(Self {
             table: table.name.clone(),
             width: table.columns.len(),
             columns: table.columns.clone(),
-            key: table.key_columns().iter().map(key_part).collect(),
+            key: table
+                .key_columns()
+                .iter()
+                .map(|&at| KeyPart::of(table, at))
+                .collect(),
+            keyless: table.is_keyless().then(|| table.clone().into()),
+            mapping: None,
             completed_map: map
                 .lacks_temporal_digits()
                 .then(|| map.with_temporal_digits(digits)),
@@ -82,7 +121,7 @@ impl Layout {
     /// There is no layout if the map does not fit, and more than one if an integer has been
     /// widened and the map does not tell its former sign.
     pub fn keys_only(table: &Table, map: &TableMap, positions: &[usize]) -> Vec<Self> {
-        if positions.len() != table.key_columns().len() {
+        if table.is_keyless() || positions.len() != table.key_columns().len() {
             return Vec::new();
         }
         let mut keys = vec![Vec::new()];
@@ -108,6 +147,8 @@ impl Layout {
             columns: Vec::new(),
             key,
             completed_map: None,
+            keyless: None,
+            mapping: None,
         };
         keys.into_iter().map(layout).collect()
     }
@@ -122,13 +163,19 @@ impl Layout {
         self.completed_map.as_ref().unwrap_or(map)
     }
 
-    /// `None` if the table has no key, or the image leaves a part of it out or is damaged.
+    /// `None` if the image leaves a part of the key out or is damaged.
     pub fn key(&self, image: Image<'_>) -> Option<Key> {
-        self.updated_key(image, image)
+        match &self.keyless {
+            Some(table) => table.key_of(&self.row(image).ok()?),
+            None => self.updated_key(image, image),
+        }
     }
 
     /// The key after an update, whose after image may hold only what changed.
     pub fn updated_key(&self, before: Image<'_>, after: Image<'_>) -> Option<Key> {
+        if let Some(table) = &self.keyless {
+            return table.key_of(&self.update(before, after).ok()?.1);
+        }
         let mut writer = CellWriter::default();
         for part in &self.key {
             let field = match after.get(part.in_image)? {
@@ -140,12 +187,12 @@ impl Layout {
             };
             writer.push_value(&part.column, value)?;
         }
-        (!self.key.is_empty()).then(|| writer.packer.into_key())
+        Some(writer.packer.into_key())
     }
 
     /// One image alone. What it leaves out, or gives only as JSON edits, is `Unknown`.
     pub fn row(&self, image: Image<'_>) -> Result<Row, LayoutMismatch> {
-        self.row_after(std::iter::empty(), image)
+        self.converted(self.row_after(std::iter::empty(), image)?)
     }
 
     /// Both rows of an update. The second takes from the first what it leaves out or edits.
@@ -156,9 +203,18 @@ impl Layout {
         before: Image<'_>,
         after: Image<'_>,
     ) -> Result<(Row, Row), LayoutMismatch> {
-        let before = self.row(before)?;
+        let before = self.row_after(std::iter::empty(), before)?;
         let after = self.row_after(before.cells(), after)?;
-        Ok((before, after))
+        Ok((self.converted(before)?, self.converted(after)?))
+    }
+
+    fn converted(&self, row: Row) -> Result<Row, LayoutMismatch> {
+        match &self.mapping {
+            Some(mapping) => mapping
+                .convert_logged(&row)
+                .map_err(|it| LayoutMismatch::Value(it.into())),
+            None => Ok(row),
+        }
     }
 
     fn row_after<'a>(
@@ -191,7 +247,7 @@ impl Layout {
 }
 
 fn mismatch(table: &TableName, difference: String) -> LayoutMismatch {
-    LayoutMismatch {
+    LayoutMismatch::Columns {
         table: table.clone(),
         difference,
     }

@@ -159,6 +159,10 @@ impl Row {
         self.cells().count()
     }
 
+    pub fn knows_same_cells(&self, other: &Row) -> bool {
+        (self.cells().map(Cell::is_known)).eq(other.cells().map(Cell::is_known))
+    }
+
     /// This row, with each `Unknown` cell taken from `other`.
     pub fn completed_from(&self, other: &Row) -> Row {
         if self.cells().all(Cell::is_known) {

@@ -15,6 +15,16 @@ pub struct Leaf {
     pub path: Path,
 }
 
+impl Leaf {
+    /// Never NULL, which would shift the answers that follow.
+    pub fn type_expression(&self, table: &Table) -> String {
+        format!(
+            "IFNULL({},'')",
+            self.path.type_in(&table.columns[self.column].quoted())
+        )
+    }
+}
+
 /// The server's `JSON_TYPE` of each leaf.
 pub type LeafTypes = HashMap<Leaf, Vec<u8>>;
 
@@ -26,13 +36,35 @@ pub enum SelectedRow {
 
 /// The select list for a whole row.
 pub fn row_list(table: &Table) -> String {
-    let expressions: Vec<_> = table.columns.iter().map(expression).collect();
-    expressions.join(",")
+    partial_list(table, |_| true)
 }
 
-pub fn key_list(table: &Table) -> String {
-    let columns = table.key_columns().iter();
-    let expressions: Vec<_> = columns.map(|&at| expression(&table.columns[at])).collect();
+/// The select list for a whole row, and then one column with the types of these leaves.
+pub fn row_list_with_types(table: &Table, leaves: &[Leaf]) -> String {
+    let types: Vec<_> = leaves
+        .iter()
+        .map(|leaf| leaf.type_expression(table))
+        .collect();
+    match types.is_empty() {
+        true => row_list(table),
+        false => format!(
+            "{},CONCAT_WS(',',{}) AS leaf_types",
+            row_list(table),
+            types.join(",")
+        ),
+    }
+}
+
+/// The select list for a row of which only some columns are wanted.
+pub fn partial_list(table: &Table, is_wanted: impl Fn(usize) -> bool) -> String {
+    let expression = |(at, column)| {
+        if is_wanted(at) {
+            expression(column)
+        } else {
+            "NULL".to_owned()
+        }
+    };
+    let expressions: Vec<_> = table.columns.iter().enumerate().map(expression).collect();
     expressions.join(",")
 }
 
@@ -78,16 +110,38 @@ pub fn read_row(
     })
 }
 
-/// Reads the key from the columns of a result at these positions.
-pub fn read_key(
+/// Reads a result that starts with [`partial_list`]. JSON whose types only the server can tell is
+/// left unknown.
+pub fn read_partial(
     table: &Table,
     selected: &TextRow,
-    positions: impl IntoIterator<Item = usize>,
-) -> Result<Key, Refusal> {
+    is_wanted: impl Fn(usize) -> bool,
+) -> Result<Row, Refusal> {
     let mut packer = Packer::default();
-    for (&at, position) in table.key_columns().iter().zip(positions) {
+    for (position, column) in table.columns.iter().enumerate() {
+        let mut lacking = Vec::new();
+        match (&column.data_type, selected.bytes(position)) {
+            _ if !is_wanted(position) => packer.push(Cell::Unknown),
+            (DataType::Json, Some(text)) => {
+                match read_json(text, position, &LeafTypes::new(), &mut lacking) {
+                    Some(json) if lacking.is_empty() => packer.push(Cell::Value(&json.to_cell())),
+                    _ => packer.push(Cell::Unknown),
+                }
+            }
+            (_, text) => {
+                push_cell(&mut packer, column, text).ok_or_else(|| table.malformed(column))?
+            }
+        }
+    }
+    Ok(packer.into_row())
+}
+
+/// Reads the key from a result that starts with [`row_list`].
+pub fn read_key(table: &Table, selected: &TextRow) -> Result<Key, Refusal> {
+    let mut packer = Packer::default();
+    for &at in table.key_columns() {
         let column = &table.columns[at];
-        push_cell(&mut packer, column, selected.bytes(position))
+        push_cell(&mut packer, column, selected.bytes(at))
             .ok_or_else(|| table.malformed(column))?;
     }
     Ok(packer.into_key())

@@ -1,7 +1,7 @@
 //! Whether a writer can make a repair without setting off a trigger or a cascade.
 
 use super::{Capabilities, Repair};
-use crate::catalog::{RowChange, TableHazards};
+use crate::catalog::TableHazards;
 use crate::reason::Reason;
 use crate::settings::Role;
 use crate::table::Table;
@@ -14,22 +14,20 @@ pub fn permit(
     table: &Table,
     repairs: &[Repair],
 ) -> Result<(), Reason> {
-    repairs.iter().try_for_each(|repair| {
-        let columns;
-        let change = match (&repair.old, &repair.new) {
-            // Every server gets the delete, and there the row may exist.
-            _ if writer.reaches_other_replicas => RowChange::Delete,
-            (None, _) => RowChange::Insert,
-            (Some(old), Some(new)) if hazards.has_inbound_keys() => {
-                columns = table.differing(old, new);
-                RowChange::Update(&columns)
-            }
-            (Some(_), _) => RowChange::Delete,
-        };
-        let permitted = hazards.permit(change, writer.may_write_parents);
-        permitted.map_err(|refusal| match writer.reaches_other_replicas {
-            true => Reason::GuardOn { role, refusal },
-            false => refusal.into(),
-        })
-    })
+    if writer.reaches_other_replicas {
+        return hazards
+            .permit_rewrite()
+            .map_err(|refusal| Reason::GuardOn { role, refusal });
+    }
+    hazards.permit(writer.allowed)?;
+    if !table.is_transactional() && !writer.locks_tables {
+        return Err(Reason::NeedsTableLock);
+    }
+    // One saved row stands for all of its copies.
+    let is_unsaved =
+        |repair: &Repair| table.copies(&repair.old) > 1 && repair.removal(table).is_some();
+    match table.has_local_data() && repairs.iter().any(is_unsaved) {
+        true => Err(Reason::CopiesDiffer),
+        false => Ok(()),
+    }
 }

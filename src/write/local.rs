@@ -7,6 +7,7 @@ use super::{
     Capabilities, FinalCheck, Plan, ReadOnlyOverride, Repair, WriteEffect, Writer, guards,
     transaction,
 };
+use crate::catalog::Allowed;
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::reason::Reason;
@@ -19,16 +20,16 @@ pub struct LocalWriter {
     /// Opened at the first write, so that a dry run needs no right to write.
     session: Option<Box<dyn WriteSession>>,
     saved: SavedRows,
-    allow_inbound_fks: bool,
+    allowed: Allowed,
     lift: Option<ReadOnlyOverride>,
 }
 
 impl LocalWriter {
-    pub fn new(saved: SavedRows, allow_inbound_fks: bool) -> Self {
+    pub fn new(saved: SavedRows, allowed: Allowed) -> Self {
         Self {
             session: None,
             saved,
-            allow_inbound_fks,
+            allowed,
             lift: None,
         }
     }
@@ -47,16 +48,20 @@ impl LocalWriter {
         events: &mut dyn Sink,
     ) -> Result<(), Fault> {
         let table = plan.table.clone();
-        session.begin(!plan.has_orphans).await?;
+        session.begin(&table, plan.mode()).await?;
 
+        // Without a key that would take a scan, and lock nothing. The read-back shows any change.
+        let is_read = !table.is_keyless() || !table.is_transactional();
+        let to_lock = if is_read { &plan.repairs[..] } else { &[] };
         let mut locked =
-            match transaction::read(session, &table, &plan.repairs, Lock::ForUpdateNoWait).await {
+            match transaction::read(session, &table, to_lock, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
                 Err(error) => return Err(session.explain(error).await),
             };
-        for repair in &mut plan.repairs {
+        for repair in plan.repairs.iter_mut().filter(|_| is_read) {
             let now = locked.remove(&repair.key);
-            let moved = now.is_some() != repair.old.is_some();
+            let moved = table.copies(&now) != table.copies(&repair.old)
+                || plan.hazards.have_other_relatives(&now, &repair.old);
             if moved || (plan.only_if_unchanged && !table.same(&now, &repair.old)) {
                 return Err(Fault::busy(Reason::RowChanged));
             }
@@ -65,13 +70,20 @@ impl LocalWriter {
 
         // The transaction now holds the metadata lock, so no trigger or key can appear.
         let hazards = session.confirm_hazards(&table).await?;
-        let (in_place, can) = (hazards.has_inbound_keys(), self.capabilities());
-        guards::permit(can, Role::Replica, &hazards, &table, &plan.repairs)?;
+        guards::permit(
+            self.capabilities(),
+            Role::Replica,
+            &hazards,
+            &table,
+            &plan.repairs,
+        )?;
+        if hazards != plan.hazards {
+            servers.replica.forget_schema();
+            return Err(Fault::busy(Reason::AlteredMeanwhile));
+        }
 
         // Only a row that exists holds the applier back, so the position is read after the insert.
-        if let Err(error) = transaction::apply(session, &table, &plan.repairs, in_place).await {
-            return Err(session.explain(error).await);
-        }
+        transaction::stage(session, &table, &plan.repairs).await?;
         let first_try = plan.repairs.clone();
         if !mutant!(NoSecondReading) {
             final_check.recheck(servers, plan).await?;
@@ -81,14 +93,20 @@ impl LocalWriter {
             .zip(&plan.repairs)
             .filter(|(written, wanted)| written.new != wanted.new)
             .map(|(written, wanted)| Repair {
-                old: written.new,
+                old: match (written.new, &written.old) {
+                    (Some(new), Some(old)) => Some(table.keeping_local_values(&new, old)),
+                    (new, _) => new,
+                },
                 ..wanted.clone()
             })
             .collect();
-        guards::permit(can, Role::Replica, &hazards, &table, &corrections)?;
-        transaction::apply(session, &table, &corrections, in_place).await?;
+        // Nobody has looked at the parents and children of those rows.
+        if (corrections.iter()).any(|it| hazards.have_other_relatives(&it.old, &it.new)) {
+            return Err(Fault::busy(Reason::ApplierReachedRow));
+        }
+        transaction::stage(session, &table, &corrections).await?;
 
-        transaction::read_back(session, &table, &plan.repairs).await?;
+        transaction::check_staged(session, &table, &plan.repairs).await?;
         transaction::save_and_commit(session, &mut self.saved, plan, events).await
     }
 }
@@ -96,7 +114,30 @@ impl LocalWriter {
 #[async_trait]
 impl Writer for LocalWriter {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::on_replica(self.allow_inbound_fks)
+        Capabilities::on_replica(self.allowed)
+    }
+
+    async fn permit(&mut self, servers: &mut Servers<'_>, plan: &Plan) -> Result<(), Fault> {
+        if !plan.mode().as_row_events {
+            return Ok(());
+        }
+        let (table, replica) = (&plan.table, &servers.replica);
+        let has_virtual =
+            table.columns.iter().any(|it| !it.is_compared()) || table.has_expression_columns();
+        if has_virtual && !replica.dialect().computes_absent_virtual_columns() {
+            return Err(Fault::refused(Reason::VirtualColumns(
+                "see to the row by hand",
+            )));
+        }
+        let schema = &table.name.schema;
+        let others = replica.channel().others.iter().map(|other| &other.filters);
+        match others
+            .chain([replica.filters()])
+            .any(|filters| filters.rewrite(schema) != &**schema)
+        {
+            true => Err(Fault::refused(Reason::EventsRewritten(schema.clone()))),
+            false => Ok(()),
+        }
     }
 
     async fn write(

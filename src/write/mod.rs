@@ -8,18 +8,20 @@ mod stream;
 pub mod transaction;
 mod upstream;
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use protocol::TableMap;
 
+use crate::catalog::{Allowed, TableHazards};
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::record::SavedRows;
 use crate::rule::Held;
-use crate::server::{Fault, Servers};
+use crate::server::{Fault, Removal, Servers, WriteMode};
 use crate::suspects::error_log::ErrorRecord;
-use crate::table::{Key, Table, TableName};
+use crate::table::{Key, Row, Table, TableName};
 
 pub use local::LocalWriter;
 pub use read_only::ReadOnlyOverride;
@@ -36,6 +38,35 @@ pub struct Repair {
     pub new: Held,
 }
 
+impl Repair {
+    /// A row is replaced by a delete and an insert. Without a key, only the surplus goes.
+    fn removal(&self, table: &Table) -> Option<Removal> {
+        let had = table.copies(&self.old);
+        let staying = if table.is_keyless() {
+            had.min(table.copies(&self.new))
+        } else {
+            0
+        };
+        (had > staying).then(|| Removal {
+            key: self.key.clone(),
+            copies: had - staying,
+            staying,
+        })
+    }
+
+    fn insertions(&self, table: &Table) -> impl Iterator<Item = Row> + use<> {
+        let rows = self.new.as_ref().and_then(|new| match &self.old {
+            _ if table.is_keyless() => {
+                let lacking = table.copies_in(new).saturating_sub(table.copies(&self.old));
+                Some(repeat_n(table.with_copies(new, 1)?, lacking as usize))
+            }
+            Some(old) => Some(repeat_n(table.keeping_local_values(new, old), 1)),
+            None => Some(repeat_n(new.clone(), 1)),
+        });
+        rows.into_iter().flatten()
+    }
+}
+
 /// Repairs to one table that are written in one transaction.
 #[derive(Clone)]
 pub struct Plan {
@@ -44,13 +75,24 @@ pub struct Plan {
     pub name_on_source: TableName,
     /// How the source logs the table, if that has been seen.
     pub map: Option<Arc<TableMap>>,
+    /// Those that the rows' parents and children were looked at for.
+    pub hazards: Arc<TableHazards>,
     pub repairs: Vec<Repair>,
     /// The errors that the rows were suspected for.
     pub errors: Vec<ErrorRecord>,
-    /// Some row has no parent on the source either, so foreign keys must not be checked.
+    /// Some row has no parent on the source either, or gets it only afterwards.
     pub has_orphans: bool,
     /// Others write to the replica, so a row that has changed since it was judged is left alone.
     pub only_if_unchanged: bool,
+}
+
+impl Plan {
+    pub fn mode(&self) -> WriteMode {
+        WriteMode {
+            checks_foreign_keys: !self.has_orphans && !self.hazards.has_inbound_keys(),
+            as_row_events: self.hazards.needs_row_events(),
+        }
+    }
 }
 
 /// When a write takes effect on the replica.
@@ -66,8 +108,10 @@ pub enum WriteEffect {
 /// What a writer can do. The guards and the engine go by this, and never by which writer it is.
 #[derive(Clone, Copy)]
 pub struct Capabilities {
-    /// Tables that foreign keys point at are open to it, for changes that cannot cascade.
-    pub may_write_parents: bool,
+    /// The tables that it may write, as it fires no trigger and runs no cascade.
+    pub allowed: Allowed,
+    /// It can write a table that has no transactions.
+    pub locks_tables: bool,
     /// It deletes and inserts each row on every server. A write that does not help is not repeated.
     pub reaches_other_replicas: bool,
     /// The most rows that it wants in one plan.
@@ -75,9 +119,10 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    pub fn on_replica(allow_inbound_fks: bool) -> Self {
+    pub fn on_replica(allowed: Allowed) -> Self {
         Self {
-            may_write_parents: allow_inbound_fks,
+            allowed,
+            locks_tables: true,
             reaches_other_replicas: false,
             transaction_rows: usize::MAX,
         }

@@ -9,22 +9,20 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use protocol::{Body, Decoder, Encoder, ErrorKind, RowsBuilder, RowsEvent, RowsKind, TableMap};
+use protocol::{Body, Decoder, Encoder, RowsKind};
 
 use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards};
+use crate::catalog::Allowed;
 use crate::events::Sink;
 use crate::premises::Premises;
 use crate::reason::Reason;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::server::{Fault, Servers};
 use crate::settings::Role;
-use crate::table::{Key, Layout, Row, Table, TableName};
+use crate::table::{Key, Layout, Row, RowEvents, Table, TableName};
 
 const EVENT_BYTES: usize = 1 << 20;
 const MOST_PATCH_BYTES: usize = 32 << 20;
-/// Without foreign key checks nothing cascades. Unless each statement ends, the flag would leak
-/// into the source's own.
-const FLAGS: u16 = RowsEvent::STATEMENT_END | RowsEvent::NO_FOREIGN_KEY_CHECKS;
 
 /// What becomes of a row between the replica's position and the carrying transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,15 +82,15 @@ impl PatchBuffer {
 pub struct StreamWriter {
     patch_buffer: PatchBuffer,
     saved: SavedRows,
-    allow_inbound_fks: bool,
+    allowed: Allowed,
 }
 
 impl StreamWriter {
-    pub fn new(patch_buffer: PatchBuffer, saved: SavedRows, allow_inbound_fks: bool) -> Self {
+    pub fn new(patch_buffer: PatchBuffer, saved: SavedRows, allowed: Allowed) -> Self {
         Self {
             patch_buffer,
             saved,
-            allow_inbound_fks,
+            allowed,
         }
     }
 
@@ -107,18 +105,20 @@ impl StreamWriter {
 #[async_trait]
 impl Writer for StreamWriter {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::on_replica(self.allow_inbound_fks)
+        Capabilities {
+            locks_tables: false,
+            ..Capabilities::on_replica(self.allowed)
+        }
     }
 
     async fn permit(&mut self, servers: &mut Servers<'_>, plan: &Plan) -> Result<(), Fault> {
         let columns = &plan.table.columns;
         let has_virtual = columns.iter().any(|column| !column.is_compared())
-            || plan
-                .map
-                .as_ref()
-                .is_some_and(|map| map.columns().len() > columns.len());
+            || plan.table.has_expression_columns();
         if has_virtual && !servers.replica.dialect().computes_absent_virtual_columns() {
-            return Err(Fault::refused(Reason::VirtualColumns));
+            return Err(Fault::refused(Reason::VirtualColumns(
+                "use --repair-on local",
+            )));
         }
         encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }
@@ -201,24 +201,35 @@ impl Writer for StreamWriter {
 fn encode(encoder: &Encoder, plan: &Plan, repairs: &[Repair]) -> Result<[Vec<Bytes>; 2], Fault> {
     let table = &*plan.table;
     let refuse = |why: &dyn Display| Fault::refused(Reason::Unencodable(why.to_string()));
-    // A map made from the definition could differ in details on which the applier stops.
-    let map = plan.map.as_deref();
-    let map =
-        map.ok_or_else(|| refuse(&"no pending event shows how the source logs this table"))?;
-    let layout = Layout::new(table, map).map_err(Fault::refused)?;
-    let present = repairs.iter().filter(|repair| repair.old.is_some());
-    let old: Vec<Row> = present
-        .map(|repair| table.row_of_key(&repair.key))
-        .collect();
+    // The source's own map is one that the applier is known to take.
+    let logged = match plan.map.as_deref().filter(|_| !table.is_mapped()) {
+        Some(map) => Some(
+            Layout::new(table, map)
+                .map_err(Fault::refused)?
+                .complete(map)
+                .clone(),
+        ),
+        None => None,
+    };
+    let events = RowEvents {
+        table,
+        name: &plan.name_on_source,
+        logged: logged.as_ref(),
+        encoder,
+        event_bytes: EVENT_BYTES,
+    };
+    let removals = repairs.iter().filter_map(|repair| repair.removal(table));
+    let old: Vec<Row> = removals.flat_map(|removal| removal.images(table)).collect();
     let new: Vec<Row> = repairs
         .iter()
-        .filter_map(|repair| repair.new.clone())
+        .flat_map(|repair| repair.insertions(table))
         .collect();
     let [deletes, inserts] =
         [(RowsKind::Delete, old), (RowsKind::Insert, new)].map(|(kind, rows)| {
-            let events = statements(encoder, table, layout.complete(map), kind, &rows);
-            let events = events.map_err(|error| refuse(&error))?;
-            match read_back(encoder, &layout, &events) == Some(rows) {
+            let statements = events.encode(kind, &rows).map_err(|error| refuse(&error))?;
+            let events: Vec<Bytes> = statements.into_iter().flatten().map(Bytes::from).collect();
+            let rows = rows.iter().map(|row| table.replicated_part(row));
+            match read_back(encoder, table, &events) == Some(rows.collect()) {
                 true => Ok(events),
                 false => Err(refuse(
                     &"the row does not read back from its event as it is",
@@ -228,39 +239,24 @@ fn encode(encoder: &Encoder, plan: &Plan, repairs: &[Repair]) -> Result<[Vec<Byt
     Ok([deletes?, inserts?])
 }
 
-fn statements(
-    encoder: &Encoder,
-    table: &Table,
-    map: &TableMap,
-    kind: RowsKind,
-    rows: &[Row],
-) -> Result<Vec<Bytes>, ErrorKind> {
-    let mut events = Vec::new();
-    let mut rows = rows.iter().peekable();
-    while rows.peek().is_some() {
-        let mut builder = RowsBuilder::new(map, kind);
-        while let Some(row) = rows.next_if(|_| builder.size() < EVENT_BYTES) {
-            table.push_image(row, map, &mut builder)?;
-        }
-        events.extend([encoder.table_map(map)?, encoder.rows(&builder, FLAGS)?].map(Bytes::from));
-    }
-    Ok(events)
-}
-
-/// The rows that the events hold. The applier cannot be asked to read its write back, so this
+/// The replicated part of the rows that the events hold. The applier cannot be asked to read its write back, so this
 /// stands in for that.
-fn read_back(encoder: &Encoder, layout: &Layout, events: &[Bytes]) -> Option<Vec<Row>> {
+fn read_back(encoder: &Encoder, table: &Table, events: &[Bytes]) -> Option<Vec<Row>> {
     let mut decoder = Decoder::for_dump();
     decoder.feed(Bytes::from(encoder.format_description().ok()?).into());
     events
         .iter()
         .for_each(|event| decoder.feed(event.clone().into()));
-    let mut rows = Vec::new();
+    let (without_local, mut rows) = (table.without_local_columns(), Vec::new());
     while let Some(event) = decoder.next_event().ok()? {
         if let Body::Rows(event) = event.body() {
+            let has_all = event.table().columns().len() >= table.columns.len();
+            let sent = if has_all { table } else { &without_local };
+            let layout = Layout::of_own_binlog(sent, event.table()).ok()?;
             for change in layout.changes(event) {
                 let change = change.ok()?;
-                rows.push(layout.row(change.after.or(change.before)?).ok()?);
+                let row = layout.row(change.after.or(change.before)?).ok()?;
+                rows.push(sent.replicated_part(&row));
             }
         }
     }

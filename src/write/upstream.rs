@@ -12,13 +12,14 @@ use async_trait::async_trait;
 
 use super::downstream::DownstreamReplicas;
 use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards, transaction};
+use crate::catalog::Allowed;
 use crate::events::Sink;
 use crate::model::TargetPosition;
 use crate::premises::Premises;
 use crate::reason::Reason;
 use crate::record::SavedRows;
 use crate::rule::Comparer;
-use crate::server::{Fault, Lock, Servers, WriteSession};
+use crate::server::{Fault, Lock, Removal, Servers, WriteMode, WriteSession};
 use crate::settings::Role;
 use crate::table::{Key, Row, Table, TableName};
 
@@ -26,8 +27,11 @@ use crate::table::{Key, Row, Table, TableName};
 const FACTS_LIFETIME: Duration = Duration::from_secs(1);
 
 const CAPABILITIES: Capabilities = Capabilities {
-    // The guards refuse its deletes there anyway, so `--allow-inbound-fks` has nothing to permit.
-    may_write_parents: true,
+    allowed: Allowed {
+        allow_triggers: false,
+        allow_inbound_fks: false,
+    },
+    locks_tables: false,
     reaches_other_replicas: true,
     // The application waits for these locks.
     transaction_rows: 50,
@@ -116,7 +120,10 @@ impl UpstreamWriter {
         let table = &facts.tables[name];
         plan.table
             .agrees_with(table)
-            .map_err(Fault::wait_for_applier)?;
+            .map_err(|difference| match plan.table.is_mapped() {
+                true => Fault::refused(difference),
+                false => Fault::wait_for_applier(difference),
+            })?;
         let hazards = source.hazards(table).await?;
         guards::permit(CAPABILITIES, Role::Source, &hazards, table, &plan.repairs)?;
 
@@ -151,7 +158,7 @@ impl UpstreamWriter {
     ) -> Result<(), Fault> {
         // The rows come back as they were, so their parents need neither a check nor a lock. The
         // setting travels with the events, and keeps a missing parent from stopping a replica.
-        session.begin(false).await?;
+        session.begin(table, WriteMode::default()).await?;
         let mut locked =
             match transaction::read(session, table, &plan.repairs, Lock::ForUpdateNoWait).await {
                 Ok(locked) => locked,
@@ -174,7 +181,17 @@ impl UpstreamWriter {
         // A replica that skips an error drops the rest of its event, so each row gets its own.
         let written = async {
             for repair in &plan.repairs {
-                session.delete(table, slice::from_ref(&repair.key)).await?;
+                let key = repair.key.clone();
+                session
+                    .delete(
+                        table,
+                        &[Removal {
+                            key,
+                            copies: 1,
+                            staying: 0,
+                        }],
+                    )
+                    .await?;
             }
             for row in plan.repairs.iter().filter_map(|repair| repair.new.as_ref()) {
                 session.insert(table, slice::from_ref(row)).await?;
@@ -184,7 +201,7 @@ impl UpstreamWriter {
         if let Err(error) = written.await {
             return Err(session.explain(error).await);
         }
-        transaction::read_back(session, table, &plan.repairs).await?;
+        transaction::check_staged(session, table, &plan.repairs).await?;
         transaction::save_and_commit(session, &mut self.saved, plan, events).await
     }
 }

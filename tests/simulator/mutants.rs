@@ -43,6 +43,15 @@ macro_rules! mutants {
 const WRONG_WRITE: &str = "the tool wrote";
 
 mutants! {
+    /// The source's present number of copies is taken for the one at the replica's position.
+    PresentCount, #[ignore = "rare"] present_count: |_| true => WRONG_WRITE;
+    /// A count is relied on although the applier has changed it since.
+    StaleCount, #[ignore = "rare"] stale_count: |_| true => WRONG_WRITE;
+    /// A row that no lock protects is written while the applier may be at it.
+    UnlockedRow, #[ignore = "rare"] unlocked_row: |_| true => WRONG_WRITE;
+    /// A table without transactions is taken to be read at the replica's recorded position.
+    SnapshotWithoutTransactions, #[ignore = "rare"] snapshot_without_transactions: |_| true => WRONG_WRITE;
+
     /// The source's present row is taken for the one at the replica's position.
     PresentRow, present_row: |_| true => WRONG_WRITE;
     /// The columns that a partial image lacks are taken from the source's present row.

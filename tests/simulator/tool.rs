@@ -13,6 +13,7 @@ use super::connection::{Network, ReplicaConnection, SourceBinlog, SourceConnecti
 use super::model::replica::LoggedError;
 use super::reports::Reports;
 use super::setup::one_of;
+use crate::catalog::Allowed;
 use crate::engine::{Conclusion, Engine, Limits, Policy};
 use crate::record::{ChannelId, SavedRows, StateDir, WriteTarget};
 use crate::rule::OnContradiction;
@@ -61,7 +62,7 @@ impl Tool {
         drop(world);
         let state = StateDir::new(&network.state_dir);
         let saved = SavedRows::new(&state, &ChannelId::new("replica", ""), WriteTarget::Local);
-        let writer = Box::new(LocalWriter::new(saved, false));
+        let writer = Box::new(LocalWriter::new(saved, Allowed::default()));
         let mut binlog =
             BinlogCursor::new(Box::new(SourceBinlog::new(network, source)), resets as u64);
         binlog.retain(retention);

@@ -14,7 +14,7 @@ use anyhow::Result;
 use self::checklist::{Checklist, Status, Topic};
 use self::grants::CheckedAccount;
 use self::tables::TableCheck;
-use crate::catalog::Catalog;
+use crate::catalog::{Allowed, Catalog};
 use crate::connection::Denial;
 use crate::model::ClusterMember;
 use crate::mysql::Pair;
@@ -24,6 +24,10 @@ use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 
 #[derive(clap::Args)]
+#[command(
+    mut_arg("allow_triggers", |arg| arg.help("Judge tables with triggers as a repair with this option would")),
+    mut_arg("allow_inbound_fks", |arg| arg.help("The same for tables that foreign keys point at"))
+)]
 pub struct CheckArgs {
     /// The replica's error log, if a repair will be given one
     #[arg(long, value_name = "PATH")]
@@ -32,9 +36,8 @@ pub struct CheckArgs {
     #[command(flatten)]
     filter: TableFilter,
 
-    /// Judge tables that foreign keys point at as a repair with this option would
-    #[arg(long)]
-    allow_inbound_fks: bool,
+    #[command(flatten)]
+    allowed: Allowed,
 
     /// How the checklist is printed
     #[arg(long, value_enum, default_value_t)]
@@ -78,7 +81,7 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
         pair: &mut pair,
         replica_account: &mut replica_account,
         source_account: &mut source_account,
-        allow_inbound_fks: args.allow_inbound_fks,
+        allowed: args.allowed,
         catalog: Catalog::default(),
     };
     tables.run(&args.filter, &mut list).await?;

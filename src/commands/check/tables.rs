@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::CheckedAccount;
-use crate::catalog::{Catalog, GuardRefusal, RowChange};
+use crate::catalog::{Allowed, Catalog};
 use crate::connection::{Sql, SqlError};
 use crate::dialect::Action;
 use crate::history::merged;
 use crate::mysql::Pair;
-use crate::premises::{require_mirror, require_stored};
-use crate::server::{Replica, Server, Source};
+use crate::premises::{require_mirror, require_same_end_of_time, require_stored};
+use crate::server::{Replica, Server, Source, type_conversions};
 use crate::settings::Role;
 use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
 
@@ -22,14 +22,14 @@ pub struct TableCheck<'a> {
     pub pair: &'a mut Pair,
     pub replica_account: &'a mut CheckedAccount,
     pub source_account: &'a mut CheckedAccount,
-    pub allow_inbound_fks: bool,
+    pub allowed: Allowed,
     pub catalog: Catalog,
 }
 
 enum TableStatus {
-    Repairable,
-    /// Only by the repairs that `--allow-inbound-fks` permits.
-    PartlyRepairable,
+    /// With what the operator should know of its cost.
+    Repairable(Option<String>),
+
     Refused(String),
     /// The source keeps its changes out of the binlog.
     Unlogged,
@@ -58,7 +58,12 @@ impl TableCheck<'_> {
         for (local, upstream) in tables.iter().filter(|(local, _)| filter.includes(local)) {
             total += 1;
             match self.judge(local, upstream).await? {
-                TableStatus::Repairable => repairable += 1,
+                TableStatus::Repairable(cost) => {
+                    if let Some(cost) = cost {
+                        list.add(Topic::Tables, Status::Note, cost).table(local);
+                    }
+                    repairable += 1;
+                }
                 TableStatus::Unseen => unseen += 1,
                 TableStatus::Unlogged => {
                     let message = format!(
@@ -75,13 +80,6 @@ impl TableCheck<'_> {
                     _ = list
                         .add(Topic::Tables, Status::Problem, reason)
                         .table(local)
-                }
-                TableStatus::PartlyRepairable => {
-                    let message = format!(
-                        "a foreign key points at {local}, so its rows are not deleted, nor their referenced columns changed"
-                    );
-                    list.add(Topic::Tables, Status::Note, message).table(local);
-                    repairable += 1;
                 }
             }
         }
@@ -169,10 +167,12 @@ impl TableCheck<'_> {
             Ok(table) => table,
             Err(verdict) => return Ok(verdict),
         };
-        if let Err(sequence @ Refusal::Sequence(_)) = table.require_key() {
+        if let Err(sequence @ Refusal::Sequence(_)) = table.require_rows() {
             return Ok(TableStatus::Sequence(sequence.to_string()));
         }
         let mirror = require_mirror(&mut self.pair.replica, &table, theirs.as_ref().ok()).await?;
+        let (source, replica) = (self.pair.source.dialect(), self.pair.replica.dialect());
+        let mirror = mirror.and(require_same_end_of_time(&table, source, replica));
         let mut stored = theirs.iter().map(|it| require_stored(it, Role::Source));
         if let Err(why) = stored.next().unwrap_or(Ok(())).and(mirror) {
             return Ok(TableStatus::Refused(why));
@@ -184,27 +184,59 @@ impl TableCheck<'_> {
             .catalog
             .inspect(&mut self.pair.replica.sql, &table)
             .await?;
-        match hazards.permit(RowChange::Insert, self.allow_inbound_fks) {
+        match hazards.permit(self.allowed) {
             Ok(()) => {}
             // Where the usual grants are there and are not enough, the refusal has the right one.
-            Err(GuardRefusal::Unseen { .. })
-                if !can_write
-                    || !(self.replica_account)
-                        .is_granted(&self.pair.replica.sql, Action::SeeCatalog) =>
+            Err(refusal)
+                if refusal.is_unseen()
+                    && (!can_write
+                        || !(self.replica_account)
+                            .is_granted(&self.pair.replica.sql, Action::SeeCatalog)) =>
             {
                 self.replica_account.lacks(Action::SeeCatalog);
                 return Ok(TableStatus::Unseen);
             }
             Err(refusal) => return Ok(TableStatus::Refused(refusal.to_string())),
         }
-        Ok(match theirs.map(|theirs| table.agrees_with(&theirs)) {
-            Err(verdict) => verdict,
-            Ok(Err(disagreement)) => TableStatus::Refused(disagreement.to_string()),
-            Ok(Ok(())) if !can_write => TableStatus::Unseen,
-            Ok(Ok(())) if hazards.has_inbound_keys() => TableStatus::PartlyRepairable,
-            Ok(Ok(())) => TableStatus::Repairable,
+        let theirs = match theirs {
+            Ok(theirs) => theirs,
+            Err(verdict) => return Ok(verdict),
+        };
+        let conversions = type_conversions(&mut self.pair.replica).await?;
+        if let Err(disagreement) = table.mapped_from(&theirs, conversions) {
+            return Ok(TableStatus::Refused(disagreement.to_string()));
+        }
+        let (sql, account) = (&self.pair.replica.sql, &mut *self.replica_account);
+        let lacking =
+            if hazards.needs_row_events() && !account.is_granted(sql, Action::RunRowEvents) {
+                Some(Action::RunRowEvents)
+            } else {
+                (!table.is_transactional() && !account.has_on("LOCK TABLES", local))
+                    .then_some(Action::LockTables)
+            };
+        lacking.into_iter().for_each(|action| account.lacks(action));
+        Ok(match lacking {
+            None if can_write => TableStatus::Repairable(cost_of(&table, &theirs)),
+            _ => TableStatus::Unseen,
         })
     }
+}
+
+/// What checking its rows takes beyond lookups by key.
+fn cost_of(ours: &Table, theirs: &Table) -> Option<String> {
+    let name = &ours.name;
+    let costs = [
+        ours.is_keyless().then(|| {
+            format!("{name} has no key, so each check of its rows scans it on both servers")
+        }),
+        (!theirs.is_transactional()).then(|| {
+            format!(
+                "{name} uses {} on the source, so writers there wait while its rows are read",
+                theirs.engine
+            )
+        }),
+    ];
+    Some(Vec::from_iter(costs.into_iter().flatten()).join("; ")).filter(|it| !it.is_empty())
 }
 
 async fn list_tables(sql: &mut Sql) -> Result<Vec<TableName>, SqlError> {

@@ -10,6 +10,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
+use crate::catalog::Allowed;
 use crate::connection::Sql;
 use crate::events::{Outcome, Subject};
 use crate::model::ServerFacts;
@@ -30,7 +31,9 @@ use restore::Restorer;
 #[command(
     mut_arg("upstream", |arg| arg.hide(true)),
     mut_arg("server_id", |arg| arg.hide(true)),
-    mut_arg("binlog_dir", |arg| arg.hide(true))
+    mut_arg("binlog_dir", |arg| arg.hide(true)),
+    mut_arg("allow_triggers", |arg| arg.requires("run")),
+    mut_arg("allow_inbound_fks", |arg| arg.requires("run"))
 )]
 pub struct UndoArgs {
     /// The run to undo, or `last` for this replica's latest [default: list the runs]
@@ -44,9 +47,8 @@ pub struct UndoArgs {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "run")]
     since: Option<Duration>,
 
-    /// In tables that foreign keys point at, make the changes that cannot cascade
-    #[arg(long, requires = "run")]
-    allow_inbound_fks: bool,
+    #[command(flatten)]
+    allowed: Allowed,
 
     /// Turn super_read_only off for the undo, and restore it; read_only stays on
     #[arg(long, requires = "run")]
@@ -99,7 +101,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
     let mut lift = ReadOnlyOverride::new(replica.endpoint(), &state, scope);
     let mut restorer = if args.dry_run {
         lift.recover(true).await?;
-        Restorer::pretending(replica, args.allow_inbound_fks)
+        Restorer::pretending(replica, args.allowed)
     } else {
         lock(&mut replica, &scope.channel).await?;
         lift.recover(false).await?;
@@ -112,7 +114,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
         {
             return lift.restore().await.and(Err(error));
         }
-        Restorer::writing(replica, args.allow_inbound_fks, saved, patch_log)
+        Restorer::writing(replica, args.allowed, saved, patch_log)
     };
     let outcome = undo(&run, &args, &mut restorer, &mut report, stop).await;
     let outcome = lift.restore().await.and(outcome);

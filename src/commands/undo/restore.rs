@@ -8,9 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::sort::{DryRunRows, SkippedRow, Sorted};
-use crate::catalog::Catalog;
+use crate::catalog::{Allowed, Catalog};
 use crate::connection::Sql;
-use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
+use crate::events::{Damage, Outcome, RepairEvent, RowReport, Sink, Subject};
+use crate::mysql::SqlWriteSession;
 use crate::reason::Reason;
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
 use crate::report::Report;
@@ -24,9 +25,8 @@ use crate::write::{Plan, Repair, transaction};
 const RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
 pub struct Restorer {
-    sql: Sql,
-    catalog: Catalog,
-    allow_inbound_fks: bool,
+    session: SqlWriteSession,
+    allowed: Allowed,
     /// Absent in a dry run.
     records: Option<Records>,
     pretended: HashMap<TableName, DryRunRows>,
@@ -38,26 +38,20 @@ struct Records {
 }
 
 impl Restorer {
-    pub fn pretending(sql: Sql, allow_inbound_fks: bool) -> Self {
+    pub fn pretending(sql: Sql, allowed: Allowed) -> Self {
         Restorer {
-            sql,
-            catalog: Catalog::default(),
-            allow_inbound_fks,
+            session: SqlWriteSession::new(sql),
+            allowed,
             records: None,
             pretended: HashMap::new(),
         }
     }
 
     /// `sql` must be a session that was prepared for writing.
-    pub fn writing(
-        sql: Sql,
-        allow_inbound_fks: bool,
-        saved: SavedRows,
-        patch_log: PatchLog,
-    ) -> Self {
+    pub fn writing(sql: Sql, allowed: Allowed, saved: SavedRows, patch_log: PatchLog) -> Self {
         Restorer {
             records: Some(Records { saved, patch_log }),
-            ..Self::pretending(sql, allow_inbound_fks)
+            ..Self::pretending(sql, allowed)
         }
     }
 
@@ -90,7 +84,7 @@ impl Restorer {
         let mut pauses = RETRIES.into_iter();
         let sorted = loop {
             let attempt = self.attempt(&table, &reversals, errors, report).await;
-            let rolled_back = self.sql.end().await;
+            let rolled_back = self.session.end().await;
             match (attempt, pauses.next()) {
                 (Ok(sorted), _) => break sorted,
                 (Err(Fault::Busy(_)), Some(pause)) => {
@@ -118,9 +112,10 @@ impl Restorer {
 
     /// Each saved change turned round: `old` is what the run wrote, and `new` what it found.
     async fn reversals(&mut self, saved: &SavedTable) -> Result<(Arc<Table>, Vec<Repair>), Fault> {
-        let Some(table) = Table::load(&mut self.sql, &saved.name).await? else {
+        let Some(table) = Table::load(&mut self.session.sql, &saved.name).await? else {
             return Err(Fault::refused(Reason::TableGone));
         };
+        let table = table.with_local_columns(&saved.local);
         if !saved.fits(&table) {
             return Err(Fault::refused(Reason::SavedRowsOutdated));
         }
@@ -145,16 +140,29 @@ impl Restorer {
         errors: &[ErrorRecord],
         events: &mut dyn Sink,
     ) -> Result<Sorted, Fault> {
-        let sql = &mut self.sql;
+        let session = &mut self.session;
         let pretended = self.pretended.entry(table.name.clone()).or_default();
-        let lock = match self.records {
-            Some(_) => Lock::ForUpdateNoWait,
-            None => Lock::None,
+        let mut plan = Plan {
+            table: table.clone(),
+            name_on_source: table.name.clone(),
+            hazards: Catalog::default().inspect(&mut session.sql, table).await?,
+            repairs: Vec::new(),
+            errors: Vec::new(),
+            has_orphans: self.allowed.allow_inbound_fks,
+            only_if_unchanged: true,
+            map: None,
         };
-        sql.begin(true).await?;
-        let found = match transaction::read(sql, table, reversals, lock).await {
+        // A table that is refused must not be locked, nor cost a privilege.
+        let lock = match self.records.is_some() && plan.hazards.permit(self.allowed).is_ok() {
+            true => session
+                .begin(table, plan.mode())
+                .await
+                .map(|()| Lock::ForUpdateNoWait)?,
+            false => Lock::None,
+        };
+        let found = match transaction::read(session, table, reversals, lock).await {
             Ok(found) => found,
-            Err(error) => return Err(sql.explain(error).await),
+            Err(error) => return Err(session.explain(error).await),
         };
         let mut sorted = Sorted::by_content(table, reversals, found, pretended);
         if sorted.reversals.is_empty() {
@@ -162,9 +170,14 @@ impl Restorer {
         }
 
         // The transaction now holds the metadata lock, so no trigger or key can appear.
-        let hazards = self.catalog.confirm(sql, table).await?;
-        sorted.refuse_unguarded(&hazards, table, self.allow_inbound_fks);
-        sorted.refuse_misfits(sql, table, pretended).await?;
+        let hazards = session.confirm_hazards(table).await?;
+        sorted.refuse_unguarded(&hazards, table, self.allowed);
+        if hazards != plan.hazards && !sorted.reversals.is_empty() {
+            return Err(Fault::busy(Reason::AlteredMeanwhile));
+        }
+        sorted
+            .refuse_misfits(&mut session.sql, table, pretended, self.allowed)
+            .await?;
         let Some(records) = self
             .records
             .as_mut()
@@ -174,23 +187,20 @@ impl Restorer {
             return Ok(sorted);
         };
 
-        let in_place = hazards.has_inbound_keys();
-        if let Err(error) = transaction::apply(sql, table, &sorted.reversals, in_place).await {
-            return Err(sql.explain(error).await);
-        }
-        transaction::read_back(sql, table, &sorted.reversals).await?;
+        plan.repairs = sorted.reversals.clone();
+        transaction::stage(session, table, &plan.repairs).await?;
+        transaction::check_staged(session, table, &plan.repairs).await?;
         // Before the commit, so that no crash leaves an undone row open to the next repair.
         records.patch_log.exclude(errors)?;
-        let plan = Plan {
-            table: table.clone(),
-            name_on_source: table.name.clone(),
-            repairs: sorted.reversals.clone(),
-            errors: Vec::new(),
-            has_orphans: false,
-            only_if_unchanged: true,
-            map: None,
-        };
-        transaction::save_and_commit(sql, &mut records.saved, &plan, events).await?;
+        transaction::save_and_commit(session, &mut records.saved, &plan, events).await?;
+        let changes_relatives = |it: &Repair| hazards.have_other_relatives(&it.old, &it.new);
+        if self.allowed.allow_inbound_fks && plan.repairs.iter().any(changes_relatives) {
+            events.emit(RepairEvent::Notice(&format!(
+                "rows of {} were put back without foreign key checks, so the orphans from before the run are back, \
+                 and rows that have come since may be orphans too",
+                table.name
+            )));
+        }
         Ok(sorted)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use crate::catalog::TableHazards;
+use crate::catalog::{Allowed, TableHazards};
 use crate::connection::Sql;
 use crate::events::Outcome;
 use crate::reason::Reason;
@@ -83,15 +83,10 @@ impl Sorted {
         sorted
     }
 
-    pub fn refuse_unguarded(
-        &mut self,
-        hazards: &TableHazards,
-        table: &Table,
-        allow_inbound_fks: bool,
-    ) {
+    pub fn refuse_unguarded(&mut self, hazards: &TableHazards, table: &Table, allowed: Allowed) {
         self.refuse(|reversal| {
             let alone = std::slice::from_ref(reversal);
-            let writer = Capabilities::on_replica(allow_inbound_fks);
+            let writer = Capabilities::on_replica(allowed);
             guards::permit(writer, Role::Replica, hazards, table, alone)
                 .err()
                 .map(Arc::new)
@@ -104,6 +99,7 @@ impl Sorted {
         sql: &mut Sql,
         table: &Table,
         pretended: &DryRunRows,
+        allowed: Allowed,
     ) -> Result<(), Fault> {
         let returning = self.reversals.iter();
         let (keys, rows): (Vec<Key>, Vec<Row>) = returning
@@ -114,7 +110,13 @@ impl Sorted {
         }
 
         let mut reasons: HashMap<&Key, Arc<Reason>> = HashMap::new();
-        for missing in lookup::missing_parents(sql, table, &rows).await? {
+        // Rows in a circle can only come back one before its parent.
+        let checked = if allowed.allow_inbound_fks {
+            &[]
+        } else {
+            &rows[..]
+        };
+        for missing in lookup::missing_parents(sql, table, checked).await? {
             let key = &table.foreign_keys[missing.foreign_key];
             let reason = Reason::OldRowLacksParent {
                 parent: key.parent.clone(),

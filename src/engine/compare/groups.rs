@@ -9,7 +9,7 @@ use super::Comparison;
 use crate::engine::evidence::KnownImage;
 use crate::events::Outcome;
 use crate::history::Suspect;
-use crate::model::SourceSnapshot;
+use crate::model::{Applied, SourceSnapshot};
 use crate::reason::Reason;
 use crate::rule::{Expected, Held};
 use crate::server::Fault;
@@ -20,6 +20,8 @@ use crate::table::Row;
 pub struct BrokenRow {
     pub suspect: Suspect,
     pub local: Held,
+    /// The replica's position when that was read.
+    pub read_at: Arc<Applied>,
     pub expected: Expected,
     /// What the source's SELECT returned, and which transactions it saw.
     pub select: Held,

@@ -27,6 +27,13 @@ pub struct Reliance {
 
 impl Reliance {
     pub fn of(table: &Table, steps: &[Step], expected: &Expected) -> Self {
+        if table.is_keyless() {
+            return Self {
+                on_earlier_commits: true,
+                on_last_commit: true,
+                on_values: true,
+            };
+        }
         let is_applied_opaque = |step: &Step| {
             step.replica == ApplyState::Applied && matches!(step.event, StepKind::Opaque(_))
         };
@@ -74,6 +81,7 @@ impl Comparison<'_, '_> {
                     .map(|(case, _)| self.rows.key(case.suspect).clone())
                     .collect();
                 let mut uncommitted = self.servers.source.uncommitted_rows(&table, &keys).await?;
+                self.rows.table(id).convert_selected(&mut uncommitted)?;
                 behind.extend(cases.extract_if(.., |(case, it)| {
                     is_exposed(it) && uncommitted.remove(self.rows.key(case.suspect)) != case.select
                 }));

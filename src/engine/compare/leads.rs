@@ -1,10 +1,14 @@
 //! Finds the suspects that others lead to: other spellings of a key, and the fixers' leads.
 
 use super::Comparison;
-use crate::history::Suspect;
+use crate::engine::relatives::FoundRelative;
+use crate::history::{Definitions, Suspect};
 use crate::model::{Applied, ApplyState};
+use crate::reason::Reason;
 use crate::server::Fault;
-use crate::suspects::fixers::{FIXERS, Lead};
+use crate::suspects::Cause;
+use crate::suspects::children::{self, ChildFinder};
+use crate::suspects::fixers::{FIXERS, Lead, SortedLeads};
 use crate::table::{Row, RowsByKey, Table};
 
 impl Comparison<'_, '_> {
@@ -44,48 +48,88 @@ impl Comparison<'_, '_> {
             return Ok(());
         };
         let table = self.rows.table(first.table).clone();
-        if !FIXERS.iter().any(|fixer| fixer.may_lead(&table)) || mutant!(UniqueKeysIgnored) {
+        if !self.provenance.has_fixers() || mutant!(UniqueKeysIgnored) {
             return Ok(());
         }
-        let mut probes = Vec::new();
+        let references = self.servers.replica.references().await?;
+        let is_parent = children::inbound(&references, &table.name).next().is_some();
+        if !FIXERS.iter().any(|fixer| fixer.may_lead(&table, is_parent)) {
+            return Ok(());
+        }
+        let mut leads = Vec::new();
         for &suspect in suspects {
-            if !self.provenance.has_fixers() || !self.rows.states.needs_follow_up(suspect) {
+            if !self.rows.states.needs_follow_up(suspect) {
                 continue;
             }
+            let history = &self.rows.history;
             let present = local.get(self.rows.key(suspect));
-            self.rows
-                .history
-                .window
-                .for_each_change(suspect, |trx, change| {
-                    let is_applied =
-                        self.rows.history.apply_state(applied, trx) == ApplyState::Applied;
-                    for fixer in self.provenance.fixers_at(trx.id.start, is_applied) {
-                        probes.extend(fixer.leads(&table, &change).into_iter().map(
-                            |Lead::HoldersOf(row)| {
-                                (
-                                    suspect,
-                                    present.map_or_else(
-                                        || row.clone(),
-                                        |present| row.completed_from(present),
-                                    ),
-                                )
-                            },
-                        ));
-                    }
-                })?;
+            history.window.for_each_change(suspect, |trx, change| {
+                let is_applied = history.apply_state(applied, trx) == ApplyState::Applied;
+                let fixers = self.provenance.fixers_at(trx.id.start, is_applied).iter();
+                for fixer in fixers.filter(|fixer| fixer.may_lead(&table, is_parent)) {
+                    let complete =
+                        |lead: Lead| present.map_or(lead.clone(), |it| lead.completed_from(it));
+                    leads.extend(
+                        fixer
+                            .leads(&table, &change)
+                            .into_iter()
+                            .map(|lead| (suspect, complete(lead))),
+                    );
+                }
+            })?;
         }
-        self.admit_holders(&table, probes).await
+        // Several codes have the same fixer.
+        leads.dedup();
+        let SortedLeads {
+            holders,
+            parents,
+            children,
+        } = leads.into_iter().collect();
+        self.admit_holders(&table, holders).await?;
+
+        let found = self
+            .rows
+            .missing_parents(self.servers, first.table, &parents.1)
+            .await?;
+        self.admit_relatives(&parents.0, found)?;
+        let mut finder = ChildFinder {
+            replica: self.servers.replica,
+            definitions: &mut Definitions::default(),
+        };
+        let found = finder.in_the_way(&table, children.1).await?;
+        let found = self.rows.keys_of_children(self.servers, found).await?;
+        self.admit_relatives(&children.0, found)
+    }
+
+    fn admit_relatives(
+        &mut self,
+        causes: &[Suspect],
+        found: Vec<FoundRelative>,
+    ) -> Result<(), Fault> {
+        for FoundRelative { of, relative, key } in found {
+            match key {
+                Ok((table, key)) => _ = self.rows.admit_relative(causes[of], table, key),
+                // A parent may come and go within the backlog. Ahead of the applier nothing has failed yet.
+                Err(cause)
+                    if *cause == Reason::ParentNotOnSource
+                        || self.provenance.cause != Cause::Error => {}
+                Err(cause) => {
+                    let fault = Fault::refused(Reason::RelativeUnknown(relative, cause));
+                    self.rows.fail(self.events, [causes[of]], fault)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     async fn admit_holders(
         &mut self,
         table: &Table,
-        probes: Vec<(Suspect, Row)>,
+        (causes, rows): (Vec<Suspect>, Vec<Row>),
     ) -> Result<(), Fault> {
-        if probes.is_empty() {
+        if rows.is_empty() {
             return Ok(());
         }
-        let (causes, rows): (Vec<Suspect>, Vec<Row>) = probes.into_iter().unzip();
         for collision in self.servers.replica.colliding(table, &rows).await? {
             let cause = causes[collision.with];
             self.rows.admit(cause, cause.table, collision.key);

@@ -3,30 +3,31 @@
 mod groups;
 mod hidden_commits;
 mod leads;
+mod verdict;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::evidence::{RowHistories, steps, with_known_images};
+use super::evidence::{RowHistories, steps};
 use super::row_states::{Finding, Prerequisite};
 use super::rows::Rows;
 use super::search::Search;
 use crate::dialect::Action;
-use crate::events::{Contradiction, Outcome, Sink};
-use crate::history::{Entry, Suspect, TableId, Until};
+use crate::events::{Activity, Outcome, RepairEvent, Sink};
+use crate::history::{Suspect, TableId, Until};
 use crate::model::{
-    Applied, ApplyState, BinlogOffset, Filter, Progress, ReplicaStatus, SnapshotPosition,
-    SourceSnapshot,
+    Applied, ApplyState, BinlogOffset, ReplicaStatus, SnapshotPosition, SourceSnapshot,
 };
-use crate::premises::{self, Evidence, Filtered};
+use crate::premises::{self, Evidence};
 use crate::reason::Reason;
-use crate::rule::{self, Comparer, Doubt, Held, OnContradiction, Proof, Step, StepKind, Verdict};
+use crate::rule::{self, OnContradiction};
 use crate::server::{Fault, Servers};
+use crate::settings::Role;
 use crate::suspects::{Cause, Provenance};
 use crate::table::{RowsByKey, Table};
+use verdict::Reading;
 
 pub(super) use groups::{BrokenRow, Group};
-use hidden_commits::Reliance;
 
 /// What the latest read of the replica has shown.
 pub(super) struct LastRead {
@@ -63,9 +64,14 @@ impl Comparison<'_, '_> {
         }
 
         let keys = self.rows.keys(&suspects);
+        self.announce_scan(&table, Role::Replica, keys.len());
         let (local, mut progress) = self.servers.replica.rows(&table, &keys).await?;
         progress.applied.keep_deductions(&self.rows.history.base);
         self.last_read.status = progress.status.clone();
+        let later = match table.is_transactional() {
+            true => None,
+            false => Some(self.rows.progress(self.servers.replica).await?.applied),
+        };
         let local = match local {
             Ok(rows) => Ok(rows),
             Err(error) => {
@@ -90,8 +96,10 @@ impl Comparison<'_, '_> {
         }
         suspects.retain(|&suspect| self.is_due(suspect, applied));
         self.follow_leads(&suspects, &local, applied).await?;
+        suspects.retain(|&suspect| self.rows.states.outcome(suspect) != Some(Outcome::Refused));
         let is_sweep = self.provenance.cause != Cause::Error;
-        if is_sweep {
+        // No image tells how many copies of a row there should be.
+        if is_sweep && !table.is_keyless() {
             self.screen(&mut suspects, &local, applied).await?;
             if self.is_prefiltering {
                 self.rows.states.fresh.append(&mut suspects);
@@ -101,6 +109,7 @@ impl Comparison<'_, '_> {
             return Ok(Vec::new());
         }
 
+        self.announce_scan(&table, Role::Source, suspects.len());
         let (mut selected, snapshot) = self.ask_source(&suspects, applied).await?;
         if !self.rows.history.contains(self.servers.binlog, applied) {
             self.rows.is_outdated = true;
@@ -108,9 +117,21 @@ impl Comparison<'_, '_> {
             return Err(Fault::busy(Reason::PositionChanged));
         }
         self.rows.require_definition(id, applied, true)?;
+        // An error shows that the applier expects its own row to be as on the source, and no more.
+        let is_unvouched = is_sweep
+            || table.is_keyless()
+            || suspects.iter().any(|it| self.rows.states.is_relative(*it));
         let in_force = match self.rows.history.filter_on(&table.name) {
-            None if is_sweep => premises::filter_in_force(self.servers).await?,
+            None if is_unvouched => premises::filter_in_force(self.servers).await?,
             seen => seen,
+        };
+        let reading = Reading {
+            table: &table,
+            progress: &progress,
+            applied: Arc::new(applied.clone()),
+            later: later.as_ref(),
+            snapshot: snapshot.clone(),
+            in_force,
         };
         let mut cases = Vec::new();
         let mut histories = RowHistories::new(applied, Some(&snapshot));
@@ -118,88 +139,20 @@ impl Comparison<'_, '_> {
             let key = self.rows.key(suspect);
             let (local, select) = (local.remove(key), selected.remove(key));
             let entries = histories.load(&self.rows.history, suspect)?;
-            let logged = steps(&self.rows.history, &entries, applied, Some(&snapshot));
-            let search = self.search.as_ref();
-            let known_images =
-                search.map_or(Vec::new(), |it| it.known_images(&table.name, key).to_vec());
-            let steps = with_known_images(&entries, &logged, &known_images);
-            let verdict = rule::judge(&*table, &steps, &select, self.on_contradiction);
-            if matches!(&verdict, Verdict::Proven(it) if !it.admits(&*table, &local)) {
-                // An error shows that the applier expects the row to be as on the source.
-                let counts = |filter: &Filter| is_sweep || *filter != Filter::Trigger;
-                let filters = entries.iter().map(|it| it.at.trx.filtered.filter(counts));
-                let history: Vec<_> = logged.iter().zip(filters).collect();
-                match premises::judge_filtered(&*table, &history, &local, in_force) {
-                    Filtered::IsDrift => {}
-                    Filtered::IsRight => {
-                        let finding = Finding::of(Outcome::InSync);
-                        self.rows.settle(self.events, suspect, finding);
-                        continue;
-                    }
-                    Filtered::MayDiffer(why) => {
-                        self.rows.fail(
-                            self.events,
-                            [suspect],
-                            Fault::refused(Reason::Filtered(why.to_string())),
-                        )?;
-                        continue;
-                    }
-                }
-            }
-            match verdict {
-                Verdict::Proven(expected) => {
-                    let case = BrokenRow {
-                        suspect,
-                        local,
-                        expected,
-                        select,
-                        snapshot: snapshot.clone(),
-                        known_images,
-                    };
-                    cases.extend(self.weigh(&table, &progress, case).map(|case| {
-                        let reliance = Reliance::of(&table, &logged, &case.expected);
-                        (case, reliance)
-                    }));
-                }
-                Verdict::Unproven(doubt) => {
-                    let looks_fine = match doubt {
-                        Doubt::PartialImage => {
-                            rule::will_be_right(&*table, &steps, &select, &local)
-                        }
-                        _ => suits_next_change(&logged, &local),
-                    };
-                    // The columns that cannot be known are about to be overwritten.
-                    if doubt == Doubt::PartialImage && looks_fine && is_sweep {
-                        let finding = Finding::of(Outcome::InSync);
-                        self.rows.settle(self.events, suspect, finding);
-                        continue;
-                    }
-                    if matches!(doubt, Doubt::PartialImage | Doubt::Opaque(_))
-                        && self.may_be_in_the_way(&entries, looks_fine)
-                        && let Some(search) = &mut self.search
-                    {
-                        search.wanted.push(suspect);
-                    }
-                    let on_applier = doubt != Doubt::SourceBehind;
-                    self.rows
-                        .states
-                        .wait(suspect, Reason::from(doubt).into(), on_applier);
-                }
-                // A commit can reach the replica a moment before the source shows it.
-                Verdict::Contradicted { .. } if !self.rows.states.note_contradiction(suspect) => {
-                    self.rows.states.fresh.push(suspect);
-                }
-                Verdict::Contradicted { image, select } => {
-                    let reason = Reason::SourceChangedOffLog;
-                    let finding = Finding {
-                        contradiction: Some(&Contradiction { image, select }),
-                        ..Finding::because(Outcome::Refused, &reason)
-                    };
-                    self.rows.settle(self.events, suspect, finding);
-                }
-            }
+            cases.extend(self.judge(&reading, suspect, &entries, local, select)?);
         }
         self.confirm_select(cases).await
+    }
+
+    fn announce_scan(&mut self, table: &Table, role: Role, rows: usize) {
+        if table.is_keyless() {
+            let table = &table.name;
+            self.events.emit(RepairEvent::Activity(Activity::Scanning {
+                table,
+                role,
+                rows,
+            }));
+        }
     }
 
     /// Reads the suspects on the source, and then the binlog up to a position taken after that.
@@ -217,7 +170,10 @@ impl Comparison<'_, '_> {
                 .rows(&table, &self.rows.keys(suspects), applied)
                 .await
             {
-                Ok(selected) => Ok(selected),
+                Ok((mut rows, certain)) => {
+                    self.rows.table(id).convert_selected(&mut rows)?;
+                    Ok((rows, certain))
+                }
                 Err(error) => {
                     Err(Fault::explained(self.servers.source, Action::ReadRows, error).await)
                 }
@@ -243,54 +199,6 @@ impl Comparison<'_, '_> {
             selected => selected?,
         };
         Ok((rows, Arc::new(SourceSnapshot { certain, end })))
-    }
-
-    /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
-    fn may_be_in_the_way(&self, entries: &[Entry], looks_fine: bool) -> bool {
-        let has_failed = |entry: &Entry| {
-            matches!(entry.event, StepKind::Change(_))
-                && self.rows.history.failed.contains(&entry.at.trx.id.start)
-        };
-        // Any other row of such a round holds a unique value that is needed, or is a missing parent.
-        let is_implied = self.provenance.cause == Cause::Error && !entries.iter().any(has_failed);
-        let has_stopped = self.last_read.status.has_stopped_on_error();
-        let is_ahead_of_applier = self
-            .search
-            .as_ref()
-            .is_some_and(|it| it.is_ahead_of_applier);
-        (has_stopped || is_ahead_of_applier) && (is_implied || !looks_fine)
-    }
-
-    /// Returns the case if its row is to be written.
-    fn weigh(&mut self, table: &Table, progress: &Progress, case: BrokenRow) -> Option<BrokenRow> {
-        let BrokenRow {
-            suspect, expected, ..
-        } = &case;
-        let is_certain = expected.or_later.is_empty();
-        if !expected.admits(table, &case.local) {
-            if is_certain || (progress.is_tight && progress.status.applier_running) {
-                return Some(case);
-            }
-            self.rows
-                .states
-                .wait(*suspect, Reason::PositionInDoubt.into(), true);
-        } else if expected.proof == Proof::TrustedLater {
-            let reason = Reason::TrustedLater;
-            self.rows.states.wait(*suspect, reason.into(), true);
-        } else if is_certain
-            || !self.rows.states.announces_healthy
-            // Of a later value it cannot be told whether the applier wrote it, or skipped the row.
-            || (self.rows.states.unverified.contains_key(suspect)
-                && table.same(&expected.held, &case.local))
-        {
-            self.rows
-                .settle(self.events, *suspect, Finding::of(Outcome::InSync));
-        } else {
-            self.rows
-                .states
-                .wait(*suspect, Reason::PositionInDoubt.into(), true);
-        }
-        None
     }
 
     /// Whether the replica has applied what a suspect was waiting for.
@@ -370,18 +278,4 @@ impl Comparison<'_, '_> {
         }
         Ok(())
     }
-}
-
-/// Whether the row is there if its next change needs one, and else is not.
-fn suits_next_change(steps: &[Step], local: &Held) -> bool {
-    let pending = steps
-        .iter()
-        .filter(|step| step.replica != ApplyState::Applied);
-    let mut changes = pending.filter_map(|step| match &step.event {
-        StepKind::Change(change) => Some(change),
-        StepKind::Opaque(_) => None,
-    });
-    changes
-        .next()
-        .is_some_and(|next| next.before.is_some() == local.is_some())
 }

@@ -152,7 +152,7 @@ impl LiveWrites {
         (self.tables)
             .retain(|_, written| written.first_read.is_some_and(|at| at.elapsed() < MEMORY));
         let replica = &mut *servers.replica;
-        let cascades = replica.cascades().await?;
+        let cascades = replica.references().await?;
         let target = WatchedTable {
             table,
             dialect: replica.dialect(),
@@ -332,7 +332,7 @@ impl Written {
 
     /// Returns whether every row's key could be read.
     fn note_keys(&mut self, rows: &RowsEvent, table: &Table, hasher: &RandomState) -> bool {
-        Layout::new(table, rows.table()).is_ok_and(|layout| {
+        Layout::of_own_binlog(table, rows.table()).is_ok_and(|layout| {
             layout.changes(rows).all(|change| {
                 let keys = change
                     .into_iter()

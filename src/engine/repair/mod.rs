@@ -2,13 +2,14 @@
 
 mod exclusions;
 mod live_writes;
-mod parents;
+mod orphans;
 mod recheck;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use protocol::TableMap;
 use tokio::time::Instant;
 
 use super::Engine;
@@ -16,8 +17,9 @@ use super::compare::{BrokenRow, Group};
 use super::evidence::RowHistories;
 use super::row_states::{Finding, Prerequisite, QueuedRepair, Unverified};
 use super::rows::Rows;
+use crate::catalog::TableHazards;
 use crate::events::{Activity, Damage, Outcome, RepairEvent, Sink};
-use crate::history::TableId;
+use crate::history::{Suspect, TableId};
 use crate::model::{LocalWriteRisk, ReplicaStatus, TransactionHeader};
 use crate::premises::Premises;
 use crate::reason::Reason;
@@ -26,6 +28,7 @@ use crate::server::{Fault, Servers};
 use crate::settings::Role;
 use crate::suspects::Provenance;
 use crate::suspects::error_log::ErrorRecord;
+use crate::table::Table;
 use crate::write::{Plan, Repair, WriteEffect, guards};
 use recheck::Recheck;
 
@@ -35,6 +38,11 @@ pub use live_writes::LiveWrites;
 /// A transaction holds the applier back, so it stays short.
 const TRANSACTION_ROWS: usize = 250;
 const TRANSACTION_BYTES: usize = 4 << 20;
+/// Without a key, a transaction takes as long as its scans, however few its rows.
+const KEYLESS_FACTOR: usize = 20;
+
+const GRANT_TABLE_WRITTEN: &str = "a table of the mysql schema was written; if it is a grant table, \
+                                   run FLUSH LOCAL PRIVILEGES on the replica to have that take effect";
 
 /// A rate limit can put much time between the proof and the write.
 const RENEW_AFTER: Duration = Duration::from_millis(100);
@@ -65,11 +73,12 @@ impl Repairer<'_, '_> {
             .live_writes
             .write_risk(self.servers, status)
             .await?;
-        let groups = self.guard(id, write_risk, groups).await?;
-        let groups = self.see_to_parents(id, groups).await?;
+        let table = self.rows.table(id).clone();
+        let hazards = self.servers.replica.hazards(&table).await?;
+        let groups = self.guard(id, &hazards, write_risk, groups).await?;
+        let groups = self.see_to_relatives(id, &hazards, groups).await?;
 
         if self.engine.policy.dry_run {
-            let table = self.rows.table(id).clone();
             for case in groups.iter().flat_map(|group| &group.cases) {
                 let damage = Damage::between(&table, &case.local, &case.expected.held);
                 self.settle_case(case, Outcome::WouldRepair, &damage);
@@ -83,10 +92,15 @@ impl Repairer<'_, '_> {
             self.engine.stop.cancel();
             return Ok(());
         }
-        let most_rows = TRANSACTION_ROWS
+        let factor = if table.is_keyless() {
+            KEYLESS_FACTOR
+        } else {
+            1
+        };
+        let most_rows = (TRANSACTION_ROWS * factor)
             .min(limits.transaction_rows())
             .min(self.engine.writer.capabilities().transaction_rows);
-        let mut transactions = self.pack(groups, most_rows);
+        let mut transactions = self.pack(&table, groups, most_rows, TRANSACTION_BYTES * factor);
         while let Some(groups) = transactions.pop() {
             let whole = Group {
                 cases: groups
@@ -116,25 +130,53 @@ impl Repairer<'_, '_> {
                     .await?;
                 proven_at = began;
             }
-            match self.write(&whole, premises, write_risk.is_some()).await {
+            let mut plan = self.plan(&whole, &hazards, write_risk.is_some());
+            let mut called_off = Vec::new();
+            // No single row is to blame for a table that cannot be locked, or cannot be scanned.
+            let locks_rows = table.is_transactional() && !table.is_keyless();
+            match self
+                .write(&whole, &mut plan, premises, &mut called_off)
+                .await
+            {
                 Ok(()) => limits.count_write(began, whole.cases.len()),
                 Err(Fault::Fatal(error)) => return Err(Fault::Fatal(error)),
                 // One row must not hold up the others.
-                Err(_) if groups.len() > 1 => {
+                Err(_) if !called_off.is_empty() => {
+                    let mut faults: HashMap<Suspect, Fault> = called_off.into_iter().collect();
+                    let mut rest = Vec::new();
+                    for group in groups {
+                        match group
+                            .cases
+                            .iter()
+                            .find_map(|case| faults.remove(&case.suspect))
+                        {
+                            Some(fault) => self.give_up(&group, fault)?,
+                            None => rest.push(group),
+                        }
+                    }
+                    transactions.extend((!rest.is_empty()).then_some(rest));
+                }
+                Err(fault)
+                    if groups.len() > 1 && (locks_rows || matches!(fault, Fault::Refused(_))) =>
+                {
                     let (first, second) = groups.split_at(groups.len() / 2);
                     transactions.extend([second.to_vec(), first.to_vec()]);
                 }
                 Err(fault) => {
                     let fault = self.rows.unless_altered(self.servers, id, fault).await;
-                    whole
-                        .cases
-                        .iter()
-                        .for_each(|case| self.rows.states.note_contention(case.suspect));
-                    self.rows.fail(self.events, whole.suspects(), fault)?;
+                    self.give_up(&whole, fault)?;
                 }
             }
         }
         Ok(())
+    }
+
+    fn give_up(&mut self, group: &Group, fault: Fault) -> anyhow::Result<()> {
+        let suspects = group.suspects();
+        suspects
+            .iter()
+            .for_each(|it| self.rows.states.note_contention(*it));
+        self.rows.fail(self.events, suspects, fault)
     }
 
     async fn prove_premises(&mut self, id: TableId) -> Result<Premises, Fault> {
@@ -160,6 +202,7 @@ impl Repairer<'_, '_> {
     async fn guard(
         &mut self,
         id: TableId,
+        hazards: &Arc<TableHazards>,
         write_risk: Option<LocalWriteRisk>,
         groups: Vec<Group>,
     ) -> Result<Vec<Group>, Fault> {
@@ -184,7 +227,7 @@ impl Repairer<'_, '_> {
         let capabilities = self.engine.writer.capabilities();
         let mut permitted = Vec::new();
         for group in groups {
-            let plan = self.plan(&group, false);
+            let plan = self.plan(&group, hazards, false);
             let mut keys = plan.repairs.iter().map(|repair| &repair.key);
             let verdict = if keys
                 .clone()
@@ -224,15 +267,24 @@ impl Repairer<'_, '_> {
     }
 
     async fn permit(&mut self, plan: &Plan) -> Result<(), Fault> {
-        let hazards = self.servers.replica.hazards(&plan.table).await?;
         let capabilities = self.engine.writer.capabilities();
         guards::permit(
             capabilities,
             Role::Replica,
-            &hazards,
+            &plan.hazards,
             &plan.table,
             &plan.repairs,
         )?;
+        // Triggers that the applier fires may rightly have made the row what it is.
+        let has_fired_on_source =
+            (plan.map.as_ref()).is_some_and(|map| map.flags() & TableMap::HAS_TRIGGERS != 0);
+        if let Some(refusal) = plan
+            .hazards
+            .if_applier_fires_triggers()
+            .filter(|_| !has_fired_on_source)
+        {
+            return Err(Fault::refused(refusal));
+        }
         self.engine.writer.permit(self.servers, plan).await
     }
 
@@ -245,23 +297,25 @@ impl Repairer<'_, '_> {
     }
 
     /// Sorts groups into transactions, last first.
-    fn pack(&self, groups: Vec<Group>, most_rows: usize) -> Vec<Vec<Group>> {
+    fn pack(
+        &self,
+        table: &Table,
+        groups: Vec<Group>,
+        most_rows: usize,
+        most_bytes: usize,
+    ) -> Vec<Vec<Group>> {
         let mut transactions: Vec<Vec<Group>> = Vec::new();
         let mut shared = Vec::new();
         let (mut rows, mut bytes) = (0, 0);
         for group in groups {
-            if group.has_orphans
-                || group
-                    .cases
-                    .iter()
-                    .any(|case| self.rows.states.is_contended(case.suspect))
-            {
+            let is_contended = |case: &BrokenRow| self.rows.states.is_contended(case.suspect);
+            if !table.is_keyless() && group.cases.iter().any(is_contended) {
                 transactions.push(vec![group]);
                 continue;
             }
             (rows, bytes) = (rows + group.cases.len(), bytes + group.bytes());
             shared.push(group);
-            if rows >= most_rows || bytes >= TRANSACTION_BYTES {
+            if rows >= most_rows || bytes >= most_bytes {
                 transactions.push(std::mem::take(&mut shared));
                 (rows, bytes) = (0, 0);
             }
@@ -271,7 +325,7 @@ impl Repairer<'_, '_> {
         transactions
     }
 
-    fn plan(&self, group: &Group, only_if_unchanged: bool) -> Plan {
+    fn plan(&self, group: &Group, hazards: &Arc<TableHazards>, only_if_unchanged: bool) -> Plan {
         let window = &self.rows.history.window;
         let tracked = window.table(group.cases[0].suspect.table);
         let repair = |case: &BrokenRow| Repair {
@@ -286,7 +340,7 @@ impl Repairer<'_, '_> {
             errors: Vec::new(),
             has_orphans: group.has_orphans,
             only_if_unchanged,
-
+            hazards: hazards.clone(),
             map: tracked.map.clone(),
         }
     }
@@ -294,37 +348,35 @@ impl Repairer<'_, '_> {
     async fn write(
         &mut self,
         group: &Group,
+        plan: &mut Plan,
         premises: Premises,
-        is_exposed: bool,
+        called_off: &mut Vec<(Suspect, Fault)>,
     ) -> Result<(), Fault> {
-        let mut plan = self.plan(group, is_exposed);
         plan.errors = self.errors_behind(group);
         let mut final_check = Recheck {
             history: &mut self.rows.history,
             on_contradiction: self.engine.policy.on_contradiction,
             cases: &group.cases,
             awaited: Vec::new(),
+            called_off: Vec::new(),
         };
-        let effect = self
-            .engine
-            .writer
-            .write(
-                self.servers,
-                &mut plan,
-                premises,
-                &mut final_check,
-                self.events,
-            )
-            .await?;
-        let awaited = match effect {
+        let writer = &mut self.engine.writer;
+        let effect = writer
+            .write(self.servers, plan, premises, &mut final_check, self.events)
+            .await;
+        *called_off = final_check.called_off;
+        let awaited = match effect? {
             WriteEffect::Committed => final_check.awaited,
             WriteEffect::Queued => {
-                self.queue(group, &plan);
+                self.queue(group, plan);
                 return Ok(());
             }
             WriteEffect::Replicating => self.latest_changes(group).await?,
         };
 
+        if &*plan.table.name.schema == "mysql" {
+            self.events.emit(RepairEvent::Notice(GRANT_TABLE_WRITTEN));
+        }
         for (index, (case, repair)) in group.cases.iter().zip(&plan.repairs).enumerate() {
             let damage = Damage::between(&plan.table, &repair.old, &repair.new);
             let awaited = awaited.get(index).copied().flatten();
@@ -333,7 +385,7 @@ impl Repairer<'_, '_> {
                 self.settle_case(case, Outcome::Repaired, &damage);
                 continue;
             }
-            let remark = remark(case);
+            let remark = remark(&plan.table, case);
             self.rows.states.expect_again(
                 case.suspect,
                 Unverified { damage, remark },
@@ -349,7 +401,7 @@ impl Repairer<'_, '_> {
                 table: plan.table.clone(),
                 key: repair.key.clone(),
                 damage: Damage::between(&plan.table, &repair.old, &repair.new),
-                remark: remark(case),
+                remark: remark(&plan.table, case),
             };
             self.rows.states.queue(case.suspect, repair);
         }
@@ -370,7 +422,7 @@ impl Repairer<'_, '_> {
     }
 
     fn settle_case(&mut self, case: &BrokenRow, outcome: Outcome, damage: &Damage) {
-        let remark = remark(case);
+        let remark = remark(self.rows.table(case.suspect.table), case);
         let finding = Finding {
             damage: Some(damage),
             reason: remark.as_deref(),
@@ -381,8 +433,13 @@ impl Repairer<'_, '_> {
 }
 
 /// What the operator should know about a proof that is not the usual one.
-fn remark(case: &BrokenRow) -> Option<Arc<Reason>> {
+fn remark(table: &Table, case: &BrokenRow) -> Option<Arc<Reason>> {
     Some(match &case.expected.proof {
+        _ if table.is_keyless() => Reason::Copies {
+            had: table.copies(&case.local),
+            wanted: table.copies(&case.expected.held),
+        }
+        .into(),
         Proof::Confirmed => return None,
         Proof::SelectAlone => Reason::BySelect.into(),
         Proof::ImageAlone(what) if case.known_images.iter().any(|it| it.is_from_beyond) => {

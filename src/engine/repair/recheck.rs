@@ -6,15 +6,15 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use crate::engine::compare::BrokenRow;
-use crate::engine::evidence::{RowHistories, steps, with_known_images};
+use crate::engine::evidence::{RowHistories, judge, steps, with_known_images};
 use crate::engine::rows::require_definition;
-use crate::history::History;
-use crate::model::{ApplyState, IoThread, TransactionHeader};
+use crate::history::{Entry, History, Suspect};
+use crate::model::{ApplyState, IoThread, Progress, TransactionHeader};
 use crate::reason::Reason;
-use crate::rule::{self, Change, Held, OnContradiction, StepKind, Verdict};
+use crate::rule::{Change, Held, OnContradiction, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::table::Table;
-use crate::write::{FinalCheck, Plan};
+use crate::write::{FinalCheck, Plan, Repair};
 
 /// The source sent us what the replica has received at the same moment, so this is ample. Waiting
 /// longer would hold the applier up for the source's sake.
@@ -27,6 +27,8 @@ pub(super) struct Recheck<'a> {
     pub cases: &'a [BrokenRow],
     /// For each, the transaction after which the row must be checked again.
     pub awaited: Vec<Option<TransactionHeader>>,
+    /// The rows that the write was called off for, if it was for single rows.
+    pub called_off: Vec<(Suspect, Fault)>,
 }
 
 #[async_trait]
@@ -52,64 +54,102 @@ impl FinalCheck for Recheck<'_> {
             return Err(Fault::busy(Reason::PositionChanged));
         }
 
-        self.awaited.clear();
         let mut histories = RowHistories::new(applied, None);
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
             histories.reach_back_to(&case.snapshot);
             let entries = histories.load(self.history, case.suspect)?;
-            let steps = steps(self.history, &entries, applied, Some(&case.snapshot));
-            let evidence = with_known_images(&entries, &steps, &case.known_images);
-            let expected =
-                match rule::judge(&*plan.table, &evidence, &case.select, self.on_contradiction) {
-                    Verdict::Proven(expected) if !expected.admits(&*plan.table, &repair.old) => {
-                        expected
-                    }
-                    _ => {
-                        return Err(Fault::busy(Reason::ApplierReachedRow));
-                    }
-                };
-            // If it has been applied after all, the row is put right later. Until then it must not
-            // be one that the applier can stop on.
-            let is_harmless =
-                |later| has_same_keys(&plan.table, &expected.held, later) || mutant!(KeysInDoubt);
-            let is_tight = progress.is_tight && !self.history.is_ambiguous(applied);
-            if !(expected.or_later.iter()).all(|later| is_tight && is_harmless(later)) {
-                return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
+            match self.judge_again(&plan.table, &progress, case, &entries, repair) {
+                Ok(awaited) => self
+                    .awaited
+                    .push(awaited.filter(|_| !mutant!(NoCheckAfterWrite))),
+                Err(fault) => self.called_off.push((case.suspect, fault)),
             }
-
-            let (mut awaited, mut awaits_change) = (None, false);
-            let is_stopped = applied.is_stopped_where(&self.history.base);
-            for (entry, step) in entries.iter().zip(&steps) {
-                if (is_stopped && step.replica != ApplyState::InDoubt)
-                    || !self.history.may_have_begun(applied, &entry.at.trx)
-                {
-                    continue;
-                }
-                // An open transaction may already have skipped the absent row, and not come back to it.
-                if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
-                    && would_leave_in_the_way(&plan.table, change)
-                    && !mutant!(OpenDeleteIgnored)
-                {
-                    return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
-                }
-                // A row's changes commit in order, but a statement on its table may overtake them.
-                let is_change = matches!(entry.event, StepKind::Change(_));
-                if is_change || !awaits_change {
-                    (awaited, awaits_change) = (Some(entry.at.trx), is_change);
-                }
-            }
-            self.awaited
-                .push(awaited.filter(|_| !mutant!(NoCheckAfterWrite)));
-            repair.new = expected.held;
         }
-        Ok(())
+        match self.called_off.is_empty() {
+            true => Ok(()),
+            false => Err(Fault::busy(Reason::ApplierReachedRow)),
+        }
+    }
+}
+
+impl Recheck<'_> {
+    /// Returns the transaction after which the row must be checked again.
+    fn judge_again(
+        &self,
+        table: &Table,
+        progress: &Progress,
+        case: &BrokenRow,
+        entries: &[Entry],
+        repair: &mut Repair,
+    ) -> Result<Option<TransactionHeader>, Fault> {
+        let (history, applied) = (&*self.history, &progress.applied);
+        let steps = steps(history, entries, applied, Some(&case.snapshot));
+        let evidence = with_known_images(entries, &steps, &case.known_images);
+        let expected = match judge(
+            table,
+            &repair.key,
+            &evidence,
+            &case.select,
+            self.on_contradiction,
+        ) {
+            Verdict::Proven(expected) if !expected.admits(table, &repair.old) => expected,
+            _ => return Err(Fault::busy(Reason::ApplierReachedRow)),
+        };
+        // Its copies were counted without a lock, so the count holds only while nothing touches it.
+        let is_applied = |applied, entry: &Entry| {
+            history.apply_state(applied, &entry.at.trx) == ApplyState::Applied
+        };
+        if table.is_keyless()
+            && entries
+                .iter()
+                .any(|it| is_applied(applied, it) != is_applied(&case.read_at, it))
+            && !mutant!(StaleCount)
+        {
+            return Err(Fault::busy(Reason::ApplierReachedRow));
+        }
+        // If it has been applied after all, the row is put right later. Until then it must not
+        // be one that the applier can stop on.
+        let is_harmless =
+            |later| has_same_keys(table, &expected.held, later) || mutant!(KeysInDoubt);
+        let is_tight = progress.is_tight && !history.is_ambiguous(applied);
+        if !(expected.or_later.iter()).all(|later| is_tight && is_harmless(later)) {
+            return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
+        }
+
+        let (mut awaited, mut awaits_change) = (None, false);
+        let is_stopped = applied.is_stopped_where(&history.base);
+        for (entry, step) in entries.iter().zip(&steps) {
+            if (is_stopped && step.replica != ApplyState::InDoubt)
+                || !history.may_have_begun(applied, &entry.at.trx)
+            {
+                continue;
+            }
+            // No lock shows whether an open transaction has been at such a row.
+            if (table.is_keyless() || !table.is_transactional()) && !mutant!(UnlockedRow) {
+                return Err(Fault::wait_for_applier(Reason::ApplierAtRow));
+            }
+            // An open transaction may already have skipped the absent row, and not come back to it.
+            if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
+                && would_leave_in_the_way(table, change)
+                && !mutant!(OpenDeleteIgnored)
+            {
+                return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
+            }
+            // A row's changes commit in order, but a statement on its table may overtake them.
+            let is_change = matches!(entry.event, StepKind::Change(_));
+            if is_change || !awaits_change {
+                (awaited, awaits_change) = (Some(entry.at.trx), is_change);
+            }
+        }
+        repair.new = expected.held;
+        Ok(awaited)
     }
 }
 
 fn has_same_keys(table: &Table, one: &Held, other: &Held) -> bool {
     match (one, other) {
-        (Some(one), Some(other)) => !table.unique_values_differ(one, other),
+        (Some(one), Some(other)) => !table.is_keyless() && !table.unique_values_differ(one, other),
         _ => one.is_none() && other.is_none(),
     }
 }

@@ -224,15 +224,17 @@ impl Checker<'_> {
     }
 
     async fn look_up(&mut self, screen: &mut Screen) -> Result<(), TableError> {
-        let replica = &mut self.session.pair.replica.sql;
-        screen.look_up(replica, &self.unapplied, &self.notes).await
+        let (replica, definitions) = (&mut self.session.pair.replica, self.tables.definitions());
+        screen
+            .look_up(replica, definitions, &self.unapplied, &self.notes)
+            .await
     }
 
     async fn load_tables(&mut self, pieces: &VecDeque<Piece>) -> Result<()> {
-        let replica = &mut self.session.pair.replica;
+        let servers = &mut self.session.servers();
         for event in transactions(pieces).flat_map(|transaction| &transaction.events) {
             match event.body() {
-                Body::TableMap(map) => self.tables.load(replica, self.report, map).await?,
+                Body::TableMap(map) => self.tables.load(servers, self.report, map).await?,
                 // The screen reads no further, and later tables may not exist yet.
                 _ if event.ends() == Some(&Outcome::Standalone) => break,
                 _ => {}

@@ -10,18 +10,21 @@ use indexmap::IndexMap;
 use protocol::{Body, Outcome, RowsEvent};
 
 use super::notes::Notes;
-use super::tables::{RowFormat, Tables};
+use super::tables::{ReadableTable, RowFormat, Tables};
 use super::unapplied::{Fingerprint, Footprint, Unapplied};
-use crate::connection::Sql;
-use crate::history::{convert, keys_of, leaves_rows_alone};
+
+use crate::history::{Definitions, convert, keys_of, leaves_rows_alone};
 use crate::model::{ApplyState, Filters};
+use crate::mysql::{Instance, ReplicaState};
 use crate::proxy::relay::{Completeness, Transaction};
 use crate::reason::Reason;
 use crate::rule::{self, Change, Step};
+use crate::server::Replica;
 use crate::statement::{self, Effect, classify_event};
-use crate::suspects::fixers::{FIXERS, Lead};
+use crate::suspects::children::ChildFinder;
+use crate::suspects::fixers::{Lead, SortedLeads};
 use crate::table::lookup::{self, Lock};
-use crate::table::{Key, Layout, Row, RowsByKey, Table, TableError, TableName};
+use crate::table::{Key, Row, RowsByKey, Table, TableError, TableName};
 
 /// A run ends with the transaction that takes it beyond this many row changes.
 const CHANGES_PER_RUN: usize = 10_000;
@@ -56,10 +59,19 @@ struct Probe {
     change: Change,
 }
 
-/// A row whose unique values must be free by the time that a transaction writes it.
-struct UniqueCheck {
+/// What must be so of other rows by the time that a transaction makes a change.
+struct Claim {
     transaction: usize,
-    row: Row,
+    lead: Lead,
+}
+
+/// How many copies of a row without a key the run takes before it adds them.
+#[derive(Default)]
+struct Demand {
+    balance: i64,
+    needed: u64,
+    /// The first that takes one.
+    transaction: usize,
 }
 
 struct Questions {
@@ -67,9 +79,10 @@ struct Questions {
     probes: Vec<Probe>,
     /// Those whose images are partial.
     blind_probes: Vec<Probe>,
-    claims: Vec<UniqueCheck>,
+    claims: Vec<Claim>,
     /// Those to be completed from the replica's row under that key.
-    partial_claims: HashMap<Key, Vec<UniqueCheck>>,
+    partial_claims: HashMap<Key, Vec<Claim>>,
+    demands: HashMap<Key, Demand>,
 }
 
 impl Questions {
@@ -80,6 +93,7 @@ impl Questions {
             blind_probes: Vec::new(),
             claims: Vec::new(),
             partial_claims: HashMap::new(),
+            demands: HashMap::new(),
         }
     }
 
@@ -90,20 +104,39 @@ impl Questions {
         }
     }
 
-    fn add_claim(&mut self, claim: UniqueCheck) {
-        let is_partial = !self.table.is_complete(&claim.row);
-        match is_partial.then(|| self.table.key_of(&claim.row)).flatten() {
+    fn count_copy(&mut self, transaction: usize, key: Key, is_taken: bool) {
+        let demand = self.demands.entry(key).or_default();
+        demand.balance += if is_taken { -1 } else { 1 };
+        if demand.needed == 0 {
+            demand.transaction = transaction;
+        }
+        demand.needed = demand.needed.max((-demand.balance).max(0) as u64);
+    }
+
+    /// An insert needs no look at a table without a key, which would be a scan.
+    fn wanted_keys(&self) -> Vec<Key> {
+        let taken = self.demands.iter().filter(|(_, demand)| demand.needed > 0);
+        let probed = self.probes.iter().map(|probe| &probe.key);
+        probed.chain(taken.map(|(key, _)| key)).cloned().collect()
+    }
+
+    fn add_claim(&mut self, claim: Claim) {
+        let is_partial = !self.table.is_complete(claim.lead.row());
+        match is_partial
+            .then(|| self.table.key_of(claim.lead.row()))
+            .flatten()
+        {
             Some(key) => self.partial_claims.entry(key).or_default().push(claim),
             None => self.claims.push(claim),
         }
     }
 
     /// The claims that no later portion can complete.
-    fn take_claims(&mut self, found: &RowsByKey) -> Vec<UniqueCheck> {
+    fn take_claims(&mut self, found: &RowsByKey) -> Vec<Claim> {
         let mut claims = std::mem::take(&mut self.claims);
         for (key, present) in found {
             for mut claim in self.partial_claims.remove(key).unwrap_or_default() {
-                claim.row = claim.row.completed_from(present);
+                claim.lead = claim.lead.completed_from(present);
                 claims.push(claim);
             }
         }
@@ -165,7 +198,7 @@ impl Screen {
                     Some(RowFormat::Ignored) => {}
                     // The transaction has created the table itself.
                     Some(RowFormat::Unreadable(name, _)) if finding.redefines(name) => {}
-                    Some(RowFormat::Readable(table, _)) if finding.redefines(&table.name) => {}
+                    Some(RowFormat::Readable(it)) if finding.redefines(&it.table.name) => {}
                     Some(RowFormat::Unreadable(name, reason)) => {
                         if unapplied.redefines(name) || unapplied.may_redefine_any() {
                             finding.await_ddl();
@@ -173,14 +206,12 @@ impl Screen {
                             finding.unreadable.push((name.clone(), reason.clone()));
                         }
                     }
-                    Some(RowFormat::Readable(table, _)) if unapplied.redefines(&table.name) => {
+                    Some(RowFormat::Readable(it)) if unapplied.redefines(&it.table.name) => {
                         finding.await_ddl();
                     }
-                    Some(RowFormat::Readable(table, layout)) => {
+                    Some(RowFormat::Readable(readable)) => {
                         let is_read = transaction.extent == Completeness::Whole
-                            && self
-                                .read_rows(table, layout, rows, unapplied, finding)
-                                .is_some();
+                            && self.read_rows(readable, rows, unapplied, finding).is_some();
                         if !is_read {
                             (finding.is_suspect, finding.footprint.is_opaque) = (true, true);
                         }
@@ -206,8 +237,11 @@ impl Screen {
     /// `None` leaves the transaction to the engine, which can also say what is wrong with it.
     fn read_rows(
         &mut self,
-        table: &Arc<Table>,
-        layout: &Layout,
+        ReadableTable {
+            table,
+            layout,
+            fixers,
+        }: &ReadableTable,
         rows: &RowsEvent,
         unapplied: &Unapplied,
         finding: &mut ScreenResult,
@@ -225,10 +259,14 @@ impl Screen {
             if old.is_some() != change.before.is_some() || new.is_some() != change.after.is_some() {
                 return None;
             }
-            for lead in FIXERS.iter().flat_map(|fixer| fixer.leads(table, &change)) {
-                let Lead::HoldersOf(row) = lead;
-                questions.add_claim(UniqueCheck { transaction, row });
-            }
+            let mut leads: Vec<Lead> = fixers
+                .iter()
+                .flat_map(|fixer| fixer.leads(table, &change))
+                .collect();
+            leads.dedup();
+            leads
+                .into_iter()
+                .for_each(|lead| questions.add_claim(Claim { transaction, lead }));
             // To its new key, an update that moves a row is an insert.
             let arrival = new.filter(|new| old.as_ref() != Some(new));
             let arrival = arrival.map(|key| {
@@ -247,7 +285,11 @@ impl Screen {
                 self.first_touches.entry(fingerprint).or_insert(transaction);
                 let is_covered = unapplied.covers(fingerprint);
                 self.relies_on_unapplied |= is_covered;
-                if self.first_touches.len() > known && !is_covered {
+                if table.is_keyless() {
+                    // How many copies the unapplied transactions leave is not kept.
+                    finding.is_suspect |= is_covered && change.before.is_some();
+                    questions.count_copy(transaction, key, change.before.is_some());
+                } else if self.first_touches.len() > known && !is_covered {
                     questions.add_probe(Probe {
                         transaction,
                         key,
@@ -262,7 +304,8 @@ impl Screen {
     /// Marks the transactions that would meet a wrong row, unless that was refused a moment ago.
     pub async fn look_up(
         &mut self,
-        replica: &mut Sql,
+        replica: &mut Instance<ReplicaState>,
+        definitions: &mut Definitions,
         unapplied: &Unapplied,
         notes: &Notes,
     ) -> Result<(), TableError> {
@@ -274,13 +317,13 @@ impl Screen {
                 let kept = asked.blind_probes.len().saturating_sub(room);
                 room -= asked.blind_probes.len() - kept;
                 asked.probes.extend(asked.blind_probes.drain(kept..));
-                keys.push(asked.probes.iter().map(|probe| probe.key.clone()).collect());
+                keys.push(asked.wanted_keys());
             }
             let wanted = open.iter().zip(&keys);
             let wanted: Vec<_> = wanted
                 .map(|(asked, keys)| (&*asked.table, &keys[..]))
                 .collect();
-            let answers = lookup::by_keys_of_each(replica, &wanted, Lock::None).await?;
+            let answers = lookup::by_keys_of_each(&mut replica.sql, &wanted, Lock::None).await?;
             let rows = answers.iter().flatten();
             let bytes: usize = rows.map(|row| row.as_bytes().len()).sum();
             portion =
@@ -288,8 +331,11 @@ impl Screen {
 
             for (asked, found) in open.iter_mut().zip(answers) {
                 let claims = self.compare(asked, found, notes);
-                self.find_holders(replica, &asked.table, claims, unapplied, notes)
-                    .await?;
+                for (transaction, other) in
+                    related_rows(replica, definitions, &asked.table, claims).await?
+                {
+                    self.weigh(&asked.table, transaction, other, unapplied, notes);
+                }
             }
             open.retain(|asked| !asked.blind_probes.is_empty());
         }
@@ -297,15 +343,17 @@ impl Screen {
     }
 
     /// Holds the rows found against the probes. Returns the claims to be looked into next.
-    fn compare(
-        &mut self,
-        asked: &mut Questions,
-        found: Vec<Row>,
-        notes: &Notes,
-    ) -> Vec<UniqueCheck> {
+    fn compare(&mut self, asked: &mut Questions, found: Vec<Row>, notes: &Notes) -> Vec<Claim> {
         let table = asked.table.clone();
         let mut found = table.by_key(found);
         let mut claims = asked.take_claims(&found);
+        for (key, demand) in asked.demands.drain() {
+            if table.copies(&found.remove(&key)) < demand.needed
+                && !notes.was_refused(Fingerprint::of(&table.name, &key))
+            {
+                self.findings[demand.transaction].suspect(&table);
+            }
+        }
         let mut unanswered = Vec::new();
         for probe in asked.probes.drain(..) {
             let local = found.remove(&probe.key);
@@ -323,44 +371,86 @@ impl Screen {
         }
         // What is left was found under another spelling of some key.
         if !found.is_empty() {
-            claims.extend(
-                unanswered
-                    .into_iter()
-                    .map(|(transaction, key)| UniqueCheck {
-                        transaction,
-                        row: table.row_of_key(&key),
-                    }),
-            );
+            claims.extend(unanswered.into_iter().map(|(transaction, key)| Claim {
+                transaction,
+                lead: Lead::HoldersOf(table.row_of_key(&key)),
+            }));
         }
         claims
     }
 
-    async fn find_holders(
+    /// Another row is no obstacle if something that comes before the transaction sees to it.
+    fn weigh(
         &mut self,
-        replica: &mut Sql,
         table: &Table,
-        claims: Vec<UniqueCheck>,
+        transaction: usize,
+        other: Option<Fingerprint>,
         unapplied: &Unapplied,
         notes: &Notes,
-    ) -> Result<(), TableError> {
-        let parts = claims
-            .into_iter()
-            .map(|claim| (claim.transaction, claim.row));
-        let (claimants, rows): (Vec<usize>, Vec<Row>) = parts.unzip();
-        for collision in lookup::colliding(replica, table, &rows).await? {
-            let transaction = claimants[collision.with];
-            let holder = Fingerprint::of(&table.name, &collision.key);
-            let first_touch = self.first_touches.get(&holder);
-            if first_touch.is_some_and(|first| *first <= transaction) || notes.was_refused(holder) {
-                continue;
-            }
-            match unapplied.covers(holder) {
-                true => self.relies_on_unapplied = true,
-                false => self.findings[transaction].suspect(table),
-            }
+    ) {
+        let is_touched = |other| {
+            self.first_touches
+                .get(other)
+                .is_some_and(|first| *first <= transaction)
+        };
+        match other {
+            Some(other) if is_touched(&other) || notes.was_refused(other) => {}
+            Some(other) if unapplied.covers(other) => self.relies_on_unapplied = true,
+            _ => self.findings[transaction].suspect(table),
         }
-        Ok(())
     }
+}
+
+/// For each claim's transaction, the rows that are in its way or that it lacks. `None` is one whose
+/// key only the engine can tell.
+async fn related_rows(
+    replica: &mut dyn Replica,
+    definitions: &mut Definitions,
+    table: &Arc<Table>,
+    claims: Vec<Claim>,
+) -> Result<Vec<(usize, Option<Fingerprint>)>, TableError> {
+    if claims.is_empty() {
+        return Ok(Vec::new());
+    }
+    let SortedLeads {
+        holders,
+        parents,
+        children,
+    } = claims
+        .into_iter()
+        .map(|it| (it.transaction, it.lead))
+        .collect();
+    let mut related = Vec::new();
+    for holder in replica.colliding(table, &holders.1).await? {
+        related.push((
+            holders.0[holder.with],
+            Some(Fingerprint::of(&table.name, &holder.key)),
+        ));
+    }
+    for missing in replica.missing_parents(table, &parents.1).await? {
+        let reference = &table.foreign_keys[missing.foreign_key];
+        let parent = definitions.get(replica, &reference.parent).await?.ok();
+        let key =
+            parent.and_then(|parent| parent.referenced_key(reference, &parents.1[missing.of]));
+        related.push((
+            parents.0[missing.of],
+            key.map(|key| Fingerprint::of(&reference.parent, &key)),
+        ));
+    }
+    for child in (ChildFinder {
+        replica,
+        definitions,
+    })
+    .in_the_way(table, children.1)
+    .await?
+    {
+        let key = child.row.ok().and_then(|it| it.table.key_of(&it.row));
+        related.push((
+            children.0[child.of],
+            key.map(|key| Fingerprint::of(&child.name, &key)),
+        ));
+    }
+    Ok(related)
 }
 
 impl ScreenResult {

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 
 use protocol::TableMap;
 
-use crate::history::SchemaCache;
+use crate::history::{Definitions, SchemaCache, as_replicated, explain_mismatch};
 use crate::reason::Reason;
 use crate::report::Report;
-use crate::server::{Replica, SqlError};
+use crate::server::{Servers, SqlError};
+use crate::suspects::children::inbound;
+use crate::suspects::fixers::{FIXERS, Fixer};
 use crate::table::{Layout, Refusal, Table, TableFilter, TableName};
 
 /// DDL in the stream ends a definition at once. This is for DDL run on the replica itself.
@@ -17,14 +19,23 @@ const LIFETIME: Duration = Duration::from_secs(30);
 pub enum RowFormat {
     /// The replica does not apply them, the operator has left the table out, or it is a sequence.
     Ignored,
-    Readable(Arc<Table>, Box<Layout>),
+    Readable(Box<ReadableTable>),
     Unreadable(TableName, Arc<Reason>),
+}
+
+pub struct ReadableTable {
+    pub table: Arc<Table>,
+    pub layout: Layout,
+    /// The fixers that can find something for its changes.
+    pub fixers: Vec<&'static dyn Fixer>,
 }
 
 pub struct Tables {
     filter: TableFilter,
     cache: SchemaCache<Option<Arc<RowFormat>>>,
     since: Instant,
+    /// The replica's foreign keys must be read again too.
+    has_forgotten: bool,
 }
 
 impl Tables {
@@ -33,12 +44,13 @@ impl Tables {
             filter,
             cache: SchemaCache::default(),
             since: Instant::now(),
+            has_forgotten: false,
         }
     }
 
     pub fn forget(&mut self) {
         self.cache.forget();
-        self.since = Instant::now();
+        (self.since, self.has_forgotten) = (Instant::now(), true);
     }
 
     pub fn forget_old(&mut self) {
@@ -53,13 +65,20 @@ impl Tables {
         self.cache.get(map)?.format.clone()
     }
 
+    pub fn definitions(&mut self) -> &mut Definitions {
+        self.cache.definitions()
+    }
+
     pub async fn load(
         &mut self,
-        replica: &mut dyn Replica,
+        servers: &mut Servers<'_>,
         report: &mut Report,
         map: &Arc<TableMap>,
     ) -> Result<(), SqlError> {
-        let (table, definitions) = self.cache.entry(replica.filters(), map, |_| None);
+        if std::mem::take(&mut self.has_forgotten) {
+            servers.replica.forget_schema();
+        }
+        let (table, definitions) = self.cache.entry(servers.replica.filters(), map, |_| None);
         if table.format.is_some() {
             return Ok(());
         }
@@ -67,11 +86,10 @@ impl Tables {
         let unreadable = |reason: Reason| RowFormat::Unreadable(name.clone(), reason.into());
         let format = match table.replicated && self.filter.includes(name) {
             false => RowFormat::Ignored,
-            true => match definitions.get(replica, name).await {
-                Ok(Ok(table)) => match Layout::new(&table, map) {
-                    Ok(layout) => RowFormat::Readable(table, Box::new(layout)),
-                    Err(mismatch) => unreadable(mismatch.into()),
-                },
+            true => match definitions.get(servers.replica, name).await {
+                Ok(Ok(table)) => read_as(servers, table, map)
+                    .await?
+                    .map_or_else(unreadable, RowFormat::Readable),
                 Ok(Err(sequence @ Reason::Table(Refusal::Sequence(_)))) => {
                     report.notice(sequence.to_string());
                     RowFormat::Ignored
@@ -86,4 +104,34 @@ impl Tables {
         table.format = Some(Arc::new(format));
         Ok(())
     }
+}
+
+async fn read_as(
+    servers: &mut Servers<'_>,
+    table: Arc<Table>,
+    map: &TableMap,
+) -> Result<Result<Box<ReadableTable>, Reason>, SqlError> {
+    let on_source = TableName::new(map.schema(), map.name());
+    let table = as_replicated(servers, table, &on_source, Some(map)).await?;
+    let layout = match Layout::new(&table, map) {
+        Ok(layout) => layout,
+        Err(mismatch) => {
+            return Ok(Err(
+                explain_mismatch(servers, &table, &on_source, mismatch).await?
+            ));
+        }
+    };
+    let is_parent = inbound(&servers.replica.references().await?, &table.name)
+        .next()
+        .is_some();
+    let fixers = FIXERS
+        .iter()
+        .copied()
+        .filter(|fixer| fixer.may_lead(&table, is_parent))
+        .collect();
+    Ok(Ok(Box::new(ReadableTable {
+        table,
+        layout,
+        fixers,
+    })))
 }

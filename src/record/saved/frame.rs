@@ -13,7 +13,9 @@ use std::os::unix::fs::FileExt;
 use bytes::Bytes;
 
 pub const SIGNATURE: &[u8] = b"st-replication-patcher rows ";
-pub const VERSION: &[u8] = b"1\n";
+pub const VERSION: &[u8] = b"2\n";
+/// It had neither tables without a key nor local columns, and is otherwise the same.
+pub const FIRST_VERSION: &[u8] = b"1\n";
 
 const LENGTH: usize = 8;
 const HEAD: usize = LENGTH + 1;

@@ -69,7 +69,9 @@ impl RunFile {
         (&file)
             .take(expected.len() as u64)
             .read_to_end(&mut opening)?;
-        if !expected.starts_with(&opening) {
+        if !expected.starts_with(&opening)
+            && opening != [frame::SIGNATURE, frame::FIRST_VERSION].concat()
+        {
             ensure!(
                 opening.starts_with(frame::SIGNATURE),
                 "it holds no saved rows"

@@ -29,6 +29,7 @@ fn write(id: &[u8]) -> SavedWrite {
         time: "2026-12-25T11:00:00Z".parse().unwrap(),
         errors: vec![parse(error, 1032, "east")],
         tables: vec![SavedTable {
+            local: Vec::new(),
             name: TableName::new("d", "t"),
             columns: vec![
                 column("id", "int", None),

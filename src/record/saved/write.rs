@@ -24,8 +24,10 @@ pub struct SavedTable {
     pub name: TableName,
     /// One for each cell of a row.
     pub columns: Vec<SavedColumn>,
-    /// The key's columns, as positions in `columns`.
+    /// The key's columns, as positions in `columns`. Without any, a row may stand for several copies.
     pub key: Vec<usize>,
+    /// The columns that only the replica has, likewise.
+    pub local: Vec<usize>,
     pub changes: Vec<SavedChange>,
 }
 
@@ -51,6 +53,7 @@ impl SavedTable {
             name: table.name.clone(),
             columns: table.columns.iter().map(SavedColumn::of).collect(),
             key: table.key_columns().to_vec(),
+            local: table.local_columns(),
             changes,
         }
     }
@@ -85,6 +88,8 @@ struct TableDescription {
     table: String,
     columns: Vec<SavedColumn>,
     key: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    local: Vec<usize>,
     changes: usize,
 }
 
@@ -109,6 +114,7 @@ impl SavedWrite {
             table: table.name.name.to_string(),
             columns: table.columns.clone(),
             key: table.key.clone(),
+            local: table.local.clone(),
             changes: table.changes.len(),
         };
         let description = Description {
@@ -143,6 +149,7 @@ impl SavedWrite {
                 name: TableName::new(table.schema, table.table),
                 columns: table.columns,
                 key: table.key,
+                local: table.local,
             })
         });
         let write = SavedWrite {

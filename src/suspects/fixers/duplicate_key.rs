@@ -11,14 +11,13 @@ impl Fixer for DuplicateKey {
         1062
     }
 
-    fn may_lead(&self, table: &Table) -> bool {
+    fn may_lead(&self, table: &Table, _: bool) -> bool {
         !table.collides_only_by_key()
     }
 
     /// The row in the way can have any key, so it is found by the values that were refused.
     fn leads(&self, table: &Table, change: &Change) -> Vec<Lead> {
         match (&change.before, &change.after) {
-            _ if !self.may_lead(table) => Vec::new(),
             (Some(before), Some(after)) if !table.unique_values_differ(before, after) => Vec::new(),
             (_, after) => after.iter().cloned().map(Lead::HoldersOf).collect(),
         }

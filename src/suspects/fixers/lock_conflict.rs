@@ -21,7 +21,7 @@ impl Fixer for LockConflict {
         self.0
     }
 
-    fn may_lead(&self, _: &Table) -> bool {
+    fn may_lead(&self, _: &Table, _: bool) -> bool {
         false
     }
 

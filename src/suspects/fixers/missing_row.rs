@@ -11,13 +11,14 @@ impl Fixer for MissingRow {
         1032
     }
 
-    /// The missing row is one of the transaction's own.
-    fn may_lead(&self, _: &Table) -> bool {
-        false
+    /// The missing row is one of the transaction's own. Without a key, a copy that has drifted is
+    /// another row, which only a unique value can lead to.
+    fn may_lead(&self, table: &Table, _: bool) -> bool {
+        table.is_keyless() && !table.collides_only_by_key()
     }
 
-    fn leads(&self, _: &Table, _: &Change) -> Vec<Lead> {
-        Vec::new()
+    fn leads(&self, _: &Table, change: &Change) -> Vec<Lead> {
+        Vec::from_iter(change.before.clone().map(Lead::HoldersOf))
     }
 
     fn other_causes(&self) -> &'static str {

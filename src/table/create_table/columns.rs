@@ -40,6 +40,8 @@ pub fn parse(
         data_type,
         nullable: after(attributes, &["NOT", "NULL"]).is_none(),
         origin: origin(attributes),
+        is_compressed: attributes.contains(&Word("COMPRESSED")),
+        is_local: false,
     })
 }
 

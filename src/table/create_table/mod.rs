@@ -2,7 +2,8 @@
 
 mod columns;
 mod tokens;
-use super::definition::{IndexPart, TableKey, UniqueIndex};
+use super::column::{DataType, Temporal, ValueSource};
+use super::definition::{IndexPart, UniqueIndex};
 use super::{Column, ForeignKey, ReferentialAction, Table, TableName};
 use crate::dialect::Flavour;
 use DefinitionToken::{Group, Name, Symbol, Word};
@@ -32,19 +33,40 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
                 .ok_or_else(|| unreadable("a key"))?,
         }
     }
-    let system_versioned = after(options, &["WITH", "SYSTEM", "VERSIONING"]).is_some();
-    Ok(Table {
+    if after(options, &["WITH", "SYSTEM", "VERSIONING"]).is_some() {
+        parts.add_system_time();
+    }
+    let has_generated_key = flavour == Flavour::MySql
+        && body
+            .split(|token| *token == Symbol(','))
+            .next()
+            .is_some_and(is_generated_key);
+    let mut table = Table {
         name: name.clone(),
-        key: TableKey::choose(&parts.columns, &parts.unique_indexes).filter(|_| !system_versioned),
+        key: None,
+        identity: Vec::new(),
         columns: parts.columns,
         unique_indexes: parts.unique_indexes,
         foreign_keys: parts.foreign_keys,
         engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
-        system_versioned,
+        row_end: parts.row_end,
         is_sequence: option(options, "SEQUENCE") == Some("1"),
+        has_generated_key,
         expression_columns: parts.expression_columns,
         flavour,
-    })
+        defined: None,
+        mapping: None,
+    };
+    table.choose_key();
+    Ok(table)
+}
+
+/// MySQL knows the key that `sql_generate_invisible_primary_key` adds by nothing but its form.
+fn is_generated_key(column: &[DefinitionToken]) -> bool {
+    matches!(column, [Name(name), ..] if name == "my_row_id")
+        && ["AUTO_INCREMENT", "INVISIBLE"]
+            .iter()
+            .all(|word| column.contains(&Word(word)))
 }
 
 /// The tokens that follow the first occurrence of some words.
@@ -82,12 +104,45 @@ struct Parts {
     columns: Vec<Column>,
     /// The start and end columns of MariaDB's application-time period.
     period: Vec<usize>,
+    row_end: Option<usize>,
     unique_indexes: Vec<UniqueIndex>,
     foreign_keys: Vec<ForeignKey>,
     expression_columns: usize,
 }
 
 impl Parts {
+    /// Unless the period's columns are declared, the server hides them, also in the unique keys.
+    fn add_system_time(&mut self) {
+        if self.row_end.is_none() {
+            self.columns
+                .extend(["row_start", "row_end"].map(|name| Column {
+                    name: name.to_owned(),
+                    declared_type: "timestamp(6)".to_owned(),
+                    data_type: DataType::Temporal {
+                        kind: Temporal::Timestamp,
+                        digits: 6,
+                    },
+                    collation: None,
+                    nullable: false,
+                    origin: ValueSource::Stored,
+                    is_compressed: false,
+                    is_local: false,
+                }));
+        }
+        let column = *self.row_end.get_or_insert(self.columns.len() - 1);
+        let part = IndexPart::Column {
+            column,
+            prefix: None,
+        };
+        for index in self
+            .unique_indexes
+            .iter_mut()
+            .filter(|it| !it.parts.contains(&part))
+        {
+            index.parts.push(part.clone());
+        }
+    }
+
     fn add_constraint(
         &mut self,
         table: &TableName,
@@ -102,6 +157,14 @@ impl Parts {
             }
             [Word("KEY"), Name(_), Group(parts), ..] => {
                 self.index_parts(parts)?;
+            }
+            [
+                Word("PERIOD"),
+                Word("FOR"),
+                Word("SYSTEM_TIME"),
+                Group(columns),
+            ] => {
+                self.row_end = self.positions(columns)?.pop();
             }
             [Word("PERIOD"), Word("FOR"), Name(_), Group(columns)] => {
                 self.period = self.positions(columns)?;
@@ -221,7 +284,6 @@ impl Table {
 
 #[cfg(test)]
 mod tests {
-    use super::super::column::{DataType, ValueSource};
     use super::*;
 
     #[test]

@@ -1,9 +1,12 @@
 //! Reads rows by their keys, and finds the rows that others collide with or depend on.
 
+mod copies;
 mod related;
 mod rows;
 
-pub use related::{Collision, MissingParent, colliding, missing_parents, parent_keys};
+pub use related::{
+    Child, Collision, MissingParent, children, colliding, missing_parents, parent_keys,
+};
 pub use rows::{Lock, by_keys, by_keys_of_each};
 
 use super::condition;

@@ -1,4 +1,4 @@
-//! The rows that share a unique value with given rows, or are their parents.
+//! The rows that share a unique value with given rows, or are their parents or children.
 
 use std::collections::HashSet;
 
@@ -6,12 +6,16 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::run;
 use crate::connection::{Sql, SqlError, TextRow};
+use crate::table::column::Size;
 use crate::table::condition::{self, UniqueValues};
 use crate::table::definition::NO_SUCH_TABLE;
-use crate::table::{Key, Refusal, Row, Table, TableError, select};
+use crate::table::{DataType, Key, Refusal, Row, Table, TableError, select};
 
 /// Each row found is tested against every condition of its query.
 const CONDITIONS_PER_QUERY: usize = 50;
+
+/// Of one table, and for so many parents at once.
+const MOST_CHILDREN: usize = 200_000;
 
 /// A row on the server that matches one of the rows given.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +33,14 @@ pub struct MissingParent {
     pub foreign_key: usize,
 }
 
+#[derive(Clone, Debug)]
+pub struct Child {
+    /// An index into the rows given.
+    pub of: usize,
+    /// It may lack large values that are no part of a key.
+    pub row: Row,
+}
+
 /// The server's rows that hold a unique value of one of these rows, as the server compares them.
 /// The key counts as a unique value, so a row that is already there collides with itself.
 pub async fn colliding(
@@ -36,8 +48,7 @@ pub async fn colliding(
     table: &Table,
     rows: &[Row],
 ) -> Result<Vec<Collision>, TableError> {
-    table.require_key()?;
-    let mut search = ConditionQuery::new(sql, select::key_list(table));
+    let mut search = ConditionQuery::for_keys(sql, table);
     let dialect = sql.dialect();
     let values = rows.iter().map(|row| {
         let cells = table.cells_of(row)?;
@@ -49,7 +60,7 @@ pub async fn colliding(
     });
     let values: Vec<_> = values.collect::<Result<_, Refusal>>()?;
     for index in &table.unique_indexes {
-        let from = table.name.quoted() + &index.hint();
+        let from = table.all_rows() + &index.hint();
         search.add(&from, values.iter().map(|row| row.condition(index)));
     }
     search.keys(sql, table).await
@@ -86,13 +97,72 @@ pub async fn parent_keys(
     parent: &Table,
     rows: &[Row],
 ) -> Result<Vec<Collision>, TableError> {
-    parent.require_key()?;
-    let mut search = ConditionQuery::new(sql, select::key_list(parent));
+    let mut search = ConditionQuery::for_keys(sql, parent);
     search.add(
         &parent.name.quoted(),
         parent_conditions(child, foreign_key, rows)?,
     );
     search.keys(sql, parent).await
+}
+
+/// The rows of `child` that refer to these rows of `parent` by one foreign key.
+pub async fn children(
+    sql: &mut Sql,
+    child: &Table,
+    foreign_key: usize,
+    parent: &Table,
+    rows: &[Row],
+) -> Result<Vec<Child>, TableError> {
+    let is_wanted = |at: usize| {
+        let is_large = matches!(
+            child.columns[at].data_type,
+            DataType::String {
+                size: Size::Blob { .. },
+                ..
+            } | DataType::Json
+                | DataType::Geometry
+                | DataType::Vector
+        );
+        // A key that only the replica has does not identify the row on the source.
+        !is_large || child.identity.contains(&at) || child.has_generated_key
+    };
+    let condition =
+        |row| condition::for_children(child, foreign_key, parent, &parent.cells_of(row)?);
+    let conditions: Vec<_> = rows.iter().map(condition).collect::<Result<_, _>>()?;
+    let mut search = ConditionQuery::new(sql, select::partial_list(child, is_wanted));
+    search.add(&child.name.quoted(), conditions);
+    let mut found = Vec::new();
+    for (query, owners) in search.queries.iter().zip(&search.owners) {
+        let room = MOST_CHILDREN.saturating_sub(found.len());
+        let selected = sql.rows(&format!("{query} LIMIT {}", room + 1)).await?;
+        if selected.len() > room {
+            return Err(Refusal::TooManyChildren {
+                table: child.name.clone(),
+                limit: MOST_CHILDREN,
+            }
+            .into());
+        }
+        for selected in selected {
+            let row = select::read_partial(child, &selected, is_wanted)?;
+            found.extend(matched(&selected, owners).map(|of| Child {
+                of,
+                row: row.clone(),
+            }));
+        }
+    }
+    Ok(found)
+}
+
+/// The given rows whose conditions a row that was found meets.
+fn matched<'a>(
+    selected: &'a TextRow,
+    owners: &'a [Vec<usize>],
+) -> impl Iterator<Item = usize> + 'a {
+    let flags = selected
+        .bytes(selected.names().len() - 1)
+        .unwrap_or_default();
+    let met = flags.iter().zip(owners).filter(|(flag, _)| **flag == b'1');
+    met.flat_map(|(_, rows)| rows).copied()
 }
 
 fn parent_conditions(
@@ -129,6 +199,13 @@ impl ConditionQuery {
         }
     }
 
+    fn for_keys(sql: &Sql, table: &Table) -> Self {
+        Self::new(
+            sql,
+            select::partial_list(table, |at| table.identity.contains(&at)),
+        )
+    }
+
     /// Takes a condition, or none, for each given row.
     fn add(&mut self, from: &str, conditions: impl IntoIterator<Item = Option<String>>) {
         let mut distinct = IndexMap::<String, Vec<usize>>::new();
@@ -144,9 +221,9 @@ impl ConditionQuery {
             self.owners
                 .push(owners.by_ref().take(group.len()).collect());
             self.queries.push(format!(
-                "SELECT CONCAT(({}) IS TRUE) AS met,{} FROM {from} WHERE {}",
-                group.join(") IS TRUE,("),
+                "SELECT {},CONCAT(({}) IS TRUE) AS met FROM {from} WHERE {}",
                 self.list,
+                group.join(") IS TRUE,("),
                 group.join(" OR "),
             ));
         }
@@ -157,10 +234,7 @@ impl ConditionQuery {
         let mut matches = Vec::new();
         for (found, owners) in run(sql, &self.queries).await?.into_iter().zip(&self.owners) {
             for selected in found {
-                let flags = selected.bytes(0).unwrap_or_default().iter().zip(owners);
-                let met = flags.filter(|(flag, _)| **flag == b'1');
-                let rows = met.flat_map(|(_, rows)| rows).copied().collect();
-                matches.push((rows, selected));
+                matches.push((matched(&selected, owners).collect(), selected));
             }
         }
         Ok(matches)
@@ -169,7 +243,10 @@ impl ConditionQuery {
     async fn keys(self, sql: &mut Sql, table: &Table) -> Result<Vec<Collision>, TableError> {
         let mut collisions = IndexSet::new();
         for (rows, selected) in self.matches(sql).await? {
-            let key = select::read_key(table, &selected, 1..)?;
+            let row = select::read_partial(table, &selected, |at| table.identity.contains(&at))?;
+            let key = table
+                .key_of(&row)
+                .ok_or_else(|| Refusal::JsonWithoutKey(table.name.clone()))?;
             collisions.extend(rows.into_iter().map(|with| Collision {
                 with,
                 key: key.clone(),

@@ -2,14 +2,14 @@
 
 use indexmap::IndexMap;
 
-use super::run;
+use super::{copies, run};
 use crate::connection::{Sql, TextRow};
 use crate::table::select::{self, Leaf, LeafTypes, SelectedRow};
 use crate::table::{Key, Refusal, Row, Table, TableError, condition};
 
-const LEAVES_PER_QUERY: usize = 4000;
+pub(super) const LEAVES_PER_QUERY: usize = 4000;
 /// How often a row's JSON may change between two of our queries before we give up.
-const MAX_JSON_CHANGES: usize = 20;
+pub(super) const MAX_JSON_CHANGES: usize = 20;
 
 type FoundRows = IndexMap<Key, Row, foldhash::fast::RandomState>;
 
@@ -21,7 +21,8 @@ pub enum Lock {
 }
 
 /// The rows that the server finds under these keys, each once and in no particular order. A row
-/// may spell its key otherwise than it was asked for.
+/// may spell its key otherwise than it was asked for. A table without a key is never locked, as that
+/// would lock all of it.
 pub async fn by_keys(
     sql: &mut Sql,
     table: &Table,
@@ -39,17 +40,23 @@ pub async fn by_keys_of_each(
     lock: Lock,
 ) -> Result<Vec<Vec<Row>>, TableError> {
     let (mut readers, mut queries) = (Vec::new(), Vec::new());
-    for &(table, keys) in wanted {
+    for &(table, keys) in wanted.iter().filter(|(table, _)| !table.is_keyless()) {
         let reader = RowReader::new(sql, table, lock)?;
         let own = reader.queries(keys, &[])?;
         readers.push((reader, own.len()));
         queries.extend(own);
     }
     let mut results = run(sql, &queries).await?.into_iter();
-    let mut found = Vec::new();
-    for (reader, count) in readers {
-        let selected: Vec<TextRow> = results.by_ref().take(count).flatten().collect();
-        found.push(read_rows(sql, &reader, selected).await?);
+    let (mut readers, mut found) = (readers.into_iter().peekable(), Vec::new());
+    for &(table, keys) in wanted {
+        found.push(match readers.next_if(|_| !table.is_keyless()) {
+            Some((reader, count)) => {
+                let selected: Vec<TextRow> = results.by_ref().take(count).flatten().collect();
+                read_rows(sql, &reader, selected).await?
+            }
+            None if keys.is_empty() && lock == Lock::None => Vec::new(),
+            None => copies::count(sql, table, keys).await?,
+        });
     }
     Ok(found)
 }
@@ -63,7 +70,7 @@ async fn read_rows(
     let mut found = FoundRows::with_capacity_and_hasher(selected.len(), Default::default());
     let mut unsettled = IndexMap::new();
     for selected in selected {
-        let key = reader.key_of(&selected)?;
+        let key = select::read_key(table, &selected)?;
         match select::read_row(table, &selected, &LeafTypes::new())? {
             SelectedRow::Exact(row) => drop(found.insert(key, row)),
             SelectedRow::Lacks(leaves) => {
@@ -121,9 +128,13 @@ impl<'a> RowReader<'a> {
     fn new(sql: &Sql, table: &'a Table, lock: Lock) -> Result<Self, Refusal> {
         Ok(Self {
             table,
-            from: table.name.quoted() + &table.usable_key()?.index.hint(),
+            from: table.all_rows() + &table.usable_key()?.index.hint(),
             locking_clause: match lock {
                 Lock::None => "",
+                // The server takes a read of past rows for no write. This too keeps them as they are.
+                Lock::ForUpdateNoWait if table.is_system_versioned() => {
+                    " LOCK IN SHARE MODE NOWAIT"
+                }
                 Lock::ForUpdateNoWait if sql.dialect().has_nowait() => " FOR UPDATE NOWAIT",
                 Lock::ForUpdateNoWait => " FOR UPDATE",
             },
@@ -138,14 +149,7 @@ impl<'a> RowReader<'a> {
             locking_clause,
             max_packet,
         } = self;
-        let mut list = select::row_list(table);
-        if !leaves.is_empty() {
-            let types: Vec<_> = leaves
-                .iter()
-                .map(|leaf| self.type_expression(leaf))
-                .collect();
-            list += &format!(",CONCAT_WS(',',{}) AS leaf_types", types.join(","));
-        }
+        let list = select::row_list_with_types(table, leaves);
         let conditions = condition::for_keys(table, keys, *max_packet, !locking_clause.is_empty())?;
         let query =
             |condition| format!("SELECT {list} FROM {from} WHERE {condition}{locking_clause}");
@@ -156,25 +160,11 @@ impl<'a> RowReader<'a> {
     fn first_of(&self, mut leaves: Vec<Leaf>) -> Vec<Leaf> {
         let mut bytes = 0;
         let fitting = leaves.iter().take(LEAVES_PER_QUERY).take_while(|leaf| {
-            bytes += self.type_expression(leaf).len();
+            bytes += leaf.type_expression(self.table).len();
             bytes <= condition::budget(self.max_packet)
         });
         leaves.truncate(fitting.count().max(1));
         leaves
-    }
-
-    /// Never NULL, which would shift the answers that follow.
-    fn type_expression(&self, leaf: &Leaf) -> String {
-        let column = self.table.columns[leaf.column].quoted();
-        format!("IFNULL({},'')", leaf.path.type_in(&column))
-    }
-
-    fn key_of(&self, selected: &TextRow) -> Result<Key, Refusal> {
-        select::read_key(
-            self.table,
-            selected,
-            self.table.key_columns().iter().copied(),
-        )
     }
 
     /// Selects the rows again along with the types, so that both are of one moment. Rows of one
@@ -195,7 +185,7 @@ impl<'a> RowReader<'a> {
         }
         let mut remaining = IndexMap::new();
         for selected in run(sql, &queries).await?.into_iter().flatten() {
-            let key = self.key_of(&selected)?;
+            let key = select::read_key(self.table, &selected)?;
             let unsettled = || Refusal::JsonUnsettled(self.table.name.clone());
             let mut row = rows.swap_remove(&key).ok_or_else(unsettled)?;
             row.learn(&selected);

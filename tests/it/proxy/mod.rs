@@ -3,6 +3,7 @@
 mod access;
 mod healthy;
 mod holds;
+mod kinds;
 mod presence;
 mod relaying;
 mod repairs;

@@ -1,5 +1,6 @@
 //! What all tests share: running the program, reading its output, and one test per server.
 
+pub mod kinds;
 mod output;
 mod program;
 pub mod scenario;

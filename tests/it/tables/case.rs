@@ -22,6 +22,8 @@
 
 use sandbox::Version;
 
+use crate::support::kinds::{BY_HAND, alarms};
+
 #[derive(Clone, Debug, Default)]
 pub struct Case {
     pub name: String,
@@ -92,6 +94,20 @@ impl Case {
             && !self.excepted.iter().any(is_named)
     }
 
+    /// The same case with triggers on its table `t`, so that it is repaired by row events.
+    pub fn with_triggers(mut self, version: Version) -> Option<Self> {
+        if !self.schema.contains("CREATE TABLE t ") || self.refusal.is_some() {
+            return None;
+        }
+        let is_virtual = |text: &str| text.contains("VIRTUAL") || text.contains("(((");
+        if matches!(version, Version::MySql5_7 | Version::MySql8_0_21) && is_virtual(&self.schema) {
+            self.refusal = Some("virtual columns".to_owned());
+        }
+        self.schema += &alarms("t");
+        self.options.push("--allow-triggers".to_owned());
+        Some(self)
+    }
+
     /// The runs that the case stands for, each with its own name, drift, change and image.
     pub fn variants(&self) -> Vec<Self> {
         let mut variants = Vec::new();
@@ -125,7 +141,7 @@ impl Case {
     /// One of the case's sections, in its database and in a mode that stores whatever can be stored.
     pub fn script(&self, section: &str) -> String {
         format!(
-            "USE `{}`; SET time_zone = '+00:00', binlog_row_image = {}, \
+            "USE `{}`; {BY_HAND} SET time_zone = '+00:00', binlog_row_image = {}, \
              sql_mode = 'ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO'; {}",
             self.name,
             self.image.as_deref().unwrap_or("FULL"),

@@ -5,17 +5,26 @@ mod cascades;
 mod case;
 mod charsets;
 mod client_charsets;
+mod definitions;
+mod engines;
 mod indexes;
+mod keyless;
 mod large;
+mod modes;
 mod random;
+mod row_events;
+mod sakila;
 mod sequences;
 mod swaps;
 mod trial;
 mod triggers;
 
+use random::Shape;
 use sandbox::{Pair, Setup, Version};
 
 test_on!(core: values, keys, random_values, guards, schema_changes);
+test_on!(core: values_as_row_events, keys_as_row_events, random_values_as_row_events, random_values_without_a_key);
+test_on!(main: random_values_in_myisam, random_values_without_a_key_as_row_events);
 test_on!(main: foreign_keys, with_full_metadata, under_awkward_server_settings);
 
 fn run_file(pair: &Pair, file: &str) {
@@ -42,13 +51,47 @@ fn schema_changes(version: Version) {
     run_file(&Pair::start(version), "schema_changes");
 }
 
+fn values_as_row_events(version: Version) {
+    let cases = case::read("values")
+        .into_iter()
+        .filter_map(|case| case.with_triggers(version));
+    trial::run(&Pair::start(version), cases);
+}
+
+fn keys_as_row_events(version: Version) {
+    let cases = case::read("keys")
+        .into_iter()
+        .filter_map(|case| case.with_triggers(version));
+    trial::run(&Pair::start(version), cases);
+}
+
 /// `ST_SEEDS=100..500` tries other seeds.
-fn random_values(version: Version) {
+fn run_random(version: Version, shape: Shape, adapt: impl Fn(case::Case) -> Option<case::Case>) {
     let seeds = std::env::var("ST_SEEDS").unwrap_or("0..12".to_owned());
     let (first, end) = seeds.split_once("..").unwrap();
     let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let cases = seeds.map(|seed| random::case(version, seed));
+    let cases = seeds.filter_map(|seed| adapt(random::case(version, seed, shape)));
     trial::run(&Pair::start(version), cases);
+}
+
+fn random_values(version: Version) {
+    run_random(version, Shape::Keyed, Some);
+}
+
+fn random_values_as_row_events(version: Version) {
+    run_random(version, Shape::Keyed, |case| case.with_triggers(version));
+}
+
+fn random_values_without_a_key(version: Version) {
+    run_random(version, Shape::Keyless, Some);
+}
+
+fn random_values_without_a_key_as_row_events(version: Version) {
+    run_random(version, Shape::Keyless, |case| case.with_triggers(version));
+}
+
+fn random_values_in_myisam(version: Version) {
+    run_random(version, Shape::MyIsam, Some);
 }
 
 /// The table maps then carry names, signedness and labels, which must agree with the definitions.

@@ -18,13 +18,25 @@ struct Column {
     value: Box<dyn Fn(&mut Rng) -> String>,
 }
 
-pub fn case(version: Version, seed: u64) -> Case {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    Keyed,
+    MyIsam,
+    /// With each row up to three times.
+    Keyless,
+}
+
+pub fn case(version: Version, seed: u64, shape: Shape) -> Case {
     let rng = &mut Rng::with_seed(seed);
     let columns: Vec<_> = (0..COLUMNS).map(|_| column(rng, version)).collect();
     let keyable = columns.iter().enumerate();
     let key: Vec<_> = keyable
         .filter_map(|(at, column)| Some((at, column.key_suffix?)))
-        .take(rng.usize(1..=3))
+        .take(if shape == Shape::Keyless {
+            0
+        } else {
+            rng.usize(1..=3)
+        })
         .collect();
     let is_key = |at| key.iter().any(|part| part.0 == at);
 
@@ -47,14 +59,34 @@ pub fn case(version: Version, seed: u64) -> Case {
         });
         format!("(0, {})", list(values))
     });
+    let (name, rows) = (format!("seed_{seed}"), rows.collect::<Vec<_>>());
+    if shape == Shape::Keyless {
+        let copies = rows
+            .iter()
+            .flat_map(|row| vec![row.clone(); rng.usize(1..=3)]);
+        return Case {
+            name,
+            schema: format!("CREATE TABLE t (n INT, {});", list(definitions)),
+            rows: format!("INSERT IGNORE INTO t VALUES {};", list(copies)),
+            // The applier gives up at the first row, so that some copies are lacking and some are surplus.
+            drift: "DELETE FROM t LIMIT 9;".to_owned(),
+            change: "UPDATE t SET n = 7 LIMIT 40;".to_owned(),
+            ..Case::default()
+        };
+    }
+    let engine = if shape == Shape::MyIsam {
+        "MyISAM"
+    } else {
+        "InnoDB"
+    };
     Case {
-        name: format!("seed_{seed}"),
+        name,
         schema: format!(
-            "CREATE TABLE t (n INT, {}, PRIMARY KEY ({}));",
+            "CREATE TABLE t (n INT, {}, PRIMARY KEY ({})) ENGINE = {engine};",
             list(definitions),
             list(key_parts)
         ),
-        rows: format!("INSERT IGNORE INTO t VALUES {};", list(rows)),
+        rows: format!("INSERT IGNORE INTO t VALUES {};", list(rows.into_iter())),
         ..Case::default()
     }
 }

@@ -16,7 +16,8 @@ use crate::model::{
     Recorded, ReplicaStatus, SourceSettings, ThreadError,
 };
 use crate::server::{
-    Binlog, Collision, LastReceived, MissingParent, RelayedEvent, Replica, SqlError, TriggerBodies,
+    Binlog, Child, Collision, LastReceived, MissingParent, RelayedEvent, Replica, SqlError,
+    TriggerBodies,
 };
 use crate::settings::Tls;
 use crate::simulator::model::applier::Thread;
@@ -296,7 +297,17 @@ impl Replica for ReplicaConnection {
         Ok(Vec::new())
     }
 
-    async fn cascades(&mut self) -> Result<Arc<[Reference]>, SqlError> {
+    async fn children(
+        &mut self,
+        _: &Table,
+        _: usize,
+        _: &Table,
+        _: &[Row],
+    ) -> Result<Vec<Child>, TableError> {
+        unreachable!("the model has no foreign keys")
+    }
+
+    async fn references(&mut self) -> Result<Arc<[Reference]>, SqlError> {
         Ok(Arc::default())
     }
 

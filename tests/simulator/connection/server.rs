@@ -89,6 +89,7 @@ impl<State: Send + Sync> Server for Connection<State> {
         let value = |name: &str| match name {
             "read_only" => Some("ON"),
             "slave_run_triggers_for_rbr" => Some("NO"),
+            "slave_type_conversions" | "replica_type_conversions" => Some(""),
             "binlog_format" => either(setup.logs_statements, "MIXED", "ROW"),
             "binlog_row_image" => either(setup.has_minimal_images, "MINIMAL", "FULL"),
             "gtid_mode" => either(setup.has_gtids, "ON", "OFF").filter(|_| !setup.is_mariadb()),

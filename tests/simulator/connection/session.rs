@@ -9,7 +9,7 @@ use super::rows::{self, Columns};
 use super::server::confirm_hazards;
 use crate::catalog::TableHazards;
 use crate::record::{RunFile, SavedChange, StateDir, WriteResult};
-use crate::server::{Fault, Lock, SqlError, WriteSession};
+use crate::server::{Fault, Lock, Removal, SqlError, WriteMode, WriteSession};
 use crate::simulator::counts::{self, Count};
 use crate::simulator::model::data::RowId;
 use crate::simulator::model::innodb::{Blocked, Owner};
@@ -88,7 +88,7 @@ fn lock(world: &mut World, id: RowId, errors: &Socket) -> Result<bool, TableErro
 
 #[async_trait]
 impl WriteSession for Session {
-    async fn begin(&mut self, _: bool) -> Result<(), SqlError> {
+    async fn begin(&mut self, _: &Table, _: WriteMode) -> Result<(), Fault> {
         let world = self.socket.request("BEGIN").await?;
         assert!(
             !world.replica.innodb.open.contains_key(&Owner::Tool),
@@ -131,9 +131,9 @@ impl WriteSession for Session {
         )
     }
 
-    async fn delete(&mut self, table: &Table, keys: &[Key]) -> Result<(), TableError> {
+    async fn delete(&mut self, table: &Table, removals: &[Removal]) -> Result<(), TableError> {
         let delete = |world: &mut World, _, errors: &Socket| {
-            for id in keys.iter().map(|key| rows::row_id(table, key)) {
+            for id in removals.iter().map(|it| rows::row_id(table, &it.key)) {
                 if lock(world, id, errors)? {
                     world.replica.innodb.write(Owner::Tool, id, None);
                 }
@@ -161,10 +161,6 @@ impl WriteSession for Session {
             Ok(())
         };
         self.run("insert", table, insert).await
-    }
-
-    async fn update(&mut self, _: &Table, _: &Row, _: &Row) -> Result<(), TableError> {
-        unreachable!("only a row that may have children is updated in place")
     }
 
     async fn commit(&mut self) -> Result<(), SqlError> {

@@ -8,7 +8,7 @@ use protocol::{MariaDbGtid, Position};
 use super::server::{Connection, visible_data};
 use super::{Network, rows};
 use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
-use crate::server::{Source, SqlError};
+use crate::server::{Collision, Source, SqlError};
 use crate::simulator::model::data::TableData;
 use crate::simulator::model::source;
 use crate::table::{Key, Row, RowsByKey, Table, TableError};
@@ -147,13 +147,13 @@ impl Source for SourceConnection {
         rows::select_in_snapshot(&self.socket, table, keys, &logged, &logged)
     }
 
-    async fn parent_key(
+    async fn parent_keys(
         &mut self,
         _: &Table,
         _: usize,
         _: &Table,
-        _: &Row,
-    ) -> Result<Option<Key>, TableError> {
+        _: &[Row],
+    ) -> Result<Vec<Collision>, TableError> {
         unreachable!("the model has no foreign keys")
     }
 }

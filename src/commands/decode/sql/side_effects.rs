@@ -90,7 +90,7 @@ impl Cascades {
         is_selected: impl Fn(&TableName) -> bool,
         causes_them_again: bool,
     ) -> Result<Vec<String>> {
-        let keys = match Catalog::default().cascades(sql).await {
+        let keys = match Catalog::default().references(sql).await {
             Err(error) if error.is_denied() => {
                 return Ok(vec![
                     "without the PROCESS privilege, foreign keys cannot be seen: the binlog does not \
@@ -100,6 +100,7 @@ impl Cascades {
             }
             keys => keys?,
         };
+        let keys: Vec<_> = keys.iter().filter(|key| key.cascades()).cloned().collect();
         let path = |key: &Reference| {
             format!(
                 "from {} to {} through the foreign key {}",

@@ -125,7 +125,7 @@ impl TableWriter {
             ));
         }
         let is_versioned = match &definition {
-            Some(table) => matches!(table.require_key(), Err(table::Refusal::SystemVersioned(_))),
+            Some(table) => table.is_system_versioned(),
             None => {
                 let has = |name| columns.iter().any(|column| column.name == name);
                 dialect.is_mariadb() && has("row_start") && has("row_end")
@@ -157,7 +157,7 @@ impl TableWriter {
     /// MariaDB logs a sequence as a table that gets a row whenever its cache runs out.
     pub fn is_sequence(&self) -> bool {
         match &self.definition {
-            Some(table) => matches!(table.require_key(), Err(table::Refusal::Sequence(_))),
+            Some(table) => table.is_sequence(),
             None => (self.columns.iter().map(|column| &column.name)).eq(SEQUENCE_COLUMNS),
         }
     }

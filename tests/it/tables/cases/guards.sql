@@ -38,52 +38,42 @@ DELETE FROM `t-1`;
 -- change
 UPDATE `t-1` SET n = 1;
 
--- case no_key
-CREATE TABLE t (id INT, n INT, KEY (id));
+-- case csv
+CREATE TABLE t (id INT NOT NULL, n INT NOT NULL);
 INSERT INTO t VALUES (1, 0);
 -- drift
-DELETE FROM t;
+DELETE FROM t; ALTER TABLE t ENGINE = CSV;
 -- change
+
 UPDATE t SET n = 1;
--- refused no primary key
+-- refused CSV
 
--- case nullable_unique_key
-CREATE TABLE t (id INT UNIQUE, n INT);
--- rows
-INSERT INTO t VALUES (1, 0);
--- refused no primary key
-
--- case myisam
+-- case myisam_with_a_trigger
 CREATE TABLE t (id INT PRIMARY KEY, n INT) ENGINE = MyISAM;
+CREATE TRIGGER notes_deletes AFTER DELETE ON t FOR EACH ROW SET @deleted = 1;
 -- rows
 INSERT INTO t VALUES (1, 0);
--- refused MyISAM
+-- option --allow-triggers
+-- refused cannot run under the table lock
 
--- case aria
+-- case system_versioning_on_the_replica_alone
 -- on mariadb
-CREATE TABLE t (id INT PRIMARY KEY, n INT) ENGINE = Aria TRANSACTIONAL = 1;
--- rows
-INSERT INTO t VALUES (1, 0);
--- refused Aria
-
--- case system_versioning
--- on mariadb
-CREATE TABLE t (id INT PRIMARY KEY, n INT) WITH SYSTEM VERSIONING;
-INSERT INTO t VALUES (1, 0);
--- drift
-DELETE FROM t;
--- change
-UPDATE t SET n = 1;
--- refused system-versioned
-
--- case extra_column_on_the_replica
 CREATE TABLE t (id INT PRIMARY KEY, n INT);
 INSERT INTO t VALUES (1, 0);
 -- drift
-DELETE FROM t; ALTER TABLE t ADD local_note INT;
+DELETE FROM t; ALTER TABLE t ADD SYSTEM VERSIONING;
 -- change
 UPDATE t SET n = 1;
--- refused local_note
+-- refused system versioning is off on the source
+
+-- case no_key_and_altered_since
+CREATE TABLE t (id INT, n INT);
+INSERT INTO t VALUES (1, 0);
+-- drift
+DELETE FROM t;
+-- change
+UPDATE t SET n = 1; ALTER TABLE t ADD m INT;
+-- refused has no key
 
 -- case columns_swapped_on_the_replica
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
@@ -151,15 +141,6 @@ DELETE FROM 表表表表表表表表表表表表表表表表表表表表表表�
 -- change
 UPDATE 表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表表x SET n = 1;
 -- refused to_long
-
--- case column_missing_on_the_replica
-CREATE TABLE t (id INT PRIMARY KEY, n INT, total BIGINT);
-INSERT INTO t VALUES (1, 0, 5);
--- drift
-DELETE FROM t; ALTER TABLE t DROP total;
--- change
-UPDATE t SET n = 1;
--- refused definitions
 
 -- case view_on_the_source
 CREATE TABLE t (id INT PRIMARY KEY, n INT);

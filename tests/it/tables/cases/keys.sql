@@ -187,3 +187,37 @@ CREATE TABLE t (id INT PRIMARY KEY, u INT, UNIQUE (u) INVISIBLE);
 INSERT INTO t VALUES (9, 5);
 -- change
 INSERT INTO t VALUES (1, 5);
+
+-- case none
+CREATE TABLE t (id INT, n INT, KEY (id));
+INSERT INTO t VALUES (1, 0), (1, 0), (NULL, 0);
+-- drift
+DELETE FROM t LIMIT 1;
+-- change
+UPDATE t SET n = 1;
+
+-- case only_a_nullable_unique_one
+CREATE TABLE t (id INT UNIQUE, n INT);
+INSERT INTO t VALUES (1, 0), (NULL, 0);
+-- drift
+UPDATE t SET n = 5 WHERE id = 1; INSERT INTO t VALUES (2, 9);
+-- change
+INSERT INTO t VALUES (2, 0), (NULL, 0); DELETE FROM t WHERE id = 1;
+
+-- case none_and_very_many_copies
+CREATE TABLE t (v INT, n INT);
+INSERT INTO t VALUES (1, 0), (2, 0), (1, 0);
+INSERT INTO t SELECT a.* FROM t a, t b, t c, t d, t e;
+-- drift
+DELETE FROM t WHERE v = 2; INSERT INTO t VALUES (1, 0);
+-- change
+DELETE FROM t ORDER BY v DESC LIMIT 85;
+
+-- case none_and_zeros_of_both_signs
+-- on mysql
+CREATE TABLE t (f DOUBLE, j JSON, n INT);
+INSERT INTO t VALUES (1, NULL, 0), (0e0, '[1]', 0), (-0e0, '[1]', 0), (2, JSON_ARRAY(DATE '2001-02-03'), 0), (2, '["2001-02-03"]', 0);
+-- drift
+DELETE FROM t WHERE f = 1; INSERT INTO t VALUES (-0e0, '[1]', 0), (2, JSON_ARRAY(DATE '2001-02-03'), 0);
+-- change
+DELETE FROM t WHERE f = 1 OR ATAN2(f, -1) < 0 OR JSON_TYPE(j->'$[0]') = 'DATE';

@@ -1,0 +1,210 @@
+//! Puts one suspect before the rule, and acts on the verdict.
+
+use std::sync::Arc;
+
+use super::hidden_commits::Reliance;
+use super::{BrokenRow, Comparison};
+use crate::engine::evidence::{judge, steps, widen_doubt, with_known_images};
+use crate::engine::row_states::Finding;
+use crate::events::{Contradiction, Outcome};
+use crate::history::{Entry, Suspect};
+use crate::model::{Applied, ApplyState, Filter, Progress, SourceSnapshot};
+use crate::premises::{self, Filtered};
+use crate::reason::Reason;
+use crate::rule::{self, Comparer, Doubt, Held, Proof, Step, StepKind, Verdict};
+use crate::server::Fault;
+use crate::suspects::Cause;
+use crate::table::Table;
+
+/// When the rows of a batch were read on each server.
+pub struct Reading<'a> {
+    pub table: &'a Table,
+    pub progress: &'a Progress,
+    pub applied: Arc<Applied>,
+    /// For a table without snapshots, the replica's position after the read.
+    pub later: Option<&'a Applied>,
+    pub snapshot: Arc<SourceSnapshot>,
+    /// A filter that may have kept earlier changes of the table from the replica.
+    pub in_force: Option<Filter>,
+}
+
+impl Comparison<'_, '_> {
+    /// Returns the row if it is broken. Any other is settled, or left waiting.
+    pub(super) fn judge(
+        &mut self,
+        reading: &Reading<'_>,
+        suspect: Suspect,
+        entries: &[Entry],
+        local: Held,
+        select: Held,
+    ) -> Result<Option<(BrokenRow, Reliance)>, Fault> {
+        let Reading {
+            table,
+            applied,
+            snapshot,
+            ..
+        } = reading;
+        let (history, key) = (&self.rows.history, self.rows.key(suspect));
+        let mut logged = steps(history, entries, applied, Some(snapshot));
+        if let Some(later) = reading
+            .later
+            .filter(|_| !mutant!(SnapshotWithoutTransactions))
+        {
+            widen_doubt(history, entries, later, &mut logged);
+        }
+        let search = self.search.as_ref();
+        let known_images =
+            search.map_or(Vec::new(), |it| it.known_images(&table.name, key).to_vec());
+        let steps = with_known_images(entries, &logged, &known_images);
+        let is_sweep = self.provenance.cause != Cause::Error;
+        let in_sync = Finding::of(Outcome::InSync);
+        match judge(table, key, &steps, &select, self.on_contradiction) {
+            Verdict::Proven(expected) => {
+                let filtered = match expected.admits(*table, &local) {
+                    true => Filtered::IsDrift,
+                    false => judge_filtered(reading, entries, &logged, &local, is_sweep),
+                };
+                match filtered {
+                    Filtered::IsRight => self.rows.settle(self.events, suspect, in_sync),
+                    Filtered::MayDiffer(why) => self.rows.fail(
+                        self.events,
+                        [suspect],
+                        Fault::refused(Reason::Filtered(why)),
+                    )?,
+                    Filtered::IsDrift => {
+                        let (snapshot, read_at) = (snapshot.clone(), applied.clone());
+                        let case = BrokenRow {
+                            suspect,
+                            local,
+                            read_at,
+                            expected,
+                            select,
+                            snapshot,
+                            known_images,
+                        };
+                        return Ok(self.weigh(table, reading.progress, case).map(|case| {
+                            let reliance = Reliance::of(table, &logged, &case.expected);
+                            (case, reliance)
+                        }));
+                    }
+                }
+            }
+            Verdict::Unproven(doubt) => {
+                let looks_fine = match doubt {
+                    Doubt::PartialImage => rule::will_be_right(*table, &steps, &select, &local),
+                    _ => suits_next_change(&logged, &local),
+                };
+                // The columns that cannot be known are about to be overwritten.
+                if doubt == Doubt::PartialImage && looks_fine && is_sweep {
+                    self.rows.settle(self.events, suspect, in_sync);
+                    return Ok(None);
+                }
+                if matches!(doubt, Doubt::PartialImage | Doubt::Opaque(_))
+                    && self.may_be_in_the_way(entries, looks_fine)
+                    && let Some(search) = &mut self.search
+                {
+                    search.wanted.push(suspect);
+                }
+                let on_applier = doubt != Doubt::SourceBehind;
+                self.rows
+                    .states
+                    .wait(suspect, Reason::from(doubt).into(), on_applier);
+            }
+            // A commit can reach the replica a moment before the source shows it.
+            Verdict::Contradicted { .. } if !self.rows.states.note_contradiction(suspect) => {
+                self.rows.states.fresh.push(suspect);
+            }
+            Verdict::Contradicted { image, select } => {
+                let reason = Reason::SourceChangedOffLog;
+                let finding = Finding {
+                    contradiction: Some(&Contradiction { image, select }),
+                    ..Finding::because(Outcome::Refused, &reason)
+                };
+                self.rows.settle(self.events, suspect, finding);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
+    fn may_be_in_the_way(&self, entries: &[Entry], looks_fine: bool) -> bool {
+        let has_failed = |entry: &Entry| {
+            matches!(entry.event, StepKind::Change(_))
+                && self.rows.history.failed.contains(&entry.at.trx.id.start)
+        };
+        // Any other row of such a round holds a unique value that is needed, or is a missing parent.
+        let is_implied = self.provenance.cause == Cause::Error && !entries.iter().any(has_failed);
+        let has_stopped = self.last_read.status.has_stopped_on_error();
+        let is_ahead_of_applier = self
+            .search
+            .as_ref()
+            .is_some_and(|it| it.is_ahead_of_applier);
+        (has_stopped || is_ahead_of_applier) && (is_implied || !looks_fine)
+    }
+
+    /// Returns the case if its row is to be written.
+    fn weigh(&mut self, table: &Table, progress: &Progress, case: BrokenRow) -> Option<BrokenRow> {
+        let BrokenRow {
+            suspect, expected, ..
+        } = &case;
+        let is_certain = expected.or_later.is_empty();
+        if !expected.admits(table, &case.local) {
+            if is_certain || (progress.is_tight && progress.status.applier_running) {
+                return Some(case);
+            }
+            self.rows
+                .states
+                .wait(*suspect, Reason::PositionInDoubt.into(), true);
+        } else if expected.proof == Proof::TrustedLater {
+            let reason = Reason::TrustedLater;
+            self.rows.states.wait(*suspect, reason.into(), true);
+        } else if is_certain
+            || !self.rows.states.announces_healthy
+            // Of a later value it cannot be told whether the applier wrote it, or skipped the row.
+            || (self.rows.states.unverified.contains_key(suspect)
+                && table.same(&expected.held, &case.local))
+        {
+            self.rows
+                .settle(self.events, *suspect, Finding::of(Outcome::InSync));
+        } else {
+            self.rows
+                .states
+                .wait(*suspect, Reason::PositionInDoubt.into(), true);
+        }
+        None
+    }
+}
+
+/// For a row that differs from the source's.
+fn judge_filtered(
+    reading: &Reading<'_>,
+    entries: &[Entry],
+    steps: &[Step],
+    local: &Held,
+    is_sweep: bool,
+) -> Filtered {
+    // An error shows that the applier expects the row to be as on the source.
+    let counts = |filter: &Filter| is_sweep || *filter != Filter::Trigger;
+    let mut filters = entries.iter().map(|it| it.at.trx.filtered.filter(counts));
+    if reading.table.is_keyless() {
+        // Every change that was ever left out is in the source's count.
+        let filter = filters.find_map(|it| it).or(reading.in_force);
+        return filter.map_or(Filtered::IsDrift, Filtered::may_differ);
+    }
+    let history: Vec<_> = steps.iter().zip(filters).collect();
+    premises::judge_filtered(reading.table, &history, local, reading.in_force)
+}
+
+/// Whether the row is there if its next change needs one, and else is not.
+fn suits_next_change(steps: &[Step], local: &Held) -> bool {
+    let pending = steps
+        .iter()
+        .filter(|step| step.replica != ApplyState::Applied);
+    let mut changes = pending.filter_map(|step| match &step.event {
+        StepKind::Change(change) => Some(change),
+        StepKind::Opaque(_) => None,
+    });
+    changes
+        .next()
+        .is_some_and(|next| next.before.is_some() == local.is_some())
+}

@@ -1,0 +1,139 @@
+//! Turns the parents and children of rows into keys that can be made suspects.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::rows::Rows;
+use crate::history::TableId;
+use crate::reason::{Reason, Relative};
+use crate::server::{Fault, Servers};
+use crate::suspects::children::FoundChild;
+use crate::table::{Key, Refusal, Row, TableName};
+
+pub struct FoundRelative {
+    /// An index into the rows given.
+    pub of: usize,
+    pub relative: Relative,
+    /// The error says why the rule cannot judge it.
+    pub key: Result<(TableId, Key), Arc<Reason>>,
+}
+
+impl Rows {
+    /// The parents that the replica lacks for these rows.
+    pub async fn missing_parents(
+        &mut self,
+        servers: &mut Servers<'_>,
+        id: TableId,
+        rows: &[Row],
+    ) -> Result<Vec<FoundRelative>, Fault> {
+        let table = self.table(id).clone();
+        if table.foreign_keys.is_empty() || rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let missing = servers.replica.missing_parents(&table, rows).await?;
+        let mut found = Vec::new();
+        for same_key in missing.chunk_by(|a, b| a.foreign_key == b.foreign_key) {
+            let foreign_key = same_key[0].foreign_key;
+            let reference = &table.foreign_keys[foreign_key];
+            let relative = |of, key| FoundRelative {
+                of,
+                relative: Relative::Parent(reference.parent.clone()),
+                key,
+            };
+            let parent_id = match self.track_relative(servers, &reference.parent).await? {
+                Ok(id) => id,
+                Err(reason) => {
+                    found.extend(
+                        same_key
+                            .iter()
+                            .map(|it| relative(it.of, Err(reason.clone()))),
+                    );
+                    continue;
+                }
+            };
+            let parent = self.table(parent_id).clone();
+            let orphans: Vec<Row> = same_key.iter().map(|it| rows[it.of].clone()).collect();
+            let mut keys: Vec<_> = orphans
+                .iter()
+                .map(|row| parent.referenced_key(reference, row))
+                .collect();
+            // Only the source knows how it spells a text, and what row has a value outside the key.
+            let is_text = |&at: &usize| parent.columns[at].data_type.text_charset().is_some();
+            if keys.contains(&None) || parent.key_columns().iter().any(is_text) {
+                let theirs = self.source_table(servers, parent_id).await?;
+                for parent in servers
+                    .source
+                    .parent_keys(&table, foreign_key, &theirs, &orphans)
+                    .await?
+                {
+                    keys[parent.with] = Some(parent.key);
+                }
+            }
+            found.extend(same_key.iter().zip(keys).map(|(it, key)| {
+                relative(
+                    it.of,
+                    key.map(|key| (parent_id, key))
+                        .ok_or_else(|| Reason::ParentNotOnSource.into()),
+                )
+            }));
+        }
+        Ok(found)
+    }
+
+    pub async fn keys_of_children(
+        &mut self,
+        servers: &mut Servers<'_>,
+        children: Vec<FoundChild>,
+    ) -> Result<Vec<FoundRelative>, Fault> {
+        let (mut found, mut tables) = (Vec::new(), HashMap::new());
+        for FoundChild { of, name, row } in children {
+            if row.is_ok() && !tables.contains_key(&name) {
+                tables.insert(name.clone(), self.track_relative(servers, &name).await?);
+            }
+            let key = row.and_then(|child| {
+                let id = tables[&name].clone()?;
+                let key = self.table(id).key_of(&child.row);
+                Ok((
+                    id,
+                    key.ok_or_else(|| Reason::from(Refusal::JsonWithoutKey(name.clone())))?,
+                ))
+            });
+            found.push(FoundRelative {
+                of,
+                relative: Relative::Child(name),
+                key,
+            });
+        }
+        Ok(found)
+    }
+
+    /// Starts following a table that no event need have named.
+    async fn track_relative(
+        &mut self,
+        servers: &mut Servers<'_>,
+        name: &TableName,
+    ) -> Result<Result<TableId, Arc<Reason>>, Fault> {
+        if let Some(id) = self.history.window.find_table(name) {
+            return Ok(Ok(id));
+        }
+        let filters = servers.replica.filters();
+        let on_source = match filters.source_schemas(&name.schema)[..] {
+            [schema] if filters.replicates(&name.schema, &name.name) => {
+                TableName::new(schema, &*name.name)
+            }
+            _ => return Ok(Err(Reason::RelativeNotReplicated.into())),
+        };
+        let objection = if !self.history.setup.filter.includes(name) {
+            Reason::RelativeLeftOut
+        } else if servers.source.logs_schema(&on_source.schema).await? == Some(false) {
+            Reason::RelativeNotLogged
+        } else {
+            return Ok(self
+                .history
+                .track(servers, name, on_source)
+                .await?
+                .map_err(Arc::new));
+        };
+        Ok(Err(objection.into()))
+    }
+}
