@@ -13,6 +13,7 @@ use crate::fake_replica::StreamError;
 use crate::model::ClusterMember;
 use crate::proxy::setup::UnsafeSetup;
 use crate::report::{Exit, printable};
+use crate::secrets::without_dsn_passwords;
 use crate::usage;
 
 const EXAMPLES: &str = "\
@@ -146,7 +147,10 @@ async fn dispatch(cli: Cli) -> Result<Exit> {
 }
 
 fn fail(error: &anyhow::Error) -> Exit {
-    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    let lines: Vec<String> = without_dsn_passwords(&format!("{error:#}"))
+        .lines()
+        .map(printable)
+        .collect();
     // Standard error may be closed, and `eprintln!` would panic.
     let _ = io::Write::write_all(
         &mut io::stderr(),

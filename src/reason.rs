@@ -99,6 +99,16 @@ pub enum Reason {
          them since; compare the whole table with the source's instead"
     )]
     AlteredWithoutKey(TableName),
+    #[error(
+        "the sequence {name} has {column} {replica_has} on the replica and {source_has} on the source; set \
+         it on the replica with ALTER SEQUENCE and sql_log_bin=0, before that is promoted"
+    )]
+    SequenceDiffers {
+        name: TableName,
+        column: String,
+        replica_has: String,
+        source_has: String,
+    },
     #[error("the replica has no table {0}; copy it from the source")]
     NotOnReplica(TableName),
     #[error("{0}; grant SELECT on it, or leave it out with --ignore-tables")]

@@ -26,6 +26,21 @@ static SIGNS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(signs).expect("the pattern is valid")
 });
 
+/// For a message that quotes an argument, which may be a DSN that was given to the wrong option.
+pub fn without_dsn_passwords(message: &str) -> String {
+    static PASSWORD: LazyLock<regex::Regex> = LazyLock::new(|| {
+        regex::Regex::new(r",p=(?:\\,|[^,\s])*|\bp=(?:\\,|[^,\s])*,").expect("the pattern is valid")
+    });
+    let hide = |found: &regex::Captures| {
+        if found[0].starts_with(',') {
+            ",p=..."
+        } else {
+            "p=...,"
+        }
+    };
+    PASSWORD.replace_all(message, hide).into_owned()
+}
+
 /// Where a secret may begin in a statement or a message.
 pub fn start_in(text: &[u8]) -> Option<usize> {
     let groups = SIGNS.captures_at(text, SIGNS.find(text)?.start())?;

@@ -121,7 +121,7 @@ pub(super) fn conclude(
             SkipCause::Ahead => events.emit(RepairEvent::Notice(&format!(
                 "{reason}; its later rows are unchecked"
             ))),
-            SkipCause::Unreadable => {
+            SkipCause::Unreadable | SkipCause::Differs => {
                 unsettled(events, Subject::Table(table), Outcome::Refused, reason)
             }
         }
@@ -186,7 +186,7 @@ fn conclude_errors(
                     // The transaction's other tables logged errors of their own, if they had any.
                     _ if !error.names_table(table) => None,
                     SkipCause::Ahead => Some(Outcome::Deferred),
-                    SkipCause::Unreadable => Some(Outcome::Refused),
+                    SkipCause::Unreadable | SkipCause::Differs => Some(Outcome::Refused),
                 };
                 match left {
                     Some(left) => {

@@ -19,6 +19,7 @@ mod round;
 mod row_states;
 mod rows;
 mod search;
+mod sequences;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -59,9 +59,22 @@ impl Round {
             most_suspects: engine.policy.most_suspects,
             schema,
         };
-        let (scan, provenance) = origin.find(&mut scanner).await?;
+        let (scan, mut provenance) = origin.find(&mut scanner).await?;
+        let mut rows = Rows::new(scan.history, RowStates::new(&provenance, &scan.progress));
+        let is_audit = provenance.cause == Cause::Touched(Side::Applied) && scan.damage.is_none();
+        for skipped in &mut provenance.skipped_tables {
+            if is_audit && skipped.skip_cause == SkipCause::Sequence {
+                let reason = match rows.compare_sequence(servers, &skipped.table).await {
+                    Ok(None) | Err(Fault::Busy(_) | Fault::WaitForApplier(_)) => continue,
+                    Ok(Some(reason)) => reason.into(),
+                    Err(Fault::Refused(reason)) => reason,
+                    Err(Fault::Fatal(error)) => unreadable_log(error)?,
+                };
+                (skipped.skip_cause, skipped.reason) = (SkipCause::Differs, reason);
+            }
+        }
         Ok(Self {
-            rows: Rows::new(scan.history, RowStates::new(&provenance, &scan.progress)),
+            rows,
             last_read: LastRead {
                 status: scan.progress.status,
                 row_bytes: HashMap::new(),

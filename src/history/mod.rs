@@ -20,6 +20,7 @@ mod routes;
 mod schema;
 mod schema_cache;
 mod selector;
+mod sequences;
 mod spool;
 mod statements;
 

@@ -12,6 +12,7 @@ use super::pass::{OpenTransaction, Pass};
 use super::route::track;
 use super::routes::Routes;
 use super::selector::Nothing;
+use super::sequences::SequenceUses;
 use super::statements::SideEffects;
 use super::{Moment, NextTransaction, Pick, SchemaLog, Selector, Suspect, TableId, Window};
 use crate::model::{
@@ -44,6 +45,7 @@ pub struct Setup {
 pub struct History {
     pub window: Window,
     pub effects: SideEffects,
+    pub sequences: SequenceUses,
     /// What the replica had applied when the round began.
     pub base: Applied,
     /// The transactions that the applier was stopped on then.
@@ -77,6 +79,7 @@ impl History {
             effects: SideEffects::new(servers.replica, schema, &base, source).await?,
             order: base.order.as_deref().cloned().unwrap_or_default(),
             filtered: HashMap::new(),
+            sequences: SequenceUses::default(),
             base,
             failed: Vec::new(),
             pass: Some(Pass::new(setup.reach, start, false)),
@@ -322,6 +325,9 @@ impl History {
                 Body::Statement(statement) => {
                     self.routes.forget();
                     if first_time {
+                        if event.ends() == Some(&Outcome::Standalone) {
+                            self.sequences.note_statement(&at.trx);
+                        }
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects
                             .statement(servers.replica, window, &at, &event, &statement, touched)
@@ -504,6 +510,7 @@ impl History {
                 self.filtered
                     .extend(filter.map(|it| (known.name.clone(), it)));
             }
+            self.sequences.note_rows(&open.trx, &known.name, rows);
             let at = at.filtered_by((!known.replicated).then_some(Filter::OtherTable));
             self.effects
                 .cascade(servers.replica, &mut self.window, &at, &known.name, rows)

@@ -41,6 +41,8 @@ pub enum SkipCause {
     Gone,
     /// The applier cannot fail on it, nor leave it behind the source.
     Sequence,
+    /// It is a sequence, and is not as on the source.
+    Differs,
     /// The replica must get further first.
     Ahead,
     Unreadable,

@@ -2,7 +2,9 @@
 
 use protocol::{MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
-use super::{Applied, AppliedGtids, Applier, BinlogOffset, GtidProgress, Readings, ReplicaStatus};
+use super::{
+    Applied, AppliedGtids, Applier, BinlogOffset, Filter, GtidProgress, Readings, ReplicaStatus,
+};
 
 /// How a replica applies transactions, and how it records them.
 #[derive(Clone, Debug, Default)]
@@ -54,11 +56,16 @@ pub struct Progress {
 }
 
 impl ApplierSettings {
-    /// MariaDB's SQL thread records the GTID of an ignored server at once, while its workers may
-    /// still have earlier transactions open.
+    /// MariaDB's SQL thread records the GTID of a transaction that it passes over at once, while its
+    /// workers may still have earlier ones open. No GTID shows whether it was marked for skipping.
     pub fn may_overtake(&self, status: &ReplicaStatus, gtid: &MariaDbGtid) -> bool {
         self.workers > 0
-            && (Some(gtid.server_id) == self.own_id || !status.filters.replicates_gtid(*gtid))
+            && (Some(gtid.server_id) == self.own_id
+                || !status.filters.replicates_gtid(*gtid)
+                || status
+                    .filters
+                    .of_transactions()
+                    .any(|it| it == Filter::MarkedForSkip))
     }
 }
 

@@ -108,6 +108,20 @@ impl<State: Refresh> Server for Instance<State> {
         Table::load(&mut self.sql, name).await
     }
 
+    async fn sequence(&mut self, name: &TableName) -> Result<Vec<(String, String)>, SqlError> {
+        let row = self
+            .sql
+            .row(&format!("SELECT * FROM {}", name.quoted()))
+            .await?;
+        let value = |column: &String| {
+            (
+                column.clone(),
+                row.named(column).unwrap_or_default().into_owned(),
+            )
+        };
+        Ok(row.names().iter().map(value).collect())
+    }
+
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError> {
         self.catalog.inspect(&mut self.sql, table).await
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use protocol::MySqlGtidSet;
 
 use super::binlog::RemoteBinlog;
 use super::instance::{Instance, Refresh};
@@ -198,6 +199,11 @@ impl Replica for Instance<ReplicaState> {
                 gtid: row.text(1)?.into_owned(),
             })
         }))
+    }
+
+    async fn purged_gtids(&mut self) -> Result<MySqlGtidSet, SqlError> {
+        let purged = self.sql.row("SELECT @@GLOBAL.gtid_purged").await?.parse(0);
+        purged.ok_or_else(|| SqlError::unexpected(self.sql.endpoint(), "cannot read gtid_purged"))
     }
 
     /// Counts dump threads, which needs no more than the `PROCESS` privilege of the guards.

@@ -20,7 +20,8 @@ pub async fn compare(
     status: &ReplicaStatus,
 ) -> Result<Option<OneHistory>> {
     let logged = committed_on_source(servers).await?;
-    let extra = beyond_source(servers, status, &logged);
+    let mut extra = beyond_source(servers, status, &logged);
+    keep_unguarded(servers, &mut extra, &logged).await?;
     let Some(&first) = extra.first() else {
         return Ok(None);
     };
@@ -94,17 +95,32 @@ async fn committed_on_source(servers: &mut Servers<'_>) -> Result<LoggedGtids> {
     Ok(LoggedGtids::MySql(committed))
 }
 
-/// Of each range of the replica's GTIDs, the first that the source lacks. The replica's own are the
-/// matter of the guard for a ring.
+/// The replica's own GTIDs are the matter of the guard for a ring, which reads its binlog. That leaves
+/// those of a former source that it has purged.
+async fn keep_unguarded(
+    servers: &mut Servers<'_>,
+    extra: &mut Vec<Gtid>,
+    logged: &LoggedGtids,
+) -> Result<()> {
+    let own = servers.replica.facts().identity.uuid;
+    let is_own = |gtid: &Gtid| matches!(gtid, Gtid::MySql(it) if Some(it.uuid) == own);
+    let was_source =
+        matches!(logged, LoggedGtids::MySql(it) if it.ranges().any(|(uuid, ..)| Some(uuid) == own));
+    let mut purged = MySqlGtidSet::default();
+    if was_source && extra.iter().any(is_own) {
+        purged = servers.replica.purged_gtids().await?;
+    }
+    extra.retain(|gtid| !is_own(gtid) || matches!(gtid, Gtid::MySql(it) if purged.contains(it)));
+    Ok(())
+}
+
+/// Of each range of the replica's GTIDs, the first that the source lacks.
 fn beyond_source(servers: &Servers<'_>, status: &ReplicaStatus, logged: &LoggedGtids) -> Vec<Gtid> {
     let replica = &servers.replica.facts().identity;
     match (&status.gtids, logged) {
         (GtidProgress::MySql { executed, .. }, LoggedGtids::MySql(logged)) => {
             let is_sources = |uuid| Some(uuid) == servers.source.facts().identity.uuid;
-            let ranges = executed
-                .ranges()
-                .filter(|(uuid, ..)| Some(*uuid) != replica.uuid);
-            let lacking = ranges.filter_map(|(uuid, tag, numbers)| {
+            let lacking = executed.ranges().filter_map(|(uuid, tag, numbers)| {
                 let same = logged.ranges().filter(|it| (it.0, it.1) == (uuid, tag));
                 let mut same = same.map(|(.., numbers)| numbers);
                 let number = match is_sources(uuid) {

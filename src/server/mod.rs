@@ -11,7 +11,7 @@ mod servers;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use protocol::{Event, MariaDbGtid, Position};
+use protocol::{Event, MariaDbGtid, MySqlGtidSet, Position};
 
 use crate::catalog::{IndirectWriters, Reference, TableHazards};
 pub use crate::connection::SqlError;
@@ -57,6 +57,9 @@ pub trait Server: Send + Sync {
 
     /// The present definition; `None` if there is no such table.
     async fn table(&mut self, name: &TableName) -> Result<Option<Table>, TableError>;
+
+    /// The columns of one of MariaDB's sequences, each with its value.
+    async fn sequence(&mut self, name: &TableName) -> Result<Vec<(String, String)>, SqlError>;
 
     /// What a write to the table could set off. The answer may be a few seconds old.
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError>;
@@ -187,6 +190,9 @@ pub trait Replica: Server {
 
     /// `None` unless the server shows it.
     async fn last_received(&mut self) -> Result<Option<LastReceived>, SqlError>;
+
+    /// MySQL's `gtid_purged`.
+    async fn purged_gtids(&mut self) -> Result<MySqlGtidSet, SqlError>;
 
     /// Whether any server is reading its binlog.
     async fn has_replicas(&mut self) -> Result<bool, SqlError>;

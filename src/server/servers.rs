@@ -82,8 +82,9 @@ impl Topology {
                     || has_written_for(source, replica).await?
             }
             Err(error) if error.is_denied() => {
-                // A former MariaDB source that is ahead has a position that is not in the binlog.
+                // By GTID, a former MariaDB source that is ahead has a position that is not in the binlog.
                 let counts = replica.dialect().is_mysql()
+                    || !replica.channel().status.uses_gtid
                     || !replica.variables(&["read_only"]).await?.is_on("read_only");
                 has_replicas || (counts && has_written_for(source, replica).await?)
             }

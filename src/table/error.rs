@@ -28,8 +28,8 @@ pub enum Refusal {
     )]
     VersionedByTransaction(TableName),
     #[error(
-        "{0} is a sequence and is not checked: each logged use moves it on to the source's value, \
-         though never back"
+        "{0} is a sequence, which an audit compares and nothing writes: each logged use moves it on to \
+         the source's value, though never back"
     )]
     Sequence(TableName),
     #[error(

@@ -99,6 +99,12 @@ fn a_wrong_password_gets_the_servers_own_words(version: Version) {
             .says("Access denied for user")
             .never_says("hunter2");
     }
+    for misplaced in ["h=db2,p=hunter2", "p=hunter2,h=db2"] {
+        for option in ["--log-error", "--channel"] {
+            let run = home.repair(&pair).option(option, misplaced).run();
+            run.says("h=db2").never_says("hunter2");
+        }
+    }
 }
 
 /// The servers would log each as a warning. A dump cannot be ended in any other way.

@@ -7,7 +7,7 @@ use sandbox::{OnError, Pair, Relay, Setup, Version, When};
 
 use crate::support::Home;
 use crate::support::scenario::{
-    collide_on_row, error_records, forbid_writes, lose_row, seeded, seeded_with, v_of,
+    check_failed, collide_on_row, error_records, forbid_writes, lose_row, seeded, seeded_with, v_of,
 };
 
 test_on!(core:
@@ -295,21 +295,20 @@ fn nothing_is_written_if_the_old_row_cannot_be_saved(version: Version) {
 }
 
 fn a_code_without_a_fixer_is_reported(version: Version) {
-    let flag = version.spell("--replica_skip_errors=1032,1062,1451");
-    let pair = seeded_with(Setup::new(version).replica_flag(&flag));
-    pair.replicate(
-        "CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1);
-         CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES parent (id))",
+    let code = check_failed(version);
+    let pair = seeded_with(
+        Setup::new(version).replica_flag(&format!("--slave-skip-errors=1032,1062,{code}")),
     );
-    pair.replica.drift("INSERT INTO child VALUES (1)");
-    pair.replicate("DELETE FROM parent");
+    pair.replicate("CREATE TABLE checked (id INT PRIMARY KEY)");
+    pair.replica.drift("ALTER TABLE checked ADD CHECK (id > 1)");
+    pair.replicate("INSERT INTO checked VALUES (1)");
     lose_row(&pair, 1);
 
     let home = Home::new();
     let run = home.repair(&pair).run().exits(3);
-    assert_eq!(run.summary()["errors"]["without_fixer"]["1451"], 1);
+    assert_eq!(run.summary()["errors"]["without_fixer"][code], 1);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
-    assert_eq!(pair.differences(), ["+ `d`.`child` 1", "+ `d`.`parent` 1"]);
+    assert_eq!(pair.differences(), ["- `d`.`checked` 1"]);
 
     home.repair(&pair).run().exits(3);
     home.repair(&pair)

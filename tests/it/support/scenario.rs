@@ -48,6 +48,11 @@ pub fn collide_on_row(pair: &Pair, id: u32) {
     pair.replicate(format!("INSERT INTO t VALUES ({id}, {id} * 10, 'new')"));
 }
 
+/// The code of a failed `CHECK` constraint, for which there is no fixer.
+pub fn check_failed(version: Version) -> &'static str {
+    if version.is_mariadb() { "4025" } else { "3819" }
+}
+
 /// Ends the source's first binlog with a replicated transaction, and then damages that on disk.
 pub fn damage_binlog(pair: &Pair) {
     pair.replicate("UPDATE t SET note = 'to be damaged' WHERE id = 5");

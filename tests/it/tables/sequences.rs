@@ -7,7 +7,8 @@ use crate::support::{Finished, Home};
 
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: the_audit_and_check_name_one_and_go_on);
 test_on!(mariadb:
-    following_names_one_once,
+        following_names_one_once,
+    one_that_differs_is_reported_and_one_that_lags_is_not,
     the_backlog_is_not_held_up_by_one,
     the_proxy_passes_one_on,
     one_that_the_replica_lacks_is_refused,
@@ -42,7 +43,7 @@ fn the_audit_and_check_name_one_and_go_on(version: Version) {
         pair.replica.table_data("d", "s"),
         pair.source.table_data("d", "s")
     );
-    pair.replicate(format!("ALTER SEQUENCE s INCREMENT 2; {USE}"));
+    pair.replicate(USE);
 
     let sequence = pair.replica.table_data("d", "s");
     let run = home.repair(&pair).arg("--audit").run().exits(0);
@@ -116,4 +117,32 @@ fn one_that_the_replica_lacks_is_refused(version: Version) {
     pair.replica.drift("DROP TABLE numbered; DROP SEQUENCE s");
     let run = Home::new().repair(&pair).arg("--audit").run().exits(3);
     run.says("the replica has no table d.s");
+}
+
+fn one_that_differs_is_reported_and_one_that_lags_is_not(version: Version) {
+    let (pair, home) = (with_a_sequence(Setup::new(version)), Home::new());
+    let audit = || home.repair(&pair).arg("--audit").run();
+    pair.replicate(USE);
+    pair.channel().stop_applier();
+    pair.source.run("DO NEXTVAL(s)");
+    audit().exits(0);
+    pair.channel().start_applier();
+    pair.sync();
+
+    for (drift, words) in [
+        (
+            "RESTART 2",
+            "next_not_cached_value 2 on the replica and 6 on the source",
+        ),
+        (
+            "RESTART 9",
+            "next_not_cached_value 9 on the replica and 6 on the source",
+        ),
+        ("RESTART 6 MAXVALUE 99", "maximum_value 99 on the replica"),
+    ] {
+        pair.replica.drift(format!("ALTER SEQUENCE s {drift}"));
+        let before = pair.replica.table_data("d", "s");
+        audit().exits(3).says(words);
+        assert_eq!(pair.replica.table_data("d", "s"), before);
+    }
 }

@@ -7,6 +7,7 @@ use crate::support::scenario::{Gate, seeded_with, v_of};
 
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_can_be_pending);
 test_on!(mariadb:
+ a_transaction_marked_for_skipping_can_overtake_a_worker,
     drift_is_repaired_among_falling_numbers,
     a_domain_that_lags_has_its_own_position,
     a_former_source_has_what_it_wrote_itself,
@@ -176,4 +177,29 @@ fn an_ignored_servers_gtid_can_overtake_a_worker(version: Version) {
     assert_eq!(pair.channel().status().error_code(), 0);
     pair.channel().stop();
     pair.channel().change("IGNORE_SERVER_IDS = ()");
+}
+
+fn a_transaction_marked_for_skipping_can_overtake_a_worker(version: Version) {
+    let setup = Setup::new(version).workers(4);
+    let pair = lax(setup.replica_flag("--replicate-events-marked-for-skip=FILTER_ON_SLAVE"));
+    let (gate, position) = hold(&pair, "DO 0");
+    pair.source
+        .run("SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2");
+    sandbox::wait_until("the skipped GTID to be recorded", || {
+        pair.replica.value("SELECT @@gtid_slave_pos")
+            == pair.source.value("SELECT @@gtid_binlog_pos")
+    });
+
+    let home = Home::new();
+    let run = home
+        .repair(&pair)
+        .args(["--audit", "--from", &position.to_string()])
+        .run();
+    assert_eq!(
+        run.exits(3).says("workers").summary()["writes"]["committed"],
+        0
+    );
+    gate.open();
+    sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
+    assert_eq!(pair.channel().status().error_code(), 0);
 }

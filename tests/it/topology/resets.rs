@@ -1,6 +1,6 @@
 //! The replica's position is not a point in the binlog that the source has now.
 
-use sandbox::{OnError, Pair, Positioning, Setup, Version};
+use sandbox::{Lease, OnError, Pair, Positioning, Server, Setup, Version};
 
 use crate::check::{as_patcher, create_documented_accounts};
 use crate::support::scenario::{Gate, SEED, forbid_writes, lose_row, seeded, seeded_with, v_of};
@@ -22,8 +22,10 @@ test_on!(mysql:
         a_gap_in_the_sources_gtids_is_waited_for,
     a_replica_that_was_seeded_from_further_up_is_left_alone,
 an_idle_workers_position_on_a_former_source_says_nothing,
-    a_former_source_below_a_server_that_lags_is_left_alone,
+        a_former_source_below_a_server_that_lags_is_left_alone,
+    so_is_one_that_has_purged_its_binlog,
 );
+test_on!(mariadb: so_is_one_that_follows_by_position);
 test_on!([mysql_5_7]: a_stopped_replica_that_shows_nothing_waits_for_its_io_thread);
 
 const NOT_IN_BINLOG: &str = "position is not in the source's binlog";
@@ -265,26 +267,63 @@ fn an_idle_workers_position_on_a_former_source_says_nothing(version: Version) {
     pair.channel().stop();
 }
 
-fn a_former_source_below_a_server_that_lags_is_left_alone(version: Version) {
+/// The pair's source is to follow the server that is returned, which lacks its last update of row 1.
+fn with_a_lagging_sibling(version: Version) -> (Pair, Lease) {
     let pair = seeded(version);
     let lagging = Setup::new(version).replica_of(&pair.source);
     lagging.channel("").sync_with(&pair.source);
     lagging.channel("").stop();
     pair.replicate("UPDATE t SET v = 11 WHERE id = 1");
-    let (former, promoted) = (&pair.source, &pair.replica);
     pair.channel().remove();
     lagging
         .channel("")
-        .point_at(promoted.port(), Positioning::Gtid);
-    former.run("SET GLOBAL read_only = ON");
-    former.channel("").follow(&lagging, Positioning::Gtid);
+        .point_at(pair.replica.port(), Positioning::Gtid);
+    pair.source.run("SET GLOBAL read_only = ON");
+    (pair, lagging)
+}
 
+#[track_caller]
+fn assert_former_source_is_left_alone(former: &Server, upstream: &str, outcome: &str) {
     let home = Home::new();
-    let run = home.repair_of(former, &lagging);
+    let run = home.program().dsns(&former.dsn(), upstream).json();
     let run = run.args(["--audit", "--wait", "0s"]).run();
     assert_eq!(v_of(former, 1), Some(11));
-    assert_eq!(run.exits(3).keys("refused"), ["t:1"]);
+    assert_eq!(run.exits(3).keys(outcome), ["t:1"]);
     former.channel("").stop();
+}
+
+fn a_former_source_below_a_server_that_lags_is_left_alone(version: Version) {
+    let (pair, lagging) = with_a_lagging_sibling(version);
+    pair.source.channel("").follow(&lagging, Positioning::Gtid);
+    assert_former_source_is_left_alone(&pair.source, &lagging.dsn(), "refused");
+}
+
+fn so_is_one_that_has_purged_its_binlog(version: Version) {
+    let (pair, lagging) = with_a_lagging_sibling(version);
+    pair.source.purge_binlogs();
+    pair.source.channel("").follow(&lagging, Positioning::Gtid);
+    assert_former_source_is_left_alone(&pair.source, &lagging.dsn(), "deferred");
+}
+
+/// With the manual's grants, the source's own channel cannot be seen.
+fn so_is_one_that_follows_by_position(version: Version) {
+    let (pair, lagging) = with_a_lagging_sibling(version);
+    lagging.drift(
+        "CREATE USER reader; GRANT SELECT, REPLICATION SLAVE, BINLOG MONITOR ON *.* TO reader",
+    );
+    pair.source
+        .session()
+        .disconnect_others("COMMAND LIKE 'Binlog Dump%'")
+        .unwrap();
+    let (channel, end) = (pair.source.channel(""), lagging.binlog_position());
+    channel.point_at(lagging.port(), Positioning::FilePosition);
+    channel.change(&format!(
+        "SOURCE_LOG_FILE = '{}', SOURCE_LOG_POS = {}",
+        end.file, end.offset
+    ));
+    channel.start();
+    let reader = format!("127.0.0.1,P={},u=reader,p=", lagging.port());
+    assert_former_source_is_left_alone(&pair.source, &reader, "refused");
 }
 
 /// The retrieved set outlives the reload, and has GTIDs from further up.

@@ -10,7 +10,9 @@ use crate::support::scenario::{Gate, seeded, seeded_with, v_of};
 test_on!([mysql_5_7, mysql_8_4]: a_commit_that_has_only_been_logged_is_not_reverted);
 test_on!(main:
     ddl_between_the_snapshot_and_the_select_is_seen,
-    a_myisam_statement_that_is_not_logged_yet_is_not_copied,
+        a_myisam_statement_that_is_not_logged_yet_is_not_copied,
+ a_pending_rename_hides_no_trigger,
+ a_rename_in_mid_round_hides_no_cascade,
 );
 
 const AUDIT: [&str; 3] = ["--audit", "--wait", "0s"];
@@ -86,4 +88,46 @@ fn a_myisam_statement_that_is_not_logged_yet_is_not_copied(version: Version) {
     open.run("COMMIT");
     pair.sync();
     assert_eq!(v_of(&pair.replica, 1), Some(111));
+}
+
+fn a_pending_rename_hides_no_trigger(version: Version) {
+    let pair = seeded(version);
+    pair.replicate(
+        "CREATE TABLE o (id INT PRIMARY KEY);
+         CREATE TRIGGER counts AFTER INSERT ON o FOR EACH ROW UPDATE t SET v = v + 1 WHERE id = 1",
+    );
+    write_by_statement(&pair);
+    let gate = Gate::hold_back(&pair);
+    pair.source
+        .run("RENAME TABLE o TO o2; SET binlog_format = STATEMENT; INSERT INTO o2 VALUES (1)");
+    let run = Home::new().repair(&pair).args(AUDIT).run();
+    assert_eq!(run.summary()["writes"]["committed"], 0);
+    gate.open();
+    pair.assert_same();
+}
+
+fn a_rename_in_mid_round_hides_no_cascade(version: Version) {
+    let pair = seeded(version);
+    pair.replicate(
+        "CREATE TABLE c (id INT PRIMARY KEY, t INT, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE);
+         INSERT INTO c VALUES (1, 1); ALTER TABLE c ADD x INT",
+    );
+    pair.channel().stop_applier();
+    let gate = Gate::close(&pair.replica);
+    pair.source.run(format!(
+        "RENAME TABLE t TO t2; {}; DELETE FROM t2",
+        [Gate::PASS; 12].join(";")
+    ));
+    let (home, relay) = (Home::new(), Relay::to(&pair.replica));
+    let read = relay.pause(When::sends("SHOW CREATE TABLE `d`.`c`"));
+    let program = home.program().dsns(&relay.dsn(), &pair.source.dsn());
+    let mut running = program.json().args(AUDIT).args(["--tables", "d.c"]).spawn();
+    running.reach(&read);
+    pair.channel().start_applier();
+    gate.wait_for_applier();
+    read.release();
+
+    assert_eq!(running.finish().summary()["writes"]["committed"], 0);
+    gate.open();
+    pair.assert_same();
 }

@@ -363,6 +363,10 @@ impl Replica for ReplicaConnection {
             }))
     }
 
+    async fn purged_gtids(&mut self) -> Result<protocol::MySqlGtidSet, SqlError> {
+        unreachable!("the model's replica has no GTIDs of its own")
+    }
+
     async fn has_replicas(&mut self) -> Result<bool, SqlError> {
         drop(self.socket.request("dump threads").await?);
         Ok(false)

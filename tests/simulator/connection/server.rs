@@ -142,6 +142,10 @@ impl<State: Send + Sync> Server for Connection<State> {
         )))
     }
 
+    async fn sequence(&mut self, _: &TableName) -> Result<Vec<(String, String)>, SqlError> {
+        unreachable!("the model has no sequences")
+    }
+
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError> {
         drop(self.socket.request("triggers and foreign keys").await?);
         Ok(Arc::new(TableHazards::none(table)))

@@ -250,7 +250,7 @@ impl Resumer {
         if conclusion.refused.iter().any(|id| self.tried.contains(id)) {
             return blocked("and part of its transaction is refused above; remove the cause");
         }
-        if let Some(missing) = triggers::missing(session, &first, &report.summary).await? {
+        if let Some(missing) = triggers::missing(session, &report.summary).await? {
             return blocked(&missing);
         }
         self.start(session).await

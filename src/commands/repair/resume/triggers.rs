@@ -1,6 +1,6 @@
 //! Keeps the applier from replaying statements without the triggers that they fired on the source.
 //!
-//! A table with triggers is refused, so an operator may have dropped them for the repair.
+//! By default a table with triggers is refused, so an operator may have dropped them for the repair.
 
 use anyhow::Result;
 use protocol::Body;
@@ -8,7 +8,7 @@ use protocol::Body;
 use crate::catalog::{MaybeHidden, Triggers};
 use crate::connection::SqlError;
 use crate::dialect::Variables;
-use crate::events::Outcome;
+
 use crate::fake_replica::Start;
 use crate::mysql::Pair;
 use crate::server::Replica;
@@ -17,21 +17,14 @@ use crate::report::Summary;
 use crate::server::{Servers, is_absent_or_bad};
 use crate::session::Session;
 use crate::statement::{Effect, classify_event};
-use crate::suspects::error_log::ErrorRecord;
+
 use crate::table::TableName;
 
-/// Names a trigger that the replica lacks on a repaired table, or on the one that it stopped on.
-pub async fn missing(
-    session: &mut Session,
-    stop: &ErrorRecord,
-    summary: &Summary,
-) -> Result<Option<String>> {
+/// Names a trigger that the replica lacks on a table whose rows this run has looked at.
+pub async fn missing(session: &mut Session, summary: &Summary) -> Result<Option<String>> {
     let variables = Variables::read(&mut session.pair.source.sql, &["binlog_format"]).await?;
     let format = variables.text("binlog_format");
-    for (table, counts) in &summary.tables {
-        if counts.of(Outcome::Repaired) == 0 && !(stop.table.is_some() && stop.names_table(table)) {
-            continue;
-        }
+    for table in summary.tables.keys() {
         let Some(trigger) = lacking(&mut session.pair, table).await? else {
             continue;
         };
