@@ -21,6 +21,7 @@ mod rounds;
 mod scale;
 mod search;
 mod sysbench;
+mod table_kinds;
 mod turns;
 
 use std::path::PathBuf;
@@ -90,6 +91,8 @@ enum Benchmark {
     LargeRows(large_rows::Args),
     /// How often the source reads its binlog for a run of several rounds
     Rounds(rounds::Args),
+    /// 1,000 rows of a table with a trigger, and of one without a key
+    TableKinds(table_kinds::Args),
 }
 
 fn main() -> Result<()> {
@@ -113,5 +116,6 @@ fn main() -> Result<()> {
         Benchmark::Mixed(args) => mixed::run(&programs, &args),
         Benchmark::LargeRows(args) => large_rows::run(&programs, &args),
         Benchmark::Rounds(args) => rounds::run(&programs, &args),
+        Benchmark::TableKinds(args) => table_kinds::run(&programs, &args),
     }
 }
