@@ -174,7 +174,7 @@ fn tables_that_would_be_refused_are_listed(version: Version) {
          CREATE TABLE lost (id INT PRIMARY KEY); CREATE TABLE altered (id INT PRIMARY KEY, v INT); CREATE VIEW v AS SELECT 1",
     );
     pair.replica
-        .drift("DROP TABLE lost; ALTER TABLE altered DROP v; CREATE TABLE only_here (id INT)");
+        .drift("DROP TABLE lost; ALTER TABLE altered MODIFY v TEXT; CREATE TABLE only_here (id INT)");
     let refused = |arguments: &[&str]| {
         let findings = problems(&check(&home, &pair).args(arguments).run().exits(3));
         findings
@@ -184,14 +184,7 @@ fn tables_that_would_be_refused_are_listed(version: Version) {
     };
     assert_eq!(
         refused(&[]),
-        [
-            "d.altered",
-            "d.fired",
-            "d.keyless",
-            "d.lost",
-            "d.old",
-            "d.t"
-        ]
+        ["d.altered", "d.fired", "d.lost", "d.t"]
     );
     assert_eq!(
         refused(&["--allow-inbound-fks", "--ignore-tables", "d.%l%"]),
