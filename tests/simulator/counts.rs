@@ -21,6 +21,7 @@ macro_rules! counts {
 counts! {
     Transactions: "transactions",
     Stops: "applier errors",
+    ForeignKeyErrors: "foreign key errors",
     SkippedErrors: "skipped errors",
     SkippedTransactions: "skipped transactions",
     LockConflicts: "lock conflicts",
@@ -38,11 +39,16 @@ counts! {
     WithSkips: "in a skip mode",
     WithPartialImages: "with partial images",
     UniqueValues: "taking a unique value",
+    WithoutKey: "without a key",
+    WithoutTransactions: "without transactions",
+    WithTriggers: "with triggers",
+    WithForeignKey: "of parents and children",
     Lagging: "unlike the source's present row",
     AfterDdl: "after DDL",
     AfterReset: "after a reset",
     AfterFailover: "after a failover",
     Overtaken: "overtaken by the applier",
+    CutOff: "cut off half-way",
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +59,7 @@ impl Counts {
         self.0[count as usize] += 1;
     }
 
-    /// Less the overtaken writes, which are too rare to count on.
+    /// Less the writes that were overtaken or cut off, which are too rare to count on.
     pub fn never_met(&self) -> Vec<&'static str> {
         let never = LABELS[..Count::Overtaken as usize]
             .iter()
@@ -80,6 +86,10 @@ pub fn count_write(world: &mut World, id: RowId, new: Option<&Values>) {
         (Count::WithSkips, setup.on_error != OnError::Stop),
         (Count::WithPartialImages, setup.has_minimal_images),
         (Count::UniqueValues, holder.is_some()),
+        (Count::WithoutKey, id.table.is_keyless()),
+        (Count::WithoutTransactions, !id.table.is_transactional()),
+        (Count::WithTriggers, setup.has_triggers_on(id.table)),
+        (Count::WithForeignKey, setup.has_foreign_key()),
         (Count::Lagging, world.history.present().get(id) != new),
         (Count::AfterDdl, data[id.table].version > 0),
         (Count::AfterReset, world.source().resets() > 0),

@@ -4,8 +4,6 @@
 
 use std::cell::Cell;
 
-use fastrand::Rng;
-
 use super::run::run;
 use super::setup::{Incident, OnError, SequenceNumbers, Setup};
 
@@ -44,14 +42,14 @@ const WRONG_WRITE: &str = "the tool wrote";
 
 mutants! {
     /// The source's present number of copies is taken for the one at the replica's position.
-    PresentCount, #[ignore = "rare"] present_count: |_| true => WRONG_WRITE;
+    PresentCount, present_count: |it| it.table.is_keyless() => WRONG_WRITE;
     /// A count is relied on although the applier has changed it since.
-    StaleCount, #[ignore = "rare"] stale_count: |_| true => WRONG_WRITE;
+    StaleCount, stale_count: |it| it.table.is_keyless() => WRONG_WRITE;
     /// A row that no lock protects is written while the applier may be at it.
-    UnlockedRow, #[ignore = "rare"] unlocked_row: |_| true => WRONG_WRITE;
+    UnlockedRow, unlocked_row: |it| !it.table.is_transactional() => WRONG_WRITE;
     /// A table without transactions is taken to be read at the replica's recorded position.
-    SnapshotWithoutTransactions, #[ignore = "rare"] snapshot_without_transactions: |_| true => WRONG_WRITE;
-
+    SnapshotWithoutTransactions, snapshot_without_transactions:
+        |it| !it.table.is_transactional() => "tool";
     /// The source's present row is taken for the one at the replica's position.
     PresentRow, present_row: |_| true => WRONG_WRITE;
     /// The columns that a partial image lacks are taken from the source's present row.
@@ -122,7 +120,7 @@ pub fn with_mutant<T>(mutant: Option<Mutant>, body: impl FnOnce() -> T) -> T {
 }
 
 fn require_caught(mutant: Mutant, suits: fn(&Setup) -> bool, words: &str) {
-    let seeds = (0..).filter(|seed| suits(&Setup::draw(&mut Rng::with_seed(*seed))));
+    let seeds = (0..).filter(|seed| suits(&Setup::draw(*seed).0));
     for (earlier, seed) in seeds.take(MOST_RUNS).enumerate() {
         let violation = with_mutant(Some(mutant), || run(seed, false).violation);
         if let Some(violation) = violation.filter(|it| it.contains(words)) {

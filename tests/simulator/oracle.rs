@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::applier::{Activity, Failure};
-use super::model::data::{Data, RowId, Transaction, Values};
+use super::model::data::{Data, RowId, Transaction, Values, copies_added};
 use super::model::replica::Replica;
 
 pub struct Oracle {
@@ -15,6 +15,8 @@ pub struct Oracle {
     pub moment: u64,
     /// Each broken row, with the moment since which it has been.
     broken: BTreeMap<RowId, u64>,
+    /// How many copies the replica lacks of each row without a key.
+    lacking: BTreeMap<RowId, i64>,
     /// What each committed transaction replaced in the truth.
     replaced: BTreeMap<(usize, RowId), Option<Values>>,
     /// The tool's latest lock on each row.
@@ -27,6 +29,11 @@ pub struct Oracle {
     pub unreported: BTreeSet<RowId>,
     /// In this round the replica has given a reading that does not tell its position exactly.
     pub is_position_in_doubt: bool,
+    /// When the round began, and the rows that others have written since.
+    round_began: u64,
+    drifted: BTreeSet<RowId>,
+    /// The children that the tool's commits have left without their parents, each with that parent.
+    pub new_orphans: BTreeSet<[RowId; 2]>,
     pub violation: Option<String>,
 }
 
@@ -38,6 +45,12 @@ struct Lock {
     open: Vec<usize>,
     /// The truth before each other transaction that has since skipped the row and committed.
     overtaken: Vec<Option<Values>>,
+    /// Without a key, where changes add up in any order: the copies lacking before each of those.
+    lacked: Vec<i64>,
+}
+
+fn has_row_locks(id: RowId) -> bool {
+    id.table.is_transactional() && !id.table.is_keyless()
 }
 
 impl Oracle {
@@ -46,12 +59,16 @@ impl Oracle {
             truth,
             moment: 0,
             broken: BTreeMap::new(),
+            lacking: BTreeMap::new(),
             replaced: BTreeMap::new(),
             locks: BTreeMap::new(),
             written: BTreeSet::new(),
             announced: BTreeSet::new(),
             unreported: BTreeSet::new(),
             is_position_in_doubt: false,
+            round_began: 0,
+            drifted: BTreeSet::new(),
+            new_orphans: BTreeSet::new(),
             violation: None,
         }
     }
@@ -67,7 +84,11 @@ impl Oracle {
     /// Call it after each change of the replica's committed rows.
     pub fn compare(&mut self, replica: &Replica) {
         self.moment += 1;
-        for id in RowId::all() {
+        for id in self.truth.ids() {
+            if id.table.is_keyless() {
+                let lacking = copies_added(replica.innodb.committed.get(id), self.truth.get(id));
+                self.lacking.insert(id, lacking);
+            }
             if replica.innodb.committed.get(id) == self.truth.get(id) {
                 self.broken.remove(&id);
             } else {
@@ -78,19 +99,27 @@ impl Oracle {
 
     pub fn note_other_write(&mut self, replica: &Replica, id: RowId) {
         self.written.remove(&id);
+        self.drifted.insert(id);
+        self.new_orphans.retain(|pair| !pair.contains(&id));
         self.compare(replica);
     }
 
     pub fn note_applier(&mut self, replica: &Replica, activity: &Activity) {
         match activity {
             Activity::Committed(transaction) => self.commit(replica, transaction),
-            Activity::Failed(failure) => self.check_failure(failure),
+            Activity::Failed(failure) => {
+                self.check_failure(failure);
+                if failure.counts_as_applied {
+                    self.commit(replica, &failure.logged.transaction);
+                }
+                (failure.left.iter()).for_each(|id| self.note_other_write(replica, *id));
+            }
             _ => {}
         }
     }
 
     fn commit(&mut self, replica: &Replica, transaction: &Transaction) {
-        for id in RowId::all().filter(|id| transaction.touches(*id)) {
+        for id in self.truth.ids().filter(|id| transaction.touches(*id)) {
             let before = self.truth.get(id).cloned();
             self.replaced
                 .insert((transaction.number, id), before.clone());
@@ -98,7 +127,11 @@ impl Oracle {
             let is_news =
                 |lock: &&mut Lock| is_passed_over || !lock.open.contains(&transaction.number);
             if let Some(lock) = self.locks.get_mut(&id).filter(is_news) {
-                lock.overtaken.push(before);
+                if id.table.is_keyless() {
+                    lock.lacked.extend(self.lacking.get(&id));
+                } else if is_passed_over || id.table.is_transactional() {
+                    lock.overtaken.push(before);
+                }
                 self.written.remove(&id);
             }
         }
@@ -122,13 +155,14 @@ impl Oracle {
         let is_committed = |number: &usize| replica.applier.committed.contains(number);
         let (unshown, mut open): (Vec<_>, Vec<_>) =
             in_hand.map(|it| it.number).partition(is_committed);
-        open.retain(|_| replica.innodb.committed.get(id).is_none());
+        open.retain(|_| id.table.is_keyless() || replica.innodb.committed.get(id).is_none());
         self.locks.insert(
             id,
             Lock {
                 unshown,
                 open,
                 overtaken: Vec::new(),
+                lacked: Vec::new(),
             },
         );
     }
@@ -145,10 +179,12 @@ impl Oracle {
         let mut earlier = unshown
             .chain(&lock.open)
             .filter_map(|it| self.replaced.get(&(*it, id)));
-        let is_earlier = earlier.any(|row| row.as_ref() == new);
+        let is_earlier = has_row_locks(id) && earlier.any(|row| row.as_ref() == new);
         let keeps_rule = |truth: Option<&Values>| old != truth && (new == truth || is_earlier);
         let is_right = new == truth;
-        if lock.overtaken.iter().any(|row| keeps_rule(row.as_ref())) {
+        let was_lacking =
+            id.table.is_keyless() && !is_right && lock.lacked.contains(&copies_added(old, new));
+        if was_lacking || lock.overtaken.iter().any(|row| keeps_rule(row.as_ref())) {
             self.broken.remove(&id);
         } else if keeps_rule(truth) {
             self.written.insert(id);
@@ -172,7 +208,40 @@ impl Oracle {
     pub fn begin_round(&mut self) -> u64 {
         self.unreported.clear();
         self.is_position_in_doubt = false;
+        self.round_began = self.moment;
+        self.drifted.clear();
         self.moment
+    }
+
+    /// The tool has committed on top of `before`. It cannot know of damage that is newer than its round.
+    pub fn note_orphans(&mut self, before: &Data, replica: &Replica) {
+        let is_fresh = |id: &RowId| {
+            self.drifted.contains(id)
+                || self
+                    .broken
+                    .get(id)
+                    .is_some_and(|since| *since > self.round_began)
+        };
+        let orphans = replica.innodb.committed.orphans();
+        let new = orphans
+            .filter(|pair| !before.orphans().any(|it| it == *pair) && !pair.iter().any(is_fresh));
+        let new: Vec<_> = new
+            .filter(|pair| !self.truth.orphans().any(|it| it == *pair))
+            .collect();
+        self.new_orphans.extend(new);
+    }
+
+    /// For a run that has refused and deferred nothing.
+    pub fn require_no_new_orphans(&mut self, replica: &Replica) {
+        let mut orphans = replica.innodb.committed.orphans();
+        let is_left = |pair: &_| {
+            self.new_orphans.contains(pair) && !self.truth.orphans().any(|it| it == *pair)
+        };
+        if let Some([child, parent]) = orphans.find(is_left) {
+            self.fail(format!(
+                "the tool left {child:?} without {parent:?}, and did not say so"
+            ));
+        }
     }
 
     pub fn note_report(&mut self, id: RowId) {

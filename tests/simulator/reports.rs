@@ -1,5 +1,6 @@
 //! Holds what the engine says against what the oracle knows.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -13,6 +14,8 @@ pub struct Reports {
     /// The oracle's moment when the round began.
     began: u64,
     resets: Option<usize>,
+    /// The transactions that the replica's status showed then.
+    shown: BTreeSet<usize>,
     /// How many transactions the operator had skipped when the mode began.
     skipped: usize,
     /// Nothing has been refused, deferred or left to the applier.
@@ -25,6 +28,7 @@ impl Reports {
             network: network.clone(),
             began: 0,
             resets: None,
+            shown: BTreeSet::new(),
             skipped: 0,
             is_all_settled: true,
         }
@@ -32,12 +36,19 @@ impl Reports {
 
     pub fn begin_mode(&mut self) {
         self.is_all_settled = true;
-        self.skipped = self.network.world().replica.applier.skipped.len();
+        let mut world = self.network.world();
+        self.skipped = world.replica.applier.skipped.len();
+        world.oracle.new_orphans.clear();
     }
 
     pub fn begin_round(&mut self) {
         let mut world = self.network.world();
         (self.began, self.resets) = (world.oracle.begin_round(), world.resets_behind_replica());
+        let applier = &world.replica.applier;
+        self.shown = applier.committed.clone();
+        applier
+            .in_hand()
+            .for_each(|it| _ = self.shown.remove(&it.number));
     }
 
     /// An error that counts as handled is never looked at again, so its rows must be right.
@@ -58,7 +69,7 @@ impl Reports {
         }
     }
 
-    fn check_row(&mut self, report: &RowReport<'_>) {
+    fn check_row(&mut self, report: &RowReport<'_>, is_of_sweep: bool) {
         let mut world = self.network.world();
         let (id, outcome) = (row_id(report.table, report.key), report.outcome);
         let reason = report.reason.map(|it| it.to_string()).unwrap_or_default();
@@ -74,8 +85,16 @@ impl Reports {
             || world.setup.has_minimal_images
             || (world.setup.has_two_domains && world.setup.workers > 0)
             || self.resets != Some(world.source().resets()));
+        // Without a snapshot, a row may have been read before or after any change of the round.
+        let mut changes = world
+            .history
+            .transactions
+            .iter()
+            .filter(|it| it.touches(id));
+        let is_moving =
+            !id.table.is_transactional() && changes.any(|it| !self.shown.contains(&it.number));
         match outcome {
-            Outcome::InSync if !is_exact => {}
+            Outcome::InSync if !is_exact || (is_of_sweep && is_moving) => {}
             Outcome::InSync | Outcome::Repaired => {
                 let claim = format!("the tool reports {}", outcome.name());
                 world.oracle.require_repaired(id, self.began, &claim);
@@ -107,7 +126,8 @@ impl Reports {
 impl Sink for Reports {
     fn emit(&mut self, event: RepairEvent<'_>) {
         match event {
-            RepairEvent::Row(report) | RepairEvent::Healthy(report) => self.check_row(report),
+            RepairEvent::Row(report) => self.check_row(report, false),
+            RepairEvent::Healthy(report) => self.check_row(report, true),
             RepairEvent::Unreached(_) => self.is_all_settled = false,
             RepairEvent::Unsettled {
                 outcome, reason, ..

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::connection::{Conditions, Fault, Network};
 use super::counts::Counts;
-use super::model::data::{Action, RowId};
+use super::model::data::Action;
 use super::model::workload;
 use super::setup::{one_in, one_of};
 use super::tool::{Mode, PatchLog, Tool};
@@ -151,7 +151,7 @@ impl Run {
     /// An audit checks the keys that the binlog names under a table's present definition.
     fn log_every_key(&mut self) {
         let mut world = self.network.world();
-        for id in RowId::all() {
+        for id in world.oracle.truth.ids() {
             let is_named = {
                 let logged = world.source().binlog().kept_transactions().rev();
                 let statements = logged.flat_map(|it| &it.transaction.statements);
@@ -162,7 +162,10 @@ impl Run {
             };
             if !is_named {
                 let statements = workload::rewrite(world.history.present(), id);
-                world.commit(statements);
+                match id.table.is_transactional() {
+                    true => world.commit(statements),
+                    false => statements.into_iter().for_each(|it| world.commit(vec![it])),
+                }
             }
         }
     }

@@ -2,13 +2,20 @@
 
 use fastrand::Rng;
 
+use super::model::data::TableId;
 use crate::dialect::Dialect;
 
 pub const MISSING_ROW: u16 = 1032;
 pub const DUPLICATE_KEY: u16 = 1062;
+pub const ROW_IS_REFERENCED: u16 = 1451;
+pub const NO_REFERENCED_ROW: u16 = 1452;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
+    /// The table beside `t`.
+    pub table: TableId,
+    /// On each table that has transactions.
+    pub has_triggers: bool,
     pub version: &'static str,
     /// The source logs GTIDs. MariaDB always does.
     pub has_gtids: bool,
@@ -64,7 +71,36 @@ pub fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 impl Setup {
     pub const CHECKPOINT_GROUP: usize = 8;
 
-    pub fn draw(rng: &mut Rng) -> Self {
+    /// Also gives the generator that the run goes on with.
+    pub fn draw(seed: u64) -> (Self, Rng) {
+        let mut rng = Rng::with_seed(seed);
+        let mut setup = Self::draw_servers(&mut rng);
+        setup.table = match seed % 10 {
+            1 => TableId::Keyless,
+            3 => TableId::MyIsam,
+            4 => TableId::KeylessMyIsam,
+            8 => TableId::Child,
+            9 => TableId::KeylessChild,
+            _ => return (setup, rng),
+        };
+        // A statement would fire them on the replica too.
+        setup.has_triggers = !setup.logs_statements && one_in(&mut rng, 3);
+        if setup.has_foreign_key() {
+            // Domains are for writes that do not depend on one another.
+            setup.has_two_domains = false;
+            if matches!(setup.on_error, OnError::Skip([_, _])) && rng.bool() {
+                setup.on_error = OnError::Skip(&[
+                    MISSING_ROW,
+                    DUPLICATE_KEY,
+                    ROW_IS_REFERENCED,
+                    NO_REFERENCED_ROW,
+                ]);
+            }
+        }
+        (setup, rng)
+    }
+
+    fn draw_servers(rng: &mut Rng) -> Self {
         let version = one_of(
             rng,
             &["10.11.19-MariaDB", "11.8.9-MariaDB", "5.7.20", "8.4.2"],
@@ -92,6 +128,8 @@ impl Setup {
             OnError::Idempotent,
         ];
         Self {
+            table: TableId::P,
+            has_triggers: false,
             version,
             has_gtids,
             by_gtid: has_gtids && !one_in(rng, 3),
@@ -109,6 +147,18 @@ impl Setup {
             shows_last_received: version.starts_with('8') && !one_in(rng, 3),
             incident,
         }
+    }
+
+    pub fn tables(&self) -> [TableId; 2] {
+        [TableId::T, self.table]
+    }
+
+    pub fn has_foreign_key(&self) -> bool {
+        self.table.foreign_key().is_some()
+    }
+
+    pub fn has_triggers_on(&self, table: TableId) -> bool {
+        self.has_triggers && table.is_transactional()
     }
 
     pub fn dialect(&self) -> Dialect {

@@ -62,7 +62,11 @@ impl Tool {
         drop(world);
         let state = StateDir::new(&network.state_dir);
         let saved = SavedRows::new(&state, &ChannelId::new("replica", ""), WriteTarget::Local);
-        let writer = Box::new(LocalWriter::new(saved, Allowed::default()));
+        let allowed = Allowed {
+            allow_triggers: true,
+            allow_inbound_fks: true,
+        };
+        let writer = Box::new(LocalWriter::new(saved, allowed));
         let mut binlog =
             BinlogCursor::new(Box::new(SourceBinlog::new(network, source)), resets as u64);
         binlog.retain(retention);
@@ -109,6 +113,10 @@ impl Tool {
                     self.replica.start_applier().await?;
                 }
             }
+        }
+        if self.reports.is_all_settled {
+            let world = &mut *self.network.world();
+            world.oracle.require_no_new_orphans(&world.replica);
         }
         Ok(())
     }

@@ -8,13 +8,13 @@ use tokio::time::Instant;
 use super::counts::{Count, Counts};
 use super::model::applier::{Activity, Thread};
 use super::model::binlog::MICROSECONDS;
-use super::model::data::{Data, KEYS, RowId, Statement, TableId};
+use super::model::data::{Data, KEYS, RowId, Statement};
 use super::model::innodb::Owner;
 use super::model::replica::{LoggedError, Replica};
 use super::model::source::{History, Source};
 use super::model::workload;
 use super::oracle::Oracle;
-use super::setup::{Incident, Setup, one_in, one_of};
+use super::setup::{Incident, NO_REFERENCED_ROW, ROW_IS_REFERENCED, Setup, one_in, one_of};
 
 /// 2026-01-01, in microseconds since 1970.
 const EPOCH: u64 = 1_767_225_600 * MICROSECONDS;
@@ -67,10 +67,10 @@ enum Actor {
 
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
-        let mut rng = Rng::with_seed(seed);
-        let setup = Setup::draw(&mut rng);
-        let mut data = Data::empty();
-        for id in RowId::all() {
+        let (setup, mut rng) = Setup::draw(seed);
+        let mut data = Data::empty(setup.tables());
+        // Children are drawn like any row, so the source has orphans too.
+        for id in data.ids() {
             let row = workload::random_row(&mut rng, &data, id);
             if data.colliding(id.table, &row).is_none() && !one_in(&mut rng, 3) {
                 data.set(id, Some(row));
@@ -97,7 +97,7 @@ impl World {
             budget: 0,
         };
         world.note(format_args!("{setup:?}"));
-        for table in TableId::ALL {
+        for table in setup.tables() {
             let rows: Vec<_> = world.oracle.truth[table].rows.values().cloned().collect();
             world.note(format_args!("{} begins as {rows:?}", table.name()));
         }
@@ -335,6 +335,9 @@ impl World {
                 };
                 self.counts.add(count);
                 let (error, number) = (failure.error, failure.logged.transaction.number);
+                if [ROW_IS_REFERENCED, NO_REFERENCED_ROW].contains(&error.code) {
+                    self.counts.add(Count::ForeignKeyErrors);
+                }
                 self.note(format_args!(
                     "applier {verb} {} on {:?} in #{number}",
                     error.code, error.cause
@@ -352,7 +355,7 @@ impl World {
     }
 
     fn any_row(&mut self) -> RowId {
-        one_of(&mut self.rng, &TableId::ALL).row(self.rng.u32(KEYS))
+        one_of(&mut self.rng, &self.setup.tables()).row(self.rng.u32(KEYS))
     }
 
     fn drift(&mut self) {
@@ -363,10 +366,13 @@ impl World {
         }
         let row = workload::damaged(&mut self.rng, &innodb.committed, id);
         let is_free = innodb.lock(Owner::Client, id).is_ok()
-            && row.as_ref().is_none_or(|row| {
-                let duplicates = innodb.duplicates(Owner::Client, id.table, row, Some(id));
-                duplicates.is_ok_and(|it| it.is_empty())
-            });
+            && row
+                .as_ref()
+                .filter(|_| !id.table.is_keyless())
+                .is_none_or(|row| {
+                    let duplicates = innodb.duplicates(Owner::Client, id.table, row, Some(id));
+                    duplicates.is_ok_and(|it| it.is_empty())
+                });
         innodb.roll_back(Owner::Client);
         if is_free {
             innodb.committed.set(id, row.clone());
@@ -504,7 +510,10 @@ impl World {
             (applier.shown, applier.recorded) = Default::default();
         }
         self.replica.point_at(index, source);
-        RowId::all().for_each(|id| self.oracle.note_other_write(&self.replica, id));
+        self.oracle
+            .truth
+            .ids()
+            .for_each(|id| self.oracle.note_other_write(&self.replica, id));
         self.incident = Stage::Over;
         self.note(format_args!(
             "the replica is pointed at the new binlog; restored: {restored:?}"

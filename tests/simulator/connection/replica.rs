@@ -22,7 +22,7 @@ use crate::server::{
 use crate::settings::Tls;
 use crate::simulator::model::applier::Thread;
 use crate::simulator::model::binlog::MICROSECONDS;
-use crate::simulator::model::data::Data;
+use crate::simulator::model::data::{Data, ID};
 use crate::simulator::model::replica::{LoggedError, SERVER_ID};
 use crate::simulator::model::source::{mysql_gtids, uuid};
 use crate::simulator::setup::Setup;
@@ -267,7 +267,7 @@ impl Replica for ReplicaConnection {
         let world = self.socket.request("colliding rows").await?;
         let (data, table) = (&world.replica.innodb.committed, rows::table_id(&table.name));
         let mut collisions = Vec::new();
-        for (with, row) in rows.iter().enumerate() {
+        for (with, row) in rows.iter().enumerate().filter(|_| !table.is_keyless()) {
             // A value that is not known collides with nothing.
             let row = rows::known_values(row);
             let same_key = row.0[0]
@@ -291,24 +291,48 @@ impl Replica for ReplicaConnection {
 
     async fn missing_parents(
         &mut self,
-        _: &Table,
-        _: &[Row],
+        table: &Table,
+        rows: &[Row],
     ) -> Result<Vec<MissingParent>, TableError> {
-        Ok(Vec::new())
+        let world = self.socket.request("missing parents").await?;
+        let (data, table) = (&world.replica.innodb.committed, rows::table_id(&table.name));
+        let is_orphan = |of: &usize| {
+            let parent = table.parent_of(&rows::known_values(&rows[*of]));
+            parent.is_some_and(|it| data.get(it).is_none())
+        };
+        let orphans = (0..rows.len()).filter(is_orphan);
+        Ok(orphans
+            .map(|of| MissingParent { of, foreign_key: 0 })
+            .collect())
     }
 
     async fn children(
         &mut self,
-        _: &Table,
+        child: &Table,
         _: usize,
         _: &Table,
-        _: &[Row],
+        rows: &[Row],
     ) -> Result<Vec<Child>, TableError> {
-        unreachable!("the model has no foreign keys")
+        let errors = self.socket.another();
+        let world = self.socket.request("children").await?;
+        let data = &world.replica.innodb.committed;
+        let columns = rows::Columns::of(&errors, child, &data[rows::table_id(&child.name)])?;
+        let mut children = Vec::new();
+        for (of, row) in rows.iter().enumerate() {
+            let key = rows::known_values(row).0[ID];
+            for [id, _] in data
+                .references()
+                .filter(|[_, parent]| Some(parent.key) == key)
+            {
+                let row = columns.row(data.get(id).unwrap());
+                children.push(Child { of, row });
+            }
+        }
+        Ok(children)
     }
 
     async fn references(&mut self) -> Result<Arc<[Reference]>, SqlError> {
-        Ok(Arc::default())
+        Ok(rows::references(&self.socket.network.world().setup).into())
     }
 
     async fn indirect_writers(&mut self) -> Result<Arc<IndirectWriters>, SqlError> {

@@ -61,10 +61,14 @@ pub fn visible_data(world: &World, source: Option<usize>) -> &Data {
     }
 }
 
-pub fn confirm_hazards(data: &Data, table: &Table) -> Result<Arc<TableHazards>, TableError> {
+pub fn confirm_hazards(
+    world: &World,
+    source: Option<usize>,
+    table: &Table,
+) -> Result<Arc<TableHazards>, TableError> {
     let id = rows::table_id(&table.name);
-    match rows::definition(id, &data[id]) == *table {
-        true => Ok(Arc::new(TableHazards::none(table))),
+    match rows::definition(id, &visible_data(world, source)[id]) == *table {
+        true => Ok(rows::hazards(&world.setup, table)),
         false => Err(Refusal::DefinitionChanged(table.name.clone()).into()),
     }
 }
@@ -87,7 +91,7 @@ impl<State: Send + Sync> Server for Connection<State> {
         let setup = self.socket.request("variables").await?.setup;
         let either = |condition, yes, no| Some(if condition { yes } else { no });
         let value = |name: &str| match name {
-            "read_only" => Some("ON"),
+            "read_only" | "binlog_direct_non_transactional_updates" => Some("ON"),
             "slave_run_triggers_for_rbr" => Some("NO"),
             "slave_type_conversions" | "replica_type_conversions" => Some(""),
             "binlog_format" => either(setup.logs_statements, "MIXED", "ROW"),
@@ -147,14 +151,14 @@ impl<State: Send + Sync> Server for Connection<State> {
     }
 
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError> {
-        drop(self.socket.request("triggers and foreign keys").await?);
-        Ok(Arc::new(TableHazards::none(table)))
+        let world = self.socket.request("triggers and foreign keys").await?;
+        Ok(rows::hazards(&world.setup, table))
     }
 
     async fn confirm_hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, TableError> {
         let source = self.socket.source;
         let world = self.socket.request("definition").await?;
-        confirm_hazards(visible_data(&world, source), table)
+        confirm_hazards(&world, source, table)
     }
 
     async fn explain_denial(&mut self, _: Action, error: SqlError) -> anyhow::Error {

@@ -51,7 +51,12 @@ impl SourceConnection {
     ) -> Result<(TableData, Position), SqlError> {
         let index = self.state.index;
         let world = self.socket.request(what).await?;
-        let data = &visible_data(&world, Some(index))[rows::table_id(&table.name)];
+        // Readers wait for a table's lock, which is held until the statement is logged.
+        let data = match table.is_transactional() {
+            true => visible_data(&world, Some(index)),
+            false => &world.history.states[world.sources[index].logged],
+        };
+        let data = &data[rows::table_id(&table.name)];
         Ok((data.clone(), world.sources[index].visible_end()))
     }
 }
@@ -108,6 +113,10 @@ impl Source for SourceConnection {
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
         let setup = self.socket.network.world().setup;
+        let mut logged = None;
+        if table.is_keyless() {
+            logged = self.binlog_end().await?.as_ref().map(BinlogOffset::from);
+        }
         let mut visible = None;
         if !setup.is_mariadb() {
             let look = |it: &source::Source| (it.gtid_executed(), it.visible < it.logged);
@@ -115,18 +124,23 @@ impl Source for SourceConnection {
             if !holds_commits {
                 self.state.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
             }
+            // Only semi-sync shows that a commit is under way.
+            logged.take_if(|_| holds_commits && self.socket.network.world().rng.bool());
             visible = Some(match setup.has_gtids {
                 true => SnapshotPosition::Gtids(executed),
-                false => SnapshotPosition::Before(self.state.acknowledged),
+                false => SnapshotPosition::Before(
+                    self.state.acknowledged.max(logged.unwrap_or_default()),
+                ),
             });
         }
         let (snapshot, end) = self.snapshot(table, "snapshot").await?;
         let (present, _) = self.snapshot(table, "select").await?;
         let rows = rows::select_in_snapshot(&self.socket, table, keys, &snapshot, &present)?;
-        Ok((
-            rows,
-            visible.unwrap_or(SnapshotPosition::Exactly((&end).into())),
-        ))
+        let at_end = match table.is_transactional() {
+            true => SnapshotPosition::Exactly((&end).into()),
+            false => SnapshotPosition::Before((&end).into()),
+        };
+        Ok((rows, visible.unwrap_or(at_end)))
     }
 
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError> {
@@ -154,6 +168,6 @@ impl Source for SourceConnection {
         _: &Table,
         _: &[Row],
     ) -> Result<Vec<Collision>, TableError> {
-        unreachable!("the model has no foreign keys")
+        unreachable!("a child names its parent's whole key, which is a number")
     }
 }

@@ -9,7 +9,7 @@ use fastrand::Rng;
 use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
 
 use super::binlog::{Entry, Logged};
-use super::data::{Action, Transaction, increment};
+use super::data::{Action, RowId, Transaction, increment};
 use super::innodb::{Blocked, InnoDb, Owner};
 use super::row_events::{RowError, RowEvent};
 use crate::simulator::setup::{OnError, Setup, one_in};
@@ -58,6 +58,10 @@ pub struct Failure {
     pub statement: usize,
     pub error: RowError,
     pub is_skipped: bool,
+    /// The rows that it has stopped with, and could not roll back.
+    pub left: Vec<RowId>,
+    /// MySQL then counts its GTID as executed, and passes over it at the next start.
+    pub counts_as_applied: bool,
 }
 
 struct Job {
@@ -75,7 +79,7 @@ enum State {
         statement: usize,
         row: usize,
     },
-    /// DDL takes effect before its position is recorded.
+    /// DDL, or a write of a table without transactions, takes effect before its position is recorded.
     Altered,
     Committed,
     Shown,
@@ -262,6 +266,16 @@ impl Applier {
                     None
                 })
             }
+            State::Open { .. }
+                if !transaction.is_transactional()
+                    && !self.has(&logged)
+                    && !self.awaits_its_turn(index, State::Committed) =>
+            {
+                innodb.commit(Owner::Applier(transaction.number));
+                self.committed.insert(transaction.number);
+                self.queue[index].state = State::Altered;
+                Some(Activity::Committed(transaction))
+            }
             State::Open { .. } | State::Altered => self.commit(innodb, index, &logged),
             State::Committed | State::Shown => self.show(index, transaction),
         }
@@ -296,6 +310,10 @@ impl Applier {
                 self.committed.insert(transaction.number);
                 (next, activity) = (State::Altered, Activity::Committed(transaction.clone()));
             }
+            // It could not be rolled back if an earlier one failed.
+            _ if !table.is_transactional() && self.awaits_its_turn(index, State::Committed) => {
+                return Ok(None);
+            }
             Action::Increment(key) => {
                 if let Some(mut found) = innodb.lock(owner, table.row(*key))? {
                     increment(&mut found);
@@ -306,6 +324,7 @@ impl Applier {
                 kind,
                 logged: columns,
                 changes,
+                checks_foreign_keys,
             } => {
                 let is_idempotent = self.setup.on_error == OnError::Idempotent;
                 let event = RowEvent {
@@ -313,6 +332,7 @@ impl Applier {
                     kind: *kind,
                     logged: columns,
                     change: &changes[row],
+                    checks_foreign_keys: *checks_foreign_keys,
                 };
                 let error = event.apply(innodb, owner, is_idempotent)?;
                 // A skipped error costs the rest of its event.
@@ -327,7 +347,12 @@ impl Applier {
                         OnError::Skip(codes) => codes.contains(&error.code),
                         _ => is_idempotent,
                     };
+                    let mut left = innodb.written(owner);
+                    left.retain(|_| !is_skipped && !table.is_transactional());
                     let failure = Failure {
+                        counts_as_applied: !left.is_empty()
+                            && matches!(transaction.gtid, Some(Gtid::MySql(_))),
+                        left,
                         logged,
                         statement,
                         error,
@@ -366,6 +391,12 @@ impl Applier {
                 innodb.roll_back(Owner::Applier(transaction.number));
                 self.queue[index].state = State::Queued;
             }
+        }
+        let transaction = &failure.logged.transaction;
+        if let (true, Some(Gtid::MySql(gtid))) = (failure.counts_as_applied, transaction.gtid) {
+            self.shown.mysql_gtids.insert(gtid);
+            self.committed.insert(transaction.number);
+            self.skipped.insert(transaction.number);
         }
         self.errors.push(failure);
         self.thread = Thread::Stopping;

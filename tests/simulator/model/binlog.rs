@@ -164,7 +164,10 @@ impl Binlog {
             statement_ends.extend(ends.max());
         }
         if !transaction.is_ddl() {
-            self.push(event(EventType::XID, &now.to_le_bytes()), true, gtid);
+            match transaction.is_transactional() {
+                true => self.push(event(EventType::XID, &now.to_le_bytes()), true, gtid),
+                false => self.push(event(EventType::QUERY, &query("COMMIT")), false, gtid),
+            };
         }
 
         match gtid {
@@ -218,21 +221,25 @@ impl Binlog {
             kind,
             logged,
             changes,
+            checks_foreign_keys,
         } = &statement.action
         else {
             unreachable!("the others have SQL");
         };
         let column = |at| Column::new(ColumnType::Int { bytes: 4 }, at != ID);
         let columns: Vec<_> = (0..logged.len()).map(column).collect();
-        let id = 2 * columns.len() as u64 + statement.table as u64;
+        let id = 2 * columns.len() as u64 + statement.table.slot() as u64;
         let map = TableMap::new(id, SCHEMA, statement.table.name(), &columns).unwrap();
         let mut rows = RowsBuilder::new(&map, *kind);
         let mut push = |row: &Values, is_logged: &dyn Fn(usize) -> bool| {
-            let fields = row.0.iter().enumerate().map(|(at, value)| match value {
-                _ if !is_logged(at) => Field::Absent,
-                None => Field::Null,
-                Some(value) => Field::Value(Value::Int(Int::new((*value).into(), 4))),
-            });
+            let fields = row.0[..logged.len()]
+                .iter()
+                .enumerate()
+                .map(|(at, value)| match value {
+                    _ if !is_logged(at) => Field::Absent,
+                    None => Field::Null,
+                    Some(value) => Field::Value(Value::Int(Int::new((*value).into(), 4))),
+                });
             rows.push(fields).unwrap();
         };
         for change in changes {
@@ -243,7 +250,8 @@ impl Binlog {
                 push(after, &|at| logged[at]);
             }
         }
-        let rows = encoder.rows(&rows, RowsEvent::STATEMENT_END);
+        let unchecked = u16::from(!checks_foreign_keys) * RowsEvent::NO_FOREIGN_KEY_CHECKS;
+        let rows = encoder.rows(&rows, RowsEvent::STATEMENT_END | unchecked);
         [encoder.table_map(&map).unwrap(), rows.unwrap()]
     }
 

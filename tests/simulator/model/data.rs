@@ -13,18 +13,67 @@ pub const ID: usize = 0;
 pub const UNIQUE: usize = 1;
 pub const DEFAULT: u32 = 7;
 
-/// Both begin as `(id, u, a, b)`. Only `t` has a unique key on `u`.
+/// A run has `t` and one of the others. Those with a key begin as `(id, u, a, b)`, and those
+/// without have only `id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TableId {
     T,
     P,
+    Keyless,
+    MyIsam,
+    KeylessMyIsam,
+    /// Its `u` refers to `t`.
+    Child,
+    /// Its `id` refers to `t`.
+    KeylessChild,
 }
 
 impl TableId {
-    pub const ALL: [Self; 2] = [Self::T, Self::P];
+    pub const NAMES: [(Self, &str); 7] = [
+        (Self::T, "t"),
+        (Self::P, "p"),
+        (Self::Keyless, "bag"),
+        (Self::MyIsam, "isam"),
+        (Self::KeylessMyIsam, "isam_bag"),
+        (Self::Child, "child"),
+        (Self::KeylessChild, "child_bag"),
+    ];
 
     pub fn name(self) -> &'static str {
-        ["t", "p"][self as usize]
+        Self::NAMES[self as usize].1
+    }
+
+    /// Its place among a run's two tables.
+    pub fn slot(self) -> usize {
+        (self != Self::T).into()
+    }
+
+    pub fn is_keyless(self) -> bool {
+        matches!(
+            self,
+            Self::Keyless | Self::KeylessMyIsam | Self::KeylessChild
+        )
+    }
+
+    pub fn is_transactional(self) -> bool {
+        !matches!(self, Self::MyIsam | Self::KeylessMyIsam)
+    }
+
+    pub fn has_unique_key(self) -> bool {
+        matches!(self, Self::T | Self::MyIsam)
+    }
+
+    /// The column that refers to `t`. The foreign key restricts.
+    pub fn foreign_key(self) -> Option<usize> {
+        match self {
+            Self::Child => Some(UNIQUE),
+            Self::KeylessChild => Some(ID),
+            _ => None,
+        }
+    }
+
+    pub fn parent_of(self, row: &Values) -> Option<RowId> {
+        Some(Self::T.row(row.0[self.foreign_key()?]?))
     }
 
     pub fn row(self, key: u32) -> RowId {
@@ -33,7 +82,7 @@ impl TableId {
 
     /// The value that a row takes up in the unique key.
     pub fn unique_value(self, row: &Values) -> Option<u32> {
-        row.0[UNIQUE].filter(|_| self == Self::T)
+        row.0[UNIQUE].filter(|_| self.has_unique_key())
     }
 }
 
@@ -44,9 +93,19 @@ pub struct RowId {
 }
 
 impl RowId {
-    pub fn all() -> impl Iterator<Item = Self> {
-        (TableId::ALL.into_iter()).flat_map(|table| KEYS.map(move |key| table.row(key)))
+    /// What a table without a key holds under it.
+    pub fn with_copies(self, copies: u32) -> Option<Values> {
+        (copies > 0).then(|| Values(vec![Some(self.key), Some(copies)]))
     }
+}
+
+/// In a table without a key.
+pub fn copies(held: Option<&Values>) -> u32 {
+    held.map_or(0, |row| row.0[1].unwrap())
+}
+
+pub fn copies_added(old: Option<&Values>, new: Option<&Values>) -> i64 {
+    i64::from(copies(new)) - i64::from(copies(old))
 }
 
 impl fmt::Debug for RowId {
@@ -55,7 +114,7 @@ impl fmt::Debug for RowId {
     }
 }
 
-/// One row. `None` is NULL.
+/// One row, where `None` is NULL. Without a key: its `id`, and the number of its copies.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Values(pub Vec<Option<u32>>);
 
@@ -82,29 +141,57 @@ pub struct TableData {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data([TableData; 2]);
+pub struct Data {
+    pub tables: [TableId; 2],
+    contents: [TableData; 2],
+}
 
 impl Index<TableId> for Data {
     type Output = TableData;
 
     fn index(&self, table: TableId) -> &TableData {
-        &self.0[table as usize]
+        &self.contents[table.slot()]
     }
 }
 
 impl IndexMut<TableId> for Data {
     fn index_mut(&mut self, table: TableId) -> &mut TableData {
-        &mut self.0[table as usize]
+        &mut self.contents[table.slot()]
     }
 }
 
 impl Data {
-    pub fn empty() -> Self {
-        Self(TableId::ALL.map(|_| TableData {
-            columns: ["id", "u", "a", "b"].map(str::to_owned).into(),
+    pub fn empty(tables: [TableId; 2]) -> Self {
+        let contents = tables.map(|table| TableData {
+            columns: match table.is_keyless() {
+                true => vec!["id".to_owned()],
+                false => ["id", "u", "a", "b"].map(str::to_owned).into(),
+            },
             version: 0,
             rows: BTreeMap::new(),
-        }))
+        });
+        Self { tables, contents }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = RowId> + use<> {
+        (self.tables.into_iter()).flat_map(|table| KEYS.map(move |key| table.row(key)))
+    }
+
+    pub fn add_copies(&mut self, id: RowId, more: i32) {
+        let count = copies(self.get(id)).checked_add_signed(more);
+        self.set(id, id.with_copies(count.expect("the model broke an order")));
+    }
+
+    /// Each child with the parent that it refers to, which may be missing.
+    pub fn references(&self) -> impl Iterator<Item = [RowId; 2]> {
+        let table = self.tables[1];
+        let rows = self[table].rows.values();
+        rows.filter_map(move |row| Some([table.row(row.key()), table.parent_of(row)?]))
+    }
+
+    pub fn orphans(&self) -> impl Iterator<Item = [RowId; 2]> {
+        self.references()
+            .filter(|[_, parent]| self.get(*parent).is_none())
     }
 
     pub fn get(&self, id: RowId) -> Option<&Values> {
@@ -130,6 +217,15 @@ impl Data {
     pub fn apply(&mut self, statement: &Statement) {
         let table = statement.table;
         match &statement.action {
+            Action::Rows { changes, .. } if table.is_keyless() => {
+                for Change { before, after } in changes {
+                    for (image, more) in [(before, -1), (after, 1)] {
+                        image
+                            .iter()
+                            .for_each(|it| self.add_copies(table.row(it.key()), more));
+                    }
+                }
+            }
             Action::Rows { changes, .. } => {
                 for Change { before, after } in changes {
                     if let Some(before) = before {
@@ -214,6 +310,7 @@ pub enum Action {
         /// The columns that its after images have.
         logged: Vec<bool>,
         changes: Vec<Change>,
+        checks_foreign_keys: bool,
     },
     /// A write in statement format.
     Increment(u32),
@@ -268,11 +365,36 @@ impl Statement {
         images.filter_map(|row| self.table.unique_value(row))
     }
 
+    fn refers_to_rows_of(&self, other: &Self) -> bool {
+        let images = self.changes().iter().flat_map(Change::images);
+        let mut parents = images.filter_map(|row| self.table.parent_of(row));
+        parents.any(|parent| other.touches(parent))
+    }
+
+    /// `other` is the later one.
     fn conflicts_with(&self, other: &Self) -> bool {
+        let is_ddl = |it: &Self| matches!(it.action, Action::Ddl(_));
+        if self.table != other.table {
+            let are_related = self
+                .table
+                .foreign_key()
+                .or(other.table.foreign_key())
+                .is_some();
+            return are_related
+                && (is_ddl(self)
+                    || is_ddl(other)
+                    || self.refers_to_rows_of(other)
+                    || other.refers_to_rows_of(self));
+        } else if is_ddl(self) || is_ddl(other) || !self.table.is_transactional() {
+            return true;
+        } else if self.table.is_keyless() {
+            // A new copy waits for no other.
+            let mut taken = other.changes().iter().filter_map(|it| it.before.as_ref());
+            return taken.any(|row| self.touches(self.table.row(row.key())));
+        }
         let mut rows = KEYS.map(|key| self.table.row(key));
-        self.table == other.table
-            && (rows.any(|id| self.touches(id) && other.touches(id))
-                || (self.unique_values()).any(|own| other.unique_values().any(|it| it == own)))
+        rows.any(|id| self.touches(id) && other.touches(id))
+            || (self.unique_values()).any(|own| other.unique_values().any(|it| it == own))
     }
 }
 
@@ -299,11 +421,16 @@ impl Transaction {
         matches!(self.statements[0].action, Action::Ddl(_))
     }
 
+    /// A statement on a table without transactions is logged by itself.
+    pub fn is_transactional(&self) -> bool {
+        self.statements[0].table.is_transactional()
+    }
+
     pub fn touches(&self, id: RowId) -> bool {
         self.statements.iter().any(|it| it.touches(id))
     }
 
-    /// Whether workers must keep the two in order.
+    /// Whether workers must keep it before the other.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let conflicts = |own: &Statement| other.statements.iter().any(|it| own.conflicts_with(it));
         self.statements.iter().any(conflicts)

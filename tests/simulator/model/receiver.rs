@@ -85,7 +85,7 @@ impl Receiver {
                 return;
             }
             Entry::Transaction(logged) => {
-                if !logged.transaction.is_ddl() {
+                if !logged.transaction.is_ddl() && logged.transaction.is_transactional() {
                     let relay_log = self.relay_logs.last_mut().unwrap();
                     relay_log.first_commit.get_or_insert_with(|| logged.clone());
                 }

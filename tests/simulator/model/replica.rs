@@ -10,7 +10,7 @@ use super::data::{Data, SCHEMA};
 use super::innodb::InnoDb;
 use super::receiver::Receiver;
 use super::source::Source;
-use crate::simulator::setup::{MISSING_ROW, Setup};
+use crate::simulator::setup::{MISSING_ROW, NO_REFERENCED_ROW, ROW_IS_REFERENCED, Setup};
 
 pub const SERVER_ID: u32 = 2;
 
@@ -106,6 +106,14 @@ impl Replica {
         let suffix = if setup.is_mariadb() { "_v1" } else { "" };
         let (message, handler) = match error.code {
             MISSING_ROW => (format!("Can't find record in '{table}'"), "KEY_NOT_FOUND"),
+            ROW_IS_REFERENCED => (
+                "Cannot delete or update a parent row: a foreign key constraint fails".to_owned(),
+                "ROW_IS_REFERENCED",
+            ),
+            NO_REFERENCED_ROW => (
+                "Cannot add or update a child row: a foreign key constraint fails".to_owned(),
+                "NO_REFERENCED_ROW",
+            ),
             _ => (
                 "Duplicate entry '1' for key 'PRIMARY'".to_owned(),
                 "FOUND_DUPP_KEY",

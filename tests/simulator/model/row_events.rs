@@ -4,7 +4,7 @@ use protocol::RowsKind;
 
 use super::data::{Change, RowId, TableId};
 use super::innodb::{Blocked, InnoDb, Owner};
-use crate::simulator::setup::{DUPLICATE_KEY, MISSING_ROW};
+use crate::simulator::setup::{DUPLICATE_KEY, MISSING_ROW, NO_REFERENCED_ROW, ROW_IS_REFERENCED};
 
 #[derive(Clone, Copy, Debug)]
 pub struct RowError {
@@ -19,10 +19,12 @@ pub struct RowEvent<'a> {
     pub kind: RowsKind,
     pub logged: &'a [bool],
     pub change: &'a Change,
+    pub checks_foreign_keys: bool,
 }
 
 impl RowEvent<'_> {
-    /// Finds the row by its primary key alone, and writes the columns that are logged.
+    /// Finds the row by its primary key alone, and writes the columns that are logged. Without a
+    /// key it takes one of the equal rows.
     pub fn apply(
         &self,
         innodb: &mut InnoDb,
@@ -33,14 +35,39 @@ impl RowEvent<'_> {
         let error = |code, cause| Ok(Some(RowError { code, kind, cause }));
         let old_id = self.change.before.as_ref().map(|it| table.row(it.key()));
         let mut new = self.change.after.clone();
+        let mut old = None;
         if let Some(id) = old_id {
-            let Some(old) = innodb.lock(owner, id)? else {
+            old = match table.is_keyless() && innodb.read(owner, id).is_some() {
+                true => self.change.before.clone(),
+                false => innodb.lock(owner, id)?,
+            };
+            let Some(old) = &old else {
                 return error(MISSING_ROW, id);
             };
-            let cells = new.iter_mut().flat_map(|new| new.0.iter_mut().enumerate());
-            for (column, cell) in cells.filter(|(column, _)| !self.logged[*column]) {
-                *cell = old.0[column];
+            let cells = new
+                .iter_mut()
+                .flat_map(|new| new.0.iter_mut().zip(&old.0).zip(self.logged));
+            for ((cell, old), _) in cells.filter(|(_, is_logged)| !**is_logged) {
+                *cell = *old;
             }
+        }
+        let [had, needs] = [&old, &new].map(|row| row.as_ref().and_then(|it| table.parent_of(it)));
+        // A change of the primary key inserts into every index afresh.
+        let is_moved = old_id != new.as_ref().map(|it| table.row(it.key()));
+        if let Some(parent) =
+            needs.filter(|_| self.checks_foreign_keys && (needs != had || is_moved))
+            && innodb.lock(owner, parent)?.is_none()
+        {
+            return error(NO_REFERENCED_ROW, parent);
+        }
+        if table.is_keyless() {
+            if let Some(id) = old_id {
+                innodb.delete_copy(owner, id)?;
+            }
+            if let Some(new) = new {
+                innodb.insert_copy(owner, table.row(new.key()))?;
+            }
+            return Ok(None);
         }
         let mut removed = match &new {
             Some(new) => innodb.duplicates(owner, table, new, old_id)?,
@@ -50,6 +77,12 @@ impl RowEvent<'_> {
         let overwrites = is_idempotent && kind == RowsKind::Insert;
         if !removed.is_empty() && !overwrites {
             return error(DUPLICATE_KEY, removed[0]);
+        }
+        let gone = removed.iter().copied().chain(old_id.filter(|_| is_moved));
+        for parent in gone.filter(|_| self.checks_foreign_keys) {
+            if let Some(child) = innodb.lock_child(owner, parent)? {
+                return error(ROW_IS_REFERENCED, child);
+            }
         }
         removed.extend(old_id);
         (removed.into_iter()).for_each(|id| innodb.write(owner, id, None));

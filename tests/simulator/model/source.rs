@@ -108,7 +108,7 @@ impl Source {
             let (tag, number) = (GtidTag::default(), own.count() as u64 + 1);
             return (setup.has_gtids).then_some(Gtid::MySql(MySqlGtid { uuid, tag, number }));
         }
-        let domain = u32::from(setup.has_two_domains) * statements[0].table as u32;
+        let domain = u32::from(setup.has_two_domains) * statements[0].table.slot() as u32;
         let in_domain = |gtid| match gtid {
             Gtid::MariaDb(gtid) if gtid.domain == domain => Some(gtid),
             _ => None,
