@@ -110,6 +110,7 @@ impl<'a> RowHistories<'a> {
 
 pub(super) fn steps(
     history: &History,
+    suspect: Suspect,
     entries: &[Entry],
     applied: &Applied,
     snapshot: Option<&SourceSnapshot>,
@@ -129,7 +130,10 @@ pub(super) fn steps(
         event: entry.event.clone(),
     };
     let mut steps: Vec<Step> = entries.iter().map(step).collect();
-    crate::suspects::gaps::resolve(history, entries, applied, &mut steps);
+    // Changes of equal rows need not conflict, so workers may have reordered them.
+    if !history.window.table(suspect.table).definition.is_keyless() {
+        crate::suspects::gaps::resolve(history, entries, applied, &mut steps);
+    }
     steps
 }
 

@@ -239,7 +239,7 @@ async fn look_back(
     let mut histories = RowHistories::new(base, None);
     for &suspect in suspects {
         let entries = histories.load(history, suspect)?;
-        let steps = steps(history, &entries, base, None);
+        let steps = steps(history, suspect, &entries, base, None);
         let first = steps
             .iter()
             .position(|step| step.replica != ApplyState::Applied);
@@ -282,7 +282,7 @@ async fn look_back(
     let mut histories = RowHistories::new(base, None);
     for (suspect, twin) in twins {
         let entries = histories.load(&older, twin)?;
-        let steps = steps(&older, &entries, base, None);
+        let steps = steps(&older, twin, &entries, base, None);
         let cut = steps
             .iter()
             .position(|step| step.replica != ApplyState::Applied);

@@ -258,6 +258,7 @@ impl Comparison<'_, '_> {
             for suspect in suspects.drain(..) {
                 let steps = steps(
                     &self.rows.history,
+                    suspect,
                     &histories.load(&self.rows.history, suspect)?,
                     applied,
                     None,

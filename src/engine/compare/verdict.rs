@@ -45,7 +45,7 @@ impl Comparison<'_, '_> {
             ..
         } = reading;
         let (history, key) = (&self.rows.history, self.rows.key(suspect));
-        let mut logged = steps(history, entries, applied, Some(snapshot));
+        let mut logged = steps(history, suspect, entries, applied, Some(snapshot));
         if let Some(later) = reading
             .later
             .filter(|_| !mutant!(SnapshotWithoutTransactions))

@@ -84,7 +84,13 @@ impl Recheck<'_> {
         repair: &mut Repair,
     ) -> Result<Option<TransactionHeader>, Fault> {
         let (history, applied) = (&*self.history, &progress.applied);
-        let steps = steps(history, entries, applied, Some(&case.snapshot));
+        let steps = steps(
+            history,
+            case.suspect,
+            entries,
+            applied,
+            Some(&case.snapshot),
+        );
         let evidence = with_known_images(entries, &steps, &case.known_images);
         let expected = match judge(
             table,
