@@ -8,12 +8,12 @@ use anyhow::Result;
 use protocol::Position;
 
 use super::{BrokenRow, Comparison};
-use crate::history::History;
+use crate::history::{History, Suspect};
 use crate::model::{AppliedGtids, ApplyState, BinlogOffset, SnapshotPosition, SourceSnapshot};
 use crate::reason::Reason;
 use crate::rule::{self, Comparer, Doubt, Expected, Proof, Step, StepKind};
 use crate::server::{BinlogCursor, Fault, Start, is_absent_or_bad};
-use crate::table::Table;
+use crate::table::{RowsByKey, Table};
 
 /// What a row's proof takes the SELECT's word for.
 #[derive(Clone, Copy)]
@@ -30,7 +30,8 @@ impl Reliance {
         if table.is_keyless() {
             return Self {
                 on_earlier_commits: true,
-                on_last_commit: true,
+                // A count has been confirmed before it was judged.
+                on_last_commit: false,
                 on_values: true,
             };
         }
@@ -91,6 +92,36 @@ impl Comparison<'_, '_> {
         self.rows
             .fail(self.events, behind, Fault::busy(Doubt::SourceBehind))?;
         Ok(cases.into_iter().map(|(case, _)| case).collect())
+    }
+
+    /// MySQL without GTIDs does not tell which commits are still under way. A count that lacks one
+    /// would clear a broken row as well as blame a right one, so it is confirmed before any verdict.
+    pub(super) async fn confirm_counts(
+        &mut self,
+        table: &Table,
+        suspects: &mut Vec<Suspect>,
+        selected: &RowsByKey,
+        certain: &SnapshotPosition,
+    ) -> Result<(), Fault> {
+        if !(table.is_keyless()
+            && table.is_transactional()
+            && matches!(certain, SnapshotPosition::Before(_)))
+        {
+            return Ok(());
+        }
+        let keys = self.rows.keys(suspects);
+        let mut uncommitted = self.servers.source.uncommitted_rows(table, &keys).await?;
+        self.rows
+            .table(suspects[0].table)
+            .convert_selected(&mut uncommitted)?;
+        let differs = |suspect: &mut Suspect| {
+            let key = self.rows.key(*suspect);
+            uncommitted.get(key) != selected.get(key)
+        };
+        let behind: Vec<_> = suspects.extract_if(.., differs).collect();
+        Ok(self
+            .rows
+            .fail(self.events, behind, Fault::busy(Doubt::SourceBehind))?)
     }
 
     /// A statement on such a table is logged only when the transaction around it commits.

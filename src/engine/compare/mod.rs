@@ -110,7 +110,7 @@ impl Comparison<'_, '_> {
         }
 
         self.announce_scan(&table, Role::Source, suspects.len());
-        let (mut selected, snapshot) = self.ask_source(&suspects, applied).await?;
+        let (mut selected, snapshot) = self.ask_source(&mut suspects, applied).await?;
         if !self.rows.history.contains(self.servers.binlog, applied) {
             self.rows.is_outdated = true;
             self.evidence.forget_history();
@@ -156,9 +156,10 @@ impl Comparison<'_, '_> {
     }
 
     /// Reads the suspects on the source, and then the binlog up to a position taken after that.
+    /// Those whose count it could not get are left waiting.
     async fn ask_source(
         &mut self,
-        suspects: &[Suspect],
+        suspects: &mut Vec<Suspect>,
         applied: &Applied,
     ) -> Result<(RowsByKey, Arc<SourceSnapshot>), Fault> {
         let id = suspects[0].table;
@@ -172,6 +173,8 @@ impl Comparison<'_, '_> {
             {
                 Ok((mut rows, certain)) => {
                     self.rows.table(id).convert_selected(&mut rows)?;
+                    self.confirm_counts(&table, suspects, &rows, &certain)
+                        .await?;
                     Ok((rows, certain))
                 }
                 Err(error) => {
