@@ -52,6 +52,10 @@ struct RowState {
     contradicted: bool,
     /// A foreign key has led to it.
     is_relative: bool,
+    /// Another row is written on the strength of its outcome.
+    is_relied_on: bool,
+    /// It has been reported as in sync, and is looked at once more.
+    was_cleared: bool,
     /// The first incident that it is a suspect for.
     incident: Option<u32>,
 }
@@ -145,6 +149,21 @@ impl RowStates {
 
     pub fn is_relative(&self, suspect: Suspect) -> bool {
         self.line(suspect).is_relative
+    }
+
+    /// Whether a row may count as in sync that is only possibly right, or is about to be.
+    pub fn gets_benefit_of_doubt(&self, suspect: Suspect) -> bool {
+        !self.announces_healthy && !self.line(suspect).is_relied_on
+    }
+
+    /// Takes that benefit away, also from a row that has had it.
+    pub fn rely_on(&mut self, suspect: Suspect) {
+        if self.gets_benefit_of_doubt(suspect) {
+            let line = self.line_mut(suspect);
+            line.is_relied_on = true;
+            line.was_cleared = line.outcome.take_if(|it| *it == Outcome::InSync).is_some();
+            self.fresh.push(suspect);
+        }
     }
 
     /// Has the rows of a group examined again whenever one of these is settled.
@@ -298,6 +317,7 @@ impl RowStates {
             contradiction: finding.contradiction,
         };
         match finding.outcome {
+            Outcome::InSync if self.line(suspect).was_cleared => {}
             Outcome::InSync if !self.announces_healthy => events.emit(RepairEvent::Healthy(&row)),
             _ => events.emit(RepairEvent::Row(&row)),
         }

@@ -267,7 +267,9 @@ impl Comparison<'_, '_> {
                     None,
                 );
                 let local = local.get(window.key(suspect)).cloned();
-                if rule::is_right(&*window.table(id).definition, &steps, &local) {
+                if self.rows.states.gets_benefit_of_doubt(suspect)
+                    && rule::is_right(&*window.table(id).definition, &steps, &local)
+                {
                     self.rows.states.settle(
                         window,
                         self.events,

@@ -95,7 +95,10 @@ impl Comparison<'_, '_> {
                     _ => suits_next_change(&logged, &local),
                 };
                 // The columns that cannot be known are about to be overwritten.
-                if doubt == Doubt::PartialImage && looks_fine && is_sweep {
+                if doubt == Doubt::PartialImage
+                    && looks_fine
+                    && self.rows.states.gets_benefit_of_doubt(suspect)
+                {
                     self.rows.settle(self.events, suspect, in_sync);
                     return Ok(None);
                 }
@@ -159,7 +162,7 @@ impl Comparison<'_, '_> {
             let reason = Reason::TrustedLater;
             self.rows.states.wait(*suspect, reason.into(), true);
         } else if is_certain
-            || !self.rows.states.announces_healthy
+            || self.rows.states.gets_benefit_of_doubt(*suspect)
             // Of a later value it cannot be told whether the applier wrote it, or skipped the row.
             || (self.rows.states.unverified.contains_key(suspect)
                 && table.same(&expected.held, &case.local))

@@ -40,24 +40,25 @@ impl Repairer<'_, '_> {
                 })
                 .collect();
             for (member, FoundRelative { relative, key, .. }) in own {
-                let refusal =
-                    match key.map(|(table, key)| self.rows.admit_relative(member, table, key)) {
-                        Err(cause) => Reason::RelativeUnknown(relative, cause),
-                        Ok(suspect) => match self.rows.states.outcome(suspect) {
-                            Some(Outcome::Refused | Outcome::Deferred) => {
-                                Reason::RelativeRefused(relative)
-                            }
-                            // Either the source has the same orphan, or it lasts only until the next write.
-                            outcome => {
-                                group.has_orphans = true;
-                                awaited.extend(
-                                    (outcome.is_none() && !members.contains(&suspect))
-                                        .then_some((suspect, relative)),
-                                );
-                                continue;
-                            }
-                        },
-                    };
+                let admitted = key.map(|(table, key)| self.rows.admit_relative(member, table, key));
+                admitted.iter().for_each(|it| self.rows.states.rely_on(*it));
+                let refusal = match admitted {
+                    Err(cause) => Reason::RelativeUnknown(relative, cause),
+                    Ok(suspect) => match self.rows.states.outcome(suspect) {
+                        Some(Outcome::Refused | Outcome::Deferred) => {
+                            Reason::RelativeRefused(relative)
+                        }
+                        // Either the source has the same orphan, or it lasts only until the next write.
+                        outcome => {
+                            group.has_orphans = true;
+                            awaited.extend(
+                                (outcome.is_none() && !members.contains(&suspect))
+                                    .then_some((suspect, relative)),
+                            );
+                            continue;
+                        }
+                    },
+                };
                 self.rows
                     .fail(self.events, members, Fault::refused(refusal))?;
                 continue 'groups;
