@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Value};
+use mysql_async::{Conn, Statement, Value};
 
 use super::bridge::Bridge;
 use super::{Failure, Link, PacketConnection, SqlError, TextRow, within};
@@ -29,6 +29,9 @@ pub struct Sql {
     link: Link,
     max_packet: usize,
     grants_at_login: Vec<TextRow>,
+    /// The latest one, with its text: batches of rows repeat it. No more are kept, since all
+    /// sessions of a server share `max_prepared_stmt_count`.
+    prepared: Option<(String, Statement)>,
 }
 
 impl Sql {
@@ -46,6 +49,7 @@ impl Sql {
             link,
             max_packet,
             grants_at_login: Vec::new(),
+            prepared: None,
         };
         sql.run(SESSION_SETTINGS).await?;
         if !sql.dialect.counts_triggers_read() {
@@ -134,12 +138,15 @@ impl Sql {
         let mut bridge = self.take_session()?;
         let outcome = within(STATEMENT_TIMEOUT, async {
             let conn = &mut bridge.conn;
-            let prepared = conn.prep(statement).await?;
-            let executed = conn.exec_drop(&prepared, values).await;
-            let changed = conn.affected_rows();
-            // All sessions of a server share `max_prepared_stmt_count`.
-            let closed = conn.close(prepared).await;
-            Ok(executed.and(closed).map(|()| changed)?)
+            if let Some((_, other)) = self.prepared.take_if(|(text, _)| text != statement) {
+                conn.close(other).await?;
+            }
+            let (_, prepared) = match &mut self.prepared {
+                Some(kept) => kept,
+                none => none.insert((statement.to_owned(), conn.prep(statement).await?)),
+            };
+            conn.exec_drop(&*prepared, values).await?;
+            Ok(conn.affected_rows())
         })
         .await;
         self.finish(bridge, outcome)
