@@ -108,21 +108,29 @@ impl RecordAssembler {
         let line = LogLine::read(text);
         self.is_in_log = line.header.is_some();
 
-        if let Some(open) = &mut self.open
-            && open.continues_with(&line)
-        {
-            open.draft.text.push('\n');
-            open.draft.text.push_str(text);
-            open.lines.push(origin.line, text.to_owned());
-        } else {
-            self.close_record(entries);
-            match &line.applier {
-                Some(message) => self.open = Some(OpenRecord::new(&line, message, text, origin)),
-                None => return self.push_other(&line, text, origin, entries),
+        let mut open = match self.open.take_if(|open| open.continues_with(&line)) {
+            Some(mut open) => {
+                open.draft.text.push('\n');
+                open.draft.text.push_str(text);
+                open.lines.push(origin.line, text.to_owned());
+                open
             }
+            None => {
+                self.close_record(entries);
+                match &line.applier {
+                    Some(message) => OpenRecord::new(&line, message, text, origin),
+                    None => return self.push_other(&line, text, origin, entries),
+                }
+            }
+        };
+        let message = Message::read(&open.draft.text);
+        if open.lines.lines.len() == 1 {
+            (open.names_event, open.is_about_rows) =
+                (message.names_event(), message.is_about_rows());
         }
-        if self.open.as_ref().is_some_and(OpenRecord::has_ended) {
-            self.close_record(entries);
+        match message.is_whole || open.is_full() {
+            true => self.take_record(&open, &message, entries),
+            false => self.open = Some(open),
         }
     }
 
@@ -178,17 +186,17 @@ impl RecordAssembler {
     }
 
     fn close_record(&mut self, entries: &mut Vec<LogEntry>) {
-        let Some(open) = self.open.take() else {
-            return;
-        };
-        let message = Message::read(&open.draft.text);
-        match open
-            .is_as_logged(&message)
-            .then(|| self.read(&open.draft, &message))
-        {
+        if let Some(open) = self.open.take() {
+            self.take_record(&open, &Message::read(&open.draft.text), entries);
+        }
+    }
+
+    fn take_record(&mut self, open: &OpenRecord, message: &Message, entries: &mut Vec<LogEntry>) {
+        let is_as_logged = open.is_as_logged(message);
+        match is_as_logged.then(|| self.read(&open.draft, message)) {
             None | Some(Ok(LogEntry::Unreadable(_))) => {
-                for (number, line) in open.lines.lines {
-                    self.keep(&open.lines.path, number, line, entries);
+                for (number, line) in &open.lines.lines {
+                    self.keep(&open.lines.path, *number, line.clone(), entries);
                 }
             }
             Some(reading) => {
@@ -398,12 +406,11 @@ impl OpenRecord {
         text: &str,
         origin: LogLocation,
     ) -> Self {
-        let first = Message::read(message.text);
         let mut lines = Passage::new(&origin.path);
         lines.push(origin.line, text.to_owned());
         OpenRecord {
-            names_event: first.names_event(),
-            is_about_rows: first.is_about_rows(),
+            names_event: false,
+            is_about_rows: false,
             lines,
             draft: Draft {
                 header: line.header,
@@ -428,7 +435,7 @@ impl OpenRecord {
         }
     }
 
-    fn has_ended(&self) -> bool {
+    fn is_full(&self) -> bool {
         let text = &self.draft.text;
         let connection = match self.draft.channel.as_deref().map_or(0, str::len) {
             0 => 0,
@@ -436,7 +443,6 @@ impl OpenRecord {
         };
         text.len() >= LONGEST_RECORD
             || (self.is_about_rows && text.len() + connection >= MARIADB_LIMIT)
-            || Message::read(text).is_whole
     }
 
     /// False if its line ends may not be the server's, which breaks lines only inside values.

@@ -10,16 +10,19 @@ use super::record::{ApplierAction, LogTime};
 
 /// A line as plain text, out of any JSON envelope.
 pub fn unwrap(line: &[u8]) -> Cow<'_, str> {
-    let mut text = String::from_utf8_lossy(line);
+    // The lossy conversion is several times slower.
+    let mut text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
     if text.contains('\x1b') {
         text = without_colours(&text).into();
     }
     // A record copied from a ticket or a chat. Elsewhere these characters are the user's own.
-    if text.contains("\u{a0}SQL") {
-        text = text.replace('\u{a0}', " ").into();
-    }
-    if text.contains("event\u{2019}s ") || text.contains(" for channel \u{2018}") {
-        text = text.replace(['\u{2018}', '\u{2019}'], "'").into();
+    if !text.is_ascii() {
+        if text.contains("\u{a0}SQL") {
+            text = text.replace('\u{a0}', " ").into();
+        }
+        if text.contains("event\u{2019}s ") || text.contains(" for channel \u{2018}") {
+            text = text.replace(['\u{2018}', '\u{2019}'], "'").into();
+        }
     }
     // Docker's json-file may in turn hold MySQL's JSON sink.
     for _ in 0..2 {

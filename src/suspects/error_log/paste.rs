@@ -95,6 +95,17 @@ pub fn read(lines: &[(u64, String)]) -> Findings {
 
 /// Whether a line holds one record after another, as when its line ends were lost.
 pub fn holds_several(line: &str) -> bool {
+    // A plain log never gets past this, which spares it the compiling of the patterns.
+    const OPENING_WORDS: [&str; 6] = [" SQL", "Worker ", "Could ", "Error ", "Column ", "Query "];
+    let first = [line.find("code: "), line.find("; the event's ")];
+    let rest = first
+        .into_iter()
+        .flatten()
+        .min()
+        .map_or("", |at| &line[at..]);
+    if !OPENING_WORDS.iter().any(|word| rest.contains(word)) {
+        return false;
+    }
     let endings = ENDING.find_iter(line);
     let mut endings = endings.filter(|ending| !ending.as_str().ends_with(';'));
     let first = endings.next().filter(|_| endings.next().is_some());
