@@ -3,7 +3,6 @@
 //! The methods say what is wanted, and never which SQL gets it. `mysql` implements them for real
 //! servers, and the simulator for its model.
 
-mod binlog_copy;
 mod cursor;
 mod fault;
 mod servers;
