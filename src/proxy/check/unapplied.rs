@@ -271,6 +271,25 @@ mod tests {
     }
 
     #[test]
+    fn it_is_full_at_the_limit_until_some_keys_are_applied() {
+        let mut unapplied = Unapplied::default();
+        let mut send = |keys: std::ops::Range<u64>| {
+            let footprint = Footprint {
+                keys: keys.map(Fingerprint).collect(),
+                ..Footprint::default()
+            };
+            unapplied.start_stretch();
+            unapplied.record(None, footprint);
+            unapplied.is_full()
+        };
+        // A key that is touched again counts once.
+        let stretches = [0..10, 10..749_999, 5..20, 749_999..750_000];
+        assert_eq!(stretches.map(&mut send), [false, false, false, true]);
+        unapplied.forget(1);
+        assert!(!unapplied.is_full());
+    }
+
+    #[test]
     fn a_stopped_applier_costs_little_for_each_transaction() {
         let mut unapplied = Unapplied::default();
         for offset in 0..20_000 {
