@@ -30,6 +30,14 @@ pub use wire::Wire;
 
 use std::time::Duration;
 
+/// Between tries to reach a server that was lost.
+pub fn reconnect_delays() -> backon::ExponentialBuilder {
+    backon::ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(50))
+        .with_max_delay(Duration::from_secs(3))
+        .with_jitter()
+}
+
 async fn within<T>(
     limit: Duration,
     work: impl Future<Output = Result<T, Failure>>,

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff};
 use futures_util::future::BoxFuture;
 use protocol::{Decoder, Event, Position};
 
@@ -14,7 +14,7 @@ use super::dump::DumpConnection;
 use super::progress::DumpProgress;
 use super::server_id::ServerIds;
 use super::{Persistence, Start, StreamError, StreamOptions};
-use crate::connection::{Failure, SqlError};
+use crate::connection::{Failure, SqlError, reconnect_delays};
 use crate::settings::Endpoint;
 
 /// Reading this far is quicker than a new connection.
@@ -376,16 +376,12 @@ impl BinlogStream {
     }
 
     fn next_delay(&mut self) -> Option<Duration> {
-        let delays = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(50))
-            .with_max_delay(Duration::from_secs(3))
-            .with_jitter();
         let delays = match self.options.persistence {
             // An address at which no server has answered yet is more likely wrong than down.
             _ if self.options.source.is_none() => return None,
             Persistence::Bounded if self.retries.timeouts > 2 => return None,
-            Persistence::Bounded => delays.with_max_times(12),
-            Persistence::Endless => delays.without_max_times(),
+            Persistence::Bounded => reconnect_delays().with_max_times(12),
+            Persistence::Endless => reconnect_delays().without_max_times(),
         };
         self.retries
             .delays

@@ -2,6 +2,7 @@
 
 mod lock;
 pub mod options;
+mod outage;
 mod signal;
 mod sweep;
 
@@ -23,6 +24,7 @@ use crate::write::{LocalWriter, ReadOnlyOverride, UpstreamWriter, Writer};
 use options::{PolicyArgs, RecordArgs, RepairOn};
 
 pub use lock::lock;
+pub use outage::{Outage, Waiting};
 pub use signal::stop_on_signal;
 pub use sweep::next_page;
 

@@ -133,8 +133,7 @@ impl<'a> Checker<'a> {
             .identity
             .is_same_server(&dump.source_identity)
         {
-            self.health
-                .lose("another server answers at the source's address".into());
+            self.lose_sessions("another server answers at the source's address");
         }
         let request = dump.request.take();
         let (inlet, outlet) = relay::start(dump, self.counters.clone());

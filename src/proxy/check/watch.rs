@@ -4,31 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Checker, TICK};
 use crate::history::TooManySuspects;
 use crate::server::{Replica, Server};
+use crate::session::{Outage, Waiting};
 
 /// The sessions are tried at least this often, so that the health check tells the truth.
 const IDLE_CHECK: Duration = Duration::from_secs(2);
-const SHORTEST_BACKOFF: Duration = Duration::from_millis(500);
 /// Of work on sessions that could be opened.
 const MOST_FAILURES: usize = 3;
+const SLOW: &str = "a server is slow to answer";
 
 #[derive(Default)]
 pub struct Health {
-    /// Why the sessions must be opened anew, and when that may be tried.
-    lost: Option<(Arc<str>, Instant)>,
+    outage: Option<Outage>,
     /// A transaction has been passed on unchecked in this outage, so the next is not held either.
     has_given_way: bool,
     observed: Option<Instant>,
-}
-
-impl Health {
-    pub fn lose(&mut self, why: Arc<str>) {
-        self.lost = Some((why, Instant::now()));
-    }
 }
 
 /// Why a piece of checking was given up.
@@ -72,12 +66,16 @@ impl Checker<'_> {
             let _ = self.bounded(limit, async |this| this.observe().await).await;
         }
         let monitor = &self.report.monitor;
-        monitor.set_trouble(self.health.lost.as_ref().map(|(why, _)| why.to_string()));
         monitor.set_lag(Duration::ZERO);
         monitor.tick();
         self.tables.forget_old();
         self.notes.tick(self.report);
         self.report.flush();
+    }
+
+    /// The sessions must be opened anew before any more work.
+    pub(super) fn lose_sessions(&mut self, cause: &str) {
+        self.health.outage = Some(Outage::begin(Waiting::Stream, &self.report.monitor, cause));
     }
 
     /// Does the work on sessions that are known to be sound, and gives it up after `limit`.
@@ -86,41 +84,8 @@ impl Checker<'_> {
         limit: Duration,
         work: impl AsyncFnOnce(&mut Self) -> Result<T>,
     ) -> Result<T, CheckFailure> {
-        let started = Instant::now();
-        if let Some((why, _)) = self.health.lost.as_ref().filter(|(_, due)| *due > started) {
-            return Err(CheckFailure::Failed(why.clone()));
-        }
-        let attempt = async {
-            if self.health.lost.is_some() {
-                self.session.reconnect().await?;
-                self.tables.forget();
-                (self.health.lost, self.health.has_given_way) = (None, false);
-                tracing::info!(
-                    "the sessions on both servers are open again, and checks have resumed"
-                );
-            }
-            work(self).await
-        };
-        let (why, failure) = match timeout_at(started + limit, attempt).await {
-            Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) if error.is::<TooManySuspects>() => {
-                return Err(CheckFailure::Failed(error.to_string().into()));
-            }
-            Ok(Err(error)) => {
-                let why: Arc<str> = format!("{error:#}").into();
-                (why.clone(), CheckFailure::Failed(why))
-            }
-            // A statement that is cancelled takes its session with it.
-            Err(_) => ("a server is slow to answer".into(), CheckFailure::Late),
-        };
-        // A server that does not answer must not hold up the stream for most of the time.
-        let backoff = match self.health.lost {
-            Some(_) => SHORTEST_BACKOFF.max(started.elapsed() * 4),
-            None => Duration::ZERO,
-        };
-        tracing::debug!("opening the sessions anew, after: {why}");
-        self.health.lost = Some((why, Instant::now() + backoff));
-        Err(failure)
+        let now = Instant::now();
+        self.attempt(now, now + limit, work).await
     }
 
     /// Like [`Self::bounded`], but tries again: a session may have died while it was idle, or a
@@ -130,27 +95,65 @@ impl Checker<'_> {
         deadline: Instant,
         work: impl AsyncFn(&mut Self) -> Result<T>,
     ) -> Result<T, CheckFailure> {
-        let stop = self.session.engine.stop.clone();
         let mut failures = 0;
-        loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            if left.is_zero() {
-                return Err(CheckFailure::Late);
-            }
-            let outcome = self.bounded(left, &work).await;
-            let Some(&(_, due)) = self.health.lost.as_ref() else {
+        while Instant::now() < deadline {
+            let last_try = if self.health.has_given_way {
+                Instant::now()
+            } else {
+                deadline
+            };
+            let outcome = self.attempt(last_try, deadline, &work).await;
+            let Some(outage) = &self.health.outage else {
                 return outcome;
             };
-            if due <= Instant::now() {
-                failures += 1;
-            } else if due >= deadline || self.health.has_given_way {
-                self.health.has_given_way = true;
-                return outcome;
-            }
-            if failures == MOST_FAILURES
-                || stop.run_until_cancelled(sleep_until(due)).await.is_none()
+            failures += 1;
+            self.health.has_given_way |= !outage.is_due();
+            if self.health.has_given_way
+                || failures == MOST_FAILURES
+                || self.session.engine.stop.is_cancelled()
             {
                 return outcome;
+            }
+        }
+        Err(CheckFailure::Late)
+    }
+
+    /// No try to reconnect begins after `last_try`.
+    async fn attempt<T>(
+        &mut self,
+        last_try: Instant,
+        deadline: Instant,
+        work: impl AsyncFnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T, CheckFailure> {
+        if let Some(outage) = &mut self.health.outage {
+            let stop = self.session.engine.stop.clone();
+            let open = async || self.session.reconnect().await;
+            match timeout_at(deadline, outage.reconnect(Some(last_try), &stop, open)).await {
+                Ok(Some(())) => self.health.outage.take().into_iter().for_each(Outage::end),
+                Ok(None) => return Err(CheckFailure::Failed(outage.cause().clone())),
+                Err(_) => {
+                    outage.note_failure(SLOW);
+                    return Err(CheckFailure::Late);
+                }
+            }
+            self.tables.forget();
+            self.health.has_given_way = false;
+            tracing::info!("the sessions on both servers are open again, and checks have resumed");
+        }
+        match timeout_at(deadline, work(self)).await {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(error)) if error.is::<TooManySuspects>() => {
+                Err(CheckFailure::Failed(error.to_string().into()))
+            }
+            Ok(Err(error)) => {
+                let cause = format!("{error:#}");
+                self.lose_sessions(&cause);
+                Err(CheckFailure::Failed(cause.into()))
+            }
+            // A statement that is cancelled takes its session with it.
+            Err(_) => {
+                self.lose_sessions(SLOW);
+                Err(CheckFailure::Late)
             }
         }
     }

@@ -17,7 +17,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -30,7 +29,7 @@ use crate::mysql::Pair;
 use crate::record::ChannelId;
 use crate::report::{Exit, Report, printable};
 use crate::server::Server;
-use crate::session::Session;
+use crate::session::{Outage, Session, Waiting};
 use crate::settings::{ConnectionArgs, ask_no_more};
 use follower::Follower;
 
@@ -40,7 +39,8 @@ const RECENT_BYTES: usize = 16 << 20;
 const GRACE: Duration = Duration::from_secs(20);
 /// How long a server may keep the summary waiting.
 const FAREWELL: Duration = Duration::from_secs(2);
-const LONGEST_DELAY: Duration = Duration::from_secs(3);
+/// Between looks at a source that a dump would make purge its binlog.
+const PURGE_PAUSE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_millis(500);
 
 pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -> Result<Exit> {
@@ -50,8 +50,6 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
         counters: expose_counters(&monitor),
         monitor: monitor.clone(),
         stop,
-        delays: None,
-        trouble: None,
     };
 
     let report = || Report::new(args.records.format, monitor.clone()).without_repeats();
@@ -113,9 +111,6 @@ struct Supervisor<'a> {
     counters: Arc<StreamCounters>,
     monitor: Monitor,
     stop: CancellationToken,
-    /// Set from a failure until work has succeeded again.
-    delays: Option<ExponentialBackoff>,
-    trouble: Option<String>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -145,7 +140,7 @@ impl<'a> Supervisor<'a> {
             self.monitor.set_trouble(Some(trouble));
             self.monitor.tick();
             ask_no_more();
-            sleep(LONGEST_DELAY).await;
+            sleep(PURGE_PAUSE).await;
         }
     }
 
@@ -172,17 +167,20 @@ impl<'a> Supervisor<'a> {
 
     /// Returns when there is to be no more work, with the session if one is open.
     async fn supervise(
-        &mut self,
+        &self,
         mut session: Session,
         follower: &mut Follower<'_>,
     ) -> Result<Option<Session>> {
-        let (stop, monitor, counters) = (
-            self.stop.clone(),
-            self.monitor.clone(),
-            self.counters.clone(),
-        );
+        let Self {
+            stop,
+            monitor,
+            counters,
+            ..
+        } = self;
         let scope = scope_of(&session);
         let mut source = None;
+        // It lasts until work has succeeded again, so that the delays go on growing.
+        let mut outage = None;
         loop {
             let pair = &session.pair;
             let identity = pair.source.facts.identity.clone();
@@ -190,17 +188,25 @@ impl<'a> Supervisor<'a> {
                 info!("following {}", pair.source.endpoint());
             }
             let outcome = tokio::select! {
-                outcome = self.work(&mut session, follower) => outcome,
+                outcome = self.work(&mut session, follower, &mut outage) => outcome,
                 () = async { stop.cancelled().await; sleep(GRACE).await } => return Ok(Some(session)),
-                () = tick_while_reading(&monitor, &counters) => return Ok(Some(session)),
+                () = tick_while_reading(monitor, counters) => return Ok(Some(session)),
             };
             let Err(error) = outcome else {
                 return Ok(Some(session));
             };
             // This gives up the lock, which the next session needs.
             follower.part_with(session).await;
+            let cause = format!("{error:#}");
+            let outage = match &mut outage {
+                Some(outage) => {
+                    outage.note_failure(&cause);
+                    outage
+                }
+                none => none.insert(Outage::begin(Waiting::Repairs, monitor, &cause)),
+            };
             session = tokio::select! {
-                session = self.reopen(error) => session,
+                Some(session) = outage.reconnect(None, stop, async || self.open().await) => session,
                 () = follower.bide() => return Ok(None),
                 () = stop.cancelled() => return Ok(None),
             };
@@ -215,42 +221,22 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn work(&mut self, session: &mut Session, follower: &mut Follower<'_>) -> Result<()> {
+    async fn work(
+        &self,
+        session: &mut Session,
+        follower: &mut Follower<'_>,
+        outage: &mut Option<Outage>,
+    ) -> Result<()> {
         follower.take_up(session).await?;
         while !self.stop.is_cancelled() && !follower.has_ended() {
             follower.turn(session).await?;
-            if self.trouble.take().is_some() {
+            if let Some(outage) = outage.take() {
                 info!("working again");
-                self.delays = None;
-                self.monitor.set_trouble(None);
+                outage.end();
             }
             follower.rest(session).await?;
         }
         follower.wind_up(session)
-    }
-
-    async fn reopen(&mut self, mut error: anyhow::Error) -> Session {
-        loop {
-            let trouble = printable(&format!("{error:#}"));
-            if self.trouble.as_ref() != Some(&trouble) {
-                warn!("{trouble}; no repairs are made until this is over, and none is lost");
-            }
-            self.monitor.set_trouble(Some(trouble.clone()));
-            self.trouble = Some(trouble);
-            let delays = self.delays.get_or_insert_with(|| {
-                ExponentialBuilder::new()
-                    .with_min_delay(Duration::from_millis(50))
-                    .with_max_delay(LONGEST_DELAY)
-                    .with_jitter()
-                    .without_max_times()
-                    .build()
-            });
-            sleep(delays.next().unwrap_or(TICK)).await;
-            match self.open().await {
-                Ok(session) => return session,
-                Err(next) => error = next,
-            }
-        }
     }
 }
 
