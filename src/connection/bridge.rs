@@ -4,29 +4,21 @@
 //! So it connects to a socket inside this process, is greeted and accepted there, and from then on
 //! its bytes are copied to and from the real connection.
 
-use std::io;
-use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::task::{Context, Poll};
-
 use mysql_async::{Conn, OptsBuilder};
-use mysql_common::constants::StatusFlags;
-use mysql_common::packets::HandshakePacket;
-use mysql_common::proto::MySerialize;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixListener;
 use tokio::task::AbortHandle;
 
 use super::login::{LoginResult, MAX_PACKET};
 use super::transport::{self, Transport};
-use super::{Failure, PacketConnection, Wire};
+use super::{Failure, PacketConnection, SharedTransport, Wire, handshake};
 
 const COPY_BUFFER: usize = 64 * 1024;
 
 /// Dropping it closes the real connection at once, whatever the driver is waiting for.
 pub struct Bridge {
     task: AbortHandle,
-    server: Shared,
+    /// The real connection. The bridge keeps a hold on it because at exit no task runs any more.
+    server: SharedTransport,
     /// No statement is under way, so the session can be ended in good order.
     pub idle: bool,
     pub conn: Conn,
@@ -47,7 +39,7 @@ impl Bridge {
         let driver = async { Ok(Conn::new(options).await?) };
         let (conn, mut near) = tokio::try_join!(driver, accept_driver(listener, &session))?;
 
-        let server = Shared(Arc::new(Mutex::new(connection.into_wire().transport)));
+        let server = SharedTransport::new(connection.into_wire().transport);
         let mut far = server.clone();
         let task = tokio::spawn(async move {
             // A failure reaches the driver as its socket closing.
@@ -72,49 +64,8 @@ impl Drop for Bridge {
     fn drop(&mut self) {
         self.task.abort();
         if self.idle {
-            self.server
-                .with(|server| transport::try_quit(server.get_mut()));
+            transport::try_quit(&mut self.server.close());
         }
-    }
-}
-
-/// The real connection. The bridge keeps a hold on it because at exit no task runs any more.
-#[derive(Clone)]
-struct Shared(Arc<Mutex<Transport>>);
-
-impl Shared {
-    fn with<T>(&self, work: impl FnOnce(Pin<&mut Transport>) -> T) -> T {
-        work(Pin::new(
-            &mut self.0.lock().unwrap_or_else(PoisonError::into_inner),
-        ))
-    }
-}
-
-impl AsyncRead for Shared {
-    fn poll_read(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.with(|server| server.poll_read(context, buffer))
-    }
-}
-
-impl AsyncWrite for Shared {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.with(|server| server.poll_write(context, bytes))
-    }
-
-    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|server| server.poll_flush(context))
-    }
-
-    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.with(|server| server.poll_shutdown(context))
     }
 }
 
@@ -143,19 +94,8 @@ async fn accept_driver(
             break stream;
         }
     };
-    let mut greeting = Vec::new();
-    HandshakePacket::new(
-        10,
-        session.server_version.as_bytes(),
-        0,
-        [b'-'; 8],
-        Some(&b"------------\0"[..]),
-        session.capabilities,
-        0,
-        StatusFlags::SERVER_STATUS_AUTOCOMMIT,
-        Some(&b"mysql_native_password"[..]),
-    )
-    .serialize(&mut greeting);
+    let (version, plugin) = (&session.server_version, b"mysql_native_password");
+    let greeting = handshake::greeting(version, &[b'-'; 20], session.capabilities, plugin);
     let mut wire = Wire::new(Box::new(stream), MAX_PACKET);
     wire.write(&greeting).await?;
     wire.read().await?;

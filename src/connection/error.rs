@@ -6,6 +6,9 @@ use std::{fmt, io};
 use crate::secrets::redact;
 use crate::settings::{Endpoint, Role};
 
+/// The one code with which a source ends a dump, whatever the reason.
+pub const CANNOT_READ_BINLOG: u16 = 1236;
+
 /// A failure without the name of the server.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {

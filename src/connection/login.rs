@@ -8,6 +8,7 @@ use mysql_common::packets::{AuthPlugin, HandshakePacket};
 use secrecy::ExposeSecret;
 
 use super::Failure;
+use super::handshake::UTF8MB4_GENERAL_CI;
 use super::tls::{self, Unproven};
 use super::transport::{self, Link, Security};
 use super::wire::{Wire, server_error, take_length, take_string};
@@ -18,7 +19,6 @@ use crate::settings::{Endpoint, TlsMode};
 pub const MAX_PACKET: usize = 1 << 30;
 const MAX_LOGIN_PACKET: usize = 1 << 16;
 const NONCE_LENGTH: usize = 20;
-const UTF8MB4_GENERAL_CI: u8 = 45;
 
 /// `mysql_async` takes over some of our connections, so it must know each of these.
 const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD

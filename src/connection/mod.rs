@@ -5,10 +5,12 @@
 
 mod bridge;
 mod error;
+pub mod handshake;
 mod login;
 mod packets;
 mod privileges;
 mod settings;
+mod shared;
 mod sql;
 mod text_row;
 mod tls;
@@ -16,12 +18,13 @@ mod transport;
 mod variables;
 mod wire;
 
-pub use error::{Failure, SqlError};
+pub use error::{CANNOT_READ_BINLOG, Failure, SqlError};
 pub use packets::PacketConnection;
 pub use privileges::{
     Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,
     grant_statement_on,
 };
+pub use shared::SharedTransport;
 pub use sql::Sql;
 pub use text_row::TextRow;
 pub use tls::{identity as tls_identity, provider as tls_provider};

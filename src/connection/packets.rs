@@ -7,11 +7,12 @@ use bytes::{BufMut, Bytes};
 use mysql_common::constants::{CapabilityFlags, Command};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComRegisterSlave};
 use mysql_common::proto::MySerialize;
+use protocol::{MySqlGtidSet, Position};
 
 use super::login::{self, LoginResult};
 use super::wire::{Wire, server_error, take_length, take_string};
 use super::{Failure, SqlError, TextRow, settings, transport, within};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Variables};
 use crate::settings::Endpoint;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -81,6 +82,12 @@ impl PacketConnection {
         self.named(outcome)
     }
 
+    pub async fn variables(&mut self, names: &[&str]) -> Result<Variables, SqlError> {
+        Ok(Variables::from_rows(
+            &self.query(&Variables::query("GLOBAL", names)).await?,
+        ))
+    }
+
     /// Enters this connection in the source's list of replicas.
     pub async fn register(&mut self, server_id: u32, host: &str) -> Result<(), SqlError> {
         let mut command = Vec::new();
@@ -124,15 +131,17 @@ impl PacketConnection {
         &mut self,
         server_id: u32,
         flags: u16,
-        set: &[u8],
+        set: &MySqlGtidSet,
     ) -> Result<(), SqlError> {
         let mut command = vec![Command::COM_BINLOG_DUMP_GTID as u8];
         command.put_u16_le(flags);
         command.put_u32_le(server_id);
         command.put_u32_le(0); // No file name.
-        command.put_u64_le(protocol::Position::FIRST_EVENT);
-        command.put_u32_le(set.len() as u32);
-        command.put_slice(set);
+        command.put_u64_le(Position::FIRST_EVENT);
+        let mut encoded = Vec::new();
+        set.encode(&mut encoded);
+        command.put_u32_le(encoded.len() as u32);
+        command.put_slice(&encoded);
         let outcome = within(COMMAND_TIMEOUT, self.send(&command)).await;
         self.named(outcome)
     }

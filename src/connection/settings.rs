@@ -34,8 +34,11 @@ pub async fn apply(connection: &mut PacketConnection) -> Result<Variables, SqlEr
     connection.query(COMMON).await?;
     let mut names = vec!["version", "max_allowed_packet"];
     names.extend(WHERE_PRESENT.map(|(name, _)| name));
-    let inherited =
-        Variables::from_rows(&connection.query(&Variables::session_query(&names)).await?);
+    let inherited = Variables::from_rows(
+        &connection
+            .query(&Variables::query("SESSION", &names))
+            .await?,
+    );
     let assignments: Vec<String> = WHERE_PRESENT
         .iter()
         .filter(|(name, value)| !["", value].contains(&inherited.text(name)))

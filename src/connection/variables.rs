@@ -6,18 +6,12 @@ use crate::quote;
 
 impl Variables {
     pub async fn read(sql: &mut Sql, names: &[&str]) -> Result<Self, SqlError> {
-        Ok(Self::from_rows(&sql.rows(&Self::query(names)).await?))
+        Ok(Self::from_rows(
+            &sql.rows(&Self::query("GLOBAL", names)).await?,
+        ))
     }
 
-    pub fn query(names: &[&str]) -> String {
-        Self::show("GLOBAL", names)
-    }
-
-    pub fn session_query(names: &[&str]) -> String {
-        Self::show("SESSION", names)
-    }
-
-    fn show(scope: &str, names: &[&str]) -> String {
+    pub(super) fn query(scope: &str, names: &[&str]) -> String {
         let names: Vec<_> = names.iter().map(|name| quote::string(name)).collect();
         format!(
             "SHOW {scope} VARIABLES WHERE Variable_name IN ({})",

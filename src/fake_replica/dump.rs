@@ -11,10 +11,12 @@ use tokio_util::codec::Decoder;
 
 use super::purge::{NEEDED_FOR_PURGE, PurgeCheck, Purging};
 use super::server_id::{self, REPORTED_HOST, ServerIds};
-use super::socket::Socket;
 use super::watch::ServerWatch;
 use super::{Start, StreamCounters, StreamError, StreamOptions};
-use crate::connection::{Denial, Failure, PacketConnection, Sql, SqlError, account_name};
+use crate::connection::{
+    CANNOT_READ_BINLOG, Denial, Failure, PacketConnection, SharedTransport, Sql, SqlError,
+    account_name,
+};
 use crate::dialect::{Action, Variables};
 use crate::model::Identity;
 use crate::settings::Endpoint;
@@ -31,7 +33,7 @@ const NON_BLOCKING: u16 = 0x01;
 const WHOLE_OFFSETS: u16 = 0x02;
 
 pub struct DumpConnection {
-    socket: Socket,
+    socket: SharedTransport,
     received: BytesMut,
     codec: DumpCodec,
     watch: Option<ServerWatch>,
@@ -58,7 +60,7 @@ impl DumpConnection {
             &[STORAGE_ENGINE, NEEDED_FOR_PURGE],
         ]
         .concat();
-        let variables = Variables::from_rows(&connection.query(&Variables::query(&names)).await?);
+        let variables = connection.variables(&names).await?;
         let source = Identity::from_variables(&variables);
         if let Some(expected) = options
             .source
@@ -123,10 +125,10 @@ impl DumpConnection {
         }
         request(&mut connection, server_id, options.follow, start).await?;
         let wire = connection.into_wire();
-        let socket = Socket::new(wire.transport);
+        let socket = SharedTransport::new(wire.transport);
         let watch = purge
             .map(|(check, purging)| {
-                ServerWatch::start(endpoint, &source, check, purging, socket.closer())
+                ServerWatch::start(endpoint, &source, check, purging, socket.clone())
             })
             .transpose()
             .map_err(|error| SqlError::new(endpoint, error.into()))?;
@@ -239,23 +241,13 @@ async fn request(
     } else {
         WHOLE_OFFSETS | NON_BLOCKING
     };
-    match start {
+    let (file, offset) = match start {
         // The command has 32 bits for the offset. Beyond them, the file is read up to it.
-        Start::At(position) => {
-            let offset = u32::try_from(position.offset).unwrap_or(FIRST_EVENT);
-            connection
-                .dump(server_id, flags, &position.file, offset)
-                .await
-        }
-        Start::Oldest => connection.dump(server_id, flags, "", FIRST_EVENT).await,
-        Start::AfterGtids(set) => {
-            let mut encoded = Vec::new();
-            set.encode(&mut encoded);
-            connection
-                .dump_after_gtids(server_id, flags, &encoded)
-                .await
-        }
-    }
+        Start::At(at) => (&*at.file, u32::try_from(at.offset).unwrap_or(FIRST_EVENT)),
+        Start::Oldest => ("", FIRST_EVENT),
+        Start::AfterGtids(set) => return connection.dump_after_gtids(server_id, flags, set).await,
+    };
+    connection.dump(server_id, flags, file, offset).await
 }
 
 fn explain(error: SqlError, denial: &Denial) -> StreamError {
@@ -266,7 +258,6 @@ fn explain(error: SqlError, denial: &Denial) -> StreamError {
 }
 
 fn classify(cause: SqlError, wanted: Start) -> StreamError {
-    const CANNOT_READ_BINLOG: u16 = 1236;
     const FILE_NOT_FOUND: u16 = 29;
     // The servers give every reason the same code, and do not translate these parts.
     const GONE: [&str; 5] = [
@@ -276,21 +267,13 @@ fn classify(cause: SqlError, wanted: Start) -> StreamError {
         "purged",
         "not found",
     ];
-    match cause.failure() {
-        Failure::Server {
-            code: FILE_NOT_FOUND,
-            ..
-        } => StreamError::Purged { wanted, cause },
-        Failure::Server {
-            code: CANNOT_READ_BINLOG,
-            message,
-        } if GONE.iter().any(|words| message.contains(words)) => {
-            StreamError::Purged { wanted, cause }
-        }
-        Failure::Server {
-            code: CANNOT_READ_BINLOG,
-            ..
-        } => StreamError::Rejected { wanted, cause },
-        _ => StreamError::Connection(cause),
+    let Failure::Server { code, message } = cause.failure() else {
+        return cause.into();
+    };
+    let is_gone = GONE.iter().any(|words| message.contains(words));
+    match (*code, is_gone) {
+        (FILE_NOT_FOUND, _) | (CANNOT_READ_BINLOG, true) => StreamError::Purged { wanted, cause },
+        (CANNOT_READ_BINLOG, false) => StreamError::Rejected { wanted, cause },
+        _ => cause.into(),
     }
 }

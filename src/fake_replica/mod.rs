@@ -12,7 +12,6 @@ mod options;
 mod progress;
 mod purge;
 mod server_id;
-mod socket;
 mod stream;
 mod watch;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use protocol::{EventType, Header, Position};
 
-use crate::connection::{PacketConnection, SqlError, TextRow};
+use crate::connection::{CANNOT_READ_BINLOG, PacketConnection, SqlError, TextRow};
 use crate::dialect::Variables;
 use crate::settings::Endpoint;
 
@@ -191,7 +191,6 @@ impl PurgeCheck {
         /// An event that began here would have the first event's `created` field for its length,
         /// which is 0 or a time, and so too short or too long.
         const NO_EVENT: u32 = Position::FIRST_EVENT as u32 + 19 + 52 - 9;
-        const CANNOT_READ_BINLOG: u16 = 1236;
         let mut connection = PacketConnection::connect(&self.endpoint).await?;
         connection
             .query("SET @master_binlog_checksum=@@global.binlog_checksum")

@@ -11,9 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::purge::{PurgeCheck, Purging};
-use super::socket::Closer;
-use crate::connection::{Failure, PacketConnection, SqlError};
-use crate::dialect::Variables;
+use crate::connection::{Failure, PacketConnection, SharedTransport, SqlError};
 use crate::model::Identity;
 use crate::settings::Endpoint;
 
@@ -44,7 +42,7 @@ impl ServerWatch {
         server: &Identity,
         check: PurgeCheck,
         purging: Purging,
-        dump: Closer,
+        dump: SharedTransport,
     ) -> io::Result<Self> {
         let mut watcher = Watcher {
             endpoint: endpoint.clone(),
@@ -129,10 +127,8 @@ impl Watcher {
 
     async fn connect(&self) -> Result<PacketConnection, SqlError> {
         let mut connection = PacketConnection::connect(&self.endpoint).await?;
-        let rows = connection
-            .query(&Variables::query(&Identity::VARIABLES))
-            .await?;
-        if Identity::from_variables(&Variables::from_rows(&rows)).is_same_server(&self.server) {
+        let variables = connection.variables(&Identity::VARIABLES).await?;
+        if Identity::from_variables(&variables).is_same_server(&self.server) {
             return Ok(connection);
         }
         connection.quit();

@@ -6,7 +6,6 @@ mod verifier;
 use std::io;
 use std::sync::Arc;
 
-use sha2::{Digest, Sha256};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::Resumption;
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -16,6 +15,7 @@ use tokio_rustls::rustls::{self, CertificateError, ClientConfig};
 pub use self::files::identity;
 use self::verifier::Verifier;
 use super::Failure;
+use super::handshake::certificate_proof;
 use super::transport::{Security, Transport};
 use crate::dialect::Dialect;
 use crate::settings::{Address, Endpoint};
@@ -120,17 +120,14 @@ pub struct Unproven {
 
 impl Unproven {
     pub fn is_proven_by(&self, message: &[u8], password_hash: &[u8], nonce: &[u8]) -> bool {
-        let digest = Sha256::new()
-            .chain_update(password_hash)
-            .chain_update(nonce)
-            .chain_update(self.fingerprint)
-            .finalize();
-        matches!(message, [1, proof @ ..] if proof.eq_ignore_ascii_case(hex::encode(digest).as_bytes()))
+        message.eq_ignore_ascii_case(&certificate_proof(password_hash, nonce, &self.fingerprint))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
 
     #[test]

@@ -21,6 +21,7 @@ use tokio::io::AsyncWrite;
 
 use super::Monitor;
 use super::listener::{AcceptedClient, Listener};
+use crate::connection::handshake::{Nonce, draw_nonce};
 use commands::{Reply, USAGE};
 
 /// What we greet with, as MySQL 9 clients know no other method without a plugin file.
@@ -54,7 +55,7 @@ async fn converse(
     let session = ConsoleSession {
         monitor,
         password,
-        salt: draw_salt()?,
+        salt: draw_nonce()?,
         logged_in: logged_in.clone(),
     };
     let (reader, writer) = tokio::io::split(client);
@@ -67,17 +68,10 @@ async fn converse(
     }
 }
 
-/// Clients take the salt for a C string, so it is made of printable characters.
-fn draw_salt() -> io::Result<[u8; 20]> {
-    let mut salt = [0; 20];
-    getrandom::fill(&mut salt).map_err(|error| io::Error::other(error.to_string()))?;
-    Ok(salt.map(|byte| b'0' + byte % 64))
-}
-
 struct ConsoleSession {
     monitor: Monitor,
     password: SecretString,
-    salt: [u8; 20],
+    salt: Nonce,
     logged_in: Arc<AtomicBool>,
 }
 

@@ -9,7 +9,6 @@ use protocol::MariaDbGtid;
 
 use super::upstream::is_loopback;
 use crate::connection::{PacketConnection, Sql};
-use crate::dialect::Variables;
 use crate::model::{GtidProgress, Identity, IoThread, ReplicaStatus, ServerFacts, SourceSettings};
 use crate::settings::{Address, Endpoint};
 
@@ -139,13 +138,9 @@ async fn identity_at_stored_address(
     };
     let probe = async {
         let mut connection = PacketConnection::connect(&endpoint).await.ok()?;
-        let rows = connection
-            .query(&Variables::query(&Identity::VARIABLES))
-            .await
-            .ok();
+        let variables = connection.variables(&Identity::VARIABLES).await;
         connection.quit();
-        Some(Identity::from_variables(&Variables::from_rows(&rows?)))
-            .filter(|identity| identity.server_id != 0)
+        Some(Identity::from_variables(&variables.ok()?)).filter(|identity| identity.server_id != 0)
     };
     tokio::time::timeout(PROBE_TIMEOUT, probe).await.ok()?
 }

@@ -15,7 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{DumpRequest, Front, packets};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
-use crate::dialect::Variables;
 use crate::model::Identity;
 use crate::proxy::journal::Request;
 use crate::proxy::setup::NO_SEMI_SYNC;
@@ -109,9 +108,8 @@ pub async fn serve(
     mut source: PacketConnection,
 ) -> Result<Option<DumpRequest>, Failure> {
     let lost = |error: SqlError| Failure::Unusable(error.to_string());
-    let variables = source.query(&Variables::query(&Identity::VARIABLES)).await;
-    let source_identity =
-        Identity::from_variables(&Variables::from_rows(&variables.map_err(lost)?));
+    let variables = source.variables(&Identity::VARIABLES).await;
+    let source_identity = Identity::from_variables(&variables.map_err(lost)?);
     let mut heartbeat = None;
     let mut received = None;
     let mut refusal = None;

@@ -4,13 +4,12 @@ use bytes::Buf;
 use mysql_common::auth::plugins::caching_sha2_password::scramble_sha256;
 use mysql_common::auth::plugins::mysql_native_password::scramble_native;
 use mysql_common::constants::CapabilityFlags as Capability;
-use mysql_common::packets::HandshakePacket;
-use mysql_common::proto::MySerialize;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
 use super::{Front, packets};
+use crate::connection::handshake::{Nonce, certificate_proof, draw_nonce, greeting};
 use crate::connection::{Failure, Transport, Wire};
 use crate::dialect::Dialect;
 
@@ -31,8 +30,6 @@ const CAPABILITIES: Capability = Capability::CLIENT_LONG_PASSWORD
     .union(Capability::CLIENT_TRANSACTIONS)
     .union(Capability::CLIENT_SECURE_CONNECTION)
     .union(Capability::CLIENT_PLUGIN_AUTH);
-
-type Nonce = [u8; 20];
 
 /// We know the password, so it does not matter which method the account has on the source.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,9 +70,10 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
         true => AuthPlugin::CachingSha2,
         false => AuthPlugin::Native,
     };
-    let nonce = nonce().ok_or(Rejection::Broken)?;
+    let nonce = draw_nonce().map_err(Failure::Io)?;
     let mut wire = Wire::new(transport, MAX_LOGIN_PACKET);
-    wire.write(&greeting(&version, &nonce, offered)).await?;
+    wire.write(&greeting(&version, &nonce, CAPABILITIES, offered.name()))
+        .await?;
 
     let mut response = wire.read().await?;
     let encrypted = capabilities(&response).contains(Capability::CLIENT_SSL);
@@ -84,7 +82,7 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
         response = wire.read().await?;
     }
     let claim = LoginRequest::parse(&response).ok_or(Rejection::Broken)?;
-    if front.tls.is_required() && !encrypted {
+    if front.tls.is_required && !encrypted {
         return Err(deny(wire, "the proxy requires TLS").await);
     }
     let (method, proof) = match claim.method {
@@ -116,7 +114,7 @@ pub async fn check(front: &Front, transport: Transport) -> Result<Accepted, Reje
         AuthPlugin::Native if encrypted && dialect.replicas_may_ask_for_password_proof() => {
             let sha1 = |bytes: &[u8]| digest(&SHA1_FOR_LEGACY_USE_ONLY, bytes);
             let hash = sha1(sha1(password).as_ref());
-            message = front.tls.proof_of_certificate(hash.as_ref(), &nonce);
+            message = certificate_proof(hash.as_ref(), &nonce, &front.tls.fingerprint);
         }
         AuthPlugin::Native => {}
     }
@@ -190,30 +188,6 @@ fn capabilities(mut response: &[u8]) -> Capability {
 fn take_terminated<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let field = input.split_off(..=memchr::memchr(0, input)?)?;
     field.strip_suffix(&[0])
-}
-
-/// Printable, since some clients take it for a C string.
-fn nonce() -> Option<Nonce> {
-    let mut random = Nonce::default();
-    getrandom::fill(&mut random).ok()?;
-    Some(random.map(|byte| b'0' + byte % 64))
-}
-
-fn greeting(version: &str, nonce: &Nonce, method: AuthPlugin) -> Vec<u8> {
-    let mut payload = Vec::new();
-    HandshakePacket::new(
-        10,
-        version.as_bytes(),
-        0,
-        std::array::from_fn(|at| nonce[at]),
-        Some([&nonce[8..], &[0]].concat()),
-        CAPABILITIES,
-        packets::UTF8MB4_GENERAL_CI,
-        packets::STATUS,
-        Some(method.name()),
-    )
-    .serialize(&mut payload);
-    payload
 }
 
 #[cfg(test)]

@@ -4,10 +4,10 @@ use bytes::BufMut;
 use mysql_common::constants::{ColumnType, StatusFlags};
 use mysql_common::io::BufMutExt;
 
-use crate::connection::TextRow;
+use crate::connection::handshake::UTF8MB4_GENERAL_CI;
+use crate::connection::{CANNOT_READ_BINLOG, TextRow};
 
-pub const STATUS: StatusFlags = StatusFlags::SERVER_STATUS_AUTOCOMMIT;
-pub const UTF8MB4_GENERAL_CI: u8 = 45;
+const STATUS: StatusFlags = StatusFlags::SERVER_STATUS_AUTOCOMMIT;
 
 pub fn ok(message: &[u8]) -> Vec<u8> {
     // The mark, then no affected rows and no insert id.
@@ -26,8 +26,7 @@ pub fn error(code: u16, message: &str) -> Vec<u8> {
 
 /// The answer to a dump command that makes a replica stop and show the message.
 pub fn refusal(message: &str) -> Vec<u8> {
-    const CANNOT_SEND_BINLOG: u16 = 1236;
-    error(CANNOT_SEND_BINLOG, message)
+    error(CANNOT_READ_BINLOG, message)
 }
 
 /// An error in place of the greeting, which has no SQL state.

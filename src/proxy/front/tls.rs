@@ -18,8 +18,8 @@ use crate::settings::Tls;
 
 pub struct ServerTls {
     acceptor: TlsAcceptor,
-    fingerprint: [u8; 32],
-    required: bool,
+    pub fingerprint: [u8; 32],
+    pub is_required: bool,
 }
 
 impl ServerTls {
@@ -27,7 +27,7 @@ impl ServerTls {
     pub fn new(files: &Tls) -> Result<Self> {
         let provider = tls_provider();
         let given = tls_identity(files, &provider)?;
-        let required = given.is_some();
+        let is_required = given.is_some();
         let identity = match given {
             Some(identity) => identity,
             None => self_signed(&provider).context("cannot make a TLS certificate")?,
@@ -41,12 +41,8 @@ impl ServerTls {
         Ok(Self {
             acceptor: TlsAcceptor::from(Arc::new(config)),
             fingerprint,
-            required,
+            is_required,
         })
-    }
-
-    pub fn is_required(&self) -> bool {
-        self.required
     }
 
     pub async fn accept(&self, mut wire: Wire) -> Result<Wire, Failure> {
@@ -58,13 +54,6 @@ impl ServerTls {
             Ok(Box::new(self.acceptor.accept(stream).await?) as _)
         })
         .await
-    }
-
-    /// MariaDB 11.4 and later trust a self-signed certificate if the login ends with this digest,
-    /// which takes the password's hash to compute.
-    pub fn proof_of_certificate(&self, password_hash: &[u8], nonce: &[u8]) -> Vec<u8> {
-        let digest = Sha256::digest([password_hash, nonce, &self.fingerprint].concat());
-        [&[1], hex::encode_upper(digest).as_bytes()].concat()
     }
 }
 
