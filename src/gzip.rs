@@ -6,7 +6,7 @@ use flate2::read::MultiGzDecoder;
 
 const MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub type GzipReader = Box<dyn Read + Send>;
+pub type GzipReader = Box<dyn Read + Send + Sync>;
 
 /// Reads the first bytes to tell.
 pub fn is_packed(input: &mut impl Read) -> io::Result<bool> {

@@ -5,18 +5,15 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use bytes::BytesMut;
-use flate2::read::MultiGzDecoder;
-use protocol::{Batch, Body, Event, EventType, FileCodec, FileReader, MySqlGtidSet};
-use tokio_util::codec::Decoder;
+use protocol::{Batch, Body, Event, EventType, FileReader, FileSplitter, MySqlGtidSet};
 
 use super::gtids::GtidHistory;
 use super::{StreamCounters, StreamError};
+use crate::gzip::{GzipReader, unpacked};
 
 const READ_SIZE: usize = 256 * 1024;
 /// How far apart, in seconds, the two events of one rotation may be stamped.
@@ -71,15 +68,9 @@ fn neighbour(file: &str, step: i32) -> Option<Arc<str>> {
     Some(format!("{stem}.{number:06}").into())
 }
 
-fn open(path: &Path) -> Result<Box<dyn Read + Send + Sync>, StreamError> {
-    let file = File::open(path).map_err(|error| unusable(path, error))?;
-    Ok(
-        if path.extension().is_some_and(|extension| extension == "gz") {
-            Box::new(MultiGzDecoder::new(file))
-        } else {
-            Box::new(file)
-        },
-    )
+fn open(path: &Path) -> Result<GzipReader, StreamError> {
+    let file = File::open(path).and_then(|file| unpacked(Box::new(file)));
+    file.map_err(|error| unusable(path, error))
 }
 
 fn unusable(path: &Path, problem: impl Display) -> StreamError {
@@ -90,9 +81,7 @@ fn unusable(path: &Path, problem: impl Display) -> StreamError {
 }
 
 pub struct ArchivedFile {
-    input: Box<dyn Read + Send + Sync>,
-    buffer: BytesMut,
-    codec: FileCodec,
+    pieces: FileSplitter<GzipReader>,
     source_id: u32,
     ending: FileEnding,
 }
@@ -120,9 +109,7 @@ impl ArchivedFile {
         let next = neighbour(file, 1)
             .ok_or_else(|| unusable(&path, "its name does not end in a number"))?;
         Ok(Self {
-            input: open(&path)?,
-            buffer: BytesMut::new(),
-            codec: FileCodec::new(file),
+            pieces: FileSplitter::new(file, open(&path)?),
             source_id,
             ending: FileEnding {
                 path,
@@ -135,30 +122,14 @@ impl ArchivedFile {
 
     /// The next events, or `None` at the end. It blocks for one read of a local file.
     pub fn read(&mut self, counters: &StreamCounters) -> Result<Option<Batch>, StreamError> {
-        let path = &self.ending.path;
-        loop {
-            if let Some(batch) = self
-                .codec
-                .decode(&mut self.buffer)
-                .map_err(|error| unusable(path, error))?
-            {
-                return Ok(Some(batch));
-            }
-            let filled = self.buffer.len();
-            self.buffer.resize(filled + READ_SIZE, 0);
-            let outcome = self.input.read(&mut self.buffer[filled..]);
-            self.buffer
-                .truncate(filled + outcome.as_ref().unwrap_or(&0));
-            match outcome.map_err(|error| unusable(path, error))? {
-                0 => {
-                    return self
-                        .codec
-                        .decode_eof(&mut self.buffer)
-                        .map_err(|error| unusable(path, error));
-                }
-                count => _ = counters.bytes.fetch_add(count as u64, Ordering::Relaxed),
-            }
-        }
+        let piece = self.pieces.next_piece(READ_SIZE);
+        let piece = piece.map_err(|error| unusable(&self.ending.path, error))?;
+        Ok(piece.map(|piece| {
+            counters
+                .bytes
+                .fetch_add(piece.size() as u64, Ordering::Relaxed);
+            piece.into_batch()
+        }))
     }
 
     /// Sees every event of the file, delivered or not.
