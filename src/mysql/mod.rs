@@ -9,12 +9,15 @@ mod row_events;
 mod snapshot;
 mod source;
 mod status;
+mod visibility;
 mod write;
 
+pub use binlog::{RemoteBinlog, file_in_use_at};
 pub use instance::Instance;
 pub use pair::{Pair, advise_on_connecting};
 pub use replica::ReplicaState;
 pub use source::SourceState;
+pub use visibility::{HidingSetting, Visibility, hidden_errors};
 pub use write::{
     SqlWriteSession, binds_administrators, blocked_by_super_read_only, is_super_read_only,
     prepare_replica_session,

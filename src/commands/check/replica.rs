@@ -8,9 +8,10 @@ use super::checklist::{Checklist, Status, Topic};
 use super::grants::CheckedAccount;
 use crate::dialect::{Action, Variables};
 use crate::model::{IoThread, LocalWriteRisk, Topology};
+use crate::mysql::{HidingSetting, hidden_errors};
 use crate::mysql::{Pair, binds_administrators};
 use crate::server::Replica;
-use crate::suspects::error_log::{ErrorLog, HidingSetting, hidden_errors};
+use crate::suspects::error_log::ErrorLog;
 
 pub async fn check_state(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
     if let Some(member) = pair.replica.facts.cluster {

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use protocol::{Body, Event, Position, Statement, TableMap};
 
-use super::input::Source;
 use crate::connection::Sql;
-use crate::fake_replica::BinlogStream;
+use crate::fake_replica::{BinlogStream, Start};
+use crate::mysql::RemoteBinlog;
 use crate::statement::{Effect, Operation, SchemaChange, classify_event};
 use crate::table::{Layout, Table, TableName};
 
 pub struct Definitions {
-    source: Source,
+    source: RemoteBinlog,
     /// The events come from files, which need not be this source's.
     is_for_files: bool,
     /// SQL needs more than names, and to know of later writes.
@@ -102,7 +102,7 @@ impl DdlScope {
 }
 
 impl Definitions {
-    pub fn new(source: Source, is_for_files: bool, is_for_sql: bool) -> Self {
+    pub fn new(source: RemoteBinlog, is_for_files: bool, is_for_sql: bool) -> Self {
         Self {
             source,
             is_for_files,
@@ -219,7 +219,7 @@ impl Definitions {
 
     /// Checks that the source has this very event in this place.
     async fn verify(&self, event: &Event, start: Position) -> Result<()> {
-        let mut stream = self.source.second_stream(start).await?;
+        let mut stream = self.source.second_stream(Start::At(start)).await?;
         while let Some(theirs) = stream.next().await?
             && theirs.start_position() <= event.start_position()
         {
@@ -239,7 +239,7 @@ impl Definitions {
         let ahead = match &mut self.ahead {
             Some(ahead) => ahead,
             none => {
-                let stream = self.source.second_stream(start.clone()).await?;
+                let stream = self.source.second_stream(Start::At(start.clone())).await?;
                 none.insert(Lookahead {
                     start,
                     stream,

@@ -6,14 +6,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use protocol::{Body, Decoder, Event, FileSplitter, Position};
+use anyhow::{Context, Result, ensure};
+use protocol::{Decoder, Event, FileSplitter, Position};
 
 use super::range::Bound;
 use crate::connection::Sql;
-use crate::fake_replica::{BinlogStream, Persistence, Start, StreamError, StreamOptions};
+use crate::fake_replica::{BinlogStream, Start, StreamError};
 use crate::gzip::{GzipReader, unpacked};
-use crate::settings::{ConnectionArgs, Endpoint};
+use crate::mysql::{RemoteBinlog, file_in_use_at};
 
 /// The file name that positions give for standard input.
 pub const STDIN: &str = "stdin";
@@ -23,75 +23,9 @@ pub const PIECE_SIZE: usize = 256 * 1024;
 /// With nothing to hand over, only the cache counts. It has to hold two buffers of this size.
 const OWN_PIECE_SIZE: usize = 64 * 1024;
 
-#[derive(Clone)]
-pub struct Source {
-    pub endpoint: Endpoint,
-    options: StreamOptions,
-}
-
-impl Source {
-    pub fn new(args: &ConnectionArgs, follow: bool) -> Result<Self> {
-        let mut options = StreamOptions::from_args(args);
-        if follow {
-            (options.follow, options.persistence) = (true, Persistence::Endless);
-        }
-        let endpoint = args.lone_source_endpoint()?;
-        Ok(Self { endpoint, options })
-    }
-
-    /// A stream that ends with the log, under a server id of its own so that it can run beside
-    /// the main one.
-    pub async fn second_stream(&self, from: Position) -> Result<BinlogStream> {
-        let options = StreamOptions {
-            follow: false,
-            server_id: None,
-            ..self.options.clone()
-        };
-        Ok(BinlogStream::open(&self.endpoint, options, Start::At(from)).await?)
-    }
-
-    /// Seconds since 1970 on the clock that stamps the events.
-    pub async fn now(&self) -> Result<i64> {
-        let mut sql = Sql::connect(&self.endpoint).await?;
-        let row = sql.row("SELECT UNIX_TIMESTAMP()").await?;
-        row.parse(0).context("the source did not tell its time")
-    }
-
-    /// The newest file that was opened before `time`. All that earlier files hold is older still.
-    async fn start_before(&self, time: i64) -> Result<Start> {
-        let mut sql = Sql::connect(&self.endpoint).await?;
-        let files = match sql.rows("SHOW BINARY LOGS").await {
-            Err(error) if error.is_denied() => return Ok(Start::Oldest),
-            files => files?,
-        };
-        let first_event = |file| Position::new(file, Position::FIRST_EVENT);
-        let names = files.iter().filter_map(|file| file.text(0));
-        let starts: Vec<_> = names.map(first_event).collect();
-        let (mut found, mut untried) = (Start::Oldest, starts.get(1..).unwrap_or_default());
-        while let (older, [middle, newer @ ..]) = untried.split_at(untried.len() / 2) {
-            if self.opened_at(middle).await? < time {
-                (found, untried) = (Start::At(middle.clone()), newer);
-            } else {
-                untried = older;
-            }
-        }
-        Ok(found)
-    }
-
-    async fn opened_at(&self, file: &Position) -> Result<i64> {
-        let mut stream = self.second_stream(file.clone()).await?;
-        while let Some(event) = stream.next().await? {
-            if let Body::FormatDescription(_) = event.body() {
-                return Ok(event.header().timestamp.into());
-            }
-        }
-        bail!("{file}: the source sent no format description")
-    }
-}
-
 pub enum Input {
     File { name: Arc<str>, content: Content },
-    Live(Box<Source>),
+    Live(Box<RemoteBinlog>),
 }
 
 pub enum Content {
@@ -131,7 +65,11 @@ impl FileEvents {
 
 impl Input {
     /// The files, or else the source.
-    pub fn list(paths: &[PathBuf], source: Option<&Source>, read_twice: bool) -> Result<Vec<Self>> {
+    pub fn list(
+        paths: &[PathBuf],
+        source: Option<&RemoteBinlog>,
+        read_twice: bool,
+    ) -> Result<Vec<Self>> {
         if let ([], Some(source)) = (paths, source) {
             return Ok(vec![Self::Live(Box::new(source.clone()))]);
         }
@@ -196,7 +134,10 @@ impl Input {
             Self::Live(source) => {
                 let start = match start {
                     Some(Bound::Position(position)) => Start::At(position.clone()),
-                    Some(Bound::Time(time)) => source.start_before(*time).await?,
+                    Some(Bound::Time(time)) => {
+                        let mut sql = Sql::connect(&source.endpoint).await?;
+                        file_in_use_at(&mut sql, &**source, *time).await?
+                    }
                     None => Start::Oldest,
                 };
                 let stream = BinlogStream::open(&source.endpoint, source.options.clone(), start);

@@ -25,15 +25,18 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use protocol::{Event, FormatDescription, RowsEvent};
 
+use crate::connection::Sql;
+use crate::fake_replica::{Persistence, StreamOptions};
+use crate::mysql::RemoteBinlog;
 use crate::report::{Exit, printable};
 use crate::session::options::parse_duration;
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
 use definitions::Definitions;
-use input::{Input, Source};
+use input::Input;
 use output::Output;
 use pass::Pass;
 use range::{Bound, Range, Target};
@@ -234,15 +237,27 @@ async fn print_sql(args: &DecodeArgs, out: &mut Output) -> Result<()> {
 }
 
 async fn decode<P: Printer>(args: &DecodeArgs, printer: P, out: &mut Output) -> Result<Pass<P>> {
+    let mut options = StreamOptions::from_args(&args.connection);
+    if args.follow {
+        (options.follow, options.persistence) = (true, Persistence::Endless);
+    }
     let source = match args.connection.upstream {
-        Some(_) => Some(Source::new(&args.connection, args.follow)?),
+        Some(_) => Some(RemoteBinlog {
+            endpoint: args.connection.lone_source_endpoint()?,
+            options,
+        }),
         None => None,
     };
     let mut inputs = Input::list(&args.files, source.as_ref(), args.at.is_some())?;
     let from = match args.since {
         Some(age) => {
             let now = match &source {
-                Some(source) => source.now().await?,
+                // Its clock stamps the events.
+                Some(source) => {
+                    let mut sql = Sql::connect(&source.endpoint).await?;
+                    let row = sql.row("SELECT UNIX_TIMESTAMP()").await?;
+                    row.parse(0).context("the source did not tell its time")?
+                }
                 None => jiff::Timestamp::now().as_second(),
             };
             Some(Bound::Time(now - age.as_secs() as i64))

@@ -8,13 +8,14 @@ use protocol::Position;
 use super::args::RepairArgs;
 use super::resume;
 use super::triage::Triage;
+use crate::mysql::hidden_errors;
 use crate::report::Report;
 use crate::server::Replica;
 use crate::session::Session;
 use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    ApplierAction, ErrorLog, ErrorRecord, KeptPipes, LogEntry, hidden_errors, is_aftermath,
+    ApplierAction, ErrorLog, ErrorRecord, KeptPipes, LogEntry, is_aftermath,
 };
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.

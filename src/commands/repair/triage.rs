@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use super::args::{ErrorFilter, RepairArgs};
 use crate::engine::Conclusion;
 use crate::events::{Outcome, Subject};
+use crate::mysql::{Visibility, hidden_errors};
 use crate::reason::Reason;
 use crate::record::{ErrorStatus, Handled, PatchLog};
 use crate::report::{Report, ReportedStops};
@@ -19,7 +20,7 @@ use crate::session::Session;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
     self, ChannelFilter, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
-    Unreadable, Visibility, hidden_errors, is_aftermath,
+    Unreadable, is_aftermath,
 };
 use crate::suspects::fixers;
 use crate::suspects::past_stops::{PastStops, StopOutcome};
@@ -59,7 +60,7 @@ struct SeenErrors {
 impl Triage {
     pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
         Ok(Self {
-            channel: ChannelFilter::new(&mut session.pair).await?,
+            channel: ChannelFilter::new(&mut session.servers()).await?,
             codes: args.error_filter.clone(),
             tables: args.policy.filter.clone(),
             since: args
@@ -239,7 +240,7 @@ impl Triage {
 
     /// Reads again the server settings that say whose an error is, and when it was logged.
     pub async fn refresh(&mut self, session: &mut Session) -> Result<()> {
-        self.channel = ChannelFilter::new(&mut session.pair).await?;
+        self.channel = ChannelFilter::new(&mut session.servers()).await?;
         self.zone = session.servers().clocks().await?.log_zone;
         Ok(())
     }

@@ -6,10 +6,7 @@
 use protocol::Gtid;
 
 use super::record::ErrorRecord;
-use crate::connection::SqlError;
-use crate::dialect::Variables;
-use crate::mysql::Pair;
-use crate::server::Replica;
+use crate::server::{Servers, SqlError};
 
 pub struct ChannelFilter {
     name: String,
@@ -20,21 +17,16 @@ pub struct ChannelFilter {
 }
 
 impl ChannelFilter {
-    pub async fn new(pair: &mut Pair) -> Result<Self, SqlError> {
+    pub async fn new(servers: &mut Servers<'_>) -> Result<Self, SqlError> {
         const WORKERS: &str = "slave_parallel_threads";
-        let variables = Variables::read(&mut pair.replica.sql, &[WORKERS]).await?;
-        let mut channels = pair
-            .replica
-            .channel()
-            .others
-            .iter()
-            .chain([&pair.replica.channel().status]);
-        let has_default = channels.any(|status| status.channel.is_empty());
-        let others = pair.replica.channel().others.iter();
-        let others = others.filter_map(|status| status.source.server_id);
-        let ours = pair.source.facts.identity.server_id;
+        let variables = servers.replica.variables(&[WORKERS]).await?;
+        let channel = servers.replica.channel();
+        let mut all = channel.others.iter().chain([&channel.status]);
+        let has_default = all.any(|status| status.channel.is_empty());
+        let others = (channel.others.iter()).filter_map(|status| status.source.server_id);
+        let ours = servers.source.facts().identity.server_id;
         Ok(ChannelFilter {
-            name: pair.channel().to_owned(),
+            name: channel.status.channel.clone(),
             names_are_reliable: has_default && !variables.is_on(WORKERS),
             other_sources: others.filter(|&id| id != ours).collect(),
         })

@@ -20,7 +20,6 @@ mod scan;
 mod tests;
 mod thread;
 mod verdict;
-mod visibility;
 
 pub use assemble::RecordAssembler;
 pub use channel::ChannelFilter;
@@ -30,4 +29,3 @@ pub use record::{
     ApplierAction, ApplierPlace, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime,
     ThreadChange, ThreadNote, Unreadable, stable_hash,
 };
-pub use visibility::{HidingSetting, Visibility, hidden_errors};

@@ -10,10 +10,9 @@ use anyhow::Result;
 use protocol::Gtid;
 
 use super::error_log::{ApplierPlace, ErrorRecord, ThreadChange, ThreadNote};
-use crate::dialect::Variables;
 use crate::model::ReplicaStatus;
 use crate::mysql::Pair;
-use crate::server::BinlogCursor;
+use crate::server::{BinlogCursor, Server};
 
 /// What has become of the transaction that the applier stopped on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,11 +137,10 @@ impl PastStop {
             }
             StopState::Stopped | StopState::Restarted => StopOutcome::Pending,
         };
-        let replica = &mut pair.replica.sql;
-        if !replica.dialect().has_gtid_executed() {
+        if !pair.replica.dialect().has_gtid_executed() {
             return Ok(by_log);
         }
-        let variables = Variables::read(replica, &["gtid_mode"]).await?;
+        let variables = pair.replica.variables(&["gtid_mode"]).await?;
         let has_gtids = variables.text("gtid_mode") != "OFF";
         if !has_gtids && matches!(by_log, StopOutcome::Applied | StopOutcome::Skipped) {
             return Ok(by_log);

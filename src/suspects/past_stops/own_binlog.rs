@@ -5,8 +5,8 @@ use protocol::{Body, Event, Gtid, MySqlGtid, MySqlGtidSet, Position};
 
 use super::StopOutcome;
 use crate::fake_replica::{Start, StreamError};
-use crate::model::ReplicaStatus;
-use crate::mysql::{Instance, Pair, ReplicaState};
+use crate::model::{GtidProgress, ReplicaStatus};
+use crate::mysql::{Pair, file_in_use_at};
 use crate::server::{Binlog, BinlogCursor, Replica, Server, Servers};
 use crate::suspects::error_log::{ErrorRecord, EventKind};
 
@@ -29,12 +29,9 @@ pub async fn stop_outcome(
     error: &ErrorRecord,
     stood_at: Option<&Position>,
 ) -> Result<StopOutcome> {
-    let executed = pair
-        .replica
-        .sql
-        .row("SELECT @@GLOBAL.gtid_executed")
-        .await?;
-    let executed: MySqlGtidSet = executed.parse(0).unwrap_or_default();
+    let GtidProgress::MySql { executed, .. } = &status.gtids else {
+        return Ok(StopOutcome::Pending);
+    };
     let end = (error.file.clone()).zip(error.end_log_pos);
     let end = end.map(|(file, end)| Position::new(file, end));
     // A channel that goes by position may give transactions GTIDs of its own.
@@ -62,12 +59,18 @@ pub async fn stop_outcome(
         Some(gtid) => Some(LoggedId::Gtid(gtid)),
         None => identify(&mut pair.servers(binlog), error, end.as_ref(), stood_at).await?,
     };
+    let own_binlog = pair.replica.own_binlog();
     let start = match identity {
-        Some(LoggedId::Gtid(gtid)) => Start::AfterGtids(without(&executed, gtid)),
-        Some(LoggedId::Commit(..)) => file_in_use_at(&mut pair.replica, error).await?,
+        Some(LoggedId::Gtid(gtid)) => Start::AfterGtids(without(executed, gtid)),
+        Some(LoggedId::Commit(..)) => {
+            // A stopped applier adds little to the file that was in use at its error.
+            let zone = jiff::tz::TimeZone::fixed(pair.replica.clock().await?.offset);
+            let time = error.time.map_or(0, |time| time.instant(&zone).as_second());
+            file_in_use_at(&mut pair.replica.sql, &*own_binlog, time).await?
+        }
         None => return unproven("the source's binlog does not identify the transaction"),
     };
-    match has_changes(&*pair.replica.own_binlog(), start, identity).await {
+    match has_changes(&*own_binlog, start, identity).await {
         Ok(Some(true)) => Ok(StopOutcome::Applied),
         Ok(Some(false)) => Ok(StopOutcome::Skipped),
         Ok(None) => unproven("the replica's own binlog does not hold the transaction"),
@@ -151,40 +154,6 @@ fn without(set: &MySqlGtidSet, gtid: MySqlGtid) -> MySqlGtidSet {
         }
     }
     rest
-}
-
-/// The replica's last binlog file that is older than the error. A stopped applier adds little to it.
-async fn file_in_use_at(
-    replica: &mut Instance<ReplicaState>,
-    error: &ErrorRecord,
-) -> Result<Start> {
-    let zone = jiff::tz::TimeZone::fixed(replica.clock().await?.offset);
-    let time = error.time.map_or(0, |time| time.instant(&zone).as_second());
-    let files = match replica.sql.rows("SHOW BINARY LOGS").await {
-        Err(error) if error.is_denied() => Vec::new(),
-        files => files?,
-    };
-    let (mut files, mut start) = (&files[..], Start::Oldest);
-    while let Some((older, [middle, newer @ ..])) = files.split_at_checked(files.len() / 2) {
-        let name = middle.text(0).unwrap_or_default();
-        let beginning = Start::At(Position::new(&*name, Position::FIRST_EVENT));
-        match created(&*replica.own_binlog(), beginning.clone()).await {
-            Some(created) if i64::from(created) < time => (files, start) = (newer, beginning),
-            _ => files = older,
-        }
-    }
-    Ok(start)
-}
-
-/// A file that cannot be read only makes the search begin earlier, and fail there.
-async fn created(binlog: &dyn Binlog, file: Start) -> Option<u32> {
-    let mut stream = binlog.read(file).await.ok()?;
-    loop {
-        let event = stream.next().await.ok()??;
-        if matches!(event.body(), Body::FormatDescription(_)) {
-            return Some(event.header().timestamp);
-        }
-    }
 }
 
 /// Whether the replica logged the transaction with anything in it; `None` if it did not log it.

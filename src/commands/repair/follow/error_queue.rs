@@ -11,10 +11,10 @@ use tracing::{info, warn};
 
 use crate::commands::repair::RepairArgs;
 use crate::commands::repair::triage::Triage;
-use crate::mysql::Pair;
+use crate::mysql::{Pair, hidden_errors};
 use crate::record::{ErrorStatus, PatchLog};
 use crate::report::Report;
-use crate::suspects::error_log::{ErrorId, ErrorLog, ErrorRecord, LogEntry, hidden_errors};
+use crate::suspects::error_log::{ErrorId, ErrorLog, ErrorRecord, LogEntry};
 use crate::suspects::fixers;
 
 /// Beyond this many unsorted entries, the log is left to wait.

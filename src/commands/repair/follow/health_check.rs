@@ -9,11 +9,10 @@ use tokio::time::{Instant, timeout};
 use crate::connection::Sql;
 use crate::dialect::Variables;
 use crate::model::ReplicaStatus;
-use crate::mysql::Pair;
+use crate::mysql::{Pair, hidden_errors};
 use crate::report::Report;
 use crate::server::Replica;
 use crate::session::Session;
-use crate::suspects::error_log::hidden_errors;
 
 /// A server that takes longer over the simplest question is taken for gone.
 const ANSWER_TIME: Duration = Duration::from_secs(10);

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::{Instance, ReplicaState};
 use crate::connection::SqlError;
 use crate::dialect::Dialect;
-use crate::mysql::{Instance, ReplicaState};
 use crate::quote;
 use crate::server::Replica;
 
