@@ -76,7 +76,7 @@ impl From<mysql_async::Error> for Failure {
 }
 
 /// A failed connection attempt or statement. Its text names the server.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub struct SqlError(Box<Details>);
 
 #[derive(Debug)]
@@ -182,5 +182,3 @@ impl fmt::Display for SqlError {
         advice.iter().try_for_each(|advice| write!(f, "; {advice}"))
     }
 }
-
-impl std::error::Error for SqlError {}

@@ -1,6 +1,6 @@
 //! What each action needs, and the `GRANT` that gives it.
 
-use std::fmt;
+use derive_more::Display;
 
 use super::{Sql, SqlError};
 use crate::dialect::{Action, Dialect};
@@ -31,7 +31,12 @@ pub fn grant_statement_on(object: &str, privileges: &[&str], account: &str) -> S
 }
 
 /// An account's lack of a privilege. Its text is the way out.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display(
+    "the account cannot {}; {}",
+    action.purpose(),
+    denial_advice(*role, dialect.privileges(*action), account)
+)]
 pub struct Denial {
     pub role: Role,
     pub dialect: Dialect,
@@ -42,17 +47,6 @@ pub struct Denial {
 impl Denial {
     pub fn grant(&self) -> String {
         grant_statement(self.dialect.privileges(self.action), &self.account)
-    }
-}
-
-impl fmt::Display for Denial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let advice = denial_advice(
-            self.role,
-            self.dialect.privileges(self.action),
-            &self.account,
-        );
-        write!(f, "the account cannot {}; {advice}", self.action.purpose())
     }
 }
 

@@ -1,10 +1,11 @@
 //! The byte stream under a connection.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
-use std::{fmt, io};
 
+use derive_more::Display;
 use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
@@ -22,14 +23,20 @@ impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> ByteStream for T {}
 pub type Transport = Box<dyn ByteStream>;
 
 /// What protects the bytes of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum Security {
+    #[display("local socket")]
     Socket,
+    #[display("not encrypted")]
     Plain,
+    #[display("encrypted, not verified")]
     Encrypted,
+    #[display("encrypted, certificate authority verified")]
     VerifiedCa,
+    #[display("encrypted, certificate authority and host name verified")]
     VerifiedIdentity,
     /// The server tied its self-signed certificate to the account's password.
+    #[display("encrypted, self-signed certificate verified by the password")]
     VerifiedByPassword,
 }
 
@@ -79,19 +86,4 @@ pub fn try_quit(transport: &mut Transport) {
     let mut context = Context::from_waker(Waker::noop());
     let _ = Pin::new(&mut *transport).poll_write(&mut context, &QUIT);
     let _ = Pin::new(transport).poll_flush(&mut context);
-}
-
-impl fmt::Display for Security {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Socket => "local socket",
-            Self::Plain => "not encrypted",
-            Self::Encrypted => "encrypted, not verified",
-            Self::VerifiedCa => "encrypted, certificate authority verified",
-            Self::VerifiedIdentity => "encrypted, certificate authority and host name verified",
-            Self::VerifiedByPassword => {
-                "encrypted, self-signed certificate verified by the password"
-            }
-        })
-    }
 }

@@ -1,23 +1,25 @@
 //! Where a stream begins and how it behaves.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use derive_more::Display;
 use protocol::{MySqlGtidSet, Position};
 
 use crate::model::Identity;
 use crate::settings::ConnectionArgs;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
 pub enum Start {
     /// The beginning of a transaction, or any place between two.
     At(Position),
     /// The oldest file that the source has, or that the archive joins on to it without a gap.
+    #[display("its oldest file")]
     Oldest,
     /// Every transaction that is not among these. MariaDB's own search is not to be relied on.
+    #[display("the transactions after '{_0}'")]
     AfterGtids(MySqlGtidSet),
 }
 
@@ -79,16 +81,6 @@ impl StreamOptions {
             server_id: args.server_id,
             binlog_dir: args.binlog_dir.clone(),
             ..Self::default()
-        }
-    }
-}
-
-impl fmt::Display for Start {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::At(position) => position.fmt(f),
-            Self::Oldest => f.write_str("its oldest file"),
-            Self::AfterGtids(gtids) => write!(f, "the transactions after '{gtids}'"),
         }
     }
 }

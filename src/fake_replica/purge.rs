@@ -4,9 +4,9 @@
 //! threads read the binlog. Every dump counts, registered or not, and no flag exempts one. So while
 //! replicas are missing, we dump only if no file that they need is about to expire.
 
-use std::fmt;
 use std::sync::Arc;
 
+use derive_more::Display;
 use protocol::{EventType, Header, Position};
 
 use crate::connection::{CANNOT_READ_BINLOG, PacketConnection, SqlError, TextRow};
@@ -17,23 +17,24 @@ pub const NEEDED_FOR_PURGE: &str = "slave_connections_needed_for_purge";
 /// Seconds. Ample for noticing a change, and for the server to notice that we have left.
 const MARGIN: u64 = 60;
 
-/// What would make the file go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The setting that would make the file go.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum PurgeTrigger {
+    #[display("binlog_expire_logs_seconds")]
     Age,
+    #[display("max_binlog_total_size")]
     TotalSize,
 }
 
-impl PurgeTrigger {
-    pub fn variable(self) -> &'static str {
-        match self {
-            Self::Age => "binlog_expire_logs_seconds",
-            Self::TotalSize => "max_binlog_total_size",
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Display)]
+#[display(
+    "reading the binlog could make {server} purge {}, which a replica may still need: \
+     {limit} is about to reach that file, {NEEDED_FOR_PURGE} is {needed} with {connected} \
+     replicas connected, and the server would count this connection as one; start the \
+     replica's IO thread, or keep the files with `SET GLOBAL {limit} = 0`, or if no \
+     replica needs them run `SET GLOBAL {NEEDED_FOR_PURGE} = 0`",
+    file.as_deref().unwrap_or("its oldest file")
+)]
 pub struct PurgeRisk {
     server: String,
     /// `None` is the oldest.
@@ -41,27 +42,6 @@ pub struct PurgeRisk {
     needed: u64,
     connected: u64,
     pub limit: PurgeTrigger,
-}
-
-impl fmt::Display for PurgeRisk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            server,
-            needed,
-            connected,
-            ..
-        } = self;
-        let (file, limit) = (self.file.as_deref(), self.limit.variable());
-        write!(
-            f,
-            "reading the binlog could make {server} purge {}, which a replica may still need: \
-             {limit} is about to reach that file, {NEEDED_FOR_PURGE} is {needed} with {connected} \
-             replicas connected, and the server would count this connection as one; start the \
-             replica's IO thread, or keep the files with `SET GLOBAL {limit} = 0`, or if no \
-             replica needs them run `SET GLOBAL {NEEDED_FOR_PURGE} = 0`",
-            file.unwrap_or("its oldest file")
-        )
-    }
 }
 
 /// One look at the server.

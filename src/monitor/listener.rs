@@ -1,14 +1,15 @@
 //! A TCP port or a Unix socket that takes a limited number of clients.
 
 use std::fs::{self, Permissions};
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, io};
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
@@ -42,8 +43,11 @@ impl FromStr for ListenAddress {
     }
 }
 
+#[derive(Display)]
 pub enum Listener {
+    #[display("{_1}")]
     Tcp(TcpListener, SocketAddr),
+    #[display("{}", _1.display())]
     Socket(UnixListener, PathBuf),
 }
 
@@ -117,13 +121,4 @@ async fn bind_socket(path: &Path) -> io::Result<Listener> {
     let listener = Listener::Socket(UnixListener::bind(path)?, path.to_owned());
     fs::set_permissions(path, Permissions::from_mode(0o660))?;
     Ok(listener)
-}
-
-impl fmt::Display for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Listener::Tcp(_, address) => address.fmt(f),
-            Listener::Socket(_, path) => path.display().fmt(f),
-        }
-    }
 }

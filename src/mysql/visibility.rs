@@ -1,7 +1,8 @@
 //! Whether a replica skips errors, and which of its settings keep those out of its log.
 
 use std::collections::HashMap;
-use std::fmt;
+
+use derive_more::Display;
 
 use super::{Instance, ReplicaState};
 use crate::connection::SqlError;
@@ -36,23 +37,16 @@ impl Visibility {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display(
+    "the replica skips errors, and {name}={value} keeps them out of its error log; \
+     use --audit to find past ones, and log future ones with: {fix}"
+)]
 pub struct HidingSetting {
     pub name: &'static str,
     pub value: String,
     /// Statements that make future errors show.
     pub fix: String,
-}
-
-impl fmt::Display for HidingSetting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let HidingSetting { name, value, fix } = self;
-        write!(
-            f,
-            "the replica skips errors, and {name}={value} keeps them out of its error log; \
-             use --audit to find past ones, and log future ones with: {fix}"
-        )
-    }
 }
 
 pub async fn hidden_errors(replica: &mut Instance<ReplicaState>) -> Result<Visibility, SqlError> {

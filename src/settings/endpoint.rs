@@ -1,12 +1,13 @@
 //! One server's address and login, with nothing left to infer.
 
-use std::fmt;
 use std::path::PathBuf;
 
+use derive_more::Display;
 use secrecy::SecretString;
 
 /// The part that a server plays in the pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Hash)]
+#[display(rename_all = "lowercase")]
 pub enum Role {
     Replica,
     Source,
@@ -22,9 +23,11 @@ impl Role {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
 pub enum Address {
+    #[display("{}:{port}", if host.contains(':') { format!("[{host}]") } else { host.clone() })]
     Tcp { host: String, port: u16 },
+    #[display("{}", _0.display())]
     Socket(PathBuf),
 }
 
@@ -60,38 +63,13 @@ impl Tls {
     }
 }
 
-/// Neither `Debug` nor `Display` shows the password.
-#[derive(Clone, Debug)]
+/// Neither `Debug` nor `Display` shows the password. It reads as the subject of a sentence.
+#[derive(Clone, Debug, Display)]
+#[display("the {role} ({user}@{address})")]
 pub struct Endpoint {
     pub role: Role,
     pub address: Address,
     pub user: String,
     pub password: Option<SecretString>,
     pub tls: Tls,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Replica => "replica",
-            Self::Source => "source",
-        })
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
-            Self::Tcp { host, port } => write!(f, "{host}:{port}"),
-            Self::Socket(path) => path.display().fmt(f),
-        }
-    }
-}
-
-/// Reads as the subject of a sentence: `the source (repl@db1:3306)`.
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the {} ({}@{})", self.role, self.user, self.address)
-    }
 }

@@ -84,7 +84,7 @@ pub async fn check(
         Err(StreamError::Connection(error)) => return Err(error.into()),
         Err(StreamError::WouldPurge(risk)) => {
             list.add(Topic::Binlog, Status::Problem, &risk)
-                .fix(format!("SET GLOBAL {} = 0;", risk.limit.variable()));
+                .fix(format!("SET GLOBAL {} = 0;", risk.limit));
         }
         Err(error) => _ = list.add(Topic::Binlog, Status::Problem, error),
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use derive_more::Display;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use protocol::{Gtid, MariaDbGtidSet, Position};
@@ -177,17 +178,12 @@ impl fmt::Display for ErrorRecord {
 /// covers the time and thread that the server printed. It covers nothing of how the log reached
 /// us: file name, line number, compression and prefixes make no difference. Patch logs store it,
 /// so its definition is permanent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[display("{_0:016x}")]
 pub struct ErrorId(u64);
 
 impl ErrorId {
     pub const DIGITS: usize = 16;
-}
-
-impl fmt::Display for ErrorId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
 }
 
 impl FromStr for ErrorId {
@@ -245,7 +241,7 @@ pub enum ApplierAction {
 }
 
 /// When the server wrote a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq)]
 pub enum LogTime {
     Exact(Timestamp),
     /// MariaDB prints the time of its host's zone, and does not name the zone.
@@ -269,15 +265,6 @@ impl LogTime {
                 let instant = zone.to_ambiguous_timestamp(time).later();
                 instant.unwrap_or(Timestamp::MAX)
             }
-        }
-    }
-}
-
-impl fmt::Display for LogTime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            LogTime::Exact(instant) => instant.fmt(f),
-            LogTime::Local(time) => time.fmt(f),
         }
     }
 }
@@ -314,7 +301,8 @@ impl fmt::Display for LogLocation {
 
 /// Something that looks like a replication error, but does not say what failed. Its text is not
 /// kept, as it may quote a statement with a password.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Display, PartialEq, Eq)]
+#[display("{origin}: {reason}")]
 pub struct Unreadable {
     pub origin: LogLocation,
     pub reason: &'static str,
@@ -331,11 +319,5 @@ impl Unreadable {
         self.channel
             .as_ref()
             .is_none_or(|own| own.is_empty() || same_channel(own, channel))
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.origin, self.reason)
     }
 }
