@@ -3,11 +3,10 @@
 use serde_json::{Map, Value, json};
 
 use super::summary::Counts;
-use super::{CommitResult, Outcome, RowReport, Subject, Summary};
+use super::{CommitResult, Outcome, RowReport, Subject, Summary, shown_cells};
 use crate::reason::Reason;
 use crate::rule::Held;
-use crate::secrets::is_secret_column;
-use crate::table::{Table, TableName};
+use crate::table::{Column, Table, TableName};
 
 pub fn row(row: &RowReport<'_>, commit: Option<CommitResult>) -> Value {
     let mut record = json!({
@@ -29,16 +28,9 @@ pub fn row(row: &RowReport<'_>, commit: Option<CommitResult>) -> Value {
 }
 
 fn values(table: &Table, held: &Held) -> Value {
-    held.as_ref().map_or(Value::Null, |row| {
-        let known = table
-            .columns
-            .iter()
-            .zip(row.cells())
-            .filter(|(_, cell)| cell.is_known())
-            .filter(|(column, _)| !is_secret_column(&table.name.schema, &column.name));
-        known
-            .map(|(column, cell)| (column.name.clone(), column.json(cell)))
-            .collect()
+    let member = |(column, cell): (&Column, _)| (column.name.clone(), column.json(cell));
+    (held.as_ref()).map_or(Value::Null, |row| {
+        shown_cells(table, row).map(member).collect()
     })
 }
 

@@ -2,7 +2,6 @@
 
 mod json;
 mod repeats;
-
 mod stops;
 mod summary;
 mod text;
@@ -18,7 +17,8 @@ use indicatif::ProgressBar;
 use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject};
 use crate::monitor::{Monitor, RowNote};
 use crate::reason::Reason;
-use crate::table::TableName;
+use crate::secrets::is_secret_column;
+use crate::table::{Cell, Column, Row, Table, TableName};
 use repeats::{Memory, Novelty, Repeats};
 use writes::Writes;
 
@@ -70,7 +70,7 @@ impl Report {
             failure: None,
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
-            repeats: Repeats::new(Memory::None),
+            repeats: Repeats::default(),
             stops: ReportedStops::default(),
             monitor,
             summary: Summary::default(),
@@ -324,6 +324,14 @@ impl Report {
         }
         self.failure = self.failure.take().or(failure);
     }
+}
+
+/// Those that are known, and hold no password.
+fn shown_cells<'a>(table: &'a Table, row: &'a Row) -> impl Iterator<Item = (&'a Column, Cell<'a>)> {
+    let cells = table.columns.iter().zip(row.cells());
+    cells.filter(|(column, cell)| {
+        cell.is_known() && !is_secret_column(&table.name.schema, &column.name)
+    })
 }
 
 impl Sink for Report {

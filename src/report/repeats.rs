@@ -13,9 +13,10 @@ const MOST_REMEMBERED: usize = 200_000;
 const LINES_PER_REASON: u32 = 20;
 const PERIOD: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Memory {
     /// For a run that looks at each row once.
+    #[default]
     None,
     /// Each row counts once, by its last outcome, unless it is written again.
     Run,
@@ -42,6 +43,7 @@ struct Said {
     refusal: Option<u64>,
 }
 
+#[derive(Default)]
 pub struct Repeats {
     pub memory: Memory,
     /// Rows are being checked for a second time, so it is no news that they are healthy.
@@ -50,21 +52,10 @@ pub struct Repeats {
     /// What each subject was last reported as.
     said: HashMap<u64, Said>,
     lines: HashMap<u64, u32>,
-    period_began: Instant,
+    period_began: Option<Instant>,
 }
 
 impl Repeats {
-    pub fn new(memory: Memory) -> Self {
-        Self {
-            memory,
-            is_retrying: false,
-            hasher: RandomState::new(),
-            said: HashMap::new(),
-            lines: HashMap::new(),
-            period_began: Instant::now(),
-        }
-    }
-
     pub fn remembers(&self, subject: impl Hash) -> bool {
         !self.said.is_empty() && self.said.contains_key(&self.hasher.hash_one(subject))
     }
@@ -119,8 +110,9 @@ impl Repeats {
         if novelty != Novelty::Fresh || self.memory != Memory::Daemon {
             return novelty;
         }
-        if self.period_began.elapsed() > PERIOD || self.lines.len() >= MOST_REMEMBERED {
-            (self.lines, self.period_began) = (HashMap::new(), Instant::now());
+        let is_over = (self.period_began).is_none_or(|began| began.elapsed() > PERIOD);
+        if is_over || self.lines.len() >= MOST_REMEMBERED {
+            (self.lines, self.period_began) = (HashMap::new(), Some(Instant::now()));
         }
         let lines = self.lines.entry(kind).or_default();
         *lines = lines.saturating_add(1);
@@ -138,9 +130,16 @@ mod tests {
     use Novelty::{Fresh, OneTooMany, Repeat, Replacement, Surplus};
     use Outcome::{Deferred, InSync, Refused, Repaired};
 
+    fn remembering(memory: Memory) -> Repeats {
+        Repeats {
+            memory,
+            ..Repeats::default()
+        }
+    }
+
     #[test]
     fn in_a_run_only_a_write_or_another_outcome_is_news() {
-        let mut repeats = Repeats::new(Memory::Run);
+        let mut repeats = remembering(Memory::Run);
         let outcomes = [
             Deferred, Deferred, Repaired, InSync, Repaired, Refused, Refused,
         ];
@@ -152,7 +151,7 @@ mod tests {
 
     #[test]
     fn to_a_daemon_a_subject_is_news_again_once_it_has_settled() {
-        let mut repeats = Repeats::new(Memory::Daemon);
+        let mut repeats = remembering(Memory::Daemon);
         repeats.is_retrying = true;
         let outcomes = [Refused, Refused, InSync, InSync, Refused];
         assert_eq!(
@@ -163,7 +162,7 @@ mod tests {
 
     #[test]
     fn one_kind_of_reason_gets_few_lines_and_takes_none_from_another() {
-        let mut repeats = Repeats::new(Memory::Daemon);
+        let mut repeats = remembering(Memory::Daemon);
         let ddl = |key| Reason::DdlApplied(format!("the DDL at {key}").into());
         let novelties: Vec<_> = (0..LINES_PER_REASON + 2)
             .map(|key| repeats.weigh(key, "t", Refused, &ddl(key)))

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use super::summary::Counts;
-use super::{Outcome, RowReport, Subject, Summary};
+use super::{Outcome, RowReport, Subject, Summary, shown_cells};
 use crate::events::{Activity, RepairAction};
 use crate::reason::Reason;
 use crate::rule::Held;
-use crate::secrets::is_secret_column;
 use crate::table::Table;
 
 pub fn row(row: &RowReport<'_>, is_undo: bool) -> String {
@@ -49,13 +48,7 @@ fn values(table: &Table, held: &Held) -> String {
     let Some(row) = held else {
         return "no row".to_owned();
     };
-    let known = table
-        .columns
-        .iter()
-        .zip(row.cells())
-        .filter(|(_, cell)| cell.is_known())
-        .filter(|(column, _)| !is_secret_column(&table.name.schema, &column.name));
-    let values: Vec<_> = known
+    let values: Vec<_> = shown_cells(table, row)
         .map(|(column, cell)| format!("{}={}", column.name, column.text(cell)))
         .collect();
     values.join(", ")

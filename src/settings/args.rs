@@ -91,7 +91,7 @@ impl ConnectionArgs {
         };
         let mut groups = GROUPS.to_vec();
         groups.extend(self.login_path.as_deref());
-        let mut reader = OptionFileReader::new(&groups).with_group_suffix(&variable);
+        let mut reader = OptionFileReader::new(&groups, &variable);
 
         if let Some(path) = dsn.option_file.as_ref().or(self.defaults_file.as_ref()) {
             reader.read(path)?;

@@ -94,8 +94,7 @@ impl ClientOptions {
     pub fn from_dsn(dsn: &Dsn) -> Result<Self> {
         let mut options = Self::default();
         if let Some(path) = &dsn.option_file {
-            let mut reader =
-                OptionFileReader::new(&GROUPS).with_group_suffix(|name| std::env::var(name).ok());
+            let mut reader = OptionFileReader::new(&GROUPS, |name| std::env::var(name).ok());
             reader.read(path)?;
             options.apply_settings(reader.settings)?;
         }

@@ -25,6 +25,7 @@ pub struct Setting {
 }
 
 /// Collects the settings of some groups from one file after another. Later ones win.
+#[derive(Default)]
 pub struct OptionFileReader<'a> {
     groups: &'a [&'a str],
     suffix: String,
@@ -35,22 +36,14 @@ pub struct OptionFileReader<'a> {
 }
 
 impl<'a> OptionFileReader<'a> {
-    pub fn new(groups: &'a [&'a str]) -> Self {
+    /// Also reads each group under its name with the suffix that the environment gives.
+    pub fn new(groups: &'a [&'a str], variable: impl Fn(&str) -> Option<String>) -> Self {
+        let suffix = variable("MARIADB_GROUP_SUFFIX").or_else(|| variable("MYSQL_GROUP_SUFFIX"));
         Self {
             groups,
-            suffix: String::new(),
-            seen_groups: Vec::new(),
-            files_read: 0,
-            is_too_deep: false,
-            settings: Vec::new(),
+            suffix: suffix.unwrap_or_default(),
+            ..Self::default()
         }
-    }
-
-    /// Also reads each group under its name with the suffix that the environment gives.
-    pub fn with_group_suffix(mut self, variable: impl Fn(&str) -> Option<String>) -> Self {
-        let suffix = variable("MARIADB_GROUP_SUFFIX").or_else(|| variable("MYSQL_GROUP_SUFFIX"));
-        self.suffix = suffix.unwrap_or_default();
-        self
     }
 
     pub fn has_seen(&self, group: &str) -> bool {

@@ -68,7 +68,7 @@ impl Machine {
 }
 
 fn printed(path: &Path) -> String {
-    let mut reader = OptionFileReader::new(&["client", "mysql"]);
+    let mut reader = OptionFileReader::new(&["client", "mysql"], |_| None);
     reader.read(path).unwrap();
     let line = |setting: &option_file::Setting| match &setting.value {
         Some(value) => format!("--{}={value}\n", setting.name),

@@ -65,6 +65,17 @@ pub struct TableChange {
     pub change: SchemaChange,
 }
 
+impl TableChange {
+    /// The table, and any name that it gets.
+    pub fn names(&self) -> impl Iterator<Item = &TableName> {
+        let renamed = match &self.change {
+            SchemaChange::Rename { to } => Some(to),
+            _ => None,
+        };
+        std::iter::once(&self.table).chain(renamed)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SchemaChange {
     /// MySQL logs `IF NOT EXISTS` even when the table was there, in which case nothing happened.
@@ -92,14 +103,8 @@ pub fn classify_event(statement: &Statement<'_>) -> Effect {
     if statement.is_uncommitted_alter {
         return Effect::Harmless;
     }
-    let &Statement {
-        text,
-        schema,
-        client_collation,
-        sql_mode,
-        ..
-    } = statement;
-    recognise(text, schema, client_collation, sql_mode).unwrap_or(Effect::Unknown)
+    let (collation, sql_mode) = (statement.client_collation, statement.sql_mode);
+    recognise(statement.text, statement.schema, collation, sql_mode).unwrap_or(Effect::Unknown)
 }
 
 /// Whether a statement creates, changes or drops a view or a stored program. That is harmless in

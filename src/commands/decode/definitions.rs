@@ -10,6 +10,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use protocol::{Body, Event, Position, Statement, TableMap};
 
+use super::range::transaction_start;
 use crate::connection::Sql;
 use crate::fake_replica::{BinlogStream, Start};
 use crate::mysql::RemoteBinlog;
@@ -46,14 +47,14 @@ struct Lookahead {
 /// What a statement may have redefined. Names are in lower case, as the server may ignore case.
 #[derive(PartialEq, Eq, Hash)]
 enum DdlScope {
-    Table(String, String),
+    Table(TableName),
     Schema(String),
     Everything,
 }
 
 impl DdlScope {
     fn table(name: &TableName) -> Self {
-        Self::Table(name.schema.to_lowercase(), name.name.to_lowercase())
+        Self::Table(name.folded())
     }
 
     fn around(name: &TableName) -> [Self; 3] {
@@ -85,14 +86,12 @@ impl DdlScope {
         };
         match classify_event(&statement) {
             Effect::Ddl(changes) => (changes.iter())
-                .flat_map(|ddl| match &ddl.change {
-                    SchemaChange::Rows => vec![],
-                    SchemaChange::Alter(operations) if operations.iter().all(keeps_columns) => {
-                        vec![]
-                    }
-                    SchemaChange::Rename { to } => vec![Self::table(&ddl.table), Self::table(to)],
-                    _ => vec![Self::table(&ddl.table)],
+                .filter(|ddl| match &ddl.change {
+                    SchemaChange::Rows => false,
+                    SchemaChange::Alter(operations) => !operations.iter().all(keeps_columns),
+                    _ => true,
                 })
+                .flat_map(|ddl| ddl.names().map(Self::table))
                 .collect(),
             Effect::DropSchema(schema) => vec![Self::Schema(schema.to_lowercase())],
             Effect::Unknown => vec![Self::Everything],
@@ -177,10 +176,7 @@ impl Definitions {
         map: &TableMap,
         name: &TableName,
     ) -> Result<Arc<Table>> {
-        let offset = event
-            .transaction()
-            .map_or(event.start(), |transaction| transaction.start);
-        let start = Position::new(event.file().clone(), offset);
+        let start = transaction_start(event);
         if self.is_for_files && self.verified_file.as_ref() != Some(event.file()) {
             self.verify(event, start.clone()).await?;
             self.verified_file = Some(event.file().clone());

@@ -41,6 +41,12 @@ pub fn push_bare(out: &mut Vec<u8>, text: &str) {
     push_escaped(out, text, |_| false);
 }
 
+pub fn bare(text: &str) -> String {
+    let mut out = Vec::new();
+    push_bare(&mut out, text);
+    String::from_utf8_lossy(&out).into()
+}
+
 /// Controls, and the marks that reorder the text around them.
 #[inline]
 pub fn is_unsafe(character: char) -> bool {

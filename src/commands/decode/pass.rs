@@ -115,7 +115,7 @@ impl<P: Printer> Pass<P> {
                 stop => return Ok(stop),
             };
             if let Body::Rows(rows) = event.body()
-                && let Some(style) = self.tables.load_from_log(rows.table())
+                && let Some(style) = self.tables.add(rows.table(), None)
             {
                 self.printer.add_table(style);
             }

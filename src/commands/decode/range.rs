@@ -178,6 +178,12 @@ fn has_reached(event: &Event, bound: &Position) -> bool {
     by_file.then(event.start().cmp(&bound.offset)).is_ge()
 }
 
+/// Where the event's transaction begins, or the event itself if it is in none.
+pub fn transaction_start(event: &Event) -> Position {
+    let offset = event.transaction().map_or(event.start(), |it| it.start);
+    Position::new(event.file().clone(), offset)
+}
+
 /// Standard input is taken for whichever file is named.
 fn is_in_file(event: &Event, file: &str) -> bool {
     [file, STDIN].contains(&&**event.file())

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use protocol::Statement;
 
-use super::escape::push_bare;
+use super::escape::{bare, push_bare};
 use crate::secrets;
 use crate::table::Charset;
 
@@ -13,17 +13,9 @@ const SHOWN: usize = 200;
 /// Far more than is shown, so that a secret which begins there is recognised.
 const EXCERPT: usize = 4096;
 
-/// The start of a statement, kept to be abridged later.
-pub struct Excerpt(Vec<u8>);
-
-impl Excerpt {
-    pub fn of(text: &[u8]) -> Self {
-        Self(text[..text.len().min(EXCERPT)].to_vec())
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
+/// As much of a statement as [`abridged`] looks at.
+pub fn excerpt(text: &[u8]) -> &[u8] {
+    &text[..text.len().min(EXCERPT)]
 }
 
 /// Appends the statement on one line, without its secrets.
@@ -31,12 +23,12 @@ pub fn push_statement(out: &mut Vec<u8>, text: &[u8], client_collation: Option<u
     push_bare(out, &without_secrets(text, client_collation));
 }
 
-/// The same for the start of it.
-pub fn push_abridged(out: &mut Vec<u8>, text: &[u8], client_collation: Option<u16>) {
-    let text = without_secrets(&text[..text.len().min(EXCERPT)], client_collation);
+/// The start of a statement on one line, without its secrets.
+pub fn abridged(text: &[u8], client_collation: Option<u16>) -> String {
+    let text = without_secrets(excerpt(text), client_collation);
     match text.char_indices().nth(SHOWN) {
-        Some((end, _)) => push_bare(out, &format!("{}...", &text[..end])),
-        None => push_bare(out, &text),
+        Some((end, _)) => bare(&text[..end]) + "...",
+        None => bare(&text),
     }
 }
 

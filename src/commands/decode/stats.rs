@@ -37,7 +37,10 @@ impl Printer for Stats {
     }
 
     fn fork(&self) -> Option<Self> {
-        Some(Self::new(self.format, self.top.as_ref().map(Top::count)))
+        Some(Self::new(
+            self.format,
+            self.top.as_ref().map(|top| top.count),
+        ))
     }
 
     fn is_as_assumed(&self, _: bool) -> bool {

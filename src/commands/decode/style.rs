@@ -1,10 +1,11 @@
 //! All that is known about how to show a table's columns, worked out once per table map.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use protocol::{Changes, ColumnType, RowsEvent, TableMap};
+use protocol::{Changes, ColumnType, RowsEvent, ServerUuid, TableMap};
 
-use super::escape::{Syntax, push_bare, push_string};
+use super::escape::{Syntax, bare, push_string};
 use super::snippet::Snippet;
 use crate::table::{Charset, Column, DataType, Table};
 
@@ -52,6 +53,23 @@ pub enum Strings {
     Vector,
 }
 
+impl Strings {
+    /// The text of a UUID or an address. The log drops their trailing zero bytes.
+    pub fn fixed_text(&self, bytes: &[u8]) -> Option<String> {
+        fn padded<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
+            let mut all = [0; N];
+            all.get_mut(..bytes.len())?.copy_from_slice(bytes);
+            Some(all)
+        }
+        match self {
+            Self::Uuid => Some(ServerUuid(padded(bytes)?).to_string()),
+            Self::Inet4 => Some(Ipv4Addr::from(padded::<4>(bytes)?).to_string()),
+            Self::Inet6 => Some(Ipv6Addr::from(padded::<16>(bytes)?).to_string()),
+            _ => None,
+        }
+    }
+}
+
 impl TableStyle {
     /// `definition` must be the one under which the map was logged.
     pub fn new(map: &TableMap, definition: Option<Arc<Table>>) -> Self {
@@ -60,15 +78,13 @@ impl TableStyle {
             DataType::Temporal { digits, .. } => Some(digits),
             _ => None,
         };
-        let mut label = Vec::new();
-        push_bare(&mut label, &format!("{}.{}", map.schema(), map.name()));
         let mut json_members = b"\"schema\":".to_vec();
         push_string(&mut json_members, map.schema(), Syntax::Json);
         json_members.extend_from_slice(b",\"table\":");
         push_string(&mut json_members, map.name(), Syntax::Json);
         let columns = map.columns().iter().enumerate();
         Self {
-            label: String::from_utf8_lossy(&label).into(),
+            label: bare(&format!("{}.{}", map.schema(), map.name())).into(),
             json_members,
             may_have_newer_key: false,
             number: 0,
@@ -96,10 +112,7 @@ impl ColumnStyle {
             .as_deref()
             .or(defined.map(|column| &*column.name))
             .unwrap_or(&number);
-        let (mut text_key, mut json_key) = (Vec::new(), Vec::new());
-        push_bare(&mut text_key, name);
-        text_key.push(b'=');
-        json_key.push(if index == 0 { b'{' } else { b',' });
+        let mut json_key = vec![if index == 0 { b'{' } else { b',' }];
         push_string(&mut json_key, name, Syntax::Json);
         json_key.push(b':');
 
@@ -133,7 +146,7 @@ impl ColumnStyle {
             _ => Strings::Utf8,
         };
         Self {
-            text_key,
+            text_key: (bare(name) + "=").into(),
             json_key: json_key.into(),
             unsigned,
             strings,

@@ -12,6 +12,7 @@ use crate::table::{Table, TableFilter, TableName};
 /// The number of columns remembered, beyond which all is forgotten.
 const MAX_COLUMNS: usize = 100_000;
 
+#[derive(Default)]
 pub struct Tables {
     /// Shared with forks, since a copy of a pattern starts with a cold cache.
     filter: Arc<TableFilter>,
@@ -40,10 +41,7 @@ impl Tables {
             filter,
             definitions,
             wants_names,
-            known: Vec::new(),
-            columns: 0,
-            by_address: HashMap::default(),
-            current: 0,
+            ..Self::default()
         }
     }
 
@@ -72,7 +70,7 @@ impl Tables {
         (self.definitions.is_none()).then(|| Self::new(self.filter.clone(), None, self.wants_names))
     }
 
-    /// Returns the new style, if the table is selected.
+    /// Adds the table with the definition that the source has for it.
     pub async fn load(&mut self, event: &Event, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
         let is_wanted = self.is_selected(map) && (self.wants_names || map.lacks_temporal_digits());
         let definition = match &mut self.definitions {
@@ -86,17 +84,13 @@ impl Tables {
         Some(style)
     }
 
-    /// The same for a fork.
-    pub fn load_from_log(&mut self, map: &Arc<TableMap>) -> Option<&mut TableStyle> {
-        self.add(map, None)
-    }
-
     fn is_selected(&self, map: &TableMap) -> bool {
         self.filter
             .includes(&TableName::new(map.schema(), map.name()))
     }
 
-    fn add(
+    /// Returns the new style, if the table is selected.
+    pub fn add(
         &mut self,
         map: &Arc<TableMap>,
         definition: Option<Arc<Table>>,

@@ -13,7 +13,7 @@ use super::statement::push_statement;
 use super::style::TableStyle;
 use super::values::FieldWriter;
 use super::{Output, Printer};
-use crate::statement::{Effect, classify_event};
+use crate::statement::{Effect, TableChange, classify_event};
 use crate::table::{TableFilter, TableName};
 
 pub struct Text {
@@ -164,12 +164,7 @@ impl Text {
         let is_selected = |table: &TableName| self.filter.includes(table);
         match effect {
             Effect::Write { tables, .. } => tables.iter().any(is_selected),
-            Effect::Ddl(changes) => changes.iter().any(|ddl| match &ddl.change {
-                crate::statement::SchemaChange::Rename { to } => {
-                    is_selected(&ddl.table) || is_selected(to)
-                }
-                _ => is_selected(&ddl.table),
-            }),
+            Effect::Ddl(changes) => changes.iter().flat_map(TableChange::names).any(is_selected),
             Effect::Harmless | Effect::Xa(..) => self.filter.tables.is_empty(),
             Effect::RollbackToSavepoint => self.is_open,
             Effect::DropSchema(_) | Effect::Unknown => true,

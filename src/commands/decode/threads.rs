@@ -108,15 +108,11 @@ impl<P: Printer> Workers<P> {
                 });
             };
             let mut done = next?.result.recv().context("a decoding thread failed")?;
-            let Assumed {
-                decoder,
-                has_begun,
-                has_shown_rows,
-            } = done.assumed;
-            let is_right = decoder.is_some()
-                && decoder == file.decoder.state()
-                && has_begun == pass.range.has_begun()
-                && pass.can_join(&done.pass, has_shown_rows);
+            let assumed = done.assumed;
+            let is_right = assumed.decoder.is_some()
+                && assumed.decoder == file.decoder.state()
+                && assumed.has_begun == pass.range.has_begun()
+                && pass.can_join(&done.pass, assumed.has_shown_rows);
             let Some(stop) = done.stop.filter(|_| is_right) else {
                 if done.out.has_overflowed() {
                     self.piece_size = SMALLEST_PIECE.max(self.piece_size / 2);
@@ -177,12 +173,7 @@ impl<P: Printer> Workers<P> {
 impl<P> Drop for Workers<P> {
     fn drop(&mut self) {
         if self.jobs.is_some() {
-            let Self {
-                count,
-                accepted,
-                repeated,
-                ..
-            } = self;
+            let (count, accepted, repeated) = (self.count, self.accepted, self.repeated);
             tracing::debug!(
                 "{count} threads decoded {accepted} pieces, and left {repeated} to the main thread"
             );
@@ -209,12 +200,7 @@ fn start<P: Printer>(count: usize) -> Sender<Job<P>> {
 
 impl<P: Printer> Job<P> {
     fn run(self) {
-        let Self {
-            piece,
-            mut pass,
-            mut out,
-            reply,
-        } = self;
+        let (piece, mut pass, mut out) = (self.piece, self.pass, self.out);
         let mut decoder = piece.decoder();
         let has_begun = pass.range.has_begun();
         let assumed = Assumed {
@@ -229,7 +215,7 @@ impl<P: Printer> Job<P> {
         decoder.feed(batch.clone());
         let stop = pass.handle_piece(&mut decoder, &mut out).ok();
         // Nobody listens once the range has ended.
-        _ = reply.send(Decoded {
+        _ = self.reply.send(Decoded {
             batch,
             assumed,
             decoder,

@@ -7,15 +7,16 @@ use protocol::{Body, Event, Gtid, Position};
 use serde_json::json;
 
 use super::json::push_time;
-use super::statement::{Excerpt, push_abridged};
+use super::statement::{abridged, excerpt};
 
+#[derive(Default)]
 pub struct Top {
-    count: usize,
+    pub count: usize,
     /// By rows, then bytes. Of equals, the earlier ranks higher.
     largest: BTreeMap<Reverse<(u64, u64, Reverse<Position>)>, Transaction>,
     open: Option<Transaction>,
-    /// The statement being read, and its rows so far.
-    statement: Option<Excerpt>,
+    /// The start of the statement being read, and its rows so far.
+    statement: Option<Vec<u8>>,
     statement_rows: u64,
 }
 
@@ -30,22 +31,15 @@ struct Transaction {
     /// The numbers of its tables.
     tables: Vec<usize>,
     /// The statement with the most rows, and those rows.
-    statement: Option<(Excerpt, u64)>,
+    statement: Option<(Vec<u8>, u64)>,
 }
 
 impl Top {
     pub fn new(count: usize) -> Self {
         Self {
             count,
-            largest: BTreeMap::new(),
-            open: None,
-            statement: None,
-            statement_rows: 0,
+            ..Self::default()
         }
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
     }
 
     pub fn is_between_transactions(&self) -> bool {
@@ -85,7 +79,7 @@ impl Top {
         }
         if let Body::Annotation(text) = event.body() {
             self.end_statement();
-            self.statement = Some(Excerpt::of(text));
+            self.statement = Some(excerpt(text).to_vec());
         }
         let Some(open) = &mut self.open else { return };
         // A relay log can change files within a transaction, with events of other times.
@@ -187,8 +181,6 @@ impl Transaction {
     }
 
     fn statement(&self) -> Option<String> {
-        let mut text = Vec::new();
-        push_abridged(&mut text, self.statement.as_ref()?.0.as_bytes(), None);
-        Some(String::from_utf8_lossy(&text).into())
+        Some(abridged(&self.statement.as_ref()?.0, None))
     }
 }

@@ -1,9 +1,8 @@
 //! One field, as text or as JSON.
 
 use std::io::Write;
-use std::net::{Ipv4Addr, Ipv6Addr};
 
-use protocol::{ErrorKind, Field, Int, Json, JsonDiffs, JsonOperation, ServerUuid, Value};
+use protocol::{ErrorKind, Field, Int, Json, JsonDiffs, JsonOperation, Value};
 
 use super::escape::{Syntax, is_plain, make_safe, push_hex, push_string};
 use super::snippet::push_number;
@@ -111,9 +110,9 @@ impl FieldWriter<'_> {
             Strings::Encoded(charset) => charset.decode_exactly(bytes),
             Strings::Binary(length) => return self.binary(bytes, *length),
             Strings::Vector => return self.vector(bytes),
-            Strings::Uuid => padded(bytes).map(|all| ServerUuid(all).to_string().into()),
-            Strings::Inet4 => padded::<4>(bytes).map(|all| Ipv4Addr::from(all).to_string().into()),
-            Strings::Inet6 => padded::<16>(bytes).map(|all| Ipv6Addr::from(all).to_string().into()),
+            Strings::Uuid | Strings::Inet4 | Strings::Inet6 => {
+                strings.fixed_text(bytes).map(Into::into)
+            }
         };
         match shown {
             Some(text) => push_string(self.out, &text, self.syntax),
@@ -211,11 +210,4 @@ impl FieldWriter<'_> {
         self.either(")", "]}");
         Ok(())
     }
-}
-
-/// The log drops trailing zero bytes.
-pub fn padded<const N: usize>(bytes: &[u8]) -> Option<[u8; N]> {
-    let mut all = [0; N];
-    all.get_mut(..bytes.len())?.copy_from_slice(bytes);
-    Some(all)
 }

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 use protocol::Gtid;
 
-use crate::suspects::error_log::{ApplierAction, ErrorId, ErrorRecord};
+use crate::suspects::error_log::{ApplierAction, ErrorId, ErrorRecord, agree};
 
 /// An applier that skips an event can log one record for each of its rows, over this long.
 const LONGEST_EVENT: SignedDuration = SignedDuration::from_mins(10);
@@ -82,8 +82,4 @@ fn skipped_apart(one: &ErrorRecord, other: &ErrorRecord) -> bool {
     one.outcome == ApplierAction::Skipped
         && other.outcome == ApplierAction::Skipped
         && (far_apart || !agree(&one.thread, &other.thread))
-}
-
-fn agree<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
-    one.is_none() || other.is_none() || one == other
 }

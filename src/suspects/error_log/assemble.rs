@@ -369,13 +369,7 @@ impl RecordAssembler {
 }
 
 fn unreadable(origin: LogLocation, reason: &'static str) -> LogEntry {
-    LogEntry::Unreadable(Unreadable {
-        origin,
-        reason,
-        code: None,
-        channel: None,
-        time: None,
-    })
+    LogEntry::Unreadable(Unreadable::at(origin, reason))
 }
 
 impl Draft {

@@ -27,5 +27,5 @@ pub use message::{is_aftermath, parse};
 pub use reader::{ErrorLog, KeptPipes};
 pub use record::{
     ApplierAction, ApplierPlace, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime,
-    ThreadChange, ThreadNote, Unreadable, stable_hash,
+    ThreadChange, ThreadNote, Unreadable, agree, stable_hash,
 };

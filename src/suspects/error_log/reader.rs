@@ -176,14 +176,12 @@ impl ErrorLog {
                 LogInput::File(path) => scanner.next_file(path, &mut entries),
                 LogInput::Bytes(bytes) => scanner.feed(&bytes, &mut entries)?,
                 LogInput::Failed(error) => return Err(error),
-                LogInput::Overtaken(path) => entries.push(LogEntry::Unreadable(Unreadable {
-                    origin: LogLocation { path, line: 0 },
-                    reason: "the log was truncated before all of it had been read; \
-                             run once with --log-error on its rotated copy",
-                    code: None,
-                    channel: None,
-                    time: None,
-                })),
+                LogInput::Overtaken(path) => {
+                    let reason = "the log was truncated before all of it had been read; \
+                                  run once with --log-error on its rotated copy";
+                    let unread = Unreadable::at(LogLocation { path, line: 0 }, reason);
+                    entries.push(LogEntry::Unreadable(unread));
+                }
             }
         }
         Ok(Some(entries))

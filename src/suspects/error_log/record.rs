@@ -107,19 +107,16 @@ impl ErrorRecord {
 
     /// Whether both can tell of the applier's stopping at one and the same event.
     pub fn may_be_same_stop(&self, other: &Self) -> bool {
-        fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
-            one.is_none() || other.is_none() || one == other
-        }
         let end = |error: &Self| error.end_log_pos.filter(|end| *end != 0);
         // A worker's own file name may be too old.
         let file = |error: &Self| error.file.clone().filter(|_| error.worker_file.is_none());
         (self.outcome, other.outcome) == (ApplierAction::Stopped, ApplierAction::Stopped)
             && self.code == other.code
-            && agree(self.gtid, other.gtid)
-            && agree(end(self), end(other))
-            && agree(file(self), file(other))
-            && agree(self.table.as_ref(), other.table.as_ref())
-            && agree(self.event, other.event)
+            && agree(&end(self), &end(other))
+            && agree(&file(self), &file(other))
+            && agree(&self.gtid, &other.gtid)
+            && agree(&self.table, &other.table)
+            && agree(&self.event, &other.event)
     }
 
     /// Whether the record can be about this table of the replica. A record that names no table
@@ -153,6 +150,11 @@ impl ErrorRecord {
         ]));
         self
     }
+}
+
+/// Whether two fields can be of one error. A record need not give each.
+pub fn agree<T: PartialEq>(one: &Option<T>, other: &Option<T>) -> bool {
+    one.is_none() || other.is_none() || one == other
 }
 
 fn same_channel(one: &str, other: &str) -> bool {
@@ -314,6 +316,17 @@ pub struct Unreadable {
 impl Unreadable {
     pub const OF_RECEIVER: &str = "this error of the IO thread names no rows, so nothing can be \
                                    repaired for it; see to the replica's connection to its source";
+
+    /// One of which nothing is known but its place.
+    pub fn at(origin: LogLocation, reason: &'static str) -> Self {
+        Self {
+            origin,
+            reason,
+            code: None,
+            channel: None,
+            time: None,
+        }
+    }
 
     pub fn may_be_on_channel(&self, channel: &str) -> bool {
         self.channel

@@ -114,13 +114,7 @@ impl LogSummary {
     pub fn take(&mut self) -> Option<Unreadable> {
         let (origin, reason) = self.complaint().filter(|_| !self.is_given)?;
         self.is_given = true;
-        Some(Unreadable {
-            origin,
-            reason,
-            code: None,
-            channel: None,
-            time: None,
-        })
+        Some(Unreadable::at(origin, reason))
     }
 
     fn complaint(&self) -> Option<(LogLocation, &'static str)> {

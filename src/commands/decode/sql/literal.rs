@@ -5,13 +5,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::net::{Ipv4Addr, Ipv6Addr};
 
-use protocol::{ColumnType, Field, ServerUuid, Value};
+use protocol::{ColumnType, Field, Value};
 
 use crate::commands::decode::escape::is_unsafe;
 use crate::commands::decode::style::{ColumnStyle, Strings};
-use crate::commands::decode::values::padded;
 use crate::dialect::Dialect;
 use crate::quote;
 use crate::table::{Charset, Column, Json, Unwritable};
@@ -171,19 +169,19 @@ impl LiteralWriter {
     }
 
     fn string(&self, bytes: &[u8]) -> Result<String, LiteralError> {
-        let in_words = match (&self.strings, &self.charset) {
-            (Strings::Uuid, _) => padded(bytes).map(|all| ServerUuid(all).to_string()),
-            (Strings::Inet4, _) => padded::<4>(bytes).map(|all| Ipv4Addr::from(all).to_string()),
-            (Strings::Inet6, _) => padded::<16>(bytes).map(|all| Ipv6Addr::from(all).to_string()),
-            (&Strings::Binary(length), _) if bytes.len() < length => {
-                return Ok(hex(&[bytes, &vec![0; length - bytes.len()]].concat()));
+        Ok(match (&self.strings, &self.charset) {
+            (fixed @ (Strings::Uuid | Strings::Inet4 | Strings::Inet6), _) => {
+                format!(
+                    "'{}'",
+                    fixed.fixed_text(bytes).ok_or(LiteralError::Damaged)?
+                )
             }
-            (_, Some(charset)) => return Ok(text(self.unpadded(bytes, charset), charset)),
-            (_, None) => return Ok(hex(bytes)),
-        };
-        in_words
-            .map(|text| format!("'{text}'"))
-            .ok_or(LiteralError::Damaged)
+            (&Strings::Binary(length), _) if bytes.len() < length => {
+                hex(&[bytes, &vec![0; length - bytes.len()]].concat())
+            }
+            (_, Some(charset)) => text(self.unpadded(bytes, charset), charset),
+            (_, None) => hex(bytes),
+        })
     }
 
     fn unpadded<'a>(&self, text: &'a [u8], charset: &Charset) -> &'a [u8] {

@@ -18,14 +18,15 @@ use anyhow::Result;
 use protocol::{Body, Event, Outcome, Position, RowsEvent, RowsKind, Statement};
 
 use super::definitions::Definitions;
-use super::statement::{push_abridged, savepoint_name};
+use super::range::transaction_start;
+use super::statement::{abridged, savepoint_name};
 use super::style::TableStyle;
 use super::text::push_heading;
 use super::warnings::Occurrences;
 use super::{Output, Printer};
 use crate::dialect::{Dialect, Flavour};
 use crate::report::printable;
-use crate::statement::{Effect, SchemaChange, classify_event};
+use crate::statement::{Effect, TableChange, classify_event};
 use crate::table::{TableFilter, TableName};
 use script::Script;
 use side_effects::{Cascades, time_zone_warnings, trigger_warnings};
@@ -34,8 +35,9 @@ use statements::{Statements, TableWriter};
 /// The smallest default `max_allowed_packet` of any server or client.
 const SMALLEST_PACKET: usize = 4 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
+    #[default]
     Redo,
     Undo,
 }
@@ -64,17 +66,14 @@ impl Refused {
     }
 
     fn event(event: &Event, what: &str) -> Self {
-        let start = event.transaction().map_or(event.start(), |it| it.start);
-        let (start, end) = (
-            Position::new(event.file().clone(), start),
-            event.end_position(),
-        );
+        let (start, end) = (transaction_start(event), event.end_position());
         Self(format!(
             "the range has {what}. Stop before it with --until {start}, or begin after it with --from {end}"
         ))
     }
 }
 
+#[derive(Default)]
 pub struct SqlScript {
     direction: Direction,
     filter: TableFilter,
@@ -103,7 +102,7 @@ struct ScriptTable {
 
 /// The original statement, which stands above those that are made from its rows.
 struct Comment {
-    line: Vec<u8>,
+    line: String,
     has_rows: bool,
 }
 
@@ -126,11 +125,8 @@ impl Printer for SqlScript {
         match event.body() {
             Body::Annotation(text) => {
                 self.end_statement()?;
-                let mut line = b"-- ".to_vec();
-                push_abridged(&mut line, text, None);
-                line.push(b'\n');
                 self.comment = Some(Comment {
-                    line,
+                    line: format!("-- {}\n", abridged(text, None)),
                     has_rows: false,
                 });
             }
@@ -208,18 +204,8 @@ impl SqlScript {
         Self {
             direction,
             filter,
-            dialect: None,
             script: Script::new(direction),
-            tables: BTreeMap::new(),
-            comment: None,
-            cascades: Cascades::default(),
-            longest_statement: 0,
-            end: None,
-            rolled_back: Occurrences::default(),
-            unfinished: 0,
-            begun_earlier: Occurrences::default(),
-            prepared_earlier: Occurrences::default(),
-            other_statement_writes: Occurrences::default(),
+            ..Self::default()
         }
     }
 
@@ -233,7 +219,7 @@ impl SqlScript {
             && !std::mem::replace(&mut comment.has_rows, true)
             && self.direction == Direction::Redo
         {
-            self.script.push(&comment.line)?;
+            self.script.push(comment.line.as_bytes())?;
         }
         self.longest_statement = self.longest_statement.max(statements.longest);
         let mut text = statements.text;
@@ -256,7 +242,7 @@ impl SqlScript {
     fn end_statement(&mut self) -> Result<()> {
         match self.comment.take() {
             Some(comment) if comment.has_rows && self.direction == Direction::Undo => {
-                Ok(self.script.push(&comment.line)?)
+                Ok(self.script.push(comment.line.as_bytes())?)
             }
             _ => Ok(()),
         }
@@ -290,10 +276,9 @@ impl SqlScript {
 
     fn statement(&mut self, event: &Event, statement: Statement<'_>) -> Result<()> {
         self.end_statement()?;
-        let selected = |tables: Vec<TableName>| tables.into_iter().find(|it| self.is_selected(it));
         let what = match classify_event(&statement) {
             Effect::Write { tables, .. } => {
-                let Some(table) = selected(tables) else {
+                let Some(table) = tables.iter().find(|it| self.is_selected(it)) else {
                     self.other_statement_writes.add(event);
                     return Ok(());
                 };
@@ -302,11 +287,8 @@ impl SqlScript {
                 )
             }
             Effect::Ddl(changes) => {
-                let tables = changes.into_iter().flat_map(|ddl| match ddl.change {
-                    SchemaChange::Rename { to } => vec![ddl.table, to],
-                    _ => vec![ddl.table],
-                });
-                match selected(tables.collect()) {
+                match (changes.iter().flat_map(TableChange::names)).find(|it| self.is_selected(it))
+                {
                     Some(table) => {
                         format!("DDL on {table}, which --tables or --ignore-tables can leave out")
                     }
@@ -330,9 +312,8 @@ impl SqlScript {
                 return Ok(());
             }
         };
-        let mut text = Vec::new();
-        push_abridged(&mut text, statement.text, statement.client_collation);
-        let what = format!("{what}: {}", String::from_utf8_lossy(&text));
+        let text = abridged(statement.text, statement.client_collation);
+        let what = format!("{what}: {text}");
         Err(Refused::event(event, &what).into())
     }
 

@@ -11,6 +11,7 @@ use super::spool::{Sink, Spool};
 
 const COMMIT: &[u8] = b"COMMIT;\n";
 
+#[derive(Default)]
 pub struct Script {
     direction: Direction,
     spool: Spool,
@@ -28,12 +29,7 @@ impl Script {
     pub fn new(direction: Direction) -> Self {
         Self {
             direction,
-            spool: Spool::default(),
-            start: 0,
-            opening: Vec::new(),
-            savepoints: Vec::new(),
-            prepared: HashMap::new(),
-            set_aside: Spool::default(),
+            ..Self::default()
         }
     }
 

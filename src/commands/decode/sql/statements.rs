@@ -310,25 +310,21 @@ impl TableWriter {
             .clone()
             .filter(|column| self.key.contains(&column.place))
             .collect();
-        let (terms, limit): (Result<Vec<_>, _>, _) =
-            if !key.is_empty() && key.len() == self.key.len() {
-                let term = |column: &Column| {
-                    column
-                        .literals
-                        .equals(row.old[column.place], row.before(column))
-                };
-                (key.into_iter().map(term).collect(), "")
-            } else {
-                let term = |column: &Column| {
-                    column
-                        .literals
-                        .is_exactly(row.old[column.place], row.before(column))
-                };
-                // A generated value can depend on the settings of the session that computed it.
-                let has_written = known.clone().any(|column| !column.is_generated);
-                let compared = known.filter(|column| !(column.is_generated && has_written));
-                (compared.map(term).collect(), " LIMIT 1")
-            };
+        let is_by_key = !key.is_empty() && key.len() == self.key.len();
+        let term = |column: &Column| {
+            let (field, before) = (row.old[column.place], row.before(column));
+            match is_by_key {
+                true => column.literals.equals(field, before),
+                false => column.literals.is_exactly(field, before),
+            }
+        };
+        // A generated value can depend on the settings of the session that computed it.
+        let has_written = known.clone().any(|column| !column.is_generated);
+        let compared = known.filter(|column| !(column.is_generated && has_written));
+        let (terms, limit): (Result<Vec<_>, _>, _) = match is_by_key {
+            true => (key.into_iter().map(term).collect(), ""),
+            false => (compared.map(term).collect(), " LIMIT 1"),
+        };
         Ok(terms?.join(" AND ") + limit)
     }
 
