@@ -1,5 +1,6 @@
 //! The one way in which a file's bytes become text.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
@@ -19,4 +20,9 @@ pub fn encoding_of(file: &File) -> io::Result<&'static Encoding> {
     let mut start = [0; 3];
     let length = file.read_at(&mut start, 0)?;
     Ok(Encoding::for_bom(&start[..length]).map_or(UTF_8, |(encoding, _)| encoding))
+}
+
+/// As `String::from_utf8_lossy`, which is several times slower on valid text.
+pub fn lossy(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from)
 }

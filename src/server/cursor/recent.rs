@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use protocol::{Body, Event, Gtid, Position};
+use protocol::{Body, Event, EventType, Gtid, Position};
 
 use super::head::Head;
 use crate::model::{BinlogOffset, series};
@@ -38,7 +38,11 @@ pub struct RecentEvents {
 }
 
 fn is_heartbeat(event: &Event) -> bool {
-    matches!(event.body(), Body::Heartbeat(_))
+    // Only these can be, and the body of a statement is parsed anew each time.
+    matches!(
+        event.header().event_type,
+        EventType::HEARTBEAT | EventType::HEARTBEAT_V2
+    ) && matches!(event.body(), Body::Heartbeat(_))
 }
 
 impl RecentEvents {
@@ -90,6 +94,7 @@ impl RecentEvents {
         &self.kept[self.kept.len() - self.unread - 1].event
     }
 
+    #[inline]
     pub fn ends_with_heartbeat(&self) -> bool {
         self.kept
             .back()

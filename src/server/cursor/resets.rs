@@ -34,6 +34,7 @@ struct CommitEvent {
 }
 
 impl CommitEvent {
+    #[inline]
     fn of(event: &Event) -> Option<Self> {
         event.ends()?;
         Some(Self {
@@ -53,6 +54,7 @@ impl ResetCheck {
     }
 
     /// Takes each event that the source sends.
+    #[inline]
     pub fn note(&mut self, event: &Event) {
         if let Some(commit) = CommitEvent::of(event) {
             self.last_commit = Some(commit);
@@ -61,6 +63,7 @@ impl ResetCheck {
 
     /// Readers wait for the end that the source has named. After a reset it may never come.
     /// `idle_at` is how far the stream has got, if its last event was a heartbeat.
+    #[inline]
     pub fn overdue_end(&mut self, idle_at: Option<BinlogOffset>) -> Option<Position> {
         let is_ahead = |end: &&Position| idle_at.is_some_and(|at| at < (*end).into());
         let Some(end) = self.end.as_ref().filter(is_ahead) else {

@@ -10,8 +10,7 @@ use super::record::{ApplierAction, LogTime};
 
 /// A line as plain text, out of any JSON envelope.
 pub fn unwrap(line: &[u8]) -> Cow<'_, str> {
-    // The lossy conversion is several times slower.
-    let mut text = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Cow::from);
+    let mut text = crate::text::lossy(line);
     if text.contains('\x1b') {
         text = without_colours(&text).into();
     }

@@ -4,15 +4,35 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use memchr::memmem;
 use regex::Regex;
 
 use super::line::{Header, LogLine};
 use super::message::Message;
-use super::reflow::{JoinedLines, Wrap, unquoted};
+use super::reflow::{JoinedLines, Wrap, run_together, unquoted};
 
-fn pattern(pattern: &str) -> Regex {
+pub fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
+
+/// Compiling the patterns takes longer than a small repair, so a text is first searched for words
+/// that a match must have.
+pub fn has_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+/// Every finding has one of these, in lower case. None has a space, at which a line may be broken.
+const WORDS: &[&str] = &[
+    "sql:",
+    "':",
+    "event",
+    "executing",
+    "column",
+    "caused",
+    "ha_",
+    "query.",
+    "last_",
+];
 
 /// Where a record, a worker's words or the error itself begins.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
@@ -87,6 +107,9 @@ pub struct Findings {
 
 /// Takes lines with their numbers, and joins them in the way that makes most sense of them.
 pub fn read(lines: &[(u64, String)]) -> Findings {
+    if !has_any(&run_together(lines).to_ascii_lowercase(), WORDS) {
+        return Findings::default();
+    }
     let columns = errnos_in_columns(lines);
     let readings = Wrap::candidates(lines).into_iter();
     let readings = readings.map(|wrap| read_flow(&JoinedLines::new(lines, wrap), &columns));
@@ -95,15 +118,10 @@ pub fn read(lines: &[(u64, String)]) -> Findings {
 
 /// Whether a line holds one record after another, as when its line ends were lost.
 pub fn holds_several(line: &str) -> bool {
-    // A plain log never gets past this, which spares it the compiling of the patterns.
-    const OPENING_WORDS: [&str; 6] = [" SQL", "Worker ", "Could ", "Error ", "Column ", "Query "];
-    let first = [line.find("code: "), line.find("; the event's ")];
-    let rest = first
-        .into_iter()
-        .flatten()
-        .min()
-        .map_or("", |at| &line[at..]);
-    if !OPENING_WORDS.iter().any(|word| rest.contains(word)) {
+    const OPENING_WORDS: &[&str] = &[" SQL", "Worker ", "Could ", "Error ", "Column ", "Query "];
+    let ending_words = ["code: ", "; the event's "].into_iter();
+    let earliest = ending_words.filter_map(|words| memmem::find(line.as_bytes(), words.as_bytes()));
+    if !(earliest.min()).is_some_and(|at| has_any(&line[at..], OPENING_WORDS)) {
         return false;
     }
     let endings = ENDING.find_iter(line);

@@ -77,6 +77,16 @@ impl JoinedLines {
     }
 }
 
+/// The lines end to end. It has every word that they have however they are joined.
+pub fn run_together(lines: &[(u64, String)]) -> String {
+    let mut text = String::new();
+    for (_, line) in lines {
+        let plain = respelled(unquoted(line));
+        text.push_str(plain.strip_suffix('=').unwrap_or(&plain));
+    }
+    text
+}
+
 /// A line without the marks of a quotation in a reply.
 pub fn unquoted(mut line: &str) -> &str {
     let mark = |line| {
@@ -91,7 +101,9 @@ pub fn unquoted(mut line: &str) -> &str {
 
 fn respelled(line: &str) -> String {
     let mut line = line.to_owned();
-    if !line.is_ascii() || line.contains(['\\', '&', '=', '<']) {
+    let bytes = line.as_bytes();
+    if !line.is_ascii() || memchr::memchr3(b'\\', b'&', b'=', bytes).is_some() || line.contains('<')
+    {
         for (plain, spellings) in SPELLINGS {
             for spelling in *spellings {
                 if line.contains(spelling) {

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::message::is_aftermath;
+use super::paste::{has_any, pattern};
 use super::record::{LogLocation, Unreadable};
 
 /// What a server's log has on lines without a header, and what its transports add.
@@ -14,13 +15,13 @@ static LOG: LazyLock<Regex> = LazyLock::new(|| {
         r"|MY-0[0-9]{5}\W+(?:Server|InnoDB|Repl)\b|ERROR_CODE\W+MY-0",
         r"|^Version: '|^-- (?:No entries|Logs begin|Journal begins|Boot) ",
     );
-    Regex::new(signs).expect("the pattern is valid")
+    pattern(signs)
 });
 
 /// The line in which a server repeats an error of its applier, with the code.
 static ECHO: LazyLock<Regex> = LazyLock::new(|| {
     let echo = r"(?:Slave|Replica)(?: \(additional info\))?: .* Error_code: (?:MY-)?([0-9]+)$";
-    Regex::new(echo).expect("the pattern is valid")
+    pattern(echo)
 });
 
 /// What is left of a record that someone has shortened or retold, and a server says of nothing else.
@@ -29,8 +30,11 @@ static REMNANT: LazyLock<Regex> = LazyLock::new(|| {
         r#"(?i-u)(?:error|errno|code|err)[ :=#"'(-]+(?:MY-00)?(?:1032|1062)\b"#,
         r"|\[ERROR\] (?:\[[\w-]+\] )*(?:slave|replica) SQL\b|replication (?:is )?broke",
     );
-    Regex::new(signs).expect("the pattern is valid")
+    pattern(signs)
 });
+
+/// Each match has one of these, in lower case.
+const REMNANT_WORDS: &[&str] = &["1032", "1062", "[error]", "broke"];
 
 /// How people speak of a replication error.
 static MENTION: LazyLock<Regex> = LazyLock::new(|| {
@@ -43,8 +47,19 @@ static MENTION: LazyLock<Regex> = LazyLock::new(|| {
         r"(?:(?:error|errno|code)[ :=#(]+[0-9]{4}|MY-0[0-9]{5})",
         r"|replication (?:is |has |was )?(?:error|broke|fail|stuck|stopped (?:on|with))",
     );
-    Regex::new(signs).expect("the pattern is valid")
+    pattern(signs)
 });
+
+const MENTION_WORDS: &[&str] = &[
+    "err",
+    "code",
+    "my-0",
+    "duplicate",
+    "record",
+    "coordinator",
+    "cannot",
+    "replication",
+];
 
 /// What has been seen of one input.
 #[derive(Default)]
@@ -68,20 +83,23 @@ impl LogSummary {
         // MariaDB also logs this for clients, so by itself it shows neither a log nor an error.
         let is_ambiguous = line.contains("Can't find record in ");
         self.is_log = self.is_log || (!is_ambiguous && (message.is_some() || LOG.is_match(line)));
-        let is_mention = match message.map(|message| (message, ECHO.captures(message))) {
-            Some((_, Some(echo))) if echo[1].parse().is_ok_and(is_aftermath) => {
-                return self.see_worker_give_up(origin);
-            }
-            Some((_, Some(_))) => true,
-            _ if self.mention.is_some() => false,
-            _ if REMNANT.is_match(line) => true,
-            Some((message, None)) => {
-                let is_abort = |words| message.contains(words);
-                (is_abort("Error running query, ") || is_abort("SQL thread aborted"))
-                    && self.gave_up.is_none()
-            }
-            None => MENTION.is_match(line),
-        };
+        let lowered = line.to_ascii_lowercase();
+        let echo = message.filter(|message| message.contains(" Error_code: "));
+        let is_mention =
+            match message.map(|message| (message, echo.and_then(|it| ECHO.captures(it)))) {
+                Some((_, Some(echo))) if echo[1].parse().is_ok_and(is_aftermath) => {
+                    return self.see_worker_give_up(origin);
+                }
+                Some((_, Some(_))) => true,
+                _ if self.mention.is_some() => false,
+                _ if has_any(&lowered, REMNANT_WORDS) && REMNANT.is_match(line) => true,
+                Some((message, None)) => {
+                    let is_abort = |words| message.contains(words);
+                    (is_abort("Error running query, ") || is_abort("SQL thread aborted"))
+                        && self.gave_up.is_none()
+                }
+                None => has_any(&lowered, MENTION_WORDS) && MENTION.is_match(line),
+            };
         if is_mention {
             self.mention.get_or_insert_with(|| origin.clone());
         }
