@@ -7,13 +7,15 @@ use crate::suspects::error_log::{ApplierAction, ErrorId, ErrorRecord, EventKind,
 
 /// Appends ` name=value`. A value that could be misread is written as a JSON string.
 pub fn push(line: &mut String, name: &str, value: impl Display) {
-    let value = value.to_string();
-    let is_plain = |c: char| !c.is_whitespace() && !c.is_control() && c != '"';
-    let _ = if !value.is_empty() && value.chars().all(is_plain) {
-        write!(line, " {name}={value}")
-    } else {
-        write!(line, " {name}={}", serde_json::Value::String(value))
-    };
+    line.extend([" ", name, "="]);
+    let start = line.len();
+    let _ = write!(line, "{value}");
+    let is_odd =
+        |c: char| !c.is_ascii_graphic() && (c.is_whitespace() || c.is_control()) || c == '"';
+    if line.len() == start || line[start..].contains(is_odd) {
+        let value = serde_json::Value::String(line.split_off(start));
+        let _ = write!(line, "{value}");
+    }
 }
 
 fn push_some(line: &mut String, name: &str, value: Option<impl Display>) {

@@ -1,5 +1,6 @@
 //! Results for programs. Fields may be added, but never removed or changed.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::summary::Counts;
@@ -8,23 +9,38 @@ use crate::reason::Reason;
 use crate::rule::Held;
 use crate::table::{Column, Table, TableName};
 
-pub fn row(row: &RowReport<'_>, commit: Option<CommitResult>) -> Value {
-    let mut record = json!({
-        "type": "row",
-        "schema": row.table.name.schema,
-        "table": row.table.name.name,
-        "key": row.table.key_json(row.key),
-        "outcome": row.outcome.name(),
-        "action": row.damage.map(|damage| damage.action.name()),
-        "columns": row.column_names(),
-        "reason": row.reason.map(Reason::to_string),
-        "write": commit.map(CommitResult::name),
-    });
-    if let Some(contradiction) = row.contradiction {
-        record["image"] = values(row.table, &contradiction.image);
-        record["select"] = values(row.table, &contradiction.select);
+/// There is one for each repaired row, so it is written without building a [`Value`].
+#[derive(Serialize)]
+struct RowLine<'a> {
+    action: Option<&'static str>,
+    columns: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<Value>,
+    key: Map<String, Value>,
+    outcome: &'static str,
+    reason: Option<String>,
+    schema: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    select: Option<Value>,
+    table: &'a str,
+    r#type: &'static str,
+    write: Option<&'static str>,
+}
+
+pub fn row<'a>(row: &'a RowReport<'_>, commit: Option<CommitResult>) -> impl Serialize + 'a {
+    RowLine {
+        action: row.damage.map(|damage| damage.action.name()),
+        columns: row.column_names(),
+        image: row.contradiction.map(|it| values(row.table, &it.image)),
+        key: row.table.key_json(row.key),
+        outcome: row.outcome.name(),
+        reason: row.reason.map(Reason::to_string),
+        schema: &row.table.name.schema,
+        select: row.contradiction.map(|it| values(row.table, &it.select)),
+        table: &row.table.name.name,
+        r#type: "row",
+        write: commit.map(CommitResult::name),
     }
-    record
 }
 
 fn values(table: &Table, held: &Held) -> Value {

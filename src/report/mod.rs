@@ -13,6 +13,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use serde::Serialize;
 
 use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject};
 use crate::monitor::{Monitor, RowNote};
@@ -298,13 +299,13 @@ impl Report {
         self.failure.take().map_or(Ok(summary.exit()), Err)
     }
 
-    fn print(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> serde_json::Value) {
+    fn print<J: Serialize>(&mut self, text: impl FnOnce() -> String, json: impl FnOnce() -> J) {
         if self.is_silent {
             return;
         }
         let mut line = match self.format {
             Format::Text => text(),
-            Format::Json => json().to_string(),
+            Format::Json => serde_json::to_string(&json()).expect("every key is a string"),
         };
         line.push('\n');
         if self.out.buffer().len() + line.len() > self.out.capacity() {

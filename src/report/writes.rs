@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::events::{CommitResult, Damage};
@@ -51,7 +52,7 @@ struct Committing {
 pub(super) struct Writes {
     /// The transaction whose `COMMIT` has had no answer yet.
     committing: Option<Committing>,
-    unreported: IndexMap<TableName, IndexMap<Key, Write>>,
+    unreported: IndexMap<TableName, IndexMap<Key, Write, RandomState>, RandomState>,
     /// Shared with the metrics.
     pub committed: Arc<AtomicU64>,
     pub unknown: Arc<AtomicU64>,

@@ -307,7 +307,7 @@ impl PatchLog {
                 "line {number} is longer than the limit of {LONGEST_LINE_MIB} MiB; delete that \
                  line, or name the right file with --patch-log"
             );
-            binary_lines += u32::from(bytes.iter().any(|byte| matches!(byte, 0..=8)));
+            binary_lines += u32::from(bytes.iter().copied().min() < Some(b'\t'));
             ensure!(
                 binary_lines <= MOST_BINARY_LINES,
                 "more than {MOST_BINARY_LINES} of its lines are not text; name the right file \
@@ -317,7 +317,7 @@ impl PatchLog {
                 path: path.clone(),
                 line: number,
             };
-            let line = String::from_utf8_lossy(&bytes);
+            let line = text::lossy(&bytes);
             // A crash can leave a run of zeros. Zeros within the first line mean that no exclusion
             // would be understood.
             ensure!(
