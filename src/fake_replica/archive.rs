@@ -7,7 +7,6 @@ use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use protocol::{Batch, Body, Event, EventType, FileReader, FileSplitter, MySqlGtidSet};
 
@@ -125,9 +124,7 @@ impl ArchivedFile {
         let piece = self.pieces.next_piece(READ_SIZE);
         let piece = piece.map_err(|error| unusable(&self.ending.path, error))?;
         Ok(piece.map(|piece| {
-            counters
-                .bytes
-                .fetch_add(piece.size() as u64, Ordering::Relaxed);
+            counters.bytes.inc_by(piece.size() as u64);
             piece.into_batch()
         }))
     }

@@ -1,6 +1,5 @@
 //! One connection that has asked for the binlog.
 
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -173,7 +172,7 @@ impl DumpConnection {
                 return Err(Failure::Closed);
             }
             self.waiting_since = None;
-            counters.bytes.fetch_add(count as u64, Ordering::Relaxed);
+            counters.bytes.inc_by(count as u64);
         }
     }
 

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use derive_more::Display;
+use prometheus_client::metrics::counter::Counter;
 use protocol::{MySqlGtidSet, Position};
 
 use crate::model::Identity;
@@ -31,10 +31,10 @@ pub enum Persistence {
     Endless,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StreamCounters {
-    pub bytes: AtomicU64,
-    pub reconnects: AtomicU64,
+    pub bytes: Counter,
+    pub reconnects: Counter,
 }
 
 #[derive(Clone, Debug)]
@@ -55,7 +55,7 @@ pub struct StreamOptions {
     /// The server that must answer. `None` accepts the first that does.
     pub source: Option<Identity>,
     pub binlog_dir: Option<PathBuf>,
-    pub counters: Arc<StreamCounters>,
+    pub counters: StreamCounters,
 }
 
 impl Default for StreamOptions {
@@ -70,7 +70,7 @@ impl Default for StreamOptions {
             replica_file: None,
             source: None,
             binlog_dir: None,
-            counters: Arc::default(),
+            counters: StreamCounters::default(),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! The source's binlog as one unbroken sequence of events.
 
 use std::mem;
-use std::sync::atomic::Ordering;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -267,10 +266,7 @@ impl BinlogStream {
 
     fn adopt(&mut self, connection: DumpConnection) {
         if self.retries.delays.is_some() {
-            self.options
-                .counters
-                .reconnects
-                .fetch_add(1, Ordering::Relaxed);
+            self.options.counters.reconnects.inc();
             tracing::info!(
                 "reconnected to {}, reading on from {}",
                 self.endpoint,

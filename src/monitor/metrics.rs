@@ -48,38 +48,24 @@ impl Collector for Monitor {
             ConstCounter::new(errors).encode(family.encode_family(&[("code", code)])?)?;
         }
 
-        for counter in &state.counters {
-            let (name, help) = (counter.name, counter.help);
-            let metric = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-            ConstCounter::new((counter.read)()).encode(metric)?;
+        for (name, help, total) in &state.counters {
+            total.encode(encoder.encode_descriptor(name, help, None, MetricType::Counter)?)?;
         }
 
+        let now = Instant::now();
         let mut gauge = |name, help, value: f64| {
             let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             ConstGauge::new(value).encode(metric)
         };
-        if let Some(lag) = state.lag(Instant::now()) {
-            gauge(
-                "lag_seconds",
-                "How far our work is behind.",
-                lag.as_secs_f64(),
-            )?;
+        if let Some(lag) = state.lag(now) {
+            let help = "How far our work is behind.";
+            gauge("lag_seconds", help, lag.as_secs_f64())?;
         }
-        let healthy = state.health(Instant::now()).is_ok();
-        gauge(
-            "pending_rows",
-            "Rows that await another try.",
-            state.pending_rows as f64,
-        )?;
-        gauge(
-            "paused",
-            "1 while the console has paused repairs.",
-            self.is_paused().into(),
-        )?;
-        gauge(
-            "healthy",
-            "1 while the health check passes.",
-            healthy.into(),
-        )
+        let help = "Rows that await another try.";
+        gauge("pending_rows", help, state.pending_rows as f64)?;
+        let help = "1 while the console has paused repairs.";
+        gauge("paused", help, self.is_paused().into())?;
+        let help = "1 while the health check passes.";
+        gauge("healthy", help, state.health(now).is_ok().into())
     }
 }

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
 use crate::table::TableName;
@@ -51,14 +52,8 @@ struct State {
     pending_rows: u64,
     trouble: Option<String>,
     last_tick: Option<Instant>,
-    counters: Vec<ExposedCounter>,
-}
-
-/// A total that its owner keeps, and that we read when asked.
-struct ExposedCounter {
-    name: &'static str,
-    help: &'static str,
-    read: Box<dyn Fn() -> u64 + Send>,
+    /// Each with its name and its help text.
+    counters: Vec<(&'static str, &'static str, Counter)>,
 }
 
 /// A row as the console lists it.
@@ -120,17 +115,12 @@ impl Monitor {
         *self.state().errors.entry(code).or_default() += 1;
     }
 
-    /// Publishes a total that is kept elsewhere, as the metric `name` and a line of `SHOW STATUS`.
-    pub fn expose(
-        &self,
-        name: &'static str,
-        help: &'static str,
-        read: impl Fn() -> u64 + Send + 'static,
-    ) {
-        let read = Box::new(read);
-        let counters = &mut self.state().counters;
-        counters.retain(|counter| counter.name != name);
-        counters.push(ExposedCounter { name, help, read });
+    /// A new total, published as the metric `name` and as a line of `SHOW STATUS`.
+    pub fn counter(&self, name: &'static str, help: &'static str) -> Counter {
+        let (total, counters) = (Counter::default(), &mut self.state().counters);
+        counters.retain(|(known, ..)| *known != name);
+        counters.push((name, help, total.clone()));
+        total
     }
 
     /// How far our work is behind the source; zero when there is none to do.
@@ -172,7 +162,6 @@ impl Monitor {
     }
 
     /// Whether the operator has asked that nothing be written.
-    /// For an engine.
     pub fn pause_switch(&self) -> watch::Receiver<bool> {
         self.0.paused.subscribe()
     }

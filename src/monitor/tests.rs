@@ -158,7 +158,7 @@ async fn metrics_are_escaped_and_bounded() {
     }
     monitor.count_error(1032);
     monitor.set_lag(Duration::from_millis(1500));
-    monitor.expose("reconnects", "Reconnections.", || 4);
+    monitor.counter("reconnects", "Reconnections.").inc_by(4);
     let response = served.get("/metrics").await;
     for line in [
         r#"st_patcher_rows_total{schema="d",table="a\"\n",outcome="in-sync"} 3"#,

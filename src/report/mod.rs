@@ -9,7 +9,6 @@ mod writes;
 
 use std::io::{self, BufWriter, Stdout, Write};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
@@ -54,16 +53,11 @@ pub struct Report {
 
 impl Report {
     pub fn new(format: Format, monitor: Monitor) -> Self {
-        let writes = Writes::default();
-        let (committed, unknown) = (writes.committed.clone(), writes.unknown.clone());
+        let mut writes = Writes::default();
         let help = "Rows written, whatever their outcome.";
-        monitor.expose("writes_committed", help, move || {
-            committed.load(Ordering::Relaxed)
-        });
+        writes.committed = monitor.counter("writes_committed", help);
         let help = "Rows that may or may not have been written.";
-        monitor.expose("writes_unknown", help, move || {
-            unknown.load(Ordering::Relaxed)
-        });
+        writes.unknown = monitor.counter("writes_unknown", help);
         Self {
             writes,
             format,

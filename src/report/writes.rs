@@ -5,10 +5,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use prometheus_client::metrics::counter::Counter;
 
 use crate::events::{CommitResult, Damage};
 use crate::reason::Reason;
@@ -54,8 +54,8 @@ pub(super) struct Writes {
     committing: Option<Committing>,
     unreported: IndexMap<TableName, IndexMap<Key, Write, RandomState>, RandomState>,
     /// Shared with the metrics.
-    pub committed: Arc<AtomicU64>,
-    pub unknown: Arc<AtomicU64>,
+    pub committed: Counter,
+    pub unknown: Counter,
     pub files: Vec<(RunId, PathBuf)>,
 }
 
@@ -84,7 +84,7 @@ impl Writes {
             CommitResult::Unanswered | CommitResult::Relayed => &self.unknown,
             CommitResult::RolledBack => return,
         };
-        counter.fetch_add(rows.len() as u64, Ordering::Relaxed);
+        counter.inc_by(rows.len() as u64);
         let unreported = self.unreported.entry(table.name.clone()).or_default();
         for (key, damage) in rows {
             let table = table.clone();
@@ -107,8 +107,8 @@ impl Writes {
 
     pub fn counts(&self) -> WriteCounts {
         WriteCounts {
-            committed: self.committed.load(Ordering::Relaxed),
-            unknown: self.unknown.load(Ordering::Relaxed),
+            committed: self.committed.get(),
+            unknown: self.unknown.get(),
         }
     }
 

@@ -34,23 +34,11 @@ pub fn run(query: &str, monitor: &Monitor) -> Reply {
         },
         ["SHOW", "REPAIRS"] => Reply::Rows {
             columns: &["Time", "Schema", "Table", "Key", "Action", "Columns"],
-            rows: monitor
-                .state()
-                .repairs
-                .iter()
-                .take(limit)
-                .map(cells)
-                .collect(),
+            rows: listed(&monitor.state().repairs, limit),
         },
         ["SHOW", "PENDING"] => Reply::Rows {
             columns: &["Time", "Schema", "Table", "Key", "Outcome", "Reason"],
-            rows: monitor
-                .state()
-                .pending
-                .iter()
-                .take(limit)
-                .map(cells)
-                .collect(),
+            rows: listed(&monitor.state().pending, limit),
         },
         [switch @ ("PAUSE" | "RESUME")] => {
             monitor.set_paused(*switch == "PAUSE");
@@ -66,6 +54,10 @@ pub fn run(query: &str, monitor: &Monitor) -> Reply {
     }
 }
 
+fn listed<'a>(notes: impl IntoIterator<Item = &'a RowNote>, limit: usize) -> Vec<Vec<String>> {
+    notes.into_iter().take(limit).map(cells).collect()
+}
+
 fn cells(note: &RowNote) -> Vec<String> {
     vec![
         format!("{:.3}", note.time),
@@ -78,7 +70,7 @@ fn cells(note: &RowNote) -> Vec<String> {
 }
 
 fn status(monitor: &Monitor) -> Vec<Vec<String>> {
-    let state = monitor.state();
+    let (state, now) = (monitor.state(), Instant::now());
     let mut rows = Vec::new();
     let mut add = |name: &str, value: &dyn ToString| {
         rows.push(vec![name.replace('-', "_"), value.to_string()]);
@@ -87,13 +79,10 @@ fn status(monitor: &Monitor) -> Vec<Vec<String>> {
     add("uptime_seconds", &monitor.0.started.elapsed().as_secs());
     add(
         "health",
-        &state
-            .health(Instant::now())
-            .err()
-            .unwrap_or("ok".to_owned()),
+        &state.health(now).err().unwrap_or("ok".to_owned()),
     );
     add("paused", &if monitor.is_paused() { "yes" } else { "no" });
-    if let Some(lag) = state.lag(Instant::now()) {
+    if let Some(lag) = state.lag(now) {
         add("lag_seconds", &format!("{:.3}", lag.as_secs_f64()));
     }
     add("pending_rows", &state.pending_rows);
@@ -109,8 +98,8 @@ fn status(monitor: &Monitor) -> Vec<Vec<String>> {
     for (code, errors) in &state.errors {
         add(&format!("errors_{code}"), errors);
     }
-    for counter in &state.counters {
-        add(counter.name, &(counter.read)());
+    for (name, _, total) in &state.counters {
+        add(name, &total.get());
     }
     rows
 }

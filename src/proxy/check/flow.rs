@@ -109,9 +109,9 @@ impl Checker<'_> {
             return;
         }
         flow.place = transaction.start.clone();
-        self.counters.transactions.add(1);
+        self.counters.transactions.inc();
         if unchecked.is_some() || finding.has_deferred_rows {
-            self.counters.unchecked.add(1);
+            self.counters.unchecked.inc();
         }
         if let Some(reason) = unchecked {
             self.notes
@@ -245,8 +245,8 @@ impl Checker<'_> {
             (Some(Piece::Unread(event, reason)), None) => {
                 flow.doubted = None;
                 if self.notes.unread(self.report, &flow.place, &reason) {
-                    self.counters.transactions.add(1);
-                    self.counters.unchecked.add(1);
+                    self.counters.transactions.inc();
+                    self.counters.unchecked.inc();
                 }
                 Arc::make_mut(&mut self.unapplied).record(None, Footprint::unknown());
                 flow.events.extend((!event.is_empty()).then_some(event));

@@ -131,7 +131,7 @@ impl Checker<'_> {
                 ..
             }) => Err(CheckFailure::Late),
             _ => {
-                self.counters.holds.add(1);
+                self.counters.holds.inc();
                 let round = async |this: &mut Self| this.round(&held, deadline, outlet).await;
                 let outcome = self.persist(deadline, round).await;
                 self.report.account_for_writes();

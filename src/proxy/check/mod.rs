@@ -46,7 +46,7 @@ pub struct Checker<'a> {
     session: &'a mut Session,
     report: &'a mut Report,
     terms: CheckOptions,
-    counters: Arc<Counters>,
+    counters: Counters,
     tables: Tables,
     notes: Notes,
     health: Health,
@@ -63,7 +63,7 @@ impl<'a> Checker<'a> {
         session: &'a mut Session,
         report: &'a mut Report,
         terms: CheckOptions,
-        counters: Arc<Counters>,
+        counters: Counters,
     ) -> Self {
         session.engine.policy.most_suspects = Some(unapplied::MOST_KEYS);
         Self {
@@ -122,7 +122,7 @@ impl<'a> Checker<'a> {
         &mut self,
         mut dump: DumpRequest,
     ) -> (mpsc::UnboundedReceiver<Arrival>, DumpState) {
-        self.counters.dumps.add(1);
+        self.counters.dumps.inc();
         (self.unapplied, self.knows_inheritance) = (Arc::default(), false);
         self.overdue = None;
         self.source_id = dump.source_identity.server_id;

@@ -48,7 +48,7 @@ pub struct Front {
     /// The source's, as of the latest connection. A replica chooses its questions by it.
     pub source_version: Mutex<String>,
     pub replica_server_id: u32,
-    pub counters: Arc<Counters>,
+    pub counters: Counters,
 }
 
 /// A replica whose dump command has just gone to the source.
@@ -128,7 +128,7 @@ impl ListenerState {
             Some(Ok(Ok(accepted))) => accepted,
             Some(Ok(Err(login::Rejection::Refused(why)))) => {
                 // One line each would let a stranger fill the disk.
-                let refusals = self.front.counters.refused_logins.add(1);
+                let refusals = self.front.counters.refused_logins.inc() + 1;
                 if refusals <= 10 || refusals.is_power_of_two() {
                     tracing::warn!("refused login number {refusals}, from {peer}: {why}");
                 }

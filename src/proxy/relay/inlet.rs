@@ -33,7 +33,7 @@ struct Inlet {
     arrivals: mpsc::UnboundedSender<Arrival>,
 }
 
-pub async fn run(source: Wire, arrivals: mpsc::UnboundedSender<Arrival>, counters: Arc<Counters>) {
+pub async fn run(source: Wire, arrivals: mpsc::UnboundedSender<Arrival>, counters: Counters) {
     let mut inlet = Inlet {
         assembler: Assembler::new(),
         room: Arc::new(Semaphore::new(READ_AHEAD)),
@@ -68,7 +68,7 @@ impl Inlet {
             }
             match source.transport.read_buf(&mut source.received).await? {
                 0 => return Err(Failure::Closed),
-                count => counters.relayed_bytes.add(count as u64),
+                count => counters.relayed_bytes.inc_by(count as u64),
             };
         }
     }

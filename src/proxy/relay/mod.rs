@@ -8,8 +8,6 @@ mod piece;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use std::sync::Arc;
-
 use super::Counters;
 use super::front::DumpRequest;
 pub use inlet::Arrival;
@@ -17,10 +15,7 @@ pub use outlet::{Outgoing, Outlet};
 pub use piece::{Completeness, Piece, Transaction};
 
 /// Starts both ends. Whatever arrives must be given to the outlet, in order.
-pub fn start(
-    dump: DumpRequest,
-    counters: Arc<Counters>,
-) -> (mpsc::UnboundedReceiver<Arrival>, Outlet) {
+pub fn start(dump: DumpRequest, counters: Counters) -> (mpsc::UnboundedReceiver<Arrival>, Outlet) {
     let (arrivals, inlet) = mpsc::unbounded_channel();
     let ended = dump.ended;
     spawn_until(ended.clone(), inlet::run(dump.source, arrivals, counters));

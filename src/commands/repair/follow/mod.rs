@@ -12,8 +12,6 @@ mod health_check;
 mod queue;
 mod retention;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -47,7 +45,10 @@ pub async fn run(args: &RepairArgs, monitor: Monitor, stop: CancellationToken) -
     let mut supervisor = Supervisor {
         args,
         connection: args.connection.clone(),
-        counters: expose_counters(&monitor),
+        counters: StreamCounters {
+            bytes: monitor.counter("binlog_bytes", "Bytes of binlog decoded"),
+            reconnects: monitor.counter("reconnects", "Reconnections to either server"),
+        },
         monitor: monitor.clone(),
         stop,
     };
@@ -108,7 +109,7 @@ async fn drop_silent_connections(pair: &mut Pair) {
 struct Supervisor<'a> {
     args: &'a RepairArgs,
     connection: ConnectionArgs,
-    counters: Arc<StreamCounters>,
+    counters: StreamCounters,
     monitor: Monitor,
     stop: CancellationToken,
 }
@@ -217,7 +218,7 @@ impl<'a> Supervisor<'a> {
                     session.pair.replica.endpoint()
                 ));
             }
-            counters.reconnects.fetch_add(1, Ordering::Relaxed);
+            counters.reconnects.inc();
         }
     }
 
@@ -240,24 +241,12 @@ impl<'a> Supervisor<'a> {
     }
 }
 
-fn expose_counters(monitor: &Monitor) -> Arc<StreamCounters> {
-    let counters = Arc::<StreamCounters>::default();
-    let (bytes, reconnects) = (counters.clone(), counters.clone());
-    monitor.expose("binlog_bytes", "Bytes of binlog decoded", move || {
-        bytes.bytes.load(Ordering::Relaxed)
-    });
-    monitor.expose("reconnects", "Reconnections to either server", move || {
-        reconnects.reconnects.load(Ordering::Relaxed)
-    });
-    counters
-}
-
 /// One round can read for hours, and that is progress too. Never returns.
 async fn tick_while_reading(monitor: &Monitor, counters: &StreamCounters) {
-    let mut read = counters.bytes.load(Ordering::Relaxed);
+    let mut read = counters.bytes.get();
     loop {
         sleep(2 * TICK).await;
-        if std::mem::replace(&mut read, counters.bytes.load(Ordering::Relaxed)) != read {
+        if std::mem::replace(&mut read, counters.bytes.get()) != read {
             monitor.tick();
         }
     }
