@@ -1,32 +1,30 @@
-//! Runs `mysql_async` over a connection that we opened, verified and logged in to.
+//! Has `mysql_async` run prepared statements over a connection that we opened and logged in to.
 //!
 //! The driver takes no stream and no certificate verifier of ours, and lacks some login methods.
-//! So it connects to a socket inside this process, is greeted and accepted there, and from then on
-//! its bytes are copied to and from the real connection.
+//! So it connects to a socket inside this process and is greeted and accepted there. While a
+//! statement runs, its bytes are copied to and from the real connection.
 
-use mysql_async::{Conn, OptsBuilder};
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, OptsBuilder, Statement, Value};
+use tokio::io::copy_bidirectional_with_sizes;
 use tokio::net::UnixListener;
-use tokio::task::AbortHandle;
 
 use super::login::{LoginResult, MAX_PACKET};
-use super::transport::{self, Transport};
-use super::{Failure, PacketConnection, SharedTransport, Wire, handshake};
+use super::{Failure, Transport, Wire, handshake};
 
 const COPY_BUFFER: usize = 64 * 1024;
 
-/// Dropping it closes the real connection at once, whatever the driver is waiting for.
 pub struct Bridge {
-    task: AbortHandle,
-    /// The real connection. The bridge keeps a hold on it because at exit no task runs any more.
-    server: SharedTransport,
-    /// No statement is under way, so the session can be ended in good order.
-    pub idle: bool,
-    pub conn: Conn,
+    driver: Conn,
+    /// Our end of the driver's socket.
+    near: Transport,
+    /// The latest one, with its text: batches of rows repeat it. No more are kept, since all
+    /// sessions of a server share `max_prepared_stmt_count`.
+    prepared: Option<(String, Statement)>,
 }
 
 impl Bridge {
-    pub async fn over(connection: PacketConnection) -> Result<Self, Failure> {
-        let session = connection.session().clone();
+    pub async fn new(session: &LoginResult) -> Result<Self, Failure> {
         let (path, _directory) = private_socket_path()?;
         let listener = UnixListener::bind(&path)?;
         let options = OptsBuilder::default()
@@ -37,34 +35,41 @@ impl Bridge {
             .max_allowed_packet(Some(MAX_PACKET))
             .wait_timeout(Some(0));
         let driver = async { Ok(Conn::new(options).await?) };
-        let (conn, mut near) = tokio::try_join!(driver, accept_driver(listener, &session))?;
-
-        let server = SharedTransport::new(connection.into_wire().transport);
-        let mut far = server.clone();
-        let task = tokio::spawn(async move {
-            // A failure reaches the driver as its socket closing.
-            let _ = tokio::io::copy_bidirectional_with_sizes(
-                &mut near,
-                &mut far,
-                COPY_BUFFER,
-                COPY_BUFFER,
-            )
-            .await;
-        });
+        let (driver, near) = tokio::try_join!(driver, accept_driver(listener, session))?;
         Ok(Self {
-            task: task.abort_handle(),
-            server,
-            idle: true,
-            conn,
+            driver,
+            near,
+            prepared: None,
         })
     }
-}
 
-impl Drop for Bridge {
-    fn drop(&mut self) {
-        self.task.abort();
-        if self.idle {
-            transport::try_quit(&mut self.server.close());
+    pub async fn execute(
+        &mut self,
+        server: &mut Transport,
+        statement: &str,
+        values: Vec<Value>,
+    ) -> Result<u64, Failure> {
+        let execution = async {
+            if let Some((_, other)) = self.prepared.take_if(|(text, _)| text != statement) {
+                self.driver.close(other).await?;
+            }
+            let (_, prepared) = match &mut self.prepared {
+                Some(kept) => kept,
+                none => none.insert((statement.to_owned(), self.driver.prep(statement).await?)),
+            };
+            self.driver.exec_drop(&*prepared, values).await?;
+            Ok(self.driver.affected_rows())
+        };
+        let copying = async {
+            _ = copy_bidirectional_with_sizes(&mut self.near, server, COPY_BUFFER, COPY_BUFFER)
+                .await;
+            // A failure reaches the driver as its socket closing, after any last words of the server.
+            self.near = Box::new(tokio::io::empty());
+            std::future::pending().await
+        };
+        tokio::select! {
+            outcome = execution => outcome,
+            never = copying => never,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Sockets, TLS and SQL sessions.
 //!
 //! Every connection starts as a [`PacketConnection`], so there is one login and one TLS policy.
-//! The binlog stream uses it as it is, and [`Sql`] runs `mysql_async` over it.
+//! The binlog stream uses it as it is, and [`Sql`] adds `mysql_async` for prepared statements.
 
 mod bridge;
 mod error;
@@ -10,7 +10,6 @@ mod login;
 mod packets;
 mod privileges;
 mod settings;
-mod shared;
 mod sql;
 mod text_row;
 mod tls;
@@ -24,7 +23,6 @@ pub use privileges::{
     Denial, account_name, current_account, denial_advice, explain_denial, grant_statement,
     grant_statement_on,
 };
-pub use shared::SharedTransport;
 pub use sql::Sql;
 pub use text_row::TextRow;
 pub use tls::{identity as tls_identity, provider as tls_provider};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
-use mysql_common::constants::{CapabilityFlags, Command};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use mysql_common::constants::{CapabilityFlags, Command, StatusFlags};
 use mysql_common::packets::{BinlogDumpFlags, ComBinlogDump, ComRegisterSlave};
 use mysql_common::proto::MySerialize;
 use protocol::{MySqlGtidSet, Position};
@@ -17,9 +17,10 @@ use crate::settings::Endpoint;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
+const READ_SIZE: usize = 64 << 10;
 
 pub struct PacketConnection {
-    wire: Wire,
+    pub(super) wire: Wire,
     session: LoginResult,
     endpoint: Endpoint,
     max_packet: usize,
@@ -73,13 +74,10 @@ impl PacketConnection {
 
     /// Runs one statement. One that returns no columns gives no rows.
     pub async fn query(&mut self, statement: &str) -> Result<Vec<TextRow>, SqlError> {
-        let outcome = within(COMMAND_TIMEOUT, async {
-            let command = [&[Command::COM_QUERY as u8], statement.as_bytes()].concat();
-            self.send(&command).await?;
-            self.read_result().await
-        })
-        .await;
-        self.named(outcome)
+        let mut rows = Vec::new();
+        let reading = self.for_each_row(statement, |row| rows.extend(row));
+        let outcome = within(COMMAND_TIMEOUT, reading).await;
+        self.named(outcome.map(|()| rows))
     }
 
     pub async fn variables(&mut self, names: &[&str]) -> Result<Variables, SqlError> {
@@ -167,38 +165,68 @@ impl PacketConnection {
         server_error(&payload).map_or(Ok(payload), Err)
     }
 
-    async fn read_result(&mut self) -> Result<Vec<TextRow>, Failure> {
+    /// Runs one or more statements. `None` ends each result that has columns.
+    pub(super) async fn for_each_row(
+        &mut self,
+        statements: &str,
+        mut take: impl FnMut(Option<TextRow>),
+    ) -> Result<(), Failure> {
+        self.send(&[&[Command::COM_QUERY as u8], statements.as_bytes()].concat())
+            .await?;
+        self.wire.received.reserve(READ_SIZE);
+        let more = StatusFlags::SERVER_MORE_RESULTS_EXISTS;
+        while self.read_result(&mut take).await?.contains(more) {}
+        let received = &mut self.wire.received;
+        if received.try_reclaim(16 * READ_SIZE) {
+            // Let go of what one huge row took.
+            *received = BytesMut::from(&received[..]);
+        }
+        Ok(())
+    }
+
+    async fn read_result(
+        &mut self,
+        take: &mut impl FnMut(Option<TextRow>),
+    ) -> Result<StatusFlags, Failure> {
         let malformed = || Failure::malformed("a result that cannot be read");
+        let first = self.read().await?;
         // An OK packet begins with 0, which reads as no columns.
-        let columns = take_length(&mut &self.read().await?[..]).ok_or_else(malformed)?;
+        let columns = take_length(&mut &first[..]).ok_or_else(malformed)?;
         if columns == 0 {
-            return Ok(Vec::new());
+            return status_in(&first, false).ok_or_else(malformed);
         }
         let mut names = Vec::new();
         for _ in 0..columns {
             names.push(column_name(&self.read().await?).ok_or_else(malformed)?);
         }
         let names: Arc<[String]> = names.into();
-        if !self
-            .session
-            .capabilities
-            .contains(CapabilityFlags::CLIENT_DEPRECATE_EOF)
-        {
+        let sends_eof =
+            !(self.session.capabilities).contains(CapabilityFlags::CLIENT_DEPRECATE_EOF);
+        if sends_eof {
             self.read().await?;
         }
-        let mut rows = Vec::new();
         loop {
             let payload = self.read().await?;
             // A row begins with 0xfe only if its first value alone fills a packet.
             if payload.first() == Some(&0xfe) && payload.len() < 0xff_ffff {
-                return Ok(rows);
+                take(None);
+                return status_in(&payload, sends_eof).ok_or_else(malformed);
             }
-            rows.push(TextRow::new(
-                names.clone(),
-                cells(&payload, names.len()).ok_or_else(malformed)?,
-            ));
+            let cells = cells(&payload, names.len()).ok_or_else(malformed)?;
+            take(Some(TextRow::new(names.clone(), cells)));
         }
     }
+}
+
+/// Before the status, an EOF packet counts warnings, and an OK packet gives rows and an insert id.
+fn status_in(ending: &[u8], is_eof: bool) -> Option<StatusFlags> {
+    let mut rest = ending.get(if is_eof { 3.. } else { 1.. })?;
+    if !is_eof {
+        take_length(&mut rest).and(take_length(&mut rest))?;
+    }
+    rest.try_get_u16_le()
+        .ok()
+        .map(StatusFlags::from_bits_retain)
 }
 
 fn column_name(mut definition: &[u8]) -> Option<String> {
@@ -206,19 +234,43 @@ fn column_name(mut definition: &[u8]) -> Option<String> {
     for _ in 0..4 {
         take_string(&mut definition)?;
     }
-    Some(String::from_utf8_lossy(take_string(&mut definition)?).into_owned())
+    Some(crate::text::lossy(take_string(&mut definition)?).into_owned())
 }
 
 fn cells(mut row: &[u8], count: usize) -> Option<Vec<Option<Vec<u8>>>> {
-    (0..count)
-        .map(|_| match row {
+    let mut cells = Vec::with_capacity(count);
+    while cells.len() < count {
+        cells.push(match row {
             // MySQL 5.7 leaves the last cell out of SHOW SLAVE HOSTS for a replica without a UUID.
-            [] => Some(None),
+            [] if cells.len() + 1 == count => None,
             [0xfb, rest @ ..] => {
                 row = rest;
-                Some(None)
+                None
             }
-            _ => take_string(&mut row).map(|value| Some(value.to_vec())),
-        })
-        .collect()
+            _ => Some(take_string(&mut row)?.to_vec()),
+        });
+    }
+    Some(cells)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_ending_of_a_result_says_whether_more_follow() {
+        let more = Some(StatusFlags::SERVER_MORE_RESULTS_EXISTS);
+        assert_eq!(status_in(&[0xfe, 1, 0, 8, 0], true), more);
+        assert_eq!(status_in(&[0, 0xfc, 1, 1, 7, 8, 0, 0, 0], false), more);
+        assert_eq!(status_in(&[0, 0xfc, 1], false), None);
+    }
+
+    #[test]
+    fn a_row_may_lack_only_its_last_cell() {
+        assert_eq!(
+            cells(b"\x01a\xfb", 3),
+            Some(vec![Some(b"a".to_vec()), None, None])
+        );
+        assert_eq!(cells(b"\x01a", 3), None);
+    }
 }

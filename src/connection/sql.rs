@@ -1,10 +1,8 @@
 //! An SQL session whose results do not depend on the server's global settings.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Statement, Value};
+use mysql_async::Value;
 
 use super::bridge::Bridge;
 use super::{Failure, Link, PacketConnection, SqlError, TextRow, within};
@@ -23,33 +21,27 @@ const SESSION_SETTINGS: &str = "SET NAMES binary; \
 /// A statement that times out or is cancelled takes the session with it, so that the server rolls
 /// back and no later statement reads the wrong answer. Later calls report a lost connection.
 pub struct Sql {
+    connection: Option<PacketConnection>,
+    /// Only a session that writes needs one.
     bridge: Option<Bridge>,
     endpoint: Endpoint,
     dialect: Dialect,
     link: Link,
     max_packet: usize,
     grants_at_login: Vec<TextRow>,
-    /// The latest one, with its text: batches of rows repeat it. No more are kept, since all
-    /// sessions of a server share `max_prepared_stmt_count`.
-    prepared: Option<(String, Statement)>,
 }
 
 impl Sql {
     pub async fn connect(endpoint: &Endpoint) -> Result<Self, SqlError> {
         let connection = PacketConnection::connect(endpoint).await?;
-        let (dialect, link) = (connection.dialect(), connection.session().link);
-        let max_packet = connection.max_packet();
-        let bridge = Bridge::over(connection)
-            .await
-            .map_err(|failure| SqlError::connecting(endpoint, failure))?;
         let mut sql = Self {
-            bridge: Some(bridge),
+            dialect: connection.dialect(),
+            link: connection.session().link,
+            max_packet: connection.max_packet(),
+            connection: Some(connection),
+            bridge: None,
             endpoint: endpoint.clone(),
-            dialect,
-            link,
-            max_packet,
             grants_at_login: Vec::new(),
-            prepared: None,
         };
         sql.run(SESSION_SETTINGS).await?;
         if !sql.dialect.counts_triggers_read() {
@@ -107,9 +99,14 @@ impl Sql {
 
     /// Runs several statements in one round trip. Only those that return columns add a result.
     pub async fn batch(&mut self, statements: &str) -> Result<Vec<Vec<TextRow>>, SqlError> {
-        let mut bridge = self.take_session()?;
-        let outcome = within(STATEMENT_TIMEOUT, result_sets(&mut bridge.conn, statements)).await;
-        self.finish(bridge, outcome)
+        let mut connection = self.take_session()?;
+        let (mut sets, mut rows) = (Vec::new(), Vec::new());
+        let reading = connection.for_each_row(statements, |row| match row {
+            Some(row) => rows.push(row),
+            None => sets.push(std::mem::take(&mut rows)),
+        });
+        let outcome = within(STATEMENT_TIMEOUT, reading).await;
+        self.finish(connection, outcome).map(|()| sets)
     }
 
     /// Like [`Self::batch`], for statements that may read a whole table. No row is kept.
@@ -118,12 +115,12 @@ impl Sql {
         statements: &str,
         take: &mut (dyn FnMut(TextRow) + Send),
     ) -> Result<(), SqlError> {
-        let mut bridge = self.take_session()?;
-        let reading = for_each_row(&mut bridge.conn, statements, |row| {
+        let mut connection = self.take_session()?;
+        let reading = connection.for_each_row(statements, |row| {
             row.into_iter().for_each(&mut *take)
         });
         let outcome = within(SCAN_TIMEOUT, reading).await;
-        self.finish(bridge, outcome)
+        self.finish(connection, outcome)
     }
 
     /// The last row that such statements give.
@@ -135,78 +132,41 @@ impl Sql {
 
     /// Runs a prepared statement and returns the number of rows that it changed.
     pub async fn execute(&mut self, statement: &str, values: Vec<Value>) -> Result<u64, SqlError> {
-        let mut bridge = self.take_session()?;
+        let mut connection = self.take_session()?;
         let outcome = within(STATEMENT_TIMEOUT, async {
-            let conn = &mut bridge.conn;
-            if let Some((_, other)) = self.prepared.take_if(|(text, _)| text != statement) {
-                conn.close(other).await?;
-            }
-            let (_, prepared) = match &mut self.prepared {
-                Some(kept) => kept,
-                none => none.insert((statement.to_owned(), conn.prep(statement).await?)),
+            let bridge = match &mut self.bridge {
+                Some(bridge) => bridge,
+                none => none.insert(Bridge::new(connection.session()).await?),
             };
-            conn.exec_drop(&*prepared, values).await?;
-            Ok(conn.affected_rows())
+            bridge
+                .execute(&mut connection.wire.transport, statement, values)
+                .await
         })
         .await;
-        self.finish(bridge, outcome)
+        self.finish(connection, outcome)
     }
 
-    fn take_session(&mut self) -> Result<Bridge, SqlError> {
-        let mut bridge = self
-            .bridge
-            .take()
-            .ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))?;
-        bridge.idle = false;
-        Ok(bridge)
+    fn take_session(&mut self) -> Result<PacketConnection, SqlError> {
+        (self.connection.take()).ok_or_else(|| SqlError::new(&self.endpoint, Failure::Closed))
     }
 
     fn finish<T>(
         &mut self,
-        mut bridge: Bridge,
+        connection: PacketConnection,
         outcome: Result<T, Failure>,
     ) -> Result<T, SqlError> {
         if matches!(outcome, Ok(_) | Err(Failure::Server { .. })) {
-            bridge.idle = true;
-            self.bridge = Some(bridge);
+            self.connection = Some(connection);
         }
         outcome.map_err(|failure| SqlError::new(&self.endpoint, failure))
     }
 }
 
-async fn result_sets(conn: &mut Conn, statements: &str) -> Result<Vec<Vec<TextRow>>, Failure> {
-    let (mut sets, mut rows) = (Vec::new(), Vec::new());
-    let collect = |row| match row {
-        Some(row) => rows.push(row),
-        None => sets.push(std::mem::take(&mut rows)),
-    };
-    for_each_row(conn, statements, collect).await?;
-    Ok(sets)
-}
-
-/// `None` ends each result that has columns.
-async fn for_each_row(
-    conn: &mut Conn,
-    statements: &str,
-    mut take: impl FnMut(Option<TextRow>),
-) -> Result<(), Failure> {
-    let mut results = conn.query_iter(statements).await?;
-    while let Some(columns) = results.columns() {
-        let names: Arc<[String]> = columns
-            .iter()
-            .map(|column| column.name_str().into_owned())
-            .collect();
-        while let Some(row) = results.next().await? {
-            let cells = row.unwrap().into_iter().map(|value| match value {
-                Value::Bytes(bytes) => Some(bytes),
-                _ => None,
-            });
-            take(Some(TextRow::new(names.clone(), cells.collect())));
-        }
-        if !names.is_empty() {
-            take(None);
-        }
+impl Drop for Sql {
+    fn drop(&mut self) {
+        self.connection
+            .take()
+            .into_iter()
+            .for_each(PacketConnection::quit);
     }
-    // The error of a later statement has no columns, and only shows when asked for.
-    Ok(results.drop_result().await?)
 }

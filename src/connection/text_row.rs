@@ -22,7 +22,7 @@ impl TextRow {
     }
 
     pub fn text(&self, column: usize) -> Option<Cow<'_, str>> {
-        self.bytes(column).map(String::from_utf8_lossy)
+        self.bytes(column).map(crate::text::lossy)
     }
 
     pub fn parse<T: FromStr>(&self, column: usize) -> Option<T> {

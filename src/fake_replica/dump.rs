@@ -10,11 +10,11 @@ use tokio_util::codec::Decoder;
 
 use super::purge::{NEEDED_FOR_PURGE, PurgeCheck, Purging};
 use super::server_id::{self, REPORTED_HOST, ServerIds};
+use super::socket::Socket;
 use super::watch::ServerWatch;
 use super::{Start, StreamCounters, StreamError, StreamOptions};
 use crate::connection::{
-    CANNOT_READ_BINLOG, Denial, Failure, PacketConnection, SharedTransport, Sql, SqlError,
-    account_name,
+    CANNOT_READ_BINLOG, Denial, Failure, PacketConnection, Sql, SqlError, account_name,
 };
 use crate::dialect::{Action, Variables};
 use crate::model::Identity;
@@ -32,7 +32,7 @@ const NON_BLOCKING: u16 = 0x01;
 const WHOLE_OFFSETS: u16 = 0x02;
 
 pub struct DumpConnection {
-    socket: SharedTransport,
+    socket: Socket,
     received: BytesMut,
     codec: DumpCodec,
     watch: Option<ServerWatch>,
@@ -124,7 +124,7 @@ impl DumpConnection {
         }
         request(&mut connection, server_id, options.follow, start).await?;
         let wire = connection.into_wire();
-        let socket = SharedTransport::new(wire.transport);
+        let socket = Socket::new(wire.transport);
         let watch = purge
             .map(|(check, purging)| {
                 ServerWatch::start(endpoint, &source, check, purging, socket.clone())

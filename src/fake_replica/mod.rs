@@ -12,6 +12,7 @@ mod options;
 mod progress;
 mod purge;
 mod server_id;
+mod socket;
 mod stream;
 mod watch;
 

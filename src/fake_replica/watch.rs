@@ -11,7 +11,8 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::purge::{PurgeCheck, Purging};
-use crate::connection::{Failure, PacketConnection, SharedTransport, SqlError};
+use super::socket::Socket;
+use crate::connection::{Failure, PacketConnection, SqlError};
 use crate::model::Identity;
 use crate::settings::Endpoint;
 
@@ -42,7 +43,7 @@ impl ServerWatch {
         server: &Identity,
         check: PurgeCheck,
         purging: Purging,
-        dump: SharedTransport,
+        dump: Socket,
     ) -> io::Result<Self> {
         let mut watcher = Watcher {
             endpoint: endpoint.clone(),
