@@ -107,6 +107,17 @@ fn format_1_is_still_read() {
 }
 
 #[test]
+fn format_2_is_read() {
+    let mut keyless = write(b"1");
+    let copies = Row::from_cells([Cell::Value(b"1"), Cell::Unknown, Cell::Value(b"3")]);
+    let table = &mut keyless.tables[0];
+    (table.key, table.local) = (Vec::new(), vec![1]);
+    table.changes[0].new = Some(copies);
+    let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/saved-2.rows");
+    assert_eq!(read(&sample).unwrap(), [(keyless, WriteResult::Committed)]);
+}
+
+#[test]
 fn a_file_torn_at_any_byte_keeps_its_whole_writes() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut counts = Vec::new();
