@@ -416,7 +416,7 @@ impl Reason {
             Self::Table(it) => table = Some(discriminant(it)),
             Self::Unproven(it) => doubt = Some(discriminant(it)),
             Self::Guard(refusal) | Self::GuardOn { refusal, .. } => {
-                guard = Some(discriminant(refusal))
+                guard = Some(refusal.kind())
             }
             Self::Server { code, .. } => server = Some(*code),
             Self::UnreadableRecord(why) => record = Some(*why),

@@ -1,5 +1,7 @@
 //! What could make a write to a table do more than it says, and whether a change may go ahead.
 
+use std::mem::{Discriminant, discriminant};
+
 use super::Reference;
 use crate::table::{Refusal, Row, Table, TableName};
 
@@ -86,6 +88,15 @@ pub enum GuardRefusal {
 }
 
 impl GuardRefusal {
+    /// Each of its causes without their names, and with the flags that it asks for.
+    pub fn kind(&self) -> Vec<(Discriminant<Self>, Option<&'static str>)> {
+        match self {
+            Self::Several(all) => all.iter().flat_map(Self::kind).collect(),
+            Self::NotAllowed { flags, .. } => vec![(discriminant(self), Some(flags))],
+            _ => vec![(discriminant(self), None)],
+        }
+    }
+
     /// Whether a privilege is all that is lacking.
     pub fn is_unseen(&self) -> bool {
         match self {

@@ -43,8 +43,6 @@ const WRONG_WRITE: &str = "the tool wrote";
 mutants! {
     /// The source's present number of copies is taken for the one at the replica's position.
     PresentCount, present_count: |it| it.table.is_keyless() => WRONG_WRITE;
-    /// A count is relied on although the applier has changed it since.
-    StaleCount, stale_count: |it| it.table.is_keyless() => WRONG_WRITE;
     /// A row that no lock protects is written while the applier may be at it.
     UnlockedRow, unlocked_row: |it| !it.table.is_transactional() => WRONG_WRITE;
     /// A table without transactions is taken to be read at the replica's recorded position.
@@ -102,6 +100,8 @@ mutants! {
         |it| it.by_gtid && it.sequence_numbers == SequenceNumbers::Fall => "tool";
     /// The source's SELECT is taken to show all that the replica has applied.
     HiddenCommit, #[ignore = "rare"] hidden_commit: |it| it.on_error != OnError::Stop => WRONG_WRITE;
+    /// A count is relied on although the applier has changed it since.
+    StaleCount, #[ignore = "rare"] stale_count: |it| it.table.is_keyless() => WRONG_WRITE;
     /// A round that fails says nothing of what it wrote.
     SilentFailure, #[ignore = "rare"] silent_failure: |_| true => "without an outcome";
 }

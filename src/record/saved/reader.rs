@@ -69,9 +69,8 @@ impl RunFile {
         (&file)
             .take(expected.len() as u64)
             .read_to_end(&mut opening)?;
-        if !expected.starts_with(&opening)
-            && opening != [frame::SIGNATURE, frame::FIRST_VERSION].concat()
-        {
+        let first = [frame::SIGNATURE, frame::FIRST_VERSION].concat();
+        if !expected.starts_with(&opening) && !first.starts_with(&opening) {
             ensure!(
                 opening.starts_with(frame::SIGNATURE),
                 "it holds no saved rows"

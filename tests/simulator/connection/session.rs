@@ -13,7 +13,7 @@ use crate::catalog::TableHazards;
 use crate::record::{RunFile, StateDir, WriteResult};
 use crate::server::{Fault, Lock, Removal, SqlError, WriteMode, WriteSession};
 use crate::simulator::counts::{self, Count};
-use crate::simulator::model::data::{RowId, TableId, Values, copies, copies_added};
+use crate::simulator::model::data::{RowId, TableId, Values, copies};
 use crate::simulator::model::innodb::{Blocked, Owner};
 use crate::simulator::setup::{DUPLICATE_KEY, NO_REFERENCED_ROW};
 use crate::simulator::world::World;
