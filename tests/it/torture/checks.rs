@@ -1,6 +1,6 @@
 //! What must hold along the way, and at the end.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -8,16 +8,19 @@ use std::time::Instant;
 use sandbox::{DEADLINE, Pair, wait_until};
 use serde_json::Value;
 
+use super::kinds::{Kind, KindsWorkload};
 use super::workload::{TABLE, Workload};
 use crate::support::{Finished, Home};
 
-type Held = Option<Vec<String>>;
+pub type Held = Option<Vec<String>>;
 
 /// Judges the writes by the saved rows, which are on disk before each commit and so survive a kill.
 pub struct Inspector<'a> {
     home: &'a Home,
     workload: &'a Workload<'a>,
+    kinds: Option<&'a KindsWorkload<'a>>,
     inspected: HashSet<PathBuf>,
+    pub kinds_written: BTreeMap<Kind, u64>,
     pub rows_written: u64,
 }
 
@@ -26,8 +29,17 @@ impl<'a> Inspector<'a> {
         Self {
             home,
             workload,
+            kinds: None,
             inspected: HashSet::new(),
+            kinds_written: BTreeMap::new(),
             rows_written: 0,
+        }
+    }
+
+    pub fn with_kinds(self, kinds: &'a KindsWorkload<'a>) -> Self {
+        Self {
+            kinds: Some(kinds),
+            ..self
         }
     }
 
@@ -58,13 +70,23 @@ impl<'a> Inspector<'a> {
         let key: i64 = old.as_ref().or(new.as_ref()).expect("a change has a row")[0]
             .parse()
             .unwrap();
+        let (can_drift, source_has_held) = match self.kinds.zip(Kind::of(table)) {
+            Some((kinds, kind)) => {
+                *self.kinds_written.entry(kind).or_default() += 1;
+                (kinds.can_drift(key), kinds.source_has_held(kind, key, new))
+            }
+            None => (
+                table == TABLE && self.workload.can_drift(key),
+                self.workload.source_has_held(key, new.as_deref()),
+            ),
+        };
         assert!(
-            table == TABLE && self.workload.can_drift(key),
+            can_drift,
             "a row outside the damage was written: {table} {old:?} -> {new:?}"
         );
         assert!(
-            self.workload.source_has_held(key, new.as_deref()),
-            "a value was written that the source never had: {old:?} -> {new:?}"
+            source_has_held,
+            "a value was written that the source never had: {table} {old:?} -> {new:?}"
         );
         self.rows_written += 1;
     }

@@ -6,6 +6,7 @@
 //! | `ST_TORTURE_SEED` | Chooses the statements and the mishaps. Their timing is the machine's. |
 
 pub mod checks;
+mod kinds;
 mod matrix;
 mod patcher;
 pub mod workload;
@@ -14,11 +15,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use sandbox::{Pair, Setup, Version};
+use sandbox::{OnError, Pair, Setup, Version};
 
 use crate::support::Home;
 use crate::support::scenario::{Gate, seeded_with};
 use checks::Inspector;
+use kinds::{Kind, KindsWorkload};
 use patcher::Patcher;
 use workload::Workload;
 
@@ -26,7 +28,7 @@ test_on!(core: errors_of_a_parallel_applier, audit_without_an_error_log);
 test_on!(main: errors_and_audit_by_file_and_position);
 
 fn errors_of_a_parallel_applier(version: Version) {
-    let pair = seeded_with(Setup::new(version).workers(4));
+    let pair = seeded_with(skipping(version).workers(4));
     if version.is_mariadb() {
         // Its default mode keeps errors out of the log.
         pair.replica
@@ -39,12 +41,12 @@ fn errors_of_a_parallel_applier(version: Version) {
 }
 
 fn audit_without_an_error_log(version: Version) {
-    let pair = seeded_with(Setup::new(version).workers(4));
+    let pair = seeded_with(skipping(version).workers(4));
     trial(&pair, &["--audit", "--log-error", "/dev/null"]);
 }
 
 fn errors_and_audit_by_file_and_position(version: Version) {
-    let pair = seeded_with(Setup::new(version).file_position());
+    let pair = seeded_with(skipping(version).file_position());
     trial(
         &pair,
         &[
@@ -53,6 +55,12 @@ fn errors_and_audit_by_file_and_position(version: Version) {
             pair.replica.error_log().to_str().unwrap(),
         ],
     );
+}
+
+fn skipping(version: Version) -> Setup {
+    Setup::new(version)
+        .on_error(OnError::Stop)
+        .replica_flag("--slave-skip-errors=1032,1062,1451,1452")
 }
 
 pub fn seed() -> u64 {
@@ -96,11 +104,12 @@ const DECK: [(Mishap, usize); 7] = [
 fn trial(pair: &Pair, arguments: &[&str]) {
     let (home, mut rng) = (Home::new(), Rng::with_seed(seed()));
     let workload = Workload::new(pair, seed());
-    let mut inspector = Inspector::new(&home, &workload);
+    let kinds = KindsWorkload::new(pair, arguments.contains(&"--audit"));
+    let mut inspector = Inspector::new(&home, &workload).with_kinds(&kinds);
     let mut patcher = Patcher::start(&home, pair, arguments);
     let mut mishaps = 0;
 
-    workload.with_drift(|| {
+    kinds.with_drift(&workload, || {
         let end = Instant::now() + duration();
         let mut deck: Vec<Mishap> = DECK
             .iter()
@@ -146,18 +155,25 @@ fn trial(pair: &Pair, arguments: &[&str]) {
     });
 
     patcher.leave_in_peace();
+    kinds.lose_a_row_of_each(&mut rng);
     checks::wait_until_equal(pair, || patcher.assert_alive());
     inspector.output(&patcher.terminate().exits(0));
     inspector.saved_rows();
     pair.assert_same();
     checks::assert_no_errant_gtid(pair);
     assert!(inspector.rows_written > 0, "the drift led to no repair");
+    assert!(
+        inspector.kinds_written.keys().eq(&Kind::ALL),
+        "not every kind of table was repaired: {:?}",
+        inspector.kinds_written
+    );
     eprintln!(
-        "{}: seed {}, {} transactions, {} injections of drift, {mishaps} mishaps, {} rows written",
+        "{}: seed {}, {} transactions, {} injections of drift, {mishaps} mishaps, {} rows written, of them {:?}",
         pair.version().name(),
         seed(),
         workload.transactions(),
         workload.injections(),
-        inspector.rows_written
+        inspector.rows_written,
+        inspector.kinds_written
     );
 }

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use sandbox::{Pair, Relay, Trap, When};
 
+use crate::support::kinds::ALLOW_ALL;
 use crate::support::{Finished, Home, Running};
 
 pub struct Patcher {
@@ -21,7 +22,11 @@ impl Patcher {
             .dsns(&to_replica.dsn(), &to_source.dsn())
             .stating_rewrites(&pair.replica)
             .json();
-        let mut running = program.arg("--follow").args(arguments).spawn();
+        let mut running = program
+            .arg("--follow")
+            .args(ALLOW_ALL)
+            .args(arguments)
+            .spawn();
         running.wait_for_output("following");
         Self {
             running: Some(running),

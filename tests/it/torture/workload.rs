@@ -20,7 +20,7 @@ const HOT_KEYS: i64 = 3;
 const UNIQUE_VALUES: i64 = 4 * KEYS;
 /// A row that only [`Workload::probe`] touches.
 const PROBE_KEY: i64 = 5000;
-const WRITERS: u64 = 3;
+pub(super) const WRITERS: u64 = 3;
 const WRITER_PAUSE: Duration = Duration::from_millis(15);
 const DRIFT_PAUSE: Duration = Duration::from_millis(120);
 
@@ -126,7 +126,8 @@ impl<'a> Workload<'a> {
         self.with_writers(|| self.repeat(WRITERS..WRITERS + 1, drift, body))
     }
 
-    fn repeat<T>(
+    /// Runs `body` while each of these numbered threads does `action` again and again.
+    pub(super) fn repeat<T>(
         &self,
         threads: std::ops::Range<u64>,
         action: impl Fn(&mut Rng, &mut Option<Session>) + Sync,
