@@ -7,7 +7,8 @@ use sandbox::{OnError, Pair, Relay, Setup, Version, When};
 
 use crate::support::Home;
 use crate::support::scenario::{
-    check_failed, collide_on_row, error_records, forbid_writes, lose_row, seeded, seeded_with, v_of,
+    NO_PARTITION, collide_on_row, error_records, fail_without_fixer, forbid_writes, lose_row,
+    seeded, seeded_with, v_of,
 };
 
 test_on!(core:
@@ -295,20 +296,18 @@ fn nothing_is_written_if_the_old_row_cannot_be_saved(version: Version) {
 }
 
 fn a_code_without_a_fixer_is_reported(version: Version) {
-    let code = check_failed(version);
+    let code = NO_PARTITION;
     let pair = seeded_with(
         Setup::new(version).replica_flag(&format!("--slave-skip-errors=1032,1062,{code}")),
     );
-    pair.replicate("CREATE TABLE checked (id INT PRIMARY KEY)");
-    pair.replica.drift("ALTER TABLE checked ADD CHECK (id > 1)");
-    pair.replicate("INSERT INTO checked VALUES (1)");
+    fail_without_fixer(&pair, "parted");
     lose_row(&pair, 1);
 
     let home = Home::new();
     let run = home.repair(&pair).run().exits(3);
     assert_eq!(run.summary()["errors"]["without_fixer"][code], 1);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
-    assert_eq!(pair.differences(), ["- `d`.`checked` 1"]);
+    assert_eq!(pair.differences(), ["- `d`.`parted` 1"]);
 
     home.repair(&pair).run().exits(3);
     home.repair(&pair)

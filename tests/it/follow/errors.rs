@@ -9,7 +9,8 @@ use sandbox::{DEADLINE, OnError, Pair, Setup, Version};
 
 use super::{follow, follow_through_relay, lines_with, wait_for_lines, wait_for_repair};
 use crate::support::scenario::{
-    Gate, check_failed, collide_on_row, error_records, lose_row, seeded, seeded_with, v_of,
+    Gate, NO_PARTITION, collide_on_row, error_records, fail_without_fixer, lose_row, seeded,
+    seeded_with, v_of,
 };
 use crate::support::{Home, Running};
 use crate::torture::checks::assert_no_errant_gtid;
@@ -306,15 +307,12 @@ fn max_rows_ends_the_process(version: Version) {
 }
 
 fn an_error_that_is_not_repaired_is_told_for_each_table(version: Version) {
-    let code = check_failed(version);
+    let code = NO_PARTITION;
     let setup = Setup::new(version).replica_flag(&format!("--slave-skip-errors={code}"));
     let (pair, home) = (seeded_with(setup), Home::new());
     let mut running = follow(home.repair(&pair));
     for table in ["c1", "c2"] {
-        pair.replicate(format!("CREATE TABLE {table} (id INT PRIMARY KEY)"));
-        pair.replica
-            .drift(format!("ALTER TABLE {table} ADD CHECK (id > 1)"));
-        pair.replicate(format!("INSERT INTO {table} VALUES (1)"));
+        fail_without_fixer(&pair, table);
         running.wait_for_output(&format!("d.{table}"));
     }
     let run = running.terminate().exits(0);

@@ -12,7 +12,7 @@ use crate::support::scenario::{forbid_writes, seeded_with};
 test_on!(core: a_failed_account_statement_shows_no_password);
 test_on!(main:
     a_workers_message_is_shown_without_its_password,
-    the_advice_on_triggers_keeps_what_they_maintain,
+    a_dropped_trigger_holds_the_applier_back,
     a_replica_without_the_sources_trigger_is_started_on_row_events,
     a_stop_on_rows_that_are_right_names_other_causes,
     a_stop_on_a_lock_says_what_gets_it_through,
@@ -75,7 +75,7 @@ fn a_contradiction_in_the_accounts_shows_no_hash(version: Version) {
     runs[1].says("\"v\":2").never_says("hunter2");
 }
 
-fn the_advice_on_triggers_keeps_what_they_maintain(version: Version) {
+fn a_dropped_trigger_holds_the_applier_back(version: Version) {
     const TRIGGER: &str = "CREATE TRIGGER counted AFTER INSERT ON t FOR EACH ROW \
                            UPDATE gate SET passed = passed + 1 WHERE id = 2";
     let (pair, home) = (strict(version), Home::new());
@@ -87,9 +87,9 @@ fn the_advice_on_triggers_keeps_what_they_maintain(version: Version) {
         "SET binlog_format = ROW; UPDATE t SET v = 11 WHERE id = 1;
          SET binlog_format = MIXED; INSERT INTO t VALUES (6, 60, 'six')",
     );
-    let refusal = resume(&home, &pair).run().exits(3);
+    resume(&home, &pair).run().exits(3).says("--allow-triggers");
 
-    // An operator who forgets the trigger is held back, however often they try.
+    // An operator who drops the trigger instead is held back, however often they try.
     pair.replica.drift("DROP TRIGGER counted");
     for _ in 0..2 {
         let run = resume(&home, &pair).run().exits(3);
@@ -101,7 +101,6 @@ fn the_advice_on_triggers_keeps_what_they_maintain(version: Version) {
     let run = resume(&home, &pair).run().exits(3);
     run.says("lacks the source's trigger counted");
     assert_stopped(&pair);
-    refusal.says("create it again before the thread starts");
 
     pair.replica.drift(TRIGGER);
     assert_eq!(starts(&resume(&home, &pair).run()), 1);

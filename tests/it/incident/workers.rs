@@ -141,7 +141,8 @@ fn a_stop_on_a_statement_counts_once(version: Version) {
 fn a_stop_on_differing_definitions_is_told_once(version: Version) {
     let pair = strict(version);
     pair.replica
-        .drift("ALTER TABLE t ADD extra INT; DELETE FROM t WHERE id = 1");
+        .drift("ALTER TABLE t ADD extra INT NOT NULL DEFAULT 0, DROP PRIMARY KEY, ADD PRIMARY KEY (id, extra);
+         DELETE FROM t WHERE id = 1");
     assert_eq!(stop_on(&pair, "UPDATE t SET v = 11 WHERE id = 1"), 1032);
     assert_told_once(&pair);
 }

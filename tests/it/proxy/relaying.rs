@@ -53,10 +53,10 @@ fn gets_the_sources_bytes(version: Version, setup: Setup) {
         source.binlog_position()
     };
     rig.pair.sync();
-    assert!(
-        upstream.dumps() == 1 && !upstream.sent().contains("`d`."),
-        "the source was asked about rows"
-    );
+    assert_eq!(upstream.dumps(), 1);
+    // Events beyond the ALTER may have the source asked for its definition.
+    let sent = upstream.sent().replace("SHOW CREATE TABLE `d`.", "");
+    assert!(!sent.contains("`d`."), "the source was asked about rows");
 
     let logged = fs::read(source.datadir().join(&start.file)).unwrap();
     let logged = &logged[start.offset as usize..end.offset as usize];

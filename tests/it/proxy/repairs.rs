@@ -99,15 +99,25 @@ fn guards_and_dry_runs_only_report(version: Version) {
 
         rig.launch(rig.command().args(method));
         rig.pair.replicate(
-            "CREATE TRIGGER watcher BEFORE INSERT ON t FOR EACH ROW SET @seen = 1;
-             CREATE TABLE keyless (v INT); INSERT INTO keyless VALUES (1); INSERT INTO keyless VALUES (2)",
+            "CREATE TRIGGER watcher BEFORE INSERT ON t FOR EACH ROW SET @seen = 1; CREATE TABLE other (v INT)",
         );
+        rig.pair
+            .replica
+            .drift("ALTER TABLE other ADD extra INT, ADD PRIMARY KEY (v)");
+        rig.pair
+            .replicate("INSERT INTO other VALUES (1); INSERT INTO other VALUES (2)");
         for _ in 0..3 {
             rig.pair.replicate("UPDATE t SET v = v + 1 WHERE id = 1");
         }
         let finished = rig.stop().exits(0);
         assert_eq!(finished.says("watcher").keys("refused"), ["t:1"]);
-        assert_eq!(finished.says("no primary key").records_of("table").len(), 1);
+        assert_eq!(
+            finished
+                .says("define d.other differently")
+                .records_of("table")
+                .len(),
+            1
+        );
         assert_eq!(v_of(&rig.pair.replica, 1), None);
     }
 }

@@ -48,9 +48,16 @@ pub fn collide_on_row(pair: &Pair, id: u32) {
     pair.replicate(format!("INSERT INTO t VALUES ({id}, {id} * 10, 'new')"));
 }
 
-/// The code of a failed `CHECK` constraint, for which there is no fixer.
-pub fn check_failed(version: Version) -> &'static str {
-    if version.is_mariadb() { "4025" } else { "3819" }
+/// The error of [`fail_without_fixer`].
+pub const NO_PARTITION: &str = "1526";
+
+/// Creates the table, and inserts a row that the replica has no partition for.
+pub fn fail_without_fixer(pair: &Pair, table: &str) {
+    pair.replicate(format!("CREATE TABLE {table} (id INT PRIMARY KEY)"));
+    pair.replica.drift(format!(
+        "ALTER TABLE {table} PARTITION BY LIST (id) (PARTITION p VALUES IN (2))"
+    ));
+    pair.replicate(format!("INSERT INTO {table} VALUES (1)"));
 }
 
 /// Ends the source's first binlog with a replicated transaction, and then damages that on disk.
