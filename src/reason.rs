@@ -140,7 +140,8 @@ pub enum Reason {
     TrustedLater,
     #[error(
         "the binlog has no full image of the row, and {table} uses {engine} on the source, so a \
-         SELECT there may show a statement that is not logged yet; set binlog_format=ROW there"
+         SELECT there may show a statement that is not logged yet; set binlog_format=ROW there, and \
+         have its clients connect again"
     )]
     LoggedLate { table: TableName, engine: String },
     #[error("its XA transaction is prepared, and neither committed nor rolled back")]
@@ -184,6 +185,8 @@ pub enum Reason {
     RelativeRefused(Relative),
     #[error("{0}, and is not yet repaired")]
     RelativePending(Relative),
+    #[error("{0}, and which row that is cannot be told until the replica has caught up")]
+    ParentInDoubt(Relative),
     #[error("{0}, and {1}")]
     RelativeUnknown(Relative, Arc<Reason>),
     #[error("that table is not replicated from one table of the source")]
@@ -223,10 +226,24 @@ pub enum Reason {
     )]
     EventsRewritten(Arc<str>),
     #[error(
-        "this server would not compute the table's virtual columns for a row event, as MySQL does from \
-         8.0.33 on; {0}"
+        "the table has an index on a virtual column, or a stored one that only the replica has, and \
+         only MySQL from 8.0.33 on and MariaDB from 11.8 on compute those for a row event; {0}"
     )]
-    VirtualColumns(&'static str),
+    GeneratedColumns(&'static str),
+    #[error(
+        "the replica may have the same row under another spelling of its key, with values in \
+         columns that only the replica has; change that key by hand, with sql_log_bin=0"
+    )]
+    RespelledKey,
+    #[error(
+        "it differs only in columns that are more exact on the replica than on the source, where a \
+         replicated statement rightly stores another value; make the definitions alike"
+    )]
+    MayBeFiner,
+    #[error(
+        "the replica's definition of column {0} could make a patch fail unseen; use --repair-on local"
+    )]
+    PatchMayFail(String),
     #[error("repairs are paused; RESUME on the console lets them go on")]
     Paused,
     #[error(
@@ -415,9 +432,7 @@ impl Reason {
         match inner {
             Self::Table(it) => table = Some(discriminant(it)),
             Self::Unproven(it) => doubt = Some(discriminant(it)),
-            Self::Guard(refusal) | Self::GuardOn { refusal, .. } => {
-                guard = Some(refusal.kind())
-            }
+            Self::Guard(refusal) | Self::GuardOn { refusal, .. } => guard = Some(refusal.kind()),
             Self::Server { code, .. } => server = Some(*code),
             Self::UnreadableRecord(why) => record = Some(*why),
             _ => {}

@@ -19,6 +19,8 @@ pub struct Catalog {
     hazards: HashMap<TableName, Arc<TableHazards>>,
     references: Option<Arc<[Reference]>>,
     indirect_writers: Option<Arc<IndirectWriters>>,
+    /// The MERGE table of each member, whose name is in lower case.
+    merge_tables: Option<HashMap<TableName, TableName>>,
 }
 
 /// The objects through which a statement can write tables that it does not name.
@@ -118,6 +120,18 @@ impl Catalog {
         })
     }
 
+    pub async fn merge_table_over(
+        &mut self,
+        sql: &mut Sql,
+        member: &TableName,
+    ) -> Result<Option<TableName>, SqlError> {
+        let merge_tables = match &mut self.merge_tables {
+            Some(known) => known,
+            unknown => unknown.insert(read_merge_tables(sql).await?),
+        };
+        Ok(merge_tables.get(&member.folded()).cloned())
+    }
+
     pub async fn indirect_writers(
         &mut self,
         sql: &mut Sql,
@@ -189,6 +203,23 @@ impl IndirectWriters {
             triggers: Some(triggers),
         })
     }
+}
+
+async fn read_merge_tables(sql: &mut Sql) -> Result<HashMap<TableName, TableName>, SqlError> {
+    let query = "SELECT TABLE_SCHEMA,TABLE_NAME FROM information_schema.TABLES \
+                 WHERE ENGINE IN (_ascii'MRG_MyISAM', _ascii'MRG_MYISAM')";
+    let mut merge_tables = HashMap::new();
+    for row in sql.rows(query).await? {
+        let name = TableName::new(text(&row, 0), text(&row, 1));
+        let members = match Table::load(sql, &name).await {
+            Ok(table) => table.map_or(Vec::new(), |table| table.members),
+            Err(TableError::Sql(error)) if error.is_connection_lost() => return Err(error),
+            // One whose members do not fit it cannot be opened, and so not written either.
+            Err(_) => Vec::new(),
+        };
+        merge_tables.extend(members.iter().map(|member| (member.folded(), name.clone())));
+    }
+    Ok(merge_tables)
 }
 
 fn text(row: &TextRow, column: usize) -> String {

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use protocol::RowsEvent;
+use protocol::{ColumnType, RowsEvent, RowsKind};
 
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::dialect::Dialect;
@@ -43,6 +43,14 @@ const RESERVED_MARK: &str = "@@@";
 /// MySQL 9.6 says so with `USE_SQL_FOREIGN_KEY_F`, unless InnoDB ran the cascade.
 pub fn logs_its_cascades(rows: &RowsEvent, server: Dialect) -> bool {
     server.is_mysql() && rows.flags() & RowsEvent::CASCADES_ARE_LOGGED != 0
+}
+
+/// Whether this may be the `DELETE` of a system-versioned row. MariaDB logs that as an update of its
+/// period, and runs `ON DELETE` for it.
+pub fn may_be_versioned_delete(rows: &RowsEvent, server: Dialect) -> bool {
+    let columns = rows.table().columns().iter();
+    let periods = columns.filter(|it| it.column_type == ColumnType::Timestamp { digits: 6 });
+    server.is_mariadb() && rows.kind() == RowsKind::Update && periods.count() >= 2
 }
 
 /// The keys that point at one table.

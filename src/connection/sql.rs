@@ -116,9 +116,8 @@ impl Sql {
         take: &mut (dyn FnMut(TextRow) + Send),
     ) -> Result<(), SqlError> {
         let mut connection = self.take_session()?;
-        let reading = connection.for_each_row(statements, |row| {
-            row.into_iter().for_each(&mut *take)
-        });
+        let reading =
+            connection.for_each_row(statements, |row| row.into_iter().for_each(&mut *take));
         let outcome = within(SCAN_TIMEOUT, reading).await;
         self.finish(connection, outcome)
     }

@@ -219,10 +219,10 @@ impl Dialect {
         }
     }
 
-    /// Whether the applier computes a virtual column that an inserted image leaves out. MySQL 5.7
-    /// does not, and indexes a wrong value; 8.0.33 is the oldest that is known to.
-    pub fn computes_absent_virtual_columns(self) -> bool {
-        self.is_mariadb() || self.mysql_since(8, 0, 33)
+    /// Whether the applier computes a generated column that an inserted image leaves out. MySQL 5.7
+    /// and MariaDB 10.11 do not, and store a wrong value. These are the oldest that are known to.
+    pub fn computes_absent_generated_columns(self) -> bool {
+        self.mariadb_since(11, 8, 0) || self.mysql_since(8, 0, 33)
     }
 
     /// Whether its replicas may verify a self-signed certificate by the password. They can be newer

@@ -16,6 +16,8 @@ pub struct FoundRelative {
     pub relative: Relative,
     /// The error says why the rule cannot judge it.
     pub key: Result<(TableId, Key), Arc<Reason>>,
+    /// At the replica's position the parent may be a row with another key.
+    pub is_guess: bool,
 }
 
 impl Rows {
@@ -39,6 +41,7 @@ impl Rows {
                 of,
                 relative: Relative::Parent(reference.parent.clone()),
                 key,
+                is_guess: false,
             };
             let parent_id = match self.track_relative(servers, &reference.parent).await? {
                 Ok(id) => id,
@@ -57,25 +60,28 @@ impl Rows {
                 .iter()
                 .map(|row| parent.referenced_key(reference, row))
                 .collect();
-            // Only the source knows how it spells a text, and what row has a value outside the key.
-            let is_text = |&at: &usize| parent.columns[at].data_type.text_charset().is_some();
-            if keys.contains(&None) || parent.key_columns().iter().any(is_text) {
+            // Only the source knows how it spells a key, and what row has a value outside the key.
+            let mut guesses = vec![false; keys.len()];
+            if keys.contains(&None) || !parent.spells_key_like(&table, reference) {
                 let theirs = self.source_table(servers, parent_id).await?;
-                for parent in servers
+                let present = servers
                     .source
                     .parent_keys(&table, foreign_key, &theirs, &orphans)
-                    .await?
-                {
-                    keys[parent.with] = Some(parent.key);
+                    .await?;
+                // That the source has no such row now holds for a replica that has caught up.
+                let end = servers.binlog_end().await?;
+                guesses.fill(servers.replica.status().await?.executed < Some(end));
+                for parent in present {
+                    (keys[parent.with], guesses[parent.with]) = (Some(parent.key), true);
                 }
             }
-            found.extend(same_key.iter().zip(keys).map(|(it, key)| {
-                relative(
-                    it.of,
-                    key.map(|key| (parent_id, key))
-                        .ok_or_else(|| Reason::ParentNotOnSource.into()),
-                )
-            }));
+            for ((it, key), is_guess) in same_key.iter().zip(keys).zip(guesses) {
+                let key = key.map(|key| (parent_id, key));
+                found.push(FoundRelative {
+                    is_guess,
+                    ..relative(it.of, key.ok_or_else(|| Reason::ParentNotOnSource.into()))
+                });
+            }
         }
         Ok(found)
     }
@@ -102,6 +108,7 @@ impl Rows {
                 of,
                 relative: Relative::Child(name),
                 key,
+                is_guess: false,
             });
         }
         Ok(found)
@@ -117,7 +124,12 @@ impl Rows {
             return Ok(Ok(id));
         }
         let filters = servers.replica.filters();
-        let on_source = match filters.source_schemas(&name.schema)[..] {
+        let mut schemas = filters.source_schemas(&name.schema);
+        if schemas.len() > 1 {
+            let present = servers.source.schemas_with(&name.name).await?;
+            schemas.retain(|schema| present.iter().any(|it| it == schema));
+        }
+        let on_source = match schemas[..] {
             [schema] if filters.replicates(&name.schema, &name.name) => {
                 TableName::new(schema, &*name.name)
             }

@@ -47,6 +47,12 @@ impl Rows {
         suspects.iter().map(|&it| self.key(it).clone()).collect()
     }
 
+    /// Whether its repair waits in a patch, so that the replica does not show it yet.
+    pub fn is_queued(&self, suspect: Suspect) -> bool {
+        let (table, key) = (self.table(suspect.table), self.key(suspect));
+        (self.states.queued.iter()).any(|it| it.table.name == table.name && it.key == *key)
+    }
+
     /// Makes a key a suspect because of another. A new one is examined later in this step.
     pub fn admit(&mut self, cause: Suspect, table: TableId, key: Key) -> Suspect {
         let known = self.history.window.len();

@@ -20,7 +20,7 @@ use crate::model::{ApplyState, BinlogOffset, SourceSnapshot};
 use crate::premises::first_pending::unreadable_log;
 use crate::rule::{self, StepKind};
 use crate::server::{Fault, Servers, Start, StreamError};
-use crate::table::{Key, TableName};
+use crate::table::{Key, Table, TableName};
 
 /// Each look back covers this many times as many files as the one before.
 const GROWTH: u32 = 4;
@@ -173,7 +173,9 @@ async fn look_beyond(
     if ddl_before == 0 {
         return Ok(Vec::new());
     }
-    let Some(altered) = servers.source.table(&on_source).await? else {
+    // Without transactions, a SELECT may show what is not logged yet.
+    let altered = servers.source.table(&on_source).await?;
+    let Some(altered) = altered.filter(Table::is_transactional) else {
         return Ok(Vec::new());
     };
     require_one_origin(servers, &table.name, &on_source).await?;

@@ -148,8 +148,19 @@ impl Cascades {
         parent: &TableName,
         update: &RowsEvent,
     ) -> Result<bool> {
+        let is_known = self.definition(replica, parent).await?.is_some();
+        let descendants = self.0.get_mut(&parent.folded());
+        Ok(descendants.is_none_or(|it| is_known && it.keeps_referenced(update) == Some(true)))
+    }
+
+    /// The replica's definition of a parent, if it can be read.
+    pub async fn definition(
+        &mut self,
+        replica: &mut dyn Replica,
+        parent: &TableName,
+    ) -> Result<Option<&Table>> {
         let Some(descendants) = self.0.get_mut(&parent.folded()) else {
-            return Ok(true);
+            return Ok(None);
         };
         if descendants.definition.is_none() {
             descendants.definition = Some(match replica.table(parent).await {
@@ -157,9 +168,11 @@ impl Cascades {
                 loaded => loaded.ok().flatten(),
             });
         }
-        let is_it = |table: &Table| table.name == *parent;
-        Ok(descendants.definition.iter().flatten().any(is_it)
-            && descendants.keeps_referenced(update) == Some(true))
+        Ok(descendants
+            .definition
+            .iter()
+            .flatten()
+            .find(|table| table.name == *parent))
     }
 
     /// The tables, and all that any write to them can reach.

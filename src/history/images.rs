@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use protocol::{Field, RowsEvent};
 
 use super::route::Route;
+use super::window::KeySide;
 use super::{Moment, Suspect, TableId, Window};
 use crate::reason::Reason;
 use crate::rule::Change;
@@ -98,33 +99,10 @@ fn whole(
             Ok(change) => change,
             Err(mismatch) => return Ok(Err(Reason::from(mismatch).into())),
         };
-        // To its keys, an update that moves a row is a delete and an insert.
-        let views = match same_key {
-            true => [old.map(|suspect| (suspect, change)), None],
-            false => [
-                old.map(|suspect| {
-                    (
-                        suspect,
-                        Change {
-                            after: None,
-                            ..change.clone()
-                        },
-                    )
-                }),
-                new.map(|suspect| {
-                    (
-                        suspect,
-                        Change {
-                            before: None,
-                            ..change
-                        },
-                    )
-                }),
-            ],
-        };
-        for (suspect, change) in views.into_iter().flatten() {
+        for (suspect, side) in [(old, KeySide::Old), (new, KeySide::New)] {
+            let Some(suspect) = suspect else { continue };
             window
-                .record(suspect, intent.at, &change)
+                .record(suspect, intent.at, &change, (!same_key).then_some(side))
                 .context("cannot keep row images in a temporary file; TMPDIR chooses its folder")?;
         }
     }

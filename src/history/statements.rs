@@ -12,13 +12,13 @@ use super::opaque::{AffectedTables, Point};
 use super::origins::Origins;
 use super::schema::{Ddl, DdlEntry, SchemaLog, TableFate, leaves_rows_alone};
 use super::{Moment, Window};
-use crate::catalog::logs_its_cascades;
+use crate::catalog::{logs_its_cascades, may_be_versioned_delete};
 use crate::dialect::Dialect;
 use crate::model::{Applied, ApplyState, BinlogOffset, TransactionHeader};
 use crate::rule::Opacity;
 use crate::server::Replica;
 use crate::statement::{Effect, SchemaChange, Uses, classify_event, defines_program};
-use crate::table::TableName;
+use crate::table::{Table, TableName};
 
 /// Sorts after every event of a transaction.
 const AT_THE_END: u32 = u32::MAX;
@@ -289,6 +289,20 @@ impl SideEffects {
         rows: &RowsEvent,
     ) -> Result<()> {
         let kind = rows.kind();
+        if may_be_versioned_delete(rows, self.source)
+            && !self.cascades.of_rows(parent, RowsKind::Delete).is_empty()
+        {
+            self.watch(parent);
+            if self.schema.fate(parent, at.order()) != TableFate::Unchanged
+                || self
+                    .cascades
+                    .definition(replica, parent)
+                    .await?
+                    .is_none_or(Table::is_system_versioned)
+            {
+                self.note_cascade(window, at, parent, RowsKind::Delete);
+            }
+        }
         if self.cascades.of_rows(parent, kind).is_empty() || logs_its_cascades(rows, self.source) {
             return Ok(());
         }
@@ -299,10 +313,14 @@ impl SideEffects {
                 return Ok(());
             }
         }
+        self.note_cascade(window, at, parent, kind);
+        Ok(())
+    }
+
+    fn note_cascade(&self, window: &mut Window, at: &Moment, parent: &TableName, kind: RowsKind) {
         for (scope, opacity) in self.cascades.of_rows(parent, kind) {
             note_opaque(&self.base, window, at, [scope.clone()], opacity);
         }
-        Ok(())
     }
 
     /// Row events count only once their transaction has committed.

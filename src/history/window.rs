@@ -213,10 +213,21 @@ impl Window {
         self.behind.extend(suspects);
     }
 
-    pub fn record(&mut self, suspect: Suspect, at: &Moment, change: &Change) -> io::Result<()> {
+    /// `side` is given unless the row has this key both before and after the change.
+    pub(super) fn record(
+        &mut self,
+        suspect: Suspect,
+        at: &Moment,
+        change: &Change,
+        side: Option<KeySide>,
+    ) -> io::Result<()> {
         let previous = self.slot(suspect);
-        let [before, after] = [&change.before, &change.after]
-            .map(|held| held.as_ref().map_or(&[][..], Row::as_bytes));
+        let before = change
+            .before
+            .as_ref()
+            .filter(|_| side != Some(KeySide::New));
+        let [before, after] =
+            [before, change.after.as_ref()].map(|held| held.map_or(&[][..], Row::as_bytes));
         let head = &mut self.head;
         head.clear();
         head.put_slice(&link_to(SpoolRange {
@@ -226,6 +237,7 @@ impl Window {
         self.codec.put(&at.trx, head);
         head.put_u32(at.event);
         head.put_u8(change.blind.into());
+        head.put_u8((side == Some(KeySide::Old)).into());
         head.put_u64(before.len() as u64);
         let extent = self.spool.append(&[head, before, after])?;
         let slot = self.slot_mut(suspect);
@@ -363,7 +375,7 @@ impl Window {
         Ok(())
     }
 
-    /// Visits every change of a key, latest first.
+    /// Visits every change of a key, latest first. One that moves its row away shows where to.
     pub fn for_each_change(
         &self,
         suspect: Suspect,
@@ -377,25 +389,33 @@ impl Window {
         while len > 0 {
             let mut record = self.spool.read(SpoolRange { offset, len })?;
             (offset, len) = (record.get_u64(), record.get_u32());
-            let (at, change) = self.unpack(record)?;
+            let (at, change, _) = self.unpack_whole(record)?;
             visit(&at.trx, change);
         }
         Ok(())
     }
 
-    fn unpack(&self, mut record: Bytes) -> io::Result<(Moment, Change)> {
+    /// To its keys, an update that moves a row is a delete and an insert.
+    fn unpack(&self, record: Bytes) -> io::Result<(Moment, Change)> {
+        let (at, mut change, has_left) = self.unpack_whole(record)?;
+        change.after.take_if(|_| has_left);
+        Ok((at, change))
+    }
+
+    /// Also whether the row has left the key.
+    fn unpack_whole(&self, mut record: Bytes) -> io::Result<(Moment, Change, bool)> {
         let at = Moment {
             trx: self.codec.get(&mut record),
             event: record.get_u32(),
         };
-        let blind = record.get_u8() != 0;
+        let (blind, has_left) = (record.get_u8() != 0, record.get_u8() != 0);
         let before_len = record.get_u64() as usize;
         let change = Change {
             blind,
             before: held(record.split_to(before_len))?,
             after: held(record)?,
         };
-        Ok((at, change))
+        Ok((at, change, has_left))
     }
 
     fn slot(&self, suspect: Suspect) -> Slot {
@@ -405,6 +425,13 @@ impl Window {
     fn slot_mut(&mut self, suspect: Suspect) -> &mut Slot {
         &mut self.tables[suspect.table.0 as usize].keys[suspect.slot as usize]
     }
+}
+
+/// Which of a change's two keys a suspect is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum KeySide {
+    Old,
+    New,
 }
 
 /// One end of a history that is being loaded backwards.
@@ -498,7 +525,7 @@ mod tests {
                 blind: false,
             };
             window
-                .record(suspects[offset as usize % 2], &at, &change)
+                .record(suspects[offset as usize % 2], &at, &change, None)
                 .unwrap();
         }
         let is_applied = |trx: &TransactionHeader| trx.id.start.offset < 90;

@@ -122,6 +122,10 @@ impl<State: Refresh> Server for Instance<State> {
         Ok(row.names().iter().map(value).collect())
     }
 
+    async fn merge_table_over(&mut self, name: &TableName) -> Result<Option<TableName>, SqlError> {
+        self.catalog.merge_table_over(&mut self.sql, name).await
+    }
+
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError> {
         self.catalog.inspect(&mut self.sql, table).await
     }

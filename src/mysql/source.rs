@@ -1,5 +1,7 @@
 //! The questions for a source, in SQL.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use protocol::{MariaDbGtid, Position};
 
@@ -9,7 +11,10 @@ use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
 use crate::quote;
 use crate::server::{Collision, Lock, Source};
-use crate::table::{Key, Row, RowsByKey, Table, TableError, lookup};
+use crate::table::{Key, Row, RowsByKey, Table, TableError, TableName, lookup};
+
+const IDLE_LOOKS: u32 = 100;
+const IDLE_PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct SourceState {
@@ -33,6 +38,26 @@ impl Instance<SourceState> {
             Err(error) if error.is_denied() => Ok(None),
             status => status.map(Some),
         }
+    }
+
+    /// Whether there soon is a moment at which no session uses the table. Until then, a concurrent
+    /// insert into MyISAM or Aria may be logged, and still hidden from readers.
+    async fn falls_idle(&mut self, table: &TableName) -> Result<bool, SqlError> {
+        let query = format!(
+            "SHOW OPEN TABLES FROM {} WHERE In_use > 0",
+            quote::identifier(&table.schema)
+        );
+        let is_it = |row: &TextRow| {
+            row.text(1)
+                .is_none_or(|name| name.to_lowercase() == table.name.to_lowercase())
+        };
+        for _ in 0..IDLE_LOOKS {
+            if !self.sql.rows(&query).await?.iter().any(is_it) {
+                return Ok(true);
+            }
+            tokio::time::sleep(IDLE_PAUSE).await;
+        }
+        Ok(false)
     }
 
     fn unexpected(&self, what: &str) -> SqlError {
@@ -131,9 +156,11 @@ impl Source for Instance<SourceState> {
             .open_snapshot(&mut self.sql, replica, logged)
             .await?;
         let visible = match visible {
-            SnapshotPosition::Exactly(end) if !table.is_transactional() => {
-                SnapshotPosition::Before(end)
+            visible if table.is_transactional() => visible,
+            _ if !self.falls_idle(&table.name).await? => {
+                SnapshotPosition::Before(BinlogOffset::default())
             }
+            SnapshotPosition::Exactly(end) => SnapshotPosition::Before(end),
             visible => visible,
         };
         Ok((self.read_and_end(table, keys).await?, visible))

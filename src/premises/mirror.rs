@@ -3,13 +3,24 @@
 use crate::catalog::RUN_TRIGGERS;
 use crate::dialect::Dialect;
 use crate::model::Filters;
-use crate::server::{Replica, SqlError};
+use crate::server::{Replica, Server, SqlError};
 use crate::settings::Role;
 use crate::table::{ForeignKey, Table};
 
 /// The engines that are known to keep the rows that they are given, and only those.
 const STORING_ENGINES: [&str; 8] = [
     "InnoDB", "MyISAM", "Aria", "MEMORY", "RocksDB", "TokuDB", "ARCHIVE", "CSV",
+];
+
+/// The tables of the `mysql` schema in which each server keeps values of its own.
+const SERVERS_OWN: [&str; 7] = [
+    "event",
+    "column_stats",
+    "index_stats",
+    "table_stats",
+    "innodb_index_stats",
+    "innodb_table_stats",
+    "transaction_registry",
 ];
 
 pub fn unknown_filter(filters: &Filters) -> Option<String> {
@@ -34,6 +45,34 @@ pub fn require_stored(table: &Table, role: Role) -> Result<(), String> {
             "{name} uses the {engine} engine on the {role}, which stores no rows or stores them \
              elsewhere, so the two servers need not agree; leave it out with --ignore-tables"
         )),
+    }
+}
+
+/// A write through a MERGE table is logged under that name, and so is in no history of its member.
+pub async fn require_no_merge_table(
+    server: &mut dyn Server,
+    table: &Table,
+) -> Result<Result<(), String>, SqlError> {
+    if !table.engine.eq_ignore_ascii_case("MyISAM") {
+        return Ok(Ok(()));
+    }
+    let (name, role) = (&table.name, server.endpoint().role);
+    Ok(server.merge_table_over(name).await?.map_or(Ok(()), |merge| {
+        Err(format!(
+            "{name} is a member of the MERGE table {merge} on the {role}, whose writes the binlog \
+             does not show as its own; copy the table afresh"
+        ))
+    }))
+}
+
+fn require_not_servers_own(table: &Table) -> Result<(), String> {
+    let name = &table.name;
+    match &*name.schema == "mysql" && SERVERS_OWN.contains(&&*name.name) {
+        true => Err(format!(
+            "each server keeps values of its own in {name}, so the two need not agree; leave it \
+             out with --ignore-tables"
+        )),
+        false => Ok(()),
     }
 }
 
@@ -62,8 +101,9 @@ pub async fn require_mirror(
     theirs: Option<&Table>,
 ) -> Result<Result<(), String>, SqlError> {
     let by_definition = require_stored(ours, Role::Replica)
+        .and_then(|()| require_not_servers_own(ours))
         .and_then(|()| theirs.map_or(Ok(()), |theirs| require_same_cascades(ours, theirs)));
-    match by_definition {
+    match by_definition.and(require_no_merge_table(replica, ours).await?) {
         Ok(()) => require_no_trigger_writes(replica, ours).await,
         refusal => Ok(refusal),
     }

@@ -28,7 +28,10 @@ use crate::server::{BinlogCursor, Fault, Servers};
 use crate::table::{Table, TableName};
 
 pub use filtered::{Filtered, filter_in_force, judge_filtered};
-pub use mirror::{require_mirror, require_same_end_of_time, require_stored, unknown_filter};
+pub use mirror::{
+    require_mirror, require_no_merge_table, require_same_end_of_time, require_stored,
+    unknown_filter,
+};
 pub use one_history::{OneHistory, beyond_the_end, one_history};
 
 /// A reset or a new source is noticed at once. This is for what nothing gives away.
@@ -122,6 +125,10 @@ impl Premises {
         }
         let theirs = servers.source.table(on_source).await?;
         theirs.iter().try_for_each(require_stored_on_source)?;
+        if let Some(theirs) = &theirs {
+            let alone = require_no_merge_table(servers.source, theirs).await?;
+            alone.map_err(Reason::NoMirror).map_err(Fault::refused)?;
+        }
         let theirs = theirs.as_ref().filter(|_| !is_altered);
         let mirror = require_mirror(servers.replica, table, theirs).await?;
         let (source, replica) = (servers.source.dialect(), servers.replica.dialect());

@@ -60,6 +60,9 @@ pub trait Server: Send + Sync {
     /// The columns of one of MariaDB's sequences, each with its value.
     async fn sequence(&mut self, name: &TableName) -> Result<Vec<(String, String)>, SqlError>;
 
+    /// A MERGE table through which this one can be written.
+    async fn merge_table_over(&mut self, name: &TableName) -> Result<Option<TableName>, SqlError>;
+
     /// What a write to the table could set off. The answer may be a few seconds old.
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError>;
 

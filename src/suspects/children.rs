@@ -61,40 +61,83 @@ impl ChildFinder<'_> {
         let matters = |child: &TableName, action| {
             action == ReferentialAction::Restrict || leads_to_restrict(&references, child)
         };
+        let mut found = self.follow_cascades(parent, changes, &matters).await?;
+        found.retain(|child| {
+            !child
+                .row
+                .as_ref()
+                .is_ok_and(|it| it.action.changes_children())
+        });
+        Ok(found)
+    }
+
+    /// The rows that cascades would change, to any depth: as they are, and as they would become.
+    pub async fn reached_by_cascade(
+        &mut self,
+        parent: &Arc<Table>,
+        changes: Vec<ParentChange>,
+    ) -> Result<Vec<FoundChild>, SqlError> {
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.follow_cascades(parent, changes, &|_, action| action.changes_children())
+            .await
+    }
+
+    async fn follow_cascades(
+        &mut self,
+        parent: &Arc<Table>,
+        changes: Vec<ParentChange>,
+        matters: &(dyn Fn(&TableName, ReferentialAction) -> bool + Sync),
+    ) -> Result<Vec<FoundChild>, SqlError> {
+        let references = self.replica.references().await?;
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
         let mut todo = vec![(parent.clone(), Vec::from_iter(0..changes.len()), changes)];
         while let Some((parent, causes, changes)) = todo.pop() {
             let inbound: Vec<_> = inbound(&references, &parent.name).cloned().collect();
             let first_new = todo.len();
-            for mut child in self.find(&parent, &inbound, &changes, &matters).await? {
-                let (is_delete, cause) = (changes[child.of].1.is_none(), causes[child.of]);
-                let Some(reached) = child
-                    .row
-                    .as_ref()
-                    .ok()
-                    .filter(|it| it.action.changes_children())
-                else {
-                    child.of = cause;
-                    found.push(child);
-                    continue;
+            for child in self.find(&parent, &inbound, &changes, matters).await? {
+                let (after, of) = (&changes[child.of].1, causes[child.of]);
+                let reached = match child.row {
+                    Ok(reached) if reached.action.changes_children() => reached,
+                    _ => {
+                        found.push(FoundChild { of, ..child });
+                        continue;
+                    }
                 };
-                if !seen.insert((child.name, reached.row.clone(), reached.foreign_key)) {
+                let result = reached.after_cascade(&parent, after);
+                if !seen.insert((
+                    child.name.clone(),
+                    reached.row.clone(),
+                    reached.foreign_key,
+                    result.clone(),
+                )) {
                     continue;
                 }
-                let is_gone = is_delete && reached.action == ReferentialAction::Cascade;
-                let change = (
-                    reached.row.clone(),
-                    (!is_gone).then(|| reached.without_reference()),
+                found.extend(
+                    [reached.row.clone()]
+                        .into_iter()
+                        .chain(result.clone())
+                        .map(|row| FoundChild {
+                            of,
+                            name: child.name.clone(),
+                            row: Ok(ChildRow {
+                                row,
+                                table: reached.table.clone(),
+                                ..reached
+                            }),
+                        }),
                 );
+                let change = (reached.row, result);
                 match todo[first_new..]
                     .last_mut()
                     .filter(|it| it.0.name == reached.table.name)
                 {
                     Some((_, causes, changes)) => {
-                        causes.push(cause);
+                        causes.push(of);
                         changes.push(change);
                     }
-                    None => todo.push((reached.table.clone(), vec![cause], vec![change])),
+                    None => todo.push((reached.table, vec![of], vec![change])),
                 }
             }
         }
@@ -190,17 +233,26 @@ impl ChildFinder<'_> {
 }
 
 impl ChildRow {
-    /// Stands for the row with any other value in its foreign key.
-    fn without_reference(&self) -> Row {
-        let columns = &self.table.foreign_keys[self.foreign_key].columns;
-        let cells = self.row.cells().enumerate();
-        Row::from_cells(cells.map(|(at, cell)| {
-            if columns.contains(&at) {
-                Cell::Null
-            } else {
-                cell
+    /// What its foreign key makes of it when its parent becomes `after`.
+    fn after_cascade(&self, parent: &Table, after: &Held) -> Held {
+        let key = &self.table.foreign_keys[self.foreign_key];
+        let mut cells: Vec<_> = self.row.cells().collect();
+        for (&at, name) in key.columns.iter().zip(&key.parent_columns) {
+            let cell = match self.action {
+                ReferentialAction::SetNull => Cell::Null,
+                _ => {
+                    let after = after.as_ref()?;
+                    parent
+                        .position_of(name)
+                        .map_or(Cell::Unknown, |at| after.cell(at))
+                }
+            };
+            // A partial image leaves out what stays.
+            if cell.is_known() {
+                cells[at] = cell;
             }
-        }))
+        }
+        Some(Row::from_cells(cells))
     }
 }
 

@@ -24,7 +24,11 @@ impl Table {
         self.require_same_versioning(source)?;
         for position in 0..self.columns.len().max(source.columns.len()) {
             match (source.columns.get(position), self.columns.get(position)) {
-                (Some(theirs), Some(ours)) if means_the_same(theirs, ours) => {}
+                (Some(theirs), Some(ours)) if means_the_same(theirs, ours) => {
+                    if self.is_keyless() && source.is_keyless() {
+                        self.require_nulls_kept(theirs, ours)?;
+                    }
+                }
                 (theirs, ours) => return Err(self.column_differs(position, theirs, ours)),
             }
         }
@@ -46,6 +50,23 @@ impl Table {
         match state(self) == state(source) {
             true => Ok(()),
             false => Err(self.differs("system versioning".to_owned(), state(source), state(self))),
+        }
+    }
+
+    /// For a column that tells rows apart: the applier stores a default for NULL, and so makes two
+    /// rows equal that are not.
+    pub(super) fn require_nulls_kept(
+        &self,
+        theirs: &Column,
+        ours: &Column,
+    ) -> Result<(), Box<Disagreement>> {
+        match theirs.nullable && !ours.nullable {
+            true => Err(self.differs(
+                format!("column {}", ours.quoted()),
+                "nullable".into(),
+                "NOT NULL".into(),
+            )),
+            false => Ok(()),
         }
     }
 

@@ -14,6 +14,7 @@ pub struct Column {
     pub nullable: bool,
     pub origin: ValueSource,
     pub is_compressed: bool,
+    pub is_auto_increment: bool,
     /// Only the replica has it, so the source has no say in its value.
     pub is_local: bool,
 }

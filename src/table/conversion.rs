@@ -134,6 +134,19 @@ pub(super) fn keeps_cells(from: &DataType, to: &DataType, how: Conversion) -> bo
     }
 }
 
+/// Whether `to` keeps digits or trailing spaces that `from` drops.
+pub(super) fn is_finer(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Decimal, Double, Float, String, Temporal};
+    let is_fixed = |size: &Size| matches!(size, Size::Fixed { .. });
+    match (from, to) {
+        (Float, Double) => true,
+        (Decimal { scale: few, .. }, Decimal { scale: more, .. })
+        | (Temporal { digits: few, .. }, Temporal { digits: more, .. }) => few < more,
+        (String { size, .. }, String { size: other, .. }) => is_fixed(size) && !is_fixed(other),
+        _ => false,
+    }
+}
+
 fn conversion(from: &Column, to: &Column) -> Option<Conversion> {
     use DataType::{Bit, Decimal, Double, Float, Integer, String, Temporal};
     let by = |order| match order {
@@ -232,7 +245,8 @@ fn fitted<'a>(text: &'a [u8], charset: &Charset, size: Size, how: Conversion) ->
         _ => None,
     };
     match end {
-        Some(end) => (how != Conversion::None).then(|| &text[..end]),
+        // Where it sees no loss, MariaDB keeps more characters than the column is declared with.
+        Some(end) => (how == Conversion::Lossy).then(|| &text[..end]),
         None => Some(text),
     }
 }

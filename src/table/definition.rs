@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::mapping::ColumnMapping;
 use super::{
-    Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, create_table,
+    Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, ValueSource,
+    create_table,
 };
 use crate::connection::Sql;
 use crate::dialect::Flavour;
@@ -23,6 +24,8 @@ pub struct Table {
     pub unique_indexes: Vec<UniqueIndex>,
     pub foreign_keys: Vec<ForeignKey>,
     pub engine: String,
+    /// The `UNION` of a MERGE table.
+    pub members: Vec<TableName>,
     /// The column that ends a row's period, if the table is system-versioned. Its history is then
     /// rows like any other.
     pub(super) row_end: Option<usize>,
@@ -35,6 +38,8 @@ pub struct Table {
     pub(super) has_generated_key: bool,
     /// MySQL keeps a column for each expression in an index, which a log may show after the others.
     pub(super) expression_columns: usize,
+    pub(super) indexes_virtual_column: bool,
+    pub(super) is_partitioned_by_system_time: bool,
     pub(super) flavour: Flavour,
     /// As the server has it, if this one differs from that by its local columns or its mapping.
     pub(super) defined: Option<Arc<Table>>,
@@ -172,8 +177,18 @@ impl Table {
         self.key.is_none()
     }
 
-    pub fn has_expression_columns(&self) -> bool {
-        self.expression_columns > 0
+    /// Such a key has several spellings, which the server takes for equal.
+    pub fn has_text_key(&self) -> bool {
+        let is_text = |&at: &usize| self.columns[at].data_type.text_charset().is_some();
+        self.key_columns().iter().any(is_text)
+    }
+
+    /// Whether the server must store a generated value that our row events leave out.
+    pub fn stores_unsent_values(&self) -> bool {
+        let is_unsent = |it: &Column| it.is_local && it.origin == ValueSource::Stored;
+        self.indexes_virtual_column
+            || self.expression_columns > 0
+            || self.columns.iter().any(is_unsent)
     }
 
     pub fn has_generated_key(&self) -> bool {
@@ -194,6 +209,12 @@ impl Table {
         match self.row_end {
             _ if self.is_sequence => Err(Refusal::Sequence(self.name.clone())),
             Some(at) if !is_time(at) => Err(Refusal::VersionedByTransaction(self.name.clone())),
+            Some(_) if self.is_partitioned_by_system_time => {
+                Err(Refusal::HistoryPartitions(self.name.clone()))
+            }
+            Some(_) if self.is_changed_by_cascades() => {
+                Err(Refusal::VersionedByCascade(self.name.clone()))
+            }
             _ => Ok(()),
         }
     }
@@ -320,6 +341,16 @@ impl Table {
         };
         let cells: Vec<_> = self.key_columns().iter().map(cell).collect::<Option<_>>()?;
         (cells.len() == reference.columns.len()).then(|| Key::from_cells(cells))
+    }
+
+    /// Whether a row of this table can only have its key byte for byte as `child` refers to it.
+    pub fn spells_key_like(&self, child: &Table, reference: &ForeignKey) -> bool {
+        let is_alike = |(&column, name): (&usize, &String)| {
+            let own = self.position_of(name).map(|at| &self.columns[at].data_type);
+            own == Some(&child.columns[column].data_type)
+        };
+        !self.has_text_key()
+            && (reference.columns.iter().zip(&reference.parent_columns)).all(is_alike)
     }
 
     /// Whether a change of a parent can change rows here, which the binlog does not show.

@@ -28,6 +28,16 @@ pub enum Refusal {
     )]
     VersionedByTransaction(TableName),
     #[error(
+        "{0} is partitioned by SYSTEM_TIME, where the server looks for a version in one partition \
+         and may have put it in another; copy the table afresh"
+    )]
+    HistoryPartitions(TableName),
+    #[error(
+        "{0} is system-versioned and has a cascading foreign key, whose versions each server dates \
+         for itself; copy the table afresh"
+    )]
+    VersionedByCascade(TableName),
+    #[error(
         "{0} is a sequence, which an audit compares and nothing writes: each logged use moves it on to \
          the source's value, though never back"
     )]

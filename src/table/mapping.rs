@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::conversion::{Conversion, TypeConversions, keeps_cells};
+use super::conversion::{Conversion, TypeConversions, is_finer, keeps_cells};
 use super::definition::{IndexPart, TableKey};
 use super::row::Packer;
 use super::{Cell, Column, Disagreement, Refusal, Row, RowsByKey, Table, TableName, ValueSource};
@@ -117,6 +117,7 @@ impl Table {
         ) in identity()
         {
             let from = &source.columns[*from];
+            self.require_nulls_kept(from, to)?;
             if !keeps_cells(&from.data_type, &to.data_type, *conversion) {
                 return Err(self.column_differs(at, Some(from), Some(to)));
             }
@@ -132,18 +133,33 @@ impl Table {
 
     /// The `new` row with the values that the `old` one has in the local columns.
     pub fn keeping_local_values(&self, new: &Row, old: &Row) -> Row {
-        if self.columns.iter().all(|column| !column.is_local) {
+        if self.is_keyless() || self.columns.iter().all(|column| !column.is_local) {
             return new.clone();
         }
-        let cells = self.columns.iter().zip(old.cells());
-        let kept = cells.map(|(column, cell)| {
-            if column.is_local && !column.is_generated() {
-                cell
-            } else {
-                Cell::Unknown
-            }
-        });
-        new.completed_from(&Row::from_cells(kept))
+        let cells = self.columns.iter().zip(new.cells().zip(old.cells()));
+        Row::from_cells(cells.map(|(column, (new, old))| match column.is_local {
+            true if column.is_generated() => Cell::Unknown,
+            true => old,
+            false => new,
+        }))
+    }
+
+    /// A column for which the applier may reject the row, or store another value: a NULL where this
+    /// server allows none, or a default in a unique index.
+    pub fn may_not_take(&self, row: &Row) -> Option<&Column> {
+        let is_unique = |at: usize| {
+            let mut parts = self.unique_indexes.iter().flat_map(|index| &index.parts);
+            parts.any(|part| !matches!(*part, IndexPart::Column { column, .. } if column != at))
+        };
+        let mut cells = self.columns.iter().zip(row.cells()).enumerate();
+        cells.find_map(|(at, (column, cell))| {
+            let is_at_risk = match cell {
+                Cell::Null => !column.nullable,
+                Cell::Unknown => column.is_local && !column.is_auto_increment && is_unique(at),
+                Cell::Value(_) => false,
+            };
+            is_at_risk.then_some(column)
+        })
     }
 
     /// Whether a local column holds more than a generated key.
@@ -171,6 +187,16 @@ impl Table {
 
     pub fn is_mapped(&self) -> bool {
         self.mapping.is_some()
+    }
+
+    /// Whether a statement can store a value in the column that it rounds or trims on the source.
+    pub fn may_hold_finer_values(&self, column: usize) -> bool {
+        let compare = |mapping: &Arc<ColumnMapping>| {
+            let feed = mapping.feeds.get(column)?.as_ref()?;
+            let from = &mapping.source.columns[feed.from].data_type;
+            Some(is_finer(from, &feed.to.data_type))
+        };
+        self.mapping.as_ref().and_then(compare) == Some(true)
     }
 
     /// The source's definition that the mapping was made from.

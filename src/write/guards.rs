@@ -2,6 +2,8 @@
 
 use super::{Capabilities, Repair};
 use crate::catalog::TableHazards;
+use crate::dialect::Dialect;
+use crate::model::Filters;
 use crate::reason::Reason;
 use crate::settings::Role;
 use crate::table::Table;
@@ -28,6 +30,32 @@ pub fn permit(
         |repair: &Repair| table.copies(&repair.old) > 1 && repair.removal(table).is_some();
     match table.has_local_data() && repairs.iter().any(is_unsaved) {
         true => Err(Reason::CopiesDiffer),
+        false => Ok(()),
+    }
+}
+
+/// For a table that is written with `BINLOG` statements. `filters` are those of every channel.
+pub fn permit_binlog_statement<'a>(
+    table: &Table,
+    replica: Dialect,
+    mut filters: impl Iterator<Item = &'a Filters>,
+) -> Result<(), Reason> {
+    require_computed(table, replica, "see to the row by hand")?;
+    let schema = &table.name.schema;
+    match filters.any(|filters| filters.rewrite(schema) != &**schema) {
+        true => Err(Reason::EventsRewritten(schema.clone())),
+        false => Ok(()),
+    }
+}
+
+/// For any row event of ours. No read-back would show a wrong entry in an index.
+pub fn require_computed(
+    table: &Table,
+    replica: Dialect,
+    way_out: &'static str,
+) -> Result<(), Reason> {
+    match table.stores_unsent_values() && !replica.computes_absent_generated_columns() {
+        true => Err(Reason::GeneratedColumns(way_out)),
         false => Ok(()),
     }
 }

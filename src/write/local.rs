@@ -121,23 +121,11 @@ impl Writer for LocalWriter {
         if !plan.mode().as_row_events {
             return Ok(());
         }
-        let (table, replica) = (&plan.table, &servers.replica);
-        let has_virtual =
-            table.columns.iter().any(|it| !it.is_compared()) || table.has_expression_columns();
-        if has_virtual && !replica.dialect().computes_absent_virtual_columns() {
-            return Err(Fault::refused(Reason::VirtualColumns(
-                "see to the row by hand",
-            )));
-        }
-        let schema = &table.name.schema;
+        let replica = &servers.replica;
         let others = replica.channel().others.iter().map(|other| &other.filters);
-        match others
-            .chain([replica.filters()])
-            .any(|filters| filters.rewrite(schema) != &**schema)
-        {
-            true => Err(Fault::refused(Reason::EventsRewritten(schema.clone()))),
-            false => Ok(()),
-        }
+        let filters = others.chain([replica.filters()]);
+        guards::permit_binlog_statement(&plan.table, replica.dialect(), filters)
+            .map_err(Fault::refused)
     }
 
     async fn write(

@@ -112,13 +112,15 @@ impl Writer for StreamWriter {
     }
 
     async fn permit(&mut self, servers: &mut Servers<'_>, plan: &Plan) -> Result<(), Fault> {
-        let columns = &plan.table.columns;
-        let has_virtual = columns.iter().any(|column| !column.is_compared())
-            || plan.table.has_expression_columns();
-        if has_virtual && !servers.replica.dialect().computes_absent_virtual_columns() {
-            return Err(Fault::refused(Reason::VirtualColumns(
-                "use --repair-on local",
-            )));
+        let (dialect, way_out) = (servers.replica.dialect(), "use --repair-on local");
+        guards::require_computed(&plan.table, dialect, way_out).map_err(Fault::refused)?;
+        // Nothing reads a patch back, and an applier that skips errors would not tell.
+        let mut rows = plan
+            .repairs
+            .iter()
+            .flat_map(|it| it.insertions(&plan.table));
+        if let Some(column) = rows.find_map(|row| plan.table.may_not_take(&row)) {
+            return Err(Fault::refused(Reason::PatchMayFail(column.name.clone())));
         }
         encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }

@@ -173,8 +173,9 @@ fn tables_that_would_be_refused_are_listed(version: Version) {
          CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id));
          CREATE TABLE lost (id INT PRIMARY KEY); CREATE TABLE altered (id INT PRIMARY KEY, v INT); CREATE VIEW v AS SELECT 1",
     );
-    pair.replica
-        .drift("DROP TABLE lost; ALTER TABLE altered MODIFY v TEXT; CREATE TABLE only_here (id INT)");
+    pair.replica.drift(
+        "DROP TABLE lost; ALTER TABLE altered MODIFY v TEXT; CREATE TABLE only_here (id INT)",
+    );
     let refused = |arguments: &[&str]| {
         let findings = problems(&check(&home, &pair).args(arguments).run().exits(3));
         findings
@@ -182,10 +183,7 @@ fn tables_that_would_be_refused_are_listed(version: Version) {
             .map(|finding| finding["table"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    assert_eq!(
-        refused(&[]),
-        ["d.altered", "d.fired", "d.lost", "d.t"]
-    );
+    assert_eq!(refused(&[]), ["d.altered", "d.fired", "d.lost", "d.t"]);
     assert_eq!(
         refused(&["--allow-inbound-fks", "--ignore-tables", "d.%l%"]),
         ["d.fired"]

@@ -11,10 +11,13 @@ use crate::connection::{Sql, SqlError};
 use crate::dialect::Action;
 use crate::history::merged;
 use crate::mysql::Pair;
-use crate::premises::{require_mirror, require_same_end_of_time, require_stored};
+use crate::premises::{
+    require_mirror, require_no_merge_table, require_same_end_of_time, require_stored,
+};
 use crate::server::{Replica, Server, Source, type_conversions};
 use crate::settings::Role;
 use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
+use crate::write::guards::permit_binlog_statement;
 
 const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
@@ -173,8 +176,12 @@ impl TableCheck<'_> {
         let mirror = require_mirror(&mut self.pair.replica, &table, theirs.as_ref().ok()).await?;
         let (source, replica) = (self.pair.source.dialect(), self.pair.replica.dialect());
         let mirror = mirror.and(require_same_end_of_time(&table, source, replica));
-        let mut stored = theirs.iter().map(|it| require_stored(it, Role::Source));
-        if let Err(why) = stored.next().unwrap_or(Ok(())).and(mirror) {
+        let on_source = match &theirs {
+            Ok(theirs) => require_stored(theirs, Role::Source)
+                .and(require_no_merge_table(&mut self.pair.source, theirs).await?),
+            Err(_) => Ok(()),
+        };
+        if let Err(why) = on_source.and(mirror) {
             return Ok(TableStatus::Refused(why));
         }
         if self.pair.source.logs_schema(&upstream.schema).await? == Some(false) {
@@ -203,8 +210,15 @@ impl TableCheck<'_> {
             Err(verdict) => return Ok(verdict),
         };
         let conversions = type_conversions(&mut self.pair.replica).await?;
-        if let Err(disagreement) = table.mapped_from(&theirs, conversions) {
-            return Ok(TableStatus::Refused(disagreement.to_string()));
+        let mapped = match table.mapped_from(&theirs, conversions) {
+            Ok(mapped) => mapped,
+            Err(disagreement) => return Ok(TableStatus::Refused(disagreement.to_string())),
+        };
+        let filters = [self.pair.replica.filters()].into_iter();
+        if hazards.needs_row_events()
+            && let Err(reason) = permit_binlog_statement(&mapped, replica, filters)
+        {
+            return Ok(TableStatus::Refused(format!("{local}: {reason}")));
         }
         let (sql, account) = (&self.pair.replica.sql, &mut *self.replica_account);
         let lacking =

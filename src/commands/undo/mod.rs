@@ -1,5 +1,6 @@
 //! `undo`: lists past runs, and puts back the rows that one of them replaced.
 
+mod orphans;
 mod restore;
 mod runs;
 mod sort;
@@ -180,5 +181,9 @@ async fn undo(
             }
         }
     }
+    report
+        .summary
+        .warnings
+        .extend(restorer.orphan_warnings().await?);
     Ok(())
 }

@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::orphans::Orphans;
 use super::sort::{DryRunRows, SkippedRow, Sorted};
 use crate::catalog::{Allowed, Catalog};
 use crate::connection::Sql;
-use crate::events::{Damage, Outcome, RepairEvent, RowReport, Sink, Subject};
+use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
+use crate::model::ReplicaStatus;
 use crate::mysql::SqlWriteSession;
 use crate::reason::Reason;
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
@@ -19,7 +21,7 @@ use crate::server::{Fault, WriteSession};
 use crate::suspects::error_log::ErrorRecord;
 use crate::table::lookup::Lock;
 use crate::table::{Table, TableName};
-use crate::write::{Plan, Repair, transaction};
+use crate::write::{Plan, Repair, guards, transaction};
 
 /// The pauses between tries at rows that somebody holds a lock on.
 const RETRIES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
@@ -30,6 +32,9 @@ pub struct Restorer {
     /// Absent in a dry run.
     records: Option<Records>,
     pretended: HashMap<TableName, DryRunRows>,
+    /// A write that was committed without foreign key checks.
+    unchecked: Option<Plan>,
+    orphans: Orphans,
 }
 
 struct Records {
@@ -44,6 +49,8 @@ impl Restorer {
             allowed,
             records: None,
             pretended: HashMap::new(),
+            unchecked: None,
+            orphans: Orphans::default(),
         }
     }
 
@@ -107,7 +114,15 @@ impl Restorer {
             }
         };
         self.tell(&table, &sorted, report);
+        if let Some(plan) = self.unchecked.take() {
+            self.orphans.note(&mut self.session.sql, &plan).await?;
+        }
         Ok(())
+    }
+
+    /// One warning for each table in which the undo has left orphans.
+    pub async fn orphan_warnings(&mut self) -> Result<Vec<String>> {
+        Ok(self.orphans.warnings(&mut self.session.sql).await?)
     }
 
     /// Each saved change turned round: `old` is what the run wrote, and `new` what it found.
@@ -152,6 +167,12 @@ impl Restorer {
             only_if_unchanged: true,
             map: None,
         };
+        if plan.mode().as_row_events && plan.hazards.permit(self.allowed).is_ok() {
+            let channels = ReplicaStatus::read_all(&mut session.sql).await?;
+            let filters = channels.iter().map(|it| &it.filters);
+            guards::permit_binlog_statement(table, session.sql.dialect(), filters)
+                .map_err(Fault::refused)?;
+        }
         // A table that is refused must not be locked, nor cost a privilege.
         let lock = match self.records.is_some() && plan.hazards.permit(self.allowed).is_ok() {
             true => session
@@ -193,13 +214,8 @@ impl Restorer {
         // Before the commit, so that no crash leaves an undone row open to the next repair.
         records.patch_log.exclude(errors)?;
         transaction::save_and_commit(session, &mut records.saved, &plan, events).await?;
-        let changes_relatives = |it: &Repair| hazards.have_other_relatives(&it.old, &it.new);
-        if self.allowed.allow_inbound_fks && plan.repairs.iter().any(changes_relatives) {
-            events.emit(RepairEvent::Notice(&format!(
-                "rows of {} were put back without foreign key checks, so the orphans from before the run are back, \
-                 and rows that have come since may be orphans too",
-                table.name
-            )));
+        if self.allowed.allow_inbound_fks {
+            self.unchecked = Some(plan);
         }
         Ok(sorted)
     }

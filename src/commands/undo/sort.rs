@@ -73,7 +73,10 @@ impl Sorted {
                 } else {
                     now
                 };
-                let new = reversal.new.clone();
+                let new = match (&reversal.new, &old) {
+                    (Some(new), Some(old)) => Some(table.keeping_local_values(new, old)),
+                    (new, _) => new.clone(),
+                };
                 sorted.reversals.push(Repair { key, old, new });
             } else {
                 let reason = Reason::ChangedSinceRun;

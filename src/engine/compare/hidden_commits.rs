@@ -42,7 +42,8 @@ impl Reliance {
         Self {
             on_earlier_commits: could_matter(table, steps),
             on_last_commit: could_matter(table, since_opaque) || expected.proof == Proof::Trusted,
-            on_values: !rule::is_right(table, steps, &expected.held),
+            on_values: !matches!(expected.proof, Proof::ImageAlone(_))
+                && !rule::is_right(table, steps, &expected.held),
         }
     }
 }

@@ -56,7 +56,7 @@ impl Comparison<'_, '_> {
         if !FIXERS.iter().any(|fixer| fixer.may_lead(&table, is_parent)) {
             return Ok(());
         }
-        let mut leads = Vec::new();
+        let (mut leads, mut skipped) = (Vec::new(), (Vec::new(), Vec::new()));
         for &suspect in suspects {
             if !self.rows.states.needs_follow_up(suspect) {
                 continue;
@@ -66,6 +66,13 @@ impl Comparison<'_, '_> {
             history.window.for_each_change(suspect, |trx, change| {
                 let is_applied = history.apply_state(applied, trx) == ApplyState::Applied;
                 let fixers = self.provenance.fixers_at(trx.id.start, is_applied).iter();
+                // Whatever the error, the cascade of a change that the applier skipped has not run.
+                if is_parent && is_applied && fixers.len() > 0 {
+                    skipped.extend(
+                        (change.before.clone())
+                            .map(|before| (suspect, (before, change.after.clone()))),
+                    );
+                }
                 for fixer in fixers.filter(|fixer| fixer.may_lead(&table, is_parent)) {
                     let complete =
                         |lead: Lead| present.map_or(lead.clone(), |it| lead.completed_from(it));
@@ -97,6 +104,9 @@ impl Comparison<'_, '_> {
             definitions: &mut Definitions::default(),
         };
         let found = finder.in_the_way(&table, children.1).await?;
+        let missed = finder.reached_by_cascade(&table, skipped.1).await?;
+        let missed = self.rows.keys_of_children(self.servers, missed).await?;
+        self.admit_relatives(&skipped.0, missed)?;
         let found = self.rows.keys_of_children(self.servers, found).await?;
         self.admit_relatives(&children.0, found)
     }
@@ -106,7 +116,10 @@ impl Comparison<'_, '_> {
         causes: &[Suspect],
         found: Vec<FoundRelative>,
     ) -> Result<(), Fault> {
-        for FoundRelative { of, relative, key } in found {
+        for FoundRelative {
+            of, relative, key, ..
+        } in found
+        {
             match key {
                 Ok((table, key)) => _ = self.rows.admit_relative(causes[of], table, key),
                 // A parent may come and go within the backlog. Ahead of the applier nothing has failed yet.

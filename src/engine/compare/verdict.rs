@@ -71,6 +71,10 @@ impl Comparison<'_, '_> {
                         [suspect],
                         Fault::refused(Reason::Filtered(why)),
                     )?,
+                    Filtered::IsDrift if may_be_finer(table, &logged, &local, &expected.held) => {
+                        let fault = Fault::refused(Reason::MayBeFiner);
+                        self.rows.fail(self.events, [suspect], fault)?
+                    }
                     Filtered::IsDrift => {
                         let (snapshot, read_at) = (snapshot.clone(), applied.clone());
                         let case = BrokenRow {
@@ -196,6 +200,23 @@ fn judge_filtered(
     }
     let history: Vec<_> = steps.iter().zip(filters).collect();
     premises::judge_filtered(reading.table, &history, local, reading.in_force)
+}
+
+/// Whether the row differs only where a replicated statement may have stored more digits, or more
+/// spaces, than the source's column can hold.
+fn may_be_finer(table: &Table, steps: &[Step], local: &Held, expected: &Held) -> bool {
+    let (Some(local), Some(expected), true) = (local, expected, table.is_mapped()) else {
+        return false;
+    };
+    let applied = steps.iter().filter(|it| it.replica == ApplyState::Applied);
+    let images = applied.rev().map_while(|step| match &step.event {
+        StepKind::Change(change) => change.after.as_ref(),
+        StepKind::Opaque(_) => None,
+    });
+    let is_from_event = |at| images.clone().any(|row| row.cell(at).is_known());
+    let differing = table.differing(local, expected);
+    let is_finer = |&at: &usize| table.may_hold_finer_values(at) && !is_from_event(at);
+    !differing.is_empty() && differing.iter().all(is_finer)
 }
 
 /// Whether the row is there if its next change needs one, and else is not.

@@ -12,7 +12,7 @@ use anyhow::Result;
 use protocol::{Body, Event, Header, Position, RowsEvent, RowsKind};
 use tokio::time::Instant;
 
-use crate::catalog::{IndirectWriters, Reference, logs_its_cascades};
+use crate::catalog::{IndirectWriters, Reference, logs_its_cascades, may_be_versioned_delete};
 use crate::dialect::Dialect;
 use crate::history::keys_of;
 use crate::model::{IoThread, LocalWriteRisk, ReplicaStatus, Topology};
@@ -318,9 +318,12 @@ impl Written {
         let is_reported = match event.body() {
             Body::Rows(rows) => {
                 let name = TableName::new(rows.table().schema(), rows.table().name()).folded();
+                let cascades = |kind| target.cascades.contains(&(name.clone(), kind));
+                let may_cascade = cascades(rows.kind())
+                    || (may_be_versioned_delete(rows, target.dialect)
+                        && cascades(RowsKind::Delete));
                 (!target.is(&name) || self.note_keys(rows, target.table, hasher))
-                    && (logs_its_cascades(rows, target.dialect)
-                        || !target.cascades.contains(&(name, rows.kind())))
+                    && (logs_its_cascades(rows, target.dialect) || !may_cascade)
             }
             Body::Statement(statement) => !target.may_be_written_by(&classify_event(&statement)),
             _ => true,

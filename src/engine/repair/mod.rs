@@ -240,6 +240,8 @@ impl Repairer<'_, '_> {
                 .filter(|_| keys.any(|key| self.engine.live_writes.includes(&table.name, key)))
             {
                 Err(Fault::refused(Reason::WrittenLocally(write_risk)))
+            } else if may_respell_local_data(&table, &plan.repairs) {
+                Err(Fault::refused(Reason::RespelledKey))
             } else if capabilities.reaches_other_replicas
                 && (group.cases.iter())
                     .any(|case| self.rows.states.unverified.contains_key(&case.suspect))
@@ -430,6 +432,14 @@ impl Repairer<'_, '_> {
         };
         self.rows.settle(self.events, case.suspect, finding);
     }
+}
+
+/// Whether a missing row and a stray one in its way may be one row, whose local values would be lost.
+fn may_respell_local_data(table: &Table, group: &[Repair]) -> bool {
+    table.has_local_data()
+        && table.has_text_key()
+        && group.iter().any(|it| it.old.is_none())
+        && group.iter().any(|it| it.new.is_none())
 }
 
 /// What the operator should know about a proof that is not the usual one.

@@ -39,7 +39,16 @@ impl Repairer<'_, '_> {
                         .map(|found| (*it, found))
                 })
                 .collect();
-            for (member, FoundRelative { relative, key, .. }) in own {
+            for (
+                member,
+                FoundRelative {
+                    relative,
+                    key,
+                    is_guess,
+                    ..
+                },
+            ) in own
+            {
                 let admitted = key.map(|(table, key)| self.rows.admit_relative(member, table, key));
                 admitted.iter().for_each(|it| self.rows.states.rely_on(*it));
                 let refusal = match admitted {
@@ -47,6 +56,13 @@ impl Repairer<'_, '_> {
                     Ok(suspect) => match self.rows.states.outcome(suspect) {
                         Some(Outcome::Refused | Outcome::Deferred) => {
                             Reason::RelativeRefused(relative)
+                        }
+                        Some(Outcome::InSync | Outcome::Repaired)
+                            if is_guess && !self.rows.is_queued(suspect) =>
+                        {
+                            let fault = Fault::wait_for_applier(Reason::ParentInDoubt(relative));
+                            self.rows.fail(self.events, members, fault)?;
+                            continue 'groups;
                         }
                         // Either the source has the same orphan, or it lasts only until the next write.
                         outcome => {

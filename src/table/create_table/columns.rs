@@ -41,6 +41,7 @@ pub fn parse(
         nullable: after(attributes, &["NOT", "NULL"]).is_none(),
         origin: origin(attributes),
         is_compressed: attributes.contains(&Word("COMPRESSED")),
+        is_auto_increment: attributes.contains(&Word("AUTO_INCREMENT")),
         is_local: false,
     })
 }

@@ -49,10 +49,14 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         unique_indexes: parts.unique_indexes,
         foreign_keys: parts.foreign_keys,
         engine: option(options, "ENGINE").unwrap_or("unknown").to_owned(),
+        members: members(name, options).ok_or_else(|| unreadable("the UNION"))?,
         row_end: parts.row_end,
         is_sequence: option(options, "SEQUENCE") == Some("1"),
         has_generated_key,
         expression_columns: parts.expression_columns,
+        indexes_virtual_column: parts.indexes_virtual_column,
+        is_partitioned_by_system_time: after(options, &["PARTITION", "BY", "SYSTEM_TIME"])
+            .is_some(),
         flavour,
         defined: None,
         mapping: None,
@@ -88,6 +92,21 @@ fn option<'a>(options: &[DefinitionToken<'a>], name: &str) -> Option<&'a str> {
     }
 }
 
+fn members(table: &TableName, options: &[DefinitionToken]) -> Option<Vec<TableName>> {
+    let Some([Symbol('='), Group(union), ..]) = after(options, &["UNION"]) else {
+        return Some(Vec::new());
+    };
+    let tokens = tokenize(union)?;
+    let items = tokens.split(|token| *token == Symbol(','));
+    items
+        .map(|item| match item {
+            [Name(name)] => Some(TableName::new(table.schema.clone(), &**name)),
+            [Name(schema), Symbol('.'), Name(name)] => Some(TableName::new(&**schema, &**name)),
+            _ => None,
+        })
+        .collect()
+}
+
 fn name_list(group: &str) -> Option<Vec<String>> {
     let tokens = tokenize(group)?;
     let items = tokens.split(|token| *token == Symbol(','));
@@ -108,6 +127,7 @@ struct Parts {
     unique_indexes: Vec<UniqueIndex>,
     foreign_keys: Vec<ForeignKey>,
     expression_columns: usize,
+    indexes_virtual_column: bool,
 }
 
 impl Parts {
@@ -126,6 +146,7 @@ impl Parts {
                     nullable: false,
                     origin: ValueSource::Stored,
                     is_compressed: false,
+                    is_auto_increment: false,
                     is_local: false,
                 }));
         }
@@ -201,7 +222,7 @@ impl Parts {
         Some(())
     }
 
-    /// Also counts the hidden column behind each expression.
+    /// Also notes the virtual columns, among them the hidden one behind each expression.
     fn index_parts(&mut self, group: &str) -> Option<Vec<IndexPart>> {
         let mut parts = Vec::new();
         for part in tokenize(group)?.split(|token| *token == Symbol(',')) {
@@ -213,13 +234,15 @@ impl Parts {
                         prefix: None,
                     }));
                 }
-                [Name(name), rest @ ..] => parts.push(IndexPart::Column {
-                    column: self.position(name)?,
-                    prefix: match rest {
+                [Name(name), rest @ ..] => {
+                    let column = self.position(name)?;
+                    self.indexes_virtual_column |= !self.columns[column].is_compared();
+                    let prefix = match rest {
                         [Group(length), ..] => Some(length.parse().ok()?),
                         _ => None,
-                    },
-                }),
+                    };
+                    parts.push(IndexPart::Column { column, prefix });
+                }
                 [Group(expression), ..] => {
                     self.expression_columns += 1;
                     parts.push(IndexPart::Expression((*expression).to_owned()));

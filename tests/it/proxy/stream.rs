@@ -1,6 +1,6 @@
 //! What is peculiar to `--repair-on stream`.
 
-use sandbox::{Account, Relay, Setup, Trap, Version, When, wait_for, wait_until};
+use sandbox::{Account, OnError, Relay, Setup, Trap, Version, When, wait_for, wait_until};
 
 use super::relaying::compressing;
 use super::{Rig, STREAM, strict};
@@ -12,7 +12,8 @@ test_on!(main: a_kill_loses_nothing_with_workers, huge_transactions_carry_patche
 test_on!(main: injected_rows_do_not_cascade, an_xa_transaction_carries_nothing);
 test_on!(mariadb: a_patch_in_a_skipped_transaction_is_no_repair);
 test_on!(mariadb: a_half_sent_patch_is_completed_or_refused, a_second_cut_does_not_hide_the_first);
-test_on!([mysql_5_7]: virtual_columns_are_refused_where_they_would_stay_wrong);
+test_on!(main: a_patch_that_could_fail_unseen_is_refused);
+test_on!([mariadb_10_11, mysql_5_7]: virtual_columns_are_refused_where_they_would_stay_wrong);
 
 const READER: Account = Account {
     user: "reader",
@@ -111,15 +112,15 @@ fn every_type_is_injected_exactly(version: Version) {
         .map(|(n, (kind, _))| format!("c{n} {kind}"))
         .collect();
     let values: Vec<_> = columns.iter().map(|(_, value)| *value).collect();
-    let computes_no_virtual = matches!(version, Version::MySql5_7 | Version::MySql8_0_21);
+    let computes_no_virtual = !crate::support::kinds::computes_generated_columns(version);
     let kind = if computes_no_virtual {
         "STORED"
     } else {
         "VIRTUAL"
     };
     let hidden_column = match version {
-        _ if computes_no_virtual => "",
         _ if version.is_mariadb() => ", UNIQUE (b)",
+        _ if computes_no_virtual => "",
         _ => ", UNIQUE ((a + 1))",
     };
     let mut rig = Rig::start(version, &STREAM);
@@ -314,7 +315,7 @@ fn virtual_columns_are_refused_where_they_would_stay_wrong(version: Version) {
         .drift("UPDATE t SET note = 'wrong' WHERE id = 1");
     rig.pair.source.run("UPDATE t SET v = 0 WHERE id = 1");
     assert_eq!(
-        rig.conclude().says("virtual columns").keys("refused"),
+        rig.conclude().says("virtual column").keys("refused"),
         ["t:1"]
     );
 }
@@ -388,4 +389,26 @@ fn a_patch_in_a_skipped_transaction_is_no_repair(version: Version) {
         (run.keys("repaired").len(), run.keys("deferred")),
         (0, vec!["t:1".to_owned()])
     );
+}
+
+fn a_patch_that_could_fail_unseen_is_refused(version: Version) {
+    let mut rig = Rig::of(strict(version).on_error(OnError::Skip)).serving(&STREAM);
+    rig.pair.replicate(
+        "CREATE TABLE tagged (id INT PRIMARY KEY, v INT, w INT); CREATE TABLE filled LIKE tagged;
+         INSERT INTO tagged VALUES (1, 0, 0), (2, 0, 0); INSERT INTO filled VALUES (1, 0, NULL)",
+    );
+    rig.pair.replica.drift(
+        "DELETE FROM tagged WHERE id = 1; ALTER TABLE tagged ADD tag INT DEFAULT 0 UNIQUE;
+         DELETE FROM filled; ALTER TABLE filled MODIFY w INT NOT NULL",
+    );
+    rig.stop();
+    rig.launch(rig.command().args(STREAM));
+    rig.pair
+        .replicate("UPDATE tagged SET v = 1 WHERE id = 1; UPDATE filled SET v = 1");
+    let finished = rig.stop();
+    assert_eq!(
+        finished.says("fail unseen").keys("refused"),
+        ["filled:1", "tagged:1"]
+    );
+    assert_eq!(finished.count("repaired"), 0);
 }

@@ -2,6 +2,8 @@
 
 use sandbox::{Pair, Version};
 
+use super::{Finished, Home};
+
 pub const ALLOW_ALL: [&str; 2] = ["--allow-triggers", "--allow-inbound-fks"];
 
 /// Lets the test's own statements past [`alarms`].
@@ -16,6 +18,26 @@ pub fn alarms(table: &str) -> String {
         )
     };
     ["INSERT", "UPDATE", "DELETE"].map(trigger).concat()
+}
+
+/// Whether the server computes those that a row event leaves out.
+pub fn computes_generated_columns(version: Version) -> bool {
+    use Version::{MariaDb10_5, MariaDb10_11, MySql5_7, MySql8_0_21};
+    !matches!(version, MariaDb10_5 | MariaDb10_11 | MySql5_7 | MySql8_0_21)
+}
+
+/// An audit that may write any table, and waits for nothing.
+pub fn audit(pair: &Pair) -> Finished {
+    let home = Home::new();
+    let audit = home.repair(pair).args(["--audit", "--wait", "0s"]);
+    audit.args(ALLOW_ALL).run()
+}
+
+/// Such an audit must refuse or defer, with these words, and write nothing.
+#[track_caller]
+pub fn assert_left_alone(pair: &Pair, words: &str) {
+    let run = audit(pair).exits(3);
+    assert_eq!(run.says(words).summary()["writes"]["committed"], 0);
 }
 
 pub struct Kind {

@@ -22,7 +22,7 @@
 
 use sandbox::Version;
 
-use crate::support::kinds::{BY_HAND, alarms};
+use crate::support::kinds::{BY_HAND, alarms, computes_generated_columns};
 
 #[derive(Clone, Debug, Default)]
 pub struct Case {
@@ -100,8 +100,8 @@ impl Case {
             return None;
         }
         let is_virtual = |text: &str| text.contains("VIRTUAL") || text.contains("(((");
-        if matches!(version, Version::MySql5_7 | Version::MySql8_0_21) && is_virtual(&self.schema) {
-            self.refusal = Some("virtual columns".to_owned());
+        if !computes_generated_columns(version) && is_virtual(&self.schema) {
+            self.refusal = Some("virtual column".to_owned());
         }
         self.schema += &alarms("t");
         self.options.push("--allow-triggers".to_owned());

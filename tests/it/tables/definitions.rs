@@ -4,22 +4,27 @@
 use sandbox::{OnError, Pair, Port, Positioning, Setup, Version};
 
 use crate::support::Home;
-use crate::support::kinds::{BY_HAND, alarms};
+use crate::support::kinds::{BY_HAND, alarms, assert_left_alone, audit};
 
 test_on!(core: rows_become_what_the_applier_would_have_written);
 test_on!(main:
     local_columns_keep_their_values_through_repair_and_undo,
     the_proxy_writes_what_the_applier_would,
     a_conversion_that_is_not_allowed_shows_both_definitions,
-        pending_ddl_is_not_taken_for_a_local_column,
- only_mariadb_converts_fractions_of_a_second,
+    pending_ddl_is_not_taken_for_a_local_column,
+    only_mariadb_converts_fractions_of_a_second,
+    digits_that_a_statement_stored_are_kept,
+    a_respelled_key_does_not_cost_local_values,
+    rows_that_not_null_makes_equal_are_refused,
+    undo_keeps_local_values_that_are_newer,
 );
+test_on!(mariadb: a_text_beyond_its_declared_length_is_kept);
 test_on!(mysql: a_value_that_two_ways_of_writing_store_differently_is_refused);
 test_on!([mysql_8_0, mysql_8_4, mysql_9_6]: a_generated_key_on_either_side);
 
 /// The source's columns after `id` and `n`, what the replica makes of them, and two rows' values.
 const DIFFERENCES: [(&str, &str, [&str; 2]); 7] = [
-    ("a INT", "ADD b INT DEFAULT 7, ADD c INT AS (a + 1) STORED", ["1", "NULL"]),
+    ("a INT", "ADD b INT DEFAULT 7, ADD c INT AS (a + 1) VIRTUAL", ["1", "NULL"]),
     ("a INT, b TEXT, c BIGINT", "DROP b, DROP c", ["1, 'x', 3", "2, NULL, 4"]),
     ("a INT, c BIGINT", "DROP c", ["1, 3", "2, 4"]),
     (
@@ -304,4 +309,59 @@ fn only_mariadb_converts_fractions_of_a_second(version: Version) {
     };
     run.exits(code);
     assert_eq!(pair.replica.lines("SELECT at FROM t"), rows);
+}
+
+fn digits_that_a_statement_stored_are_kept(version: Version) {
+    let pair = converting(version, OnError::Skip);
+    pair.replicate("CREATE TABLE t (id INT PRIMARY KEY, d DECIMAL(6,2))");
+    pair.replica.drift("ALTER TABLE t MODIFY d DECIMAL(10,4)");
+    pair.replicate(
+        "INSERT INTO t VALUES (1, 10); SET binlog_format = STATEMENT; UPDATE t SET d = d / 3",
+    );
+    assert_left_alone(&pair, "more exact on the replica");
+
+    // After a row event there is only one right value.
+    pair.replicate("UPDATE t SET d = 5");
+    pair.replica.drift("UPDATE t SET d = 5.0001");
+    assert_eq!(audit(&pair).exits(0).keys("repaired"), ["t:1"]);
+    assert_eq!(pair.replica.value("SELECT d FROM t"), "5.0000");
+}
+
+fn a_text_beyond_its_declared_length_is_kept(version: Version) {
+    let pair = converting(version, OnError::Skip);
+    pair.replicate("CREATE TABLE t (id INT PRIMARY KEY, s VARCHAR(10) CHARSET utf8mb3)");
+    pair.replica
+        .drift("ALTER TABLE t MODIFY s VARCHAR(8) CHARSET utf8mb4");
+    pair.replicate("INSERT INTO t VALUES (1, 'abcdefghij')");
+    assert_left_alone(&pair, "cannot be told");
+}
+
+fn a_respelled_key_does_not_cost_local_values(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate("CREATE TABLE t (id VARCHAR(5) PRIMARY KEY); INSERT INTO t VALUES ('a')");
+    pair.replica
+        .drift("ALTER TABLE t ADD own TEXT; UPDATE t SET id = 'A', own = 'mine'");
+    assert_left_alone(&pair, "another spelling");
+}
+
+fn rows_that_not_null_makes_equal_are_refused(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate("CREATE TABLE bag (v INT)");
+    pair.replica.drift("ALTER TABLE bag MODIFY v INT NOT NULL");
+    pair.replicate("INSERT INTO bag VALUES (NULL), (0)");
+    assert_left_alone(&pair, "NOT NULL on the replica");
+}
+
+fn undo_keeps_local_values_that_are_newer(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    pair.replicate("CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1)");
+    pair.replica
+        .drift("ALTER TABLE t ADD own TEXT; UPDATE t SET v = 9, own = 'old'");
+    home.repair(&pair).arg("--audit").run().exits(0);
+    pair.replica.drift("UPDATE t SET own = 'new'");
+    home.program()
+        .args(["undo", "last", "--local", &pair.replica.dsn()])
+        .run()
+        .exits(0);
+    assert_eq!(pair.replica.lines("SELECT * FROM t"), ["1|9|new"]);
 }

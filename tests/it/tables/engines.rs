@@ -3,6 +3,7 @@
 use sandbox::{Pair, Relay, Version, When, wait_until};
 
 use crate::support::Home;
+use crate::support::kinds::{assert_left_alone, audit};
 use crate::support::scenario::{BRIEFLY, collide_on_row, lose_row, seeded, v_of};
 
 test_on!(main:
@@ -10,7 +11,9 @@ test_on!(main:
     a_failed_write_puts_the_old_rows_back,
     the_old_row_is_saved_before_it_is_deleted,
     a_table_in_use_is_not_waited_for,
+    a_member_of_a_merge_table_is_refused,
 );
+test_on!(mariadb: an_insert_that_the_source_still_hides_is_waited_for, a_replicas_events_stay_disabled);
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_grant_table_is_repaired_and_shows_no_password);
 
 fn in_myisam(version: Version) -> Pair {
@@ -118,4 +121,40 @@ fn a_grant_table_is_repaired_and_shows_no_password(version: Version) {
             .count("repaired"),
         0
     );
+}
+
+fn a_member_of_a_merge_table_is_refused(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE part (v INT) ENGINE = MyISAM; INSERT INTO part VALUES (1);
+         CREATE TABLE whole (v INT) ENGINE = MERGE UNION = (part) INSERT_METHOD = LAST",
+    );
+    pair.channel().stop_applier();
+    pair.source.run("INSERT INTO whole VALUES (1)");
+    assert_left_alone(&pair, "member of the MERGE table d.whole");
+}
+
+fn an_insert_that_the_source_still_hides_is_waited_for(version: Version) {
+    for engine in ["MyISAM", "Aria"] {
+        let pair = Pair::start(version);
+        pair.replicate(format!(
+            "CREATE TABLE bag (v INT) ENGINE = {engine}; INSERT INTO bag VALUES (1)"
+        ));
+        pair.source.purge_binlogs();
+        let mut writer = pair.source.session();
+        writer.run("LOCK TABLES bag WRITE CONCURRENT; INSERT INTO bag VALUES (1)");
+        pair.sync();
+        assert_left_alone(&pair, "deferred");
+        writer.run("UNLOCK TABLES");
+        assert_eq!(audit(&pair).exits(0).count("in-sync"), 1);
+    }
+}
+
+fn a_replicas_events_stay_disabled(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE EVENT job ON SCHEDULE EVERY 1 DAY DO DO 1;
+         SET binlog_row_image = MINIMAL; UPDATE mysql.event SET comment = 'daily'",
+    );
+    assert_left_alone(&pair, "values of its own in mysql.event");
 }

@@ -12,12 +12,14 @@ mod keyless;
 mod large;
 mod modes;
 mod random;
+mod relatives;
 mod row_events;
 mod sakila;
 mod sequences;
 mod swaps;
 mod trial;
 mod triggers;
+mod versioned;
 
 use random::Shape;
 use sandbox::{Pair, Setup, Version};

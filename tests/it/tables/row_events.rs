@@ -2,11 +2,11 @@
 
 use sandbox::{OnError, Pair, Relay, Setup, Version, When};
 
-use crate::support::kinds::{BY_HAND, alarms};
+use crate::support::kinds::{BY_HAND, alarms, computes_generated_columns};
 use crate::support::scenario::{seeded_with, v_of};
 use crate::support::{Finished, Home};
 
-test_on!(core: a_row_that_gets_in_the_way_is_never_replaced);
+test_on!(core: a_row_that_gets_in_the_way_is_never_replaced, generated_values_are_stored_or_the_row_is_refused);
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_setting_that_would_fire_them_is_named);
 test_on!([mariadb_10_11, mysql_5_7]: a_rewritten_schema_is_refused);
 test_on!(main: a_row_beyond_the_packet_size_is_refused, upstream_still_refuses_triggers);
@@ -135,4 +135,57 @@ fn upstream_still_refuses_triggers(version: Version) {
         .run();
     run.exits(3).says("t_INSERT").says("use --repair-on local");
     assert_eq!(pair.source.binlog_position(), logged);
+}
+
+fn generated_values_are_stored_or_the_row_is_refused(version: Version) {
+    for (on_both, on_replica) in [
+        (", g INT AS (v * 2) VIRTUAL, KEY (g)", "DO 0"),
+        (
+            "",
+            "ALTER TABLE t ADD g INT AS (v * 2) STORED, ADD own INT DEFAULT 7, ADD KEY (g)",
+        ),
+    ] {
+        let (pair, home) = (Pair::start(version), Home::new());
+        pair.replicate(format!(
+            "CREATE TABLE t (id INT PRIMARY KEY, v INT {on_both})"
+        ));
+        pair.replica.drift(on_replica);
+        pair.replicate("INSERT INTO t (id, v) VALUES (1, 1), (2, 2)");
+        let damage = || {
+            pair.replica.drift(format!(
+                "{BY_HAND} UPDATE t SET v = 9; DELETE FROM t WHERE id = 2"
+            ))
+        };
+        let indexed = || {
+            pair.replica
+                .lines("SELECT id, g FROM t FORCE INDEX (g) WHERE g > 0 ORDER BY g")
+        };
+        damage();
+        home.repair(&pair).args(AUDIT).run().exits(0);
+        pair.replicate(alarms("t") + "DO 0");
+
+        let undo = home.program().args([
+            "undo",
+            "last",
+            "--allow-triggers",
+            "--local",
+            &pair.replica.dsn(),
+        ]);
+        if computes_generated_columns(version) {
+            undo.run().exits(0);
+            assert_eq!(indexed(), ["1|18"]);
+            audit(&pair).exits(0);
+            assert_eq!(indexed(), ["1|2", "2|4"]);
+        } else {
+            undo.run().exits(3).says("virtual column");
+            damage();
+            audit(&pair).exits(3).says("virtual column");
+            assert_eq!(indexed(), ["1|18"]);
+            let check = home
+                .check_of(&pair.replica, &pair.source)
+                .arg("--allow-triggers");
+            check.run().exits(3).says("virtual column");
+        }
+        assert_eq!(pair.replica.lines("CHECK TABLE t"), ["d.t|check|status|OK"]);
+    }
 }

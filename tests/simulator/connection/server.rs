@@ -150,6 +150,10 @@ impl<State: Send + Sync> Server for Connection<State> {
         unreachable!("the model has no sequences")
     }
 
+    async fn merge_table_over(&mut self, _: &TableName) -> Result<Option<TableName>, SqlError> {
+        Ok(None)
+    }
+
     async fn hazards(&mut self, table: &Table) -> Result<Arc<TableHazards>, SqlError> {
         let world = self.socket.request("triggers and foreign keys").await?;
         Ok(rows::hazards(&world.setup, table))
