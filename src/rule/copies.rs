@@ -43,7 +43,7 @@ pub fn judge_copies(
     let held = |count: i64| table.with_copies(row, count.max(0) as u64);
     let (count, proof) = match (counts.next(), counts.next()) {
         (Some(count), None) => (count, Proof::SelectAlone),
-        (Some(_), Some(_)) => return Verdict::Unproven(Doubt::CountInDoubt),
+        (Some(_), Some(_)) => return Verdict::Unproven(Doubt::CountUncertain),
         (None, _) if on_contradiction == OnContradiction::Refuse => {
             let image = (selected + 1..)
                 .take(steps.len())
@@ -54,7 +54,7 @@ pub fn judge_copies(
             };
         }
         (None, _) if steps.iter().all(|step| step.replica == Applied) => (selected, Proof::Trusted),
-        (None, _) => return Verdict::Unproven(Doubt::CountInDoubt),
+        (None, _) => return Verdict::Unproven(Doubt::CountUncertain),
     };
     let count = if mutant!(PresentCount) {
         selected

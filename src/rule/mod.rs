@@ -160,7 +160,7 @@ pub enum Doubt {
     #[error(
         "the table has no key, and the source's count of this row may or may not include its latest change"
     )]
-    CountInDoubt,
+    CountUncertain,
     #[error(
         "the table has no key, so its rows cannot be counted until the replica has applied {0}"
     )]

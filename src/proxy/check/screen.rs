@@ -373,7 +373,7 @@ impl Screen {
         if !found.is_empty() {
             claims.extend(unanswered.into_iter().map(|(transaction, key)| Claim {
                 transaction,
-                lead: Lead::HoldersOf(table.row_of_key(&key)),
+                lead: Lead::Holders(table.row_of_key(&key)),
             }));
         }
         claims

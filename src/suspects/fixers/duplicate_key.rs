@@ -19,7 +19,7 @@ impl Fixer for DuplicateKey {
     fn leads(&self, table: &Table, change: &Change) -> Vec<Lead> {
         match (&change.before, &change.after) {
             (Some(before), Some(after)) if !table.unique_values_differ(before, after) => Vec::new(),
-            (_, after) => after.iter().cloned().map(Lead::HoldersOf).collect(),
+            (_, after) => after.iter().cloned().map(Lead::Holders).collect(),
         }
     }
 

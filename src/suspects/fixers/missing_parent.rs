@@ -23,7 +23,7 @@ impl Fixer for MissingParent {
             &change.before,
             &change.after,
         );
-        Vec::from_iter(change.after.clone().filter(|_| is_set).map(Lead::ParentsOf))
+        Vec::from_iter(change.after.clone().filter(|_| is_set).map(Lead::Parents))
     }
 
     fn other_causes(&self) -> &'static str {

@@ -18,7 +18,7 @@ impl Fixer for MissingRow {
     }
 
     fn leads(&self, _: &Table, change: &Change) -> Vec<Lead> {
-        Vec::from_iter(change.before.clone().map(Lead::HoldersOf))
+        Vec::from_iter(change.before.clone().map(Lead::Holders))
     }
 
     fn other_causes(&self) -> &'static str {

@@ -48,17 +48,17 @@ pub trait Fixer: Sync {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lead {
     /// The rows of the same table that hold any of this row's unique values.
-    HoldersOf(Row),
+    Holders(Row),
     /// The rows that this one refers to, where the replica lacks them.
-    ParentsOf(Row),
+    Parents(Row),
     /// The rows that keep this one from being deleted, or from being changed into the second.
-    ChildrenOf(Row, Held),
+    Children(Row, Held),
 }
 
 impl Lead {
     /// The row as far as the image shows it.
     pub fn row(&self) -> &Row {
-        let (Self::HoldersOf(row) | Self::ParentsOf(row) | Self::ChildrenOf(row, _)) = self;
+        let (Self::Holders(row) | Self::Parents(row) | Self::Children(row, _)) = self;
         row
     }
 
@@ -66,10 +66,10 @@ impl Lead {
     pub fn completed_from(&self, present: &Row) -> Self {
         let row = self.row().completed_from(present);
         match self {
-            Self::HoldersOf(_) => Self::HoldersOf(row),
-            Self::ParentsOf(_) => Self::ParentsOf(row),
-            Self::ChildrenOf(_, after) => {
-                Self::ChildrenOf(row, after.as_ref().map(|it| it.completed_from(present)))
+            Self::Holders(_) => Self::Holders(row),
+            Self::Parents(_) => Self::Parents(row),
+            Self::Children(_, after) => {
+                Self::Children(row, after.as_ref().map(|it| it.completed_from(present)))
             }
         }
     }
@@ -91,11 +91,9 @@ impl<T> FromIterator<(T, Lead)> for SortedLeads<T> {
         };
         for (cause, lead) in leads {
             match lead {
-                Lead::HoldersOf(row) => sorted.holders.extend([(cause, row)]),
-                Lead::ParentsOf(row) => sorted.parents.extend([(cause, row)]),
-                Lead::ChildrenOf(before, after) => {
-                    sorted.children.extend([(cause, (before, after))])
-                }
+                Lead::Holders(row) => sorted.holders.extend([(cause, row)]),
+                Lead::Parents(row) => sorted.parents.extend([(cause, row)]),
+                Lead::Children(before, after) => sorted.children.extend([(cause, (before, after))]),
             }
         }
         sorted

@@ -17,7 +17,7 @@ impl Fixer for StrayChild {
 
     fn leads(&self, _: &Table, change: &Change) -> Vec<Lead> {
         Vec::from_iter(
-            (change.before.clone()).map(|before| Lead::ChildrenOf(before, change.after.clone())),
+            (change.before.clone()).map(|before| Lead::Children(before, change.after.clone())),
         )
     }
 

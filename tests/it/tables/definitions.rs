@@ -88,13 +88,8 @@ fn prepare(pair: &Pair, has_triggers: bool) -> String {
 fn assert_like_twins(pair: &Pair) {
     let rows = |name: &str, number| pair.replica.table_data("d", &format!("{name}{number}"));
     let last = DIFFERENCES.len() - 1;
-    for number in 0..last {
-        assert_eq!(
-            rows("t", number),
-            rows("twin", number),
-            "{:?}",
-            DIFFERENCES[number]
-        );
+    for (number, difference) in DIFFERENCES[..last].iter().enumerate() {
+        assert_eq!(rows("t", number), rows("twin", number), "{difference:?}");
     }
     assert_eq!(
         pair.replica

@@ -89,11 +89,8 @@ fn work(source: &Server, rng: &mut Rng) {
 fn all_tables_are_damaged_under_load_and_end_up_equal(version: Version) {
     let Some(folder) = std::env::var_os("ST_SAKILA").map(PathBuf::from) else {
         // Unlike `eprintln!`, this gets past the test runner's capture.
-        return writeln!(
-            std::io::stderr(),
-            "NOT TESTED: Sakila, since ST_SAKILA names no folder"
-        )
-        .unwrap();
+        let notice = b"NOT TESTED: Sakila, since ST_SAKILA names no folder\n";
+        return std::io::stderr().write_all(notice).unwrap();
     };
     let setup = Setup::new(version).on_error(OnError::Stop);
     let (pair, home) = (
