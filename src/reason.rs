@@ -197,6 +197,11 @@ pub enum Reason {
     RelativeLeftOut,
     #[error("the source does not have it either")]
     ParentNotOnSource,
+    #[error(
+        "the cascade that the applier skipped would have given that row another key, under which the \
+         source has none now; compare that table with the source's"
+    )]
+    CascadeLost,
 
     // The guards.
     #[error(transparent)]

@@ -57,6 +57,11 @@ pub enum GuardRefusal {
         engine: String,
     },
     #[error(
+        "{0} has an index on an expression that depends on the time zone, and the server is not in \
+         UTC, so a repair would leave that index wrong; see to the row by hand"
+    )]
+    IndexInLocalTime(TableName),
+    #[error(
         "{table} has {cause}, so its rows cannot just be deleted and inserted again; use \
          --repair-on local"
     )]
@@ -125,6 +130,8 @@ pub struct TableHazards {
     pub(super) inbound: IfVisible<Reference>,
     /// [`RUN_TRIGGERS`], unless it is off or the table has no triggers.
     pub(super) runs_triggers: Option<String>,
+    /// We write in UTC, and the server's clients would index another value.
+    pub(super) indexes_local_time: bool,
 }
 
 impl TableHazards {
@@ -135,6 +142,7 @@ impl TableHazards {
             triggers: IfVisible::Whole(Vec::new()),
             inbound: IfVisible::Whole(Vec::new()),
             runs_triggers: None,
+            indexes_local_time: false,
         }
     }
 
@@ -231,6 +239,9 @@ impl TableHazards {
                 engine,
             });
         }
+        if self.indexes_local_time {
+            refusals.push(GuardRefusal::IndexInLocalTime(table.clone()));
+        }
         if self.runs_triggers.as_deref() == Some("ENFORCE") {
             refusals.extend(self.if_applier_fires_triggers());
         }
@@ -265,6 +276,9 @@ impl TableHazards {
         let cause = match (self.triggers()?, self.inbound_keys()?) {
             _ if !table.engine.eq_ignore_ascii_case(KNOWN_ENGINES[0]) => {
                 format!("the {} engine", table.engine)
+            }
+            _ if self.indexes_local_time => {
+                return Err(GuardRefusal::IndexInLocalTime(table.name.clone()));
             }
             _ if table.is_keyless() => "no primary key".to_owned(),
             _ if table.is_system_versioned() => "system versioning".to_owned(),

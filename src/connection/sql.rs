@@ -7,7 +7,7 @@ use mysql_async::Value;
 use super::bridge::Bridge;
 use super::{Failure, Link, PacketConnection, SqlError, TextRow, within};
 use crate::dialect::Dialect;
-use crate::settings::Endpoint;
+use crate::settings::{Endpoint, Role};
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(120);
 const SCAN_TIMEOUT: Duration = Duration::from_secs(6 * 3600);
@@ -44,6 +44,15 @@ impl Sql {
             grants_at_login: Vec::new(),
         };
         sql.run(SESSION_SETTINGS).await?;
+        // MariaDB logs a TRUNCATE for whoever first opens a MEMORY table after a restart, and that
+        // would be an errant transaction. An account that may only read cannot prevent it.
+        if endpoint.role == Role::Replica
+            && sql.dialect.is_mariadb()
+            && let Err(error) = sql.run("SET SESSION sql_log_bin = 0").await
+            && !error.is_denied()
+        {
+            return Err(error);
+        }
         if !sql.dialect.counts_triggers_read() {
             sql.grants_at_login = match sql.rows("SHOW GRANTS").await {
                 Err(error) if error.is_connection_lost() => return Err(error),

@@ -1,7 +1,9 @@
 //! Turns the parents and children of rows into keys that can be made suspects.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use super::rows::Rows;
 use crate::history::TableId;
@@ -92,7 +94,7 @@ impl Rows {
         children: Vec<FoundChild>,
     ) -> Result<Vec<FoundRelative>, Fault> {
         let (mut found, mut tables) = (Vec::new(), HashMap::new());
-        for FoundChild { of, name, row } in children {
+        for FoundChild { of, name, row, .. } in children {
             if row.is_ok() && !tables.contains_key(&name) {
                 tables.insert(name.clone(), self.track_relative(servers, &name).await?);
             }
@@ -114,6 +116,42 @@ impl Rows {
         Ok(found)
     }
 
+    /// The same for the rows that skipped cascades would have changed. Where one would have got
+    /// another key and the source has no such row, nothing says where it has gone since. The change
+    /// is then given an error and no row, since deleting the old ones would lose them unseen.
+    pub async fn keys_of_cascades(
+        &mut self,
+        servers: &mut Servers<'_>,
+        children: Vec<FoundChild>,
+    ) -> Result<Vec<FoundRelative>, Fault> {
+        let is_moved: Vec<bool> = children.iter().map(|it| it.is_moved).collect();
+        let mut found = self.keys_of_children(servers, children).await?;
+        let mut moved = IndexMap::<TableId, (Vec<usize>, Vec<Key>)>::new();
+        for (at, relative) in found.iter().enumerate().filter(|(at, _)| is_moved[*at]) {
+            if let Ok((id, key)) = &relative.key {
+                moved.entry(*id).or_default().extend([(at, key.clone())]);
+            }
+        }
+        let mut lost = HashSet::new();
+        for (id, (places, keys)) in moved {
+            let theirs = self.source_table(servers, id).await?;
+            let present = servers.source.present_rows(&theirs, &keys).await?;
+            for (at, _) in places
+                .into_iter()
+                .zip(keys)
+                .filter(|(_, key)| !present.contains_key(key))
+            {
+                found[at].key = Err(Reason::CascadeLost.into());
+                lost.insert(found[at].of);
+            }
+        }
+        found.retain(|it| match &it.key {
+            Ok(_) => !lost.contains(&it.of),
+            Err(cause) => **cause != Reason::RelativeNotReplicated,
+        });
+        Ok(found)
+    }
+
     /// Starts following a table that no event need have named.
     async fn track_relative(
         &mut self,
@@ -124,15 +162,17 @@ impl Rows {
             return Ok(Ok(id));
         }
         let filters = servers.replica.filters();
-        let mut schemas = filters.source_schemas(&name.schema);
-        if schemas.len() > 1 {
-            let present = servers.source.schemas_with(&name.name).await?;
-            schemas.retain(|schema| present.iter().any(|it| it == schema));
+        let schemas = filters.source_schemas(&name.schema).into_iter();
+        let mut origins: Vec<_> = schemas.map(|it| TableName::new(it, &*name.name)).collect();
+        if origins.len() > 1
+            || (servers.replica.facts().lowers_table_names
+                && !servers.source.facts().lowers_table_names)
+        {
+            origins = servers.source.tables_named(&name.name).await?;
+            origins.retain(|it| filters.local_name(&it.schema, &it.name) == *name);
         }
-        let on_source = match schemas[..] {
-            [schema] if filters.replicates(&name.schema, &name.name) => {
-                TableName::new(schema, &*name.name)
-            }
+        let on_source = match &origins[..] {
+            [origin] if filters.replicates(&name.schema, &name.name) => origin.clone(),
             _ => return Ok(Err(Reason::RelativeNotReplicated.into())),
         };
         let objection = if !self.history.setup.filter.includes(name) {

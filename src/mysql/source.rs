@@ -117,16 +117,14 @@ impl Source for Instance<SourceState> {
         Ok(row.text(0).unwrap_or_default().into_owned())
     }
 
-    async fn schemas_with(&mut self, table: &str) -> Result<Vec<String>, SqlError> {
+    async fn tables_named(&mut self, table: &str) -> Result<Vec<TableName>, SqlError> {
         let query = format!(
-            "SELECT TABLE_SCHEMA FROM information_schema.TABLES WHERE TABLE_NAME = {}",
-            quote::text(table)
+            "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE LOWER(TABLE_NAME) = {}",
+            quote::text(&table.to_lowercase())
         );
         let rows = self.sql.rows(&query).await?;
-        Ok(rows
-            .iter()
-            .filter_map(|row| Some(row.text(0)?.into_owned()))
-            .collect())
+        let name = |row: &TextRow| Some(TableName::new(row.text(0)?, row.text(1)?));
+        Ok(rows.iter().filter_map(name).collect())
     }
 
     async fn logs_schema(&mut self, schema: &str) -> Result<Option<bool>, SqlError> {

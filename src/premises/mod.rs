@@ -119,7 +119,7 @@ impl Premises {
         // An error shows where one schema's changes go, and not that no other's go there too.
         if filters.hides_rewrites()
             && (!evidence.not_rewritten.contains(&table.name.schema)
-                || servers.source.schemas_with(&on_source.name).await?.len() > 1)
+                || servers.source.tables_named(&on_source.name).await?.len() > 1)
         {
             return Err(Fault::refused(Reason::HiddenRewrites));
         }

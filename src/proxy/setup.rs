@@ -46,7 +46,8 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
         "rpl_semi_sync_slave_enabled",
         "rpl_semi_sync_replica_enabled",
     ];
-    let variables = Variables::read(&mut pair.replica.sql, &names).await?;
+    let logs_updates = ["log_slave_updates", "log_replica_updates"];
+    let variables = Variables::read(&mut pair.replica.sql, &[names, logs_updates].concat()).await?;
     if names.iter().any(|name| variables.is_on(name)) {
         return Err(UnsafeSetup(NO_SEMI_SYNC.into()).into());
     }
@@ -58,6 +59,12 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
         .has_replicas
     {
         return Err(UnsafeSetup(Reason::StreamWithReplicas.to_string()).into());
+    }
+    if pair.replica.facts.writes_binlog && logs_updates.iter().any(|name| variables.is_on(name)) {
+        tracing::warn!(
+            "the replica's own binlog will have the patches' extra rows, which would stop a server \
+             that reads them later, or give it duplicates; if one may, use --repair-on local"
+        );
     }
     Ok(())
 }

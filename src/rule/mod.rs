@@ -151,6 +151,10 @@ pub enum Doubt {
     #[error("the replica has yet to apply {0}, and no full image of the row lies on its side")]
     Opaque(Arc<str>),
     #[error(
+        "it differs from its last row image, which the source cannot confirm until the replica has applied {0}"
+    )]
+    OldImage(Arc<str>),
+    #[error(
         "the replica has yet to apply a partial row image that hides the row's present values \
          (binlog_row_image=FULL on the source avoids this)"
     )]

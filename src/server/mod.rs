@@ -97,8 +97,8 @@ pub trait Source: Server {
     /// Whether it logs the row changes of a schema; `None` if the account cannot see that.
     async fn logs_schema(&mut self, schema: &str) -> Result<Option<bool>, SqlError>;
 
-    /// The schemas in which it shows a table of this name.
-    async fn schemas_with(&mut self, table: &str) -> Result<Vec<String>, SqlError>;
+    /// The tables that it shows under this name, in any schema and any letter case.
+    async fn tables_named(&mut self, table: &str) -> Result<Vec<TableName>, SqlError>;
 
     /// The rows under these keys, with the transactions that their snapshot is sure to contain.
     /// `replica` was read before the call.

@@ -23,6 +23,8 @@ pub struct FoundChild {
     pub name: TableName,
     /// An error stands for any number of rows.
     pub row: Result<ChildRow, Arc<Reason>>,
+    /// It is not on the replica, but is what a cascade would make of a row there, under another key.
+    pub is_moved: bool,
 }
 
 pub struct ChildRow {
@@ -114,20 +116,22 @@ impl ChildFinder<'_> {
                 )) {
                     continue;
                 }
-                found.extend(
-                    [reached.row.clone()]
-                        .into_iter()
-                        .chain(result.clone())
-                        .map(|row| FoundChild {
-                            of,
-                            name: child.name.clone(),
-                            row: Ok(ChildRow {
-                                row,
-                                table: reached.table.clone(),
-                                ..reached
-                            }),
+                let table = &reached.table;
+                let moved = result
+                    .clone()
+                    .filter(|it| table.key_of(it) != table.key_of(&reached.row));
+                for (row, is_moved) in [(Some(reached.row.clone()), false), (moved, true)] {
+                    found.extend(row.map(|row| FoundChild {
+                        of,
+                        name: child.name.clone(),
+                        row: Ok(ChildRow {
+                            row,
+                            table: table.clone(),
+                            ..reached
                         }),
-                );
+                        is_moved,
+                    }));
+                }
                 let change = (reached.row, result);
                 match todo[first_new..]
                     .last_mut()
@@ -172,6 +176,7 @@ impl ChildFinder<'_> {
                     of,
                     name: name.clone(),
                     row: Err(reason.clone()),
+                    is_moved: false,
                 })
             };
             let table = match self.definitions.get(self.replica, name).await {
@@ -222,6 +227,7 @@ impl ChildFinder<'_> {
                             foreign_key,
                             action: action(causes[child.of]),
                         }),
+                        is_moved: false,
                     })),
                     Err(TableError::Refused(refusal)) => found.extend(unknown(refusal.into())),
                     Err(TableError::Sql(error)) => return Err(error),

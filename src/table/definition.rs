@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
+use super::column::Temporal;
 use super::mapping::ColumnMapping;
 use super::{
     Cell, Column, DataType, Key, Refusal, Row, RowsByKey, TableError, TableName, ValueSource,
@@ -38,7 +41,8 @@ pub struct Table {
     pub(super) has_generated_key: bool,
     /// MySQL keeps a column for each expression in an index, which a log may show after the others.
     pub(super) expression_columns: usize,
-    pub(super) indexes_virtual_column: bool,
+    /// Those too, and the expressions of virtual columns in an index.
+    pub(super) indexed_expressions: Vec<String>,
     pub(super) is_partitioned_by_system_time: bool,
     pub(super) flavour: Flavour,
     /// As the server has it, if this one differs from that by its local columns or its mapping.
@@ -186,9 +190,47 @@ impl Table {
     /// Whether the server must store a generated value that our row events leave out.
     pub fn stores_unsent_values(&self) -> bool {
         let is_unsent = |it: &Column| it.is_local && it.origin == ValueSource::Stored;
-        self.indexes_virtual_column
-            || self.expression_columns > 0
-            || self.columns.iter().any(is_unsent)
+        !self.indexed_expressions.is_empty() || self.columns.iter().any(is_unsent)
+    }
+
+    /// Whether an index holds a value that is not stored, and may depend on the writer's time zone.
+    pub fn indexes_local_time(&self) -> bool {
+        let mut expressions: IndexSet<&String> = self.indexed_expressions.iter().collect();
+        let mut visited = 0;
+        while let Some(&expression) = expressions.get_index(visited) {
+            let lower = expression.to_lowercase();
+            if lower.contains("from_unixtime(") || lower.contains("unix_timestamp(") {
+                return true;
+            }
+            for at in create_table::names(expression)
+                .iter()
+                .filter_map(|name| self.position_of(name))
+            {
+                match &self.columns[at] {
+                    Column {
+                        data_type:
+                            DataType::Temporal {
+                                kind: Temporal::Timestamp,
+                                ..
+                            },
+                        ..
+                    } => return true,
+                    Column {
+                        origin: ValueSource::Virtual(inner),
+                        ..
+                    } => _ = expressions.insert(inner),
+                    _ => {}
+                }
+            }
+            visited += 1;
+        }
+        false
+    }
+
+    /// Whether the update is how MariaDB logs the delete of a system-versioned row.
+    pub fn ends_period(&self, before: &Row, after: &Row) -> bool {
+        (self.row_end)
+            .is_some_and(|at| after.cell(at).is_known() && before.cell(at) != after.cell(at))
     }
 
     pub fn has_generated_key(&self) -> bool {

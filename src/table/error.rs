@@ -29,12 +29,12 @@ pub enum Refusal {
     VersionedByTransaction(TableName),
     #[error(
         "{0} is partitioned by SYSTEM_TIME, where the server looks for a version in one partition \
-         and may have put it in another; copy the table afresh"
+         and may have put it in another; leave it out with --ignore-tables"
     )]
     HistoryPartitions(TableName),
     #[error(
         "{0} is system-versioned and has a cascading foreign key, whose versions each server dates \
-         for itself; copy the table afresh"
+         for itself; leave it out with --ignore-tables"
     )]
     VersionedByCascade(TableName),
     #[error(

@@ -63,7 +63,11 @@ impl Comparison<'_, '_> {
             }
             let history = &self.rows.history;
             let present = local.get(self.rows.key(suspect));
-            history.window.for_each_change(suspect, |trx, change| {
+            history.window.for_each_change(suspect, |trx, mut change| {
+                let before = change.before.as_ref();
+                change
+                    .after
+                    .take_if(|after| before.is_some_and(|it| table.ends_period(it, after)));
                 let is_applied = history.apply_state(applied, trx) == ApplyState::Applied;
                 let fixers = self.provenance.fixers_at(trx.id.start, is_applied).iter();
                 // Whatever the error, the cascade of a change that the applier skipped has not run.
@@ -105,7 +109,7 @@ impl Comparison<'_, '_> {
         };
         let found = finder.in_the_way(&table, children.1).await?;
         let missed = finder.reached_by_cascade(&table, skipped.1).await?;
-        let missed = self.rows.keys_of_children(self.servers, missed).await?;
+        let missed = self.rows.keys_of_cascades(self.servers, missed).await?;
         self.admit_relatives(&skipped.0, missed)?;
         let found = self.rows.keys_of_children(self.servers, found).await?;
         self.admit_relatives(&children.0, found)

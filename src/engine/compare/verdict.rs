@@ -11,7 +11,7 @@ use crate::history::{Entry, Suspect};
 use crate::model::{Applied, ApplyState, Filter, Progress, SourceSnapshot};
 use crate::premises::{self, Filtered};
 use crate::reason::Reason;
-use crate::rule::{self, Comparer, Doubt, Held, Proof, Step, StepKind, Verdict};
+use crate::rule::{self, Comparer, Doubt, Expected, Held, Proof, Step, StepKind, Verdict};
 use crate::server::Fault;
 use crate::suspects::Cause;
 use crate::table::Table;
@@ -75,6 +75,20 @@ impl Comparison<'_, '_> {
                         let fault = Fault::refused(Reason::MayBeFiner);
                         self.rows.fail(self.events, [suspect], fault)?
                     }
+                    Filtered::IsDrift
+                        if let Some(doubt) = self.doubt_old_image(
+                            table,
+                            entries,
+                            &logged,
+                            &expected,
+                            [&local, &select],
+                        ) =>
+                    {
+                        let on_applier = doubt != Doubt::SourceBehind;
+                        self.rows
+                            .states
+                            .wait(suspect, Reason::from(doubt).into(), on_applier);
+                    }
                     Filtered::IsDrift => {
                         let (snapshot, read_at) = (snapshot.clone(), applied.clone());
                         let case = BrokenRow {
@@ -117,6 +131,12 @@ impl Comparison<'_, '_> {
                     .states
                     .wait(suspect, Reason::from(doubt).into(), on_applier);
             }
+            // The binlog is out of date, and the two servers agree.
+            Verdict::Contradicted { .. }
+                if table.same(&local, &select) && logged.iter().all(is_applied_on_both) =>
+            {
+                self.rows.settle(self.events, suspect, in_sync);
+            }
             // A commit can reach the replica a moment before the source shows it.
             Verdict::Contradicted { .. } if !self.rows.states.note_contradiction(suspect) => {
                 self.rows.states.fresh.push(suspect);
@@ -131,6 +151,36 @@ impl Comparison<'_, '_> {
             }
         }
         Ok(None)
+    }
+
+    /// An image that the replica has applied may be out of date: a source's binlog lacks its repairs,
+    /// and without `log_slave_updates` all that it applied as a replica. So with no SELECT to confirm
+    /// it, it counts only for a row that the applier needs, or that an error speaks against.
+    fn doubt_old_image(
+        &self,
+        table: &Table,
+        entries: &[Entry],
+        steps: &[Step],
+        expected: &Expected,
+        [local, select]: [&Held; 2],
+    ) -> Option<Doubt> {
+        let Proof::ImageAlone(what) = &expected.proof else {
+            return None;
+        };
+        let next = steps.iter().find(|it| it.replica != ApplyState::Applied);
+        let is_pending_image = next.is_some_and(|step| match &step.event {
+            StepKind::Change(change) => change.before.iter().all(|row| table.is_whole(row)),
+            StepKind::Opaque(_) => false,
+        });
+        // Beyond DDL the SELECT may not have been run.
+        let mut ddl = self.rows.history.effects.schema.upcoming(&table.name);
+        let is_as_on_source =
+            table.same(local, select) && (select.is_some() || ddl.next().is_none());
+        let is_backed = is_pending_image
+            || expected.admits(table, local)
+            || (self.provenance.cause == Cause::Error && !is_as_on_source)
+            || self.may_be_in_the_way(entries, suits_next_change(steps, local));
+        (!is_backed).then(|| next.map_or(Doubt::SourceBehind, |_| Doubt::OldImage(what.clone())))
     }
 
     /// Whether an unproven row is worth a search: the applier has stopped, and may have done so on it.
@@ -217,6 +267,10 @@ fn may_be_finer(table: &Table, steps: &[Step], local: &Held, expected: &Held) ->
     let differing = table.differing(local, expected);
     let is_finer = |&at: &usize| table.may_hold_finer_values(at) && !is_from_event(at);
     !differing.is_empty() && differing.iter().all(is_finer)
+}
+
+fn is_applied_on_both(step: &Step) -> bool {
+    step.replica == ApplyState::Applied && step.source == ApplyState::Applied
 }
 
 /// Whether the row is there if its next change needs one, and else is not.

@@ -54,7 +54,7 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         is_sequence: option(options, "SEQUENCE") == Some("1"),
         has_generated_key,
         expression_columns: parts.expression_columns,
-        indexes_virtual_column: parts.indexes_virtual_column,
+        indexed_expressions: parts.indexed_expressions,
         is_partitioned_by_system_time: after(options, &["PARTITION", "BY", "SYSTEM_TIME"])
             .is_some(),
         flavour,
@@ -127,7 +127,7 @@ struct Parts {
     unique_indexes: Vec<UniqueIndex>,
     foreign_keys: Vec<ForeignKey>,
     expression_columns: usize,
-    indexes_virtual_column: bool,
+    indexed_expressions: Vec<String>,
 }
 
 impl Parts {
@@ -236,7 +236,9 @@ impl Parts {
                 }
                 [Name(name), rest @ ..] => {
                     let column = self.position(name)?;
-                    self.indexes_virtual_column |= !self.columns[column].is_compared();
+                    if let ValueSource::Virtual(expression) = &self.columns[column].origin {
+                        self.indexed_expressions.push(expression.clone());
+                    }
                     let prefix = match rest {
                         [Group(length), ..] => Some(length.parse().ok()?),
                         _ => None,
@@ -245,6 +247,7 @@ impl Parts {
                 }
                 [Group(expression), ..] => {
                     self.expression_columns += 1;
+                    self.indexed_expressions.push((*expression).to_owned());
                     parts.push(IndexPart::Expression((*expression).to_owned()));
                 }
                 _ => return None,

@@ -411,4 +411,5 @@ fn a_patch_that_could_fail_unseen_is_refused(version: Version) {
         ["filled:1", "tagged:1"]
     );
     assert_eq!(finished.count("repaired"), 0);
+    finished.says("own binlog will have the patches' extra rows");
 }

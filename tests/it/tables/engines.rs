@@ -13,7 +13,7 @@ test_on!(main:
     a_table_in_use_is_not_waited_for,
     a_member_of_a_merge_table_is_refused,
 );
-test_on!(mariadb: an_insert_that_the_source_still_hides_is_waited_for, a_replicas_events_stay_disabled);
+test_on!(mariadb: an_insert_that_the_source_still_hides_is_waited_for, a_replicas_events_stay_disabled, a_look_at_a_memory_table_leaves_no_gtid);
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_grant_table_is_repaired_and_shows_no_password);
 
 fn in_myisam(version: Version) -> Pair {
@@ -157,4 +157,16 @@ fn a_replicas_events_stay_disabled(version: Version) {
          SET binlog_row_image = MINIMAL; UPDATE mysql.event SET comment = 'daily'",
     );
     assert_left_alone(&pair, "values of its own in mysql.event");
+}
+
+fn a_look_at_a_memory_table_leaves_no_gtid(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate("CREATE TABLE heap (id INT PRIMARY KEY) ENGINE = MEMORY");
+    pair.replica.restart();
+    let gtids = pair.replica.gtids();
+    Home::new()
+        .check_of(&pair.replica, &pair.source)
+        .run()
+        .says("1 of 1 replicated tables");
+    assert_eq!(pair.replica.gtids(), gtids);
 }

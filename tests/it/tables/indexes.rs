@@ -4,6 +4,7 @@ use sandbox::{Pair, Server, Version};
 
 use crate::support::Home;
 
+test_on!(main: an_index_in_local_time_is_refused_unless_that_is_utc);
 test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 
 const ROWS: usize = 2000;
@@ -102,4 +103,21 @@ fn every_kind_of_key_is_found_by_its_index_and_locked_alone(version: Version) {
     }
     drop(rival);
     pair.assert_same();
+}
+
+fn an_index_in_local_time_is_refused_unless_that_is_utc(version: Version) {
+    for (zone, status) in [("+09:00", 3), ("+00:00", 0)] {
+        let pair = Pair::start(version);
+        pair.replica.run(format!("SET GLOBAL time_zone = '{zone}'"));
+        pair.replicate(
+            "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL, day DATE AS (DATE(at)) VIRTUAL, KEY (day));
+             INSERT INTO t (id, at) VALUES (1, '2024-03-01 20:00:00')",
+        );
+        pair.replica.drift("DELETE FROM t");
+        let run = crate::support::kinds::audit(&pair).exits(status);
+        assert_eq!(run.count("repaired") == 1, status == 0);
+        if status == 3 {
+            run.says("depends on the time zone");
+        }
+    }
 }

@@ -7,13 +7,14 @@ use crate::support::{Finished, Home};
 
 test_on!(main:
     a_skipped_cascade_is_made_up_for,
+    children_whose_new_key_is_unknown_are_kept,
     a_stray_child_that_only_an_update_meets_is_found,
     a_parent_that_the_source_has_replaced_is_waited_for,
     a_parent_is_found_by_a_column_of_another_type,
     an_orphan_of_the_source_is_copied,
     undo_names_a_child_that_has_come_since,
 );
-test_on!([mariadb_10_11]: a_parent_is_found_under_a_rewritten_schema);
+test_on!(mariadb: a_parent_is_found_under_a_rewritten_schema, a_parent_is_found_under_its_name_in_upper_case, the_skipped_delete_of_a_versioned_parent_cascades);
 
 /// The rows are in no binlog any more, and the replica has lost some.
 fn drifted(setup: Setup, schema: &str, drift: &str) -> Pair {
@@ -162,4 +163,49 @@ fn a_parent_is_found_under_a_rewritten_schema(version: Version) {
     pair.replicate("UPDATE a.c SET v = 1");
     repair(&Home::new(), &pair).exits(0);
     assert_eq!(pair.replica.lines("SELECT * FROM b.p, b.c"), ["1|0|1|1|1"]);
+}
+
+fn children_whose_new_key_is_unknown_are_kept(version: Version) {
+    const KEY: &str = "REFERENCES p (id) ON DELETE SET NULL ON UPDATE CASCADE";
+    let schema = format!(
+        "CREATE TABLE p (id INT PRIMARY KEY); CREATE TABLE c (a INT, b INT, FOREIGN KEY (a) {KEY}, FOREIGN KEY (b) {KEY});
+         INSERT INTO p VALUES (1)"
+    );
+    for (child, change) in [
+        ("1, NULL", "UPDATE p SET id = 2; UPDATE p SET id = 3"),
+        ("1, 1", "DELETE FROM p"),
+    ] {
+        let schema = format!("{schema}; INSERT INTO c VALUES ({child})");
+        let pair = drifted(Setup::new(version), &schema, "DELETE FROM p");
+        pair.replicate(change);
+        repair(&Home::new(), &pair)
+            .exits(3)
+            .says("would have given that row another key");
+        assert_eq!(pair.replica.number("SELECT COUNT(*) FROM c"), 1);
+    }
+}
+
+fn the_skipped_delete_of_a_versioned_parent_cascades(version: Version) {
+    let schema = "CREATE TABLE p (id INT PRIMARY KEY) WITH SYSTEM VERSIONING;
+         CREATE TABLE c (id INT PRIMARY KEY, p INT, FOREIGN KEY (p) REFERENCES p (id) ON DELETE CASCADE);
+         INSERT INTO p VALUES (1); INSERT INTO c VALUES (1, 1)";
+    let pair = drifted(
+        Setup::new(version),
+        schema,
+        "DELETE FROM p; DELETE HISTORY FROM p",
+    );
+    pair.replicate("DELETE FROM p");
+    repair(&Home::new(), &pair).exits(0);
+    pair.assert_same();
+}
+
+fn a_parent_is_found_under_its_name_in_upper_case(version: Version) {
+    let setup = Setup::new(version).replica_flag("--lower-case-table-names=1");
+    let schema = "CREATE TABLE Land (id INT PRIMARY KEY); INSERT INTO Land VALUES (1);
+         CREATE TABLE Town (id INT PRIMARY KEY, land INT, v INT, FOREIGN KEY (land) REFERENCES Land (id));
+         INSERT INTO Town VALUES (1, 1, 0)";
+    let pair = drifted(setup, schema, "DELETE FROM town; DELETE FROM land");
+    pair.replicate("UPDATE Town SET v = 1");
+    repair(&Home::new(), &pair).exits(0);
+    assert_eq!(pair.replica.lines("SELECT * FROM land, town"), ["1|1|1|1"]);
 }

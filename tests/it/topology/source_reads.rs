@@ -5,8 +5,10 @@ use std::thread;
 use sandbox::{Pair, Relay, Setup, Version, When, wait_until};
 
 use crate::support::Home;
+use crate::support::kinds::{assert_left_alone, audit};
 use crate::support::scenario::{Gate, seeded, seeded_with, v_of};
 
+test_on!(main: an_image_that_is_out_of_date_is_not_written);
 test_on!([mysql_5_7, mysql_8_4]: a_commit_that_has_only_been_logged_is_not_reverted);
 test_on!(main:
     ddl_between_the_snapshot_and_the_select_is_seen,
@@ -129,5 +131,28 @@ fn a_rename_in_mid_round_hides_no_cascade(version: Version) {
 
     assert_eq!(running.finish().summary()["writes"]["committed"], 0);
     gate.open();
+    pair.assert_same();
+}
+
+/// As after a failover to a server that was repaired, or that ran without `log_slave_updates`.
+fn an_image_that_is_out_of_date_is_not_written(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1), (2, 2)",
+    );
+    for server in [&pair.source, &pair.replica] {
+        server.drift("UPDATE t SET v = 500 WHERE id = 1; DELETE FROM t WHERE id = 2");
+    }
+    assert_eq!(audit(&pair).exits(0).count("in-sync"), 2);
+
+    pair.channel().stop_applier();
+    for pending in [
+        "SET binlog_format = STATEMENT; UPDATE t SET v = v + 1",
+        "ALTER TABLE t ADD w INT",
+    ] {
+        pair.source.run(pending);
+        assert_left_alone(&pair, "differs from its last row image");
+    }
+    pair.channel().start_applier();
     pair.assert_same();
 }

@@ -102,7 +102,7 @@ impl Source for SourceConnection {
         self.ask("binlog filters", |_| Some(true)).await
     }
 
-    async fn schemas_with(&mut self, _: &str) -> Result<Vec<String>, SqlError> {
+    async fn tables_named(&mut self, _: &str) -> Result<Vec<crate::table::TableName>, SqlError> {
         unreachable!("the model shows its rewrite rules")
     }
 
