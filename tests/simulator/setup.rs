@@ -187,9 +187,15 @@ impl Setup {
     }
 
     /// A row whose unique value a pending partial image overwrites counts as in sync, although it
-    /// may be in the way before that. If the applier skips the duplicate, no error leads to it.
+    /// may be in the way before that. If the applier skips the duplicate, no error leads to it,
+    /// and it stops later on the row that is missing, or on that row's child.
     pub fn may_hide_duplicates(&self) -> bool {
-        self.has_minimal_images && self.on_error == OnError::Skip(&[DUPLICATE_KEY])
+        let OnError::Skip(codes) = self.on_error else {
+            return false;
+        };
+        let can_stop = !codes.contains(&MISSING_ROW)
+            || (self.has_foreign_key() && !codes.contains(&NO_REFERENCED_ROW));
+        self.has_minimal_images && codes.contains(&DUPLICATE_KEY) && can_stop
     }
 
     /// Whether the applier's tables can be read in the same snapshot as the rows.

@@ -27,8 +27,8 @@ pub struct Session {
     errors: Socket,
     /// `None` outside a transaction, where writes would be committed one by one.
     mode: Option<WriteMode>,
-    /// What the rows that it has begun to write under a table lock are to become.
-    intended: BTreeMap<RowId, Option<Values>>,
+    /// What the rows that it has begun to write under a table lock were, and are to become.
+    intended: BTreeMap<RowId, [Option<Values>; 2]>,
 }
 
 /// Each row's old and new value.
@@ -116,9 +116,9 @@ impl Session {
         if let Some(saved) = saved {
             for id in written {
                 self.intended.entry(id).or_insert_with(|| {
-                    let new = saved.get(&id).and_then(|[_, new]| new.clone());
+                    let [old, new] = saved.get(&id).cloned().unwrap_or_default();
                     judge(world, id, new.clone(), &saved);
-                    new
+                    [old, new]
                 });
             }
         }
@@ -134,10 +134,13 @@ impl Session {
     fn release(&mut self, is_cut_off: bool) {
         let world = &mut *self.socket.network.world();
         world.replica.innodb.roll_back(Owner::Tool);
-        for (id, intended) in std::mem::take(&mut self.intended) {
+        for (id, [old, intended]) in std::mem::take(&mut self.intended) {
             let left = world.replica.innodb.committed.get(id).cloned();
             if left == intended {
                 world.oracle.compare(&world.replica);
+            } else if left == old {
+                world.note(format_args!("the tool puts {id:?} back"));
+                world.oracle.note_other_write(&world.replica, id);
             } else if is_cut_off {
                 world.note(format_args!("the tool leaves {id:?} half-way, as {left:?}"));
                 world.counts.add(Count::CutOff);
