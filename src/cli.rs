@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::{ArgAction, CommandFactory, Parser};
 use tracing::level_filters::LevelFilter;
 
-use crate::commands::{check, decode, packaging, proxy, repair, undo};
+use crate::commands::{check, decode, packaging, proxy, repair, undo, verify};
 use crate::fake_replica::StreamError;
 use crate::model::ClusterMember;
 use crate::proxy::setup::UnsafeSetup;
@@ -44,6 +44,22 @@ Examples:
   st-replication-patcher check
   # From another host
   st-replication-patcher check --local h=db2,u=dba --upstream u=dba --ask-pass";
+
+const VERIFY_EXAMPLES: &str = "\
+Examples:
+  # Is this replica right? Changes nothing
+  st-replication-patcher verify
+  # Repair what differs in one schema
+  st-replication-patcher verify --repair --tables 'shop.%'
+  # Give way to production
+  st-replication-patcher verify --max-lag 10s --max-load Threads_running=25
+
+Exit status:
+  0  every table is equal or repaired
+  1  the run failed
+  2  wrong usage
+  3  something is unproven or refused
+  4  differences were found";
 
 const PROXY_EXAMPLES: &str = "\
 Examples:
@@ -94,6 +110,9 @@ enum Command {
     /// Is this pair ready, and what would be missed? Changes nothing
     #[command(after_help = CHECK_EXAMPLES)]
     Check(check::CheckArgs),
+    /// Compare whole tables with the source at the replica's position, live and without locks
+    #[command(after_help = VERIFY_EXAMPLES)]
+    Verify(Box<verify::VerifyArgs>),
     /// Stand between source and replica, and heal rows before the replica can fail on them
     #[command(after_help = PROXY_EXAMPLES)]
     Proxy(Box<proxy::ProxyArgs>),
@@ -139,6 +158,7 @@ async fn dispatch(cli: Cli) -> Result<Exit> {
         None => repair::run(cli.repair).await,
         Some(Command::Proxy(args)) => proxy::run(*args).await,
         Some(Command::Check(args)) => check::run(args).await,
+        Some(Command::Verify(args)) => verify::run(*args).await,
         Some(Command::Undo(args)) => undo::run(args).await,
         Some(Command::Decode(args)) => decode::run(args).await,
         Some(Command::Completions { shell }) => packaging::completions(Cli::command(), shell),

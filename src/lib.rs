@@ -44,6 +44,7 @@ mod suspects;
 mod table;
 mod text;
 mod usage;
+mod verify;
 mod write;
 
 pub use cli::run;

@@ -46,6 +46,16 @@ pub enum Reason {
         other: TableName,
         local: TableName,
     },
+    #[error(
+        "the replica has several sources, and a row that this one lacks may be another's; decide \
+         by hand whether it is to go"
+    )]
+    MayBeOfOtherSource,
+    #[error(
+        "binlog-do-db or binlog-ignore-db on the source may keep this table from the replica; \
+         with {0} the account there can tell"
+    )]
+    MayBeUnlogged(String),
 
     // The binlog.
     #[error("{0}")]

@@ -6,6 +6,7 @@ pub mod packaging;
 pub mod proxy;
 pub mod repair;
 pub mod undo;
+pub mod verify;
 
 use std::io::{self, Write};
 

@@ -37,6 +37,7 @@ use crate::table::TableFilter;
 use crate::write::Writer;
 use repair::{ExcludedRows, LiveWrites};
 
+pub use compare::may_hide_commit;
 pub use conclude::{Conclusion, Postponed};
 pub use driver::{Driver, Patience};
 pub use limits::{Limit, Limits, Meter};
@@ -48,6 +49,8 @@ pub use search::Search;
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub dry_run: bool,
+    /// A dry run that only asks which rows are broken, and not whether the guards would let them be written.
+    pub only_compares: bool,
     pub on_contradiction: OnContradiction,
     pub filter: TableFilter,
     /// How long rows are waited for, once nothing settles any more, before they are deferred.

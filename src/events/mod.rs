@@ -20,6 +20,13 @@ pub enum RepairEvent<'a> {
     Row(&'a RowReport<'a>),
     /// The same for a row of a sweep that is in sync, and so only needs counting.
     Healthy(&'a RowReport<'a>),
+    /// A suspect is proven broken, whatever the guards will say. Its outcome follows.
+    Broken {
+        table: &'a Table,
+        key: &'a Key,
+        /// How many rows the replica has under the key, and how many it should have.
+        copies: [u64; 2],
+    },
     /// The round ended before it came to a suspect of this table.
     Unreached(&'a TableName),
     /// Rows that could not be told apart are refused or deferred.

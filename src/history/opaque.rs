@@ -133,6 +133,13 @@ impl OpaqueLog {
         OpaqueRuns { points, added }
     }
 
+    /// A table's points, from the first one on that the replica had yet to apply when reading began.
+    pub fn pending_on(&self, table: &TableName) -> Vec<&Point> {
+        let scopes = AffectedTables::around(table);
+        let points = scopes.iter().filter_map(|scope| self.scopes.get(scope));
+        points.flat_map(|points| &points.later).collect()
+    }
+
     /// Whether no point has been added since.
     pub fn is_all_in(&self, runs: &OpaqueRuns) -> bool {
         self.added == runs.added

@@ -327,6 +327,7 @@ impl History {
                     if first_time {
                         if event.ends() == Some(&Outcome::Standalone) {
                             self.sequences.note_statement(&at.trx);
+                            selector.standalone(open.apply_state, statement.text);
                         }
                         let (window, touched) = (&mut self.window, &open.touched);
                         self.effects

@@ -65,6 +65,9 @@ pub trait Selector: Send {
         true
     }
 
+    /// Sees the text of each statement that is a transaction of its own, as DDL is.
+    fn standalone(&mut self, _: ApplyState, _text: &[u8]) {}
+
     fn collect(&mut self, taken: TransactionSuspects);
 
     /// False if no fixer will be asked about the suspects' changes, so that only the latest count.

@@ -32,6 +32,13 @@ impl Instance<SourceState> {
         !self.state.hides_end
     }
 
+    /// The transactions that any SELECT is sure to see from now on. `replica` was read before the call.
+    pub async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError> {
+        let position = (self.state.open_snapshot(&mut self.sql, replica, None)).await?;
+        self.sql.run("COMMIT").await?;
+        Ok(position)
+    }
+
     /// `None` if the account may not read it.
     async fn binlog_status(&mut self) -> Result<Option<TextRow>, SqlError> {
         match self.sql.row(self.facts.dialect.show_binlog_status()).await {

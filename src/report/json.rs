@@ -88,7 +88,7 @@ pub fn summary(summary: &Summary) -> Value {
         .iter()
         .map(|(code, count)| (code.to_string(), (*count).into()))
         .collect();
-    let record = json!({
+    let mut record = json!({
         "type": "summary",
         "dry_run": summary.dry_run,
         "tables": summary.tables.iter().map(of_table).collect::<Vec<_>>(),
@@ -109,6 +109,9 @@ pub fn summary(summary: &Summary) -> Value {
         "warnings": summary.warnings,
         "remarks": summary.remarks,
     });
+    if let Some(verdict) = &summary.verdict {
+        record["verified"] = verdict.json();
+    }
     with_counts(record, &summary.total)
 }
 

@@ -5,6 +5,7 @@ mod repeats;
 mod stops;
 mod summary;
 mod text;
+mod verdict;
 mod writes;
 
 use std::io::{self, BufWriter, Stdout, Write};
@@ -25,6 +26,7 @@ use writes::Writes;
 pub use stops::ReportedStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
+pub use verdict::{DifferingObject, Verdict, VerifiedTable};
 
 /// How many healthy tables the summary of a process that keeps running lists, and how many others.
 const MOST_TABLES: usize = 10_000;
@@ -288,6 +290,9 @@ impl Report {
         summary.remarks.extend(files.iter().map(|(run, path)| {
             format!("the old rows of run {run} are saved in {}", path.display())
         }));
+        if let Some(verdict) = &summary.verdict {
+            self.print_tables(verdict);
+        }
         self.print(|| text::summary(&summary), || json::summary(&summary));
         self.flush();
         self.failure.take().map_or(Ok(summary.exit()), Err)
@@ -334,6 +339,7 @@ impl Sink for Report {
         match event {
             RepairEvent::Row(row) => self.row(row),
             RepairEvent::Healthy(row) => self.healthy(row),
+            RepairEvent::Broken { .. } => {}
             RepairEvent::Unreached(table) => self.count(table, Outcome::Deferred, 1),
             RepairEvent::Unsettled {
                 subject,

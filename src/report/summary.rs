@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Outcome;
 use super::writes::WriteCounts;
+use super::{Outcome, Verdict};
 use crate::record::RunId;
 use crate::table::TableName;
 
@@ -16,7 +16,7 @@ pub enum Exit {
     Failed = 1,
     /// Something was refused, deferred or could not be seen.
     Unsettled = 3,
-    /// A dry run found rows to repair, and nothing to refuse.
+    /// A dry run found rows to repair, or `verify` found differences, and nothing is unsettled.
     RepairsFound = 4,
 }
 
@@ -55,6 +55,8 @@ pub struct Summary {
     pub dry_run: bool,
     /// The run that this one took back.
     pub undone: Option<RunId>,
+    /// Of `verify`.
+    pub verdict: Option<Verdict>,
     pub total: Counts,
     pub tables: BTreeMap<TableName, Counts>,
     pub writes: WriteCounts,
@@ -91,7 +93,9 @@ impl Summary {
         let unsettled = self.total.of(Outcome::Refused) + self.total.of(Outcome::Deferred);
         if unsettled > 0 || !self.warnings.is_empty() || !self.errors.without_fixer.is_empty() {
             Exit::Unsettled
-        } else if self.total.of(Outcome::WouldRepair) > 0 {
+        } else if self.total.of(Outcome::WouldRepair) > 0
+            || self.verdict.as_ref().is_some_and(Verdict::has_differences)
+        {
             Exit::RepairsFound
         } else {
             Exit::Clean

@@ -67,7 +67,7 @@ pub fn notice(message: &str) -> String {
     line("notice", message)
 }
 
-fn line(label: &str, text: &str) -> String {
+pub fn line(label: &str, text: &str) -> String {
     format!("{label:<12} {}", printable(text))
 }
 
@@ -83,7 +83,8 @@ pub fn printable(text: &str) -> String {
     printable
 }
 
-pub fn summary(summary: &Summary) -> String {
+/// What became of the suspects and the errors.
+fn outcomes(summary: &Summary) -> Vec<String> {
     let mut lines = vec![String::new()];
     let damaged = summary
         .tables
@@ -105,7 +106,7 @@ pub fn summary(summary: &Summary) -> String {
         Outcome::Deferred,
     ];
     lines.push(format!(
-        "Rows: {}. All other rows are unchecked.",
+        "Rows: {}. All other rows are unchecked. `verify` checks them.",
         counts(&summary.total, &always)
     ));
 
@@ -132,14 +133,21 @@ pub fn summary(summary: &Summary) -> String {
         Some(run) => format!("This was an undo of run {run}."),
         None => format!("Errors: {}.", parts.join(", ")),
     });
+    lines
+}
 
+pub fn summary(summary: &Summary) -> String {
+    let mut lines = match &summary.verdict {
+        Some(verdict) => verdict.lines(),
+        None => outcomes(summary),
+    };
     if let Some((run, path)) = &summary.saved {
         lines.push(format!(
             "The old rows of run {run} are saved in {}.",
             from_home(path).display()
         ));
     }
-    if summary.dry_run {
+    if summary.dry_run && summary.verdict.is_none() {
         lines.push("This was a dry run: nothing was changed.".to_owned());
     }
     lines.extend(

@@ -199,6 +199,8 @@ impl Session {
              rows, so its drift is neither seen nor repaired; run `SET GLOBAL binlog_format = ROW` there"
         );
         match format {
+            // `verify` names the tables that statements keep it from proving.
+            _ if summary.verdict.is_some() => {}
             "STATEMENT" => summary.warnings.push(unseen),
             "MIXED" => summary.remarks.push(unseen),
             _ => {}
@@ -218,7 +220,10 @@ impl Session {
                     .to_owned(),
             );
         }
-        if summary.tables.is_empty() && !self.engine.policy.filter.tables.is_empty() {
+        if summary.tables.is_empty()
+            && summary.verdict.is_none()
+            && !self.engine.policy.filter.tables.is_empty()
+        {
             summary.remarks.push(
                 "no suspect row was in a table that --tables names; a pattern is db.table by the \
                  replica's names, and letter case counts"

@@ -79,6 +79,7 @@ impl PolicyArgs {
     pub fn policy(&self) -> Policy {
         Policy {
             dry_run: self.dry_run,
+            only_compares: false,
             on_contradiction: match self.trust_upstream {
                 true => OnContradiction::TrustSelect,
                 false => OnContradiction::Refuse,

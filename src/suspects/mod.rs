@@ -1,5 +1,5 @@
-//! Where suspect rows come from. Each [`Origin`] has a file: `errors`, and `sweep` for the audit
-//! and the backlog.
+//! Where suspect rows come from. Each [`Origin`] has a file: `errors`, `sweep` for the audit
+//! and the backlog, and `table_scan` for `verify`.
 
 pub mod applier;
 pub mod children;
@@ -11,6 +11,7 @@ pub mod locate;
 pub mod past_stops;
 mod scan;
 mod sweep;
+mod table_scan;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,8 +26,9 @@ use error_log::ErrorRecord;
 pub use errors::Errors;
 use fixers::{FIXERS, Fixer};
 use locate::Incident;
-pub use scan::{Scan, Scanner};
+pub use scan::{Reach, Scan, Scanner};
 pub use sweep::{Passed, Side, Sweep, Swept};
+pub use table_scan::{ScannedTable, TableScan};
 
 #[async_trait]
 pub trait Origin: Send + Sync {
@@ -57,6 +59,8 @@ pub struct Provenance {
     pub swept: Option<Swept>,
     /// Why a stretch of the binlog went unchecked.
     pub gap: Option<Arc<Reason>>,
+    /// Among the suspects are rows that no event of this source has named.
+    pub has_unnamed_rows: bool,
 }
 
 impl Provenance {
@@ -70,6 +74,7 @@ impl Provenance {
             skipped_tables: Vec::new(),
             swept: None,
             gap: None,
+            has_unnamed_rows: false,
         }
     }
 

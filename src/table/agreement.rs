@@ -132,7 +132,7 @@ pub(super) fn same_cells(a: &DataType, b: &DataType) -> bool {
     }
 }
 
-fn describe(column: Option<&Column>) -> String {
+pub(super) fn describe(column: Option<&Column>) -> String {
     let Some(column) = column else {
         return "missing".to_owned();
     };

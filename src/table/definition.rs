@@ -134,6 +134,15 @@ impl Table {
     /// `SHOW CREATE TABLE` is whole or an error, where `information_schema` silently leaves out
     /// the columns and keys that the account has no privilege on.
     pub async fn load(sql: &mut Sql, name: &TableName) -> Result<Option<Self>, TableError> {
+        Ok(Self::load_with_text(sql, name)
+            .await?
+            .map(|(table, _)| table))
+    }
+
+    pub async fn load_with_text(
+        sql: &mut Sql,
+        name: &TableName,
+    ) -> Result<Option<(Self, String)>, TableError> {
         let query = format!("SHOW CREATE TABLE {}", name.quoted());
         let row = match sql.row(&query).await {
             Ok(row) => row,
@@ -152,7 +161,7 @@ impl Table {
                 reason,
             }
         })?;
-        Ok(Some(table))
+        Ok(Some((table, text.into_owned())))
     }
 
     /// False for the engines that have table locks in place of snapshots and rollback.

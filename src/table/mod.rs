@@ -22,6 +22,7 @@
 mod agreement;
 pub mod change;
 mod charset;
+pub mod checksum;
 mod collation;
 mod column;
 mod condition;
@@ -29,6 +30,7 @@ mod conversion;
 mod copies;
 mod create_table;
 mod definition;
+mod differences;
 mod display;
 mod error;
 mod filter;

@@ -69,7 +69,7 @@ pub fn partial_list(table: &Table, is_wanted: impl Fn(usize) -> bool) -> String 
 }
 
 /// Strings pass through no function: one whose result exceeds `max_allowed_packet` gives NULL.
-fn expression(column: &Column) -> String {
+pub fn expression(column: &Column) -> String {
     let name = column.quoted();
     match column.data_type {
         _ if !column.is_compared() => "NULL".to_owned(),

@@ -34,4 +34,5 @@ mod tls;
 mod topology;
 mod torture;
 mod undo;
+mod verify;
 mod writes;

@@ -14,7 +14,14 @@ test_on!(mariadb: a_pattern_that_matches_nothing_is_pointed_out, a_second_signal
 
 const UNIT: &str = include_str!("../../packaging/st-replication-patcher@.service");
 const EXAMPLE: &str = include_str!("../../packaging/example.conf");
-const COMMANDS: [&[&str]; 5] = [&[], &["check"], &["undo"], &["proxy"], &["decode"]];
+const COMMANDS: [&[&str]; 6] = [
+    &[],
+    &["check"],
+    &["verify"],
+    &["undo"],
+    &["proxy"],
+    &["decode"],
+];
 
 fn setting<'a>(file: &'a str, prefix: &str) -> &'a str {
     let mut values = file.lines().filter_map(|line| line.strip_prefix(prefix));

@@ -150,6 +150,7 @@ impl Sink for Reports {
             RepairEvent::Activity(_)
             | RepairEvent::Saved(..)
             | RepairEvent::Commit(_)
+            | RepairEvent::Broken { .. }
             | RepairEvent::StepEnded => {}
         }
     }

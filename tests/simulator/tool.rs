@@ -49,6 +49,7 @@ impl Tool {
         world.note(format_args!("== the tool starts"));
         let (source, resets) = (world.replica.source, world.source().resets());
         let policy = Policy {
+            only_compares: false,
             dry_run: false,
             on_contradiction: OnContradiction::Refuse,
             filter: TableFilter::default(),

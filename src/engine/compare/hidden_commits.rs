@@ -149,7 +149,7 @@ fn could_matter(table: &Table, steps: &[Step]) -> bool {
 }
 
 /// Whether the snapshot may lack a transaction from before the place where all histories begin.
-async fn may_exist(
+pub async fn may_exist(
     binlog: &BinlogCursor,
     history: &History,
     snapshot: &SourceSnapshot,

@@ -28,6 +28,7 @@ use crate::table::{RowsByKey, Table};
 use verdict::Reading;
 
 pub(super) use groups::{BrokenRow, Group};
+pub use hidden_commits::may_exist as may_hide_commit;
 
 /// What the latest read of the replica has shown.
 pub(super) struct LastRead {

@@ -1,5 +1,6 @@
 //! Takes broken rows through the guards to the writer.
 
+mod broken;
 mod exclusions;
 mod live_writes;
 mod orphans;
@@ -68,6 +69,12 @@ impl Repairer<'_, '_> {
         }
         let mut premises = self.prove_premises(id).await?;
         let mut proven_at = Instant::now();
+        self.require_logged(id).await?;
+        let groups = self.spare_rows_of_other_sources(id, groups)?;
+        self.announce_broken(id, &groups);
+        if self.engine.policy.only_compares {
+            return Ok(());
+        }
         let write_risk = self
             .engine
             .live_writes

@@ -7,6 +7,7 @@ mod rows;
 pub use related::{
     Child, Collision, MissingParent, children, colliding, missing_parents, parent_keys,
 };
+pub(super) use rows::{LEAVES_PER_QUERY, MAX_JSON_CHANGES};
 pub use rows::{Lock, by_keys, by_keys_of_each};
 
 use super::condition;

@@ -7,9 +7,9 @@ use crate::connection::{Sql, TextRow};
 use crate::table::select::{self, Leaf, LeafTypes, SelectedRow};
 use crate::table::{Key, Refusal, Row, Table, TableError, condition};
 
-pub(super) const LEAVES_PER_QUERY: usize = 4000;
+pub const LEAVES_PER_QUERY: usize = 4000;
 /// How often a row's JSON may change between two of our queries before we give up.
-pub(super) const MAX_JSON_CHANGES: usize = 20;
+pub const MAX_JSON_CHANGES: usize = 20;
 
 type FoundRows = IndexMap<Key, Row, foldhash::fast::RandomState>;
 

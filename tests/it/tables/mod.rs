@@ -2,7 +2,7 @@
 
 mod accounts;
 mod cascades;
-mod case;
+pub mod case;
 mod charsets;
 mod client_charsets;
 mod definitions;
@@ -11,7 +11,7 @@ mod indexes;
 mod keyless;
 mod large;
 mod modes;
-mod random;
+pub mod random;
 mod relatives;
 mod row_events;
 mod sakila;

@@ -1,0 +1,229 @@
+//! Reads a part of a table on one server: as a checksum, as a hash for each row, or as it is.
+
+mod hash;
+mod range;
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+
+use super::lookup::{self, LEAVES_PER_QUERY, Lock, MAX_JSON_CHANGES};
+use super::select::{self, Leaf, LeafTypes, SelectedRow};
+use super::{Cell, Key, Refusal, Row, RowsByKey, Table, TableError};
+use crate::connection::{Sql, SqlError, TextRow};
+pub use hash::{BUCKETS, can_hash};
+pub use range::{Range, collations, nth_key, ordered_columns};
+
+/// What a listed row takes in memory besides its cells.
+const ROW_OVERHEAD: usize = 128;
+
+/// The rows of a range, or those of them that fall into some buckets.
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    pub range: Range,
+    pub buckets: Option<Vec<u16>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checksum {
+    pub rows: u64,
+    /// The sum of the rows' hashes, in decimal digits.
+    sum: Vec<u8>,
+}
+
+pub struct Listing {
+    /// `None` if they did not fit.
+    pub rows: Option<RowsByKey>,
+    /// The memory that they take, or would have taken.
+    pub bytes: usize,
+}
+
+impl Part {
+    /// All of a query from `FROM` on.
+    fn clauses(&self, table: &Table) -> Result<String, Refusal> {
+        let mut clauses = self.range.clauses(table)?;
+        if let Some(buckets) = &self.buckets {
+            let numbers: Vec<_> = buckets.iter().map(u16::to_string).collect();
+            clauses += &format!(" AND {} IN ({})", hash::bucket(table), numbers.join(","));
+        }
+        Ok(clauses)
+    }
+
+    /// One checksum as that of bucket 0, or with `by_bucket` one for each bucket that has rows.
+    pub async fn checksums(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        by_bucket: bool,
+    ) -> Result<BTreeMap<u16, Checksum>, TableError> {
+        let (bucket, grouping) = match by_bucket {
+            true => (hash::bucket(table), " GROUP BY 1 ORDER BY NULL"),
+            false => ("0".to_owned(), ""),
+        };
+        let hash = hash::of_row(table, sql.endpoint().role);
+        let clauses = self.clauses(table)?;
+        let query = format!("SELECT {bucket},COUNT(*),SUM({hash}) {clauses}{grouping}");
+        let mut checksums = Vec::new();
+        let mut take = |row: TextRow| {
+            let sum = row.bytes(2).unwrap_or_default().to_vec();
+            let checksum = row.parse(1).map(|rows| Checksum { rows, sum });
+            checksums.push(row.parse(0).zip(checksum));
+        };
+        sql.scan(&query, &mut take).await?;
+        let malformed = || SqlError::unexpected(sql.endpoint(), "cannot read a checksum").into();
+        let checksums: Option<_> = checksums.into_iter().collect();
+        checksums.ok_or_else(malformed)
+    }
+
+    /// Under each key, a row whose only cell is the hash of the real one.
+    pub async fn hashes(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        room: usize,
+    ) -> Result<Listing, TableError> {
+        let keys = select::partial_list(table, |at| table.key_columns().contains(&at));
+        let list = format!("{keys},{}", hash::of_row(table, sql.endpoint().role));
+        let mut listing = Listing::empty();
+        self.for_each(sql, table, &list, |selected| {
+            let hash = (selected.bytes(table.columns.len())).map_or(Cell::Null, Cell::Value);
+            let key = select::read_key(table, selected)?;
+            listing.add(table, key, Row::from_cells([hash]), room);
+            Ok(())
+        })
+        .await?;
+        Ok(listing)
+    }
+
+    /// The rows themselves, each with the number of its copies if the table has no key.
+    pub async fn rows(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        room: usize,
+    ) -> Result<Listing, TableError> {
+        match table.is_keyless() {
+            true => self.rows_without_key(sql, table, room).await,
+            false => self.rows_with_key(sql, table, room).await,
+        }
+    }
+
+    async fn rows_with_key(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        room: usize,
+    ) -> Result<Listing, TableError> {
+        let (mut listing, mut lacking) = (Listing::empty(), Vec::new());
+        self.for_each(sql, table, &select::row_list(table), |selected| {
+            let key = select::read_key(table, selected)?;
+            match select::read_row(table, selected, &LeafTypes::new())? {
+                SelectedRow::Exact(row) => listing.add(table, key, row, room),
+                // Asking for the types of its JSON takes several copies of the row.
+                SelectedRow::Lacks(leaves) => {
+                    listing.reserve(4 * size_of_row(selected) + 64 * leaves.len(), room);
+                    lacking.extend(listing.rows.is_some().then_some(key));
+                }
+            }
+            Ok(())
+        })
+        .await?;
+        if let Some(rows) = listing.rows.as_mut().filter(|_| !lacking.is_empty()) {
+            rows.extend(table.by_key(lookup::by_keys(sql, table, &lacking, Lock::None).await?));
+        }
+        Ok(listing)
+    }
+
+    /// The first scan shows which JSON values have types that must be asked for.
+    async fn rows_without_key(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        room: usize,
+    ) -> Result<Listing, TableError> {
+        let mut asked: Vec<Leaf> = Vec::new();
+        for _ in 0..MAX_JSON_CHANGES {
+            let (mut listing, mut lacking) = (Listing::empty(), IndexSet::new());
+            let list = select::row_list_with_types(table, &asked);
+            self.for_each(sql, table, &list, |selected| {
+                let names = selected.bytes(table.columns.len()).unwrap_or_default();
+                let names = names.split(|&byte| byte == b',').map(<[u8]>::to_vec);
+                let types: LeafTypes = asked.iter().cloned().zip(names).collect();
+                match select::read_row(table, selected, &types)? {
+                    SelectedRow::Exact(row) => {
+                        let changed = || Refusal::DefinitionChanged(table.name.clone());
+                        listing.add(table, table.key_of(&row).ok_or_else(changed)?, row, room);
+                    }
+                    SelectedRow::Lacks(leaves) => lacking.extend(leaves),
+                }
+                match asked.len() + lacking.len() > LEAVES_PER_QUERY {
+                    true => Err(Refusal::JsonWithoutKey(table.name.clone())),
+                    false => Ok(()),
+                }
+            })
+            .await?;
+            if lacking.is_empty() {
+                return Ok(listing);
+            }
+            asked.extend(lacking);
+        }
+        Err(Refusal::JsonUnsettled(table.name.clone()).into())
+    }
+
+    async fn for_each(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        list: &str,
+        mut take: impl FnMut(&TextRow) -> Result<(), Refusal> + Send,
+    ) -> Result<(), TableError> {
+        let prefix = sql.dialect().keeping_long_lists();
+        let query = format!("{prefix}SELECT {list} {}", self.clauses(table)?);
+        let mut outcome = Ok(());
+        let mut take_until_refused = |selected| {
+            if outcome.is_ok() {
+                outcome = take(&selected);
+            }
+        };
+        sql.scan(&query, &mut take_until_refused).await?;
+        Ok(outcome?)
+    }
+}
+
+fn size_of_row(selected: &TextRow) -> usize {
+    let cells = (0..selected.names().len()).filter_map(|at| selected.bytes(at));
+    ROW_OVERHEAD + cells.map(<[u8]>::len).sum::<usize>()
+}
+
+impl Listing {
+    fn empty() -> Self {
+        Self {
+            rows: Some(RowsByKey::default()),
+            bytes: 0,
+        }
+    }
+
+    /// One row always fits, however large it is.
+    fn reserve(&mut self, bytes: usize, room: usize) {
+        if self.bytes > 0 && self.bytes + bytes > room {
+            self.rows = None;
+        }
+        self.bytes += bytes;
+    }
+
+    fn add(&mut self, table: &Table, key: Key, row: Row, room: usize) {
+        if table.is_keyless()
+            && let Some(known) = self.rows.as_mut().and_then(|rows| rows.get_mut(&key))
+        {
+            *known = (table.with_copies(known, table.copies_in(known) + 1)).unwrap_or(row);
+            return;
+        }
+        self.reserve(
+            ROW_OVERHEAD + key.as_bytes().len() + row.as_bytes().len(),
+            room,
+        );
+        if let Some(rows) = &mut self.rows {
+            rows.insert(key, row);
+        }
+    }
+}

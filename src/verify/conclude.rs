@@ -1,0 +1,75 @@
+//! The end of a run: each table's state, and what makes the exit status 3.
+
+use jiff::Timestamp;
+
+use super::Verifier;
+use super::table::{Stage, Wait};
+use crate::events::Outcome;
+use crate::report::{Verdict, VerifiedTable};
+
+impl Verifier<'_> {
+    /// `why_open` is for the tables that were not finished.
+    pub(super) fn conclude(mut self, why_open: &str) {
+        for (name, difference) in self.objects.triggers {
+            self.tables
+                .get_mut(&name)
+                .into_iter()
+                .for_each(|it| it.differences.push(difference.clone()));
+        }
+        self.report.summary.remarks.extend(self.objects.remarks);
+        let mut verdict = Verdict {
+            objects: self.objects.others,
+            positions: self.positions,
+            times: [self.started, Timestamp::now()],
+            ..Verdict::default()
+        };
+        for (name, entry) in self.tables {
+            let is_unsettled =
+                self.suspects.contains_key(&name) || self.unconfirmed.contains(&name);
+            let unproven = match entry.stage {
+                Stage::Waiting(wait) if !wait.is_to_come => Some(wait.reason),
+                Stage::LeftOut(reason) | Stage::Waiting(Wait { reason, .. }) => {
+                    verdict.left_out.insert(name, reason);
+                    continue;
+                }
+                Stage::Unproven(reason) => Some(reason),
+                Stage::Done if !is_unsettled => None,
+                Stage::Done | Stage::Due => Some(why_open.to_owned()),
+            };
+            let found = self.findings.tables.remove(&name).unwrap_or_default();
+            let table = VerifiedTable {
+                rows: entry.rows.saturating_add_signed(found.uncounted),
+                differences: entry.differences,
+                unproven: unproven.or(found.verified.unproven.clone()),
+                ..found.verified
+            };
+            let in_sync = match table.unproven {
+                Some(_) => 0,
+                None => table.rows.saturating_sub(table.missing + table.different),
+            };
+            self.report.count(&name, Outcome::InSync, in_sync);
+            verdict.tables.insert(name, table);
+        }
+
+        let count =
+            |has: fn(&VerifiedTable) -> bool| verdict.tables.values().filter(|it| has(it)).count();
+        let warnings = &mut self.report.summary.warnings;
+        match count(|it| it.unproven.is_some()) {
+            0 if self.is_finished => {}
+            0 => warnings.push(why_open.to_owned()),
+            tables => warnings.push(format!("tables that are not proven in full: {tables}")),
+        }
+        let others = count(|it| !it.differences.is_empty()) + verdict.objects.len();
+        if others > 0 && !self.session.engine.policy.only_compares {
+            warnings.push(format!("--repair writes only rows; tables, views and routines that differ otherwise: {others}"));
+        }
+        if verdict.tables.is_empty() && !self.session.engine.policy.filter.tables.is_empty() {
+            warnings.push(
+                "--tables names no replicated table; a pattern is db.table by the replica's names, \
+                 and letter case counts"
+                    .to_owned(),
+            );
+        }
+        self.report.summary.verdict = Some(verdict);
+    }
+}

@@ -1,0 +1,35 @@
+//! How the tables are read.
+
+use std::num::NonZeroU8;
+use std::time::Duration;
+
+use super::throttle::MaxLoad;
+use crate::session::options::parse_duration;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Scanning")]
+pub struct Options {
+    /// Compare the bytes of every row, and no checksums
+    #[arg(long)]
+    pub(super) exact: bool,
+
+    /// Go on from where a run with the same tables and mode was cut short
+    #[arg(long = "continue", conflicts_with = "dry_run")]
+    pub(super) is_continued: bool,
+
+    /// Size each range of a table so that reading it takes about this long
+    #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = parse_duration)]
+    pub(super) chunk_time: Duration,
+
+    /// Read this many ranges at once
+    #[arg(long, value_name = "N", default_value = "1")]
+    pub(super) jobs: NonZeroU8,
+
+    /// Pause while the replica is further behind than this, beyond its configured delay
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub(super) max_lag: Option<Duration>,
+
+    /// Pause while a status variable of either server is above its limit, as in Threads_running=25
+    #[arg(long, value_name = "LIMITS", value_delimiter = ',')]
+    pub(super) max_load: Vec<MaxLoad>,
+}

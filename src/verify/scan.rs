@@ -1,0 +1,357 @@
+//! Compares one table, a step at a time, and gives the keys that differ.
+//!
+//! Both servers checksum a range at once. One that differs is checksummed again by buckets, and
+//! only the rows of the buckets that differ are listed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use tokio::join;
+
+use super::Options;
+use crate::connection::{Sql, SqlError};
+use crate::mysql::Pair;
+use crate::rule::Comparer;
+use crate::table::checksum::{self, BUCKETS, Checksum, Part, Range};
+use crate::table::{Key, Row, RowsByKey, Table, TableError};
+
+/// The rows a second that the first range is sized for. It is low, as rows may be huge.
+const FIRST_RATE: f64 = 2000.0;
+const MOST_GROWTH: f64 = 8.0;
+/// More would fill each bucket with many rows.
+const MOST_ROWS: u64 = 1_000_000;
+/// So few are listed sooner than sorted into buckets.
+const FEW_ROWS: u64 = 2000;
+/// The memory for the listed rows of one server, shared by all jobs.
+const ROOM: usize = 12 << 20;
+/// About what a short key and its hash take of that.
+const LISTED_BYTES: usize = 192;
+
+/// A session on each server, for one job.
+pub struct Readers {
+    source: Sql,
+    replica: Sql,
+}
+
+impl Readers {
+    pub async fn connect(pair: &Pair) -> Result<Self, SqlError> {
+        let connect = async |like: &Sql| {
+            let mut sql = Sql::connect(like.endpoint()).await?;
+            // A read must not queue behind an `ALTER` for as long as that takes.
+            sql.run("SET SESSION lock_wait_timeout = 2").await?;
+            Ok::<_, SqlError>(sql)
+        };
+        let (source, replica) = join!(connect(&pair.source.sql), connect(&pair.replica.sql));
+        Ok(Self {
+            source: source?,
+            replica: replica?,
+        })
+    }
+}
+
+pub struct Scan {
+    /// The replica's definition, as its applier fills it.
+    pub ours: Arc<Table>,
+    /// The source's, in the order of the replica's columns.
+    pub theirs: Table,
+    /// Of both definitions.
+    pub digest: String,
+    /// The columns that ranges are cut by.
+    ordered: Vec<usize>,
+    is_hashed: bool,
+    target: Duration,
+    first_range_rows: u64,
+    cursor: Cursor,
+}
+
+#[derive(Clone)]
+struct Cursor {
+    /// What has not been cut into ranges yet.
+    rest: Option<Range>,
+    todo: Vec<Work>,
+    range_rows: u64,
+    /// The last range differed, so a single checksum of the next is likely to be wasted.
+    expects_differences: bool,
+    /// The replica's rows so far.
+    rows: u64,
+}
+
+#[derive(Clone)]
+enum Work {
+    Checksum(Part),
+    List(Part),
+}
+
+/// It counts only once it is [accepted](Scan::accept).
+pub struct Step {
+    cursor: Cursor,
+    pub differing: Vec<Key>,
+}
+
+#[derive(Default)]
+struct Done {
+    rows: u64,
+    differing: Vec<Key>,
+    more: Vec<Work>,
+    /// For a whole range: by how much the next may be larger.
+    growth: Option<f64>,
+}
+
+impl Scan {
+    pub fn new(ours: Arc<Table>, theirs: Table, digest: String, options: &Options) -> Self {
+        let range_rows =
+            ((FIRST_RATE * options.chunk_time.as_secs_f64()) as u64).clamp(1, MOST_ROWS);
+        Self {
+            digest,
+            ordered: checksum::ordered_columns(&ours, &theirs),
+            first_range_rows: range_rows,
+            is_hashed: !options.exact && checksum::can_hash(&ours, &theirs),
+            ours,
+            theirs,
+            target: options.chunk_time,
+            cursor: Cursor {
+                rest: Some(Range::default()),
+                todo: Vec::new(),
+                range_rows,
+                expects_differences: false,
+                rows: 0,
+            },
+        }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.cursor.rows
+    }
+
+    /// Passes over the rows up to a key, which an earlier run has read and counted.
+    pub fn skip_to(&mut self, after: Row, rows: u64) {
+        let after = Some(after);
+        (self.cursor.rest, self.cursor.rows) = (Some(Range { after, up_to: None }), rows);
+    }
+
+    pub fn is_between_ranges(&self) -> bool {
+        self.cursor.todo.is_empty()
+    }
+
+    /// The key that all rows have been read up to, and none beyond.
+    pub fn reached(&self) -> Option<&Row> {
+        (self.cursor.rest.as_ref()?.after.as_ref()).filter(|_| self.is_between_ranges())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.cursor.rest.is_none() && self.cursor.todo.is_empty()
+    }
+
+    pub fn accept(&mut self, step: Step) -> Vec<Key> {
+        self.cursor = step.cursor;
+        step.differing
+    }
+
+    /// A shorter step is likelier to fit between two statements that write the table.
+    pub fn shorten_steps(&mut self) {
+        self.cursor.range_rows = (self.cursor.range_rows / 4).max(self.first_range_rows);
+    }
+
+    /// Gives each job one piece of work.
+    pub async fn step(&self, jobs: &mut [Readers]) -> Result<Step, TableError> {
+        let mut cursor = self.cursor.clone();
+        let (range_rows, room) = (cursor.range_rows, ROOM / jobs.len());
+        while self.is_between_ranges()
+            && cursor.todo.len() < jobs.len()
+            && let Some(mut range) = cursor.rest.take()
+        {
+            range.up_to = self.bound(&mut jobs[0], &range, range_rows).await?;
+            cursor.rest = range.up_to.clone().map(|after| Range {
+                after: Some(after),
+                up_to: None,
+            });
+            let part = Part {
+                range,
+                buckets: None,
+            };
+            cursor.todo.push(match self.is_hashed {
+                true => Work::Checksum(part),
+                false => Work::List(part),
+            });
+        }
+        let first = cursor.todo.len().saturating_sub(jobs.len());
+        let work = cursor.todo.split_off(first).into_iter().zip(jobs);
+        let running = work.map(async |(work, readers)| match work {
+            Work::Checksum(part) => self.checksum(readers, part, room).await,
+            Work::List(part) => self.list(readers, part, room).await,
+        });
+        let mut differing = Vec::new();
+        for done in join_all(running).await {
+            let done = done?;
+            if let Some(growth) = done.growth {
+                let rows = range_rows as f64 * growth.min(MOST_GROWTH);
+                cursor.range_rows = (rows as u64).clamp(1, MOST_ROWS);
+                cursor.expects_differences = !done.more.is_empty();
+            }
+            cursor.rows += done.rows;
+            cursor.todo.extend(done.more);
+            differing.extend(done.differing);
+        }
+        Ok(Step { cursor, differing })
+    }
+
+    /// Ends a range after so many rows of the source, or sooner if the replica has far more there.
+    async fn bound(
+        &self,
+        Readers { source, replica }: &mut Readers,
+        rest: &Range,
+        rows: u64,
+    ) -> Result<Option<Row>, TableError> {
+        let (theirs, ours) = join!(
+            checksum::nth_key(source, &self.theirs, &self.ordered, rest, rows),
+            checksum::nth_key(replica, &self.ours, &self.ordered, rest, rows)
+        );
+        let (mut bound, ours) = (theirs?, ours?);
+        if ours.is_some() && ours != bound {
+            let range = Range {
+                after: rest.after.clone(),
+                up_to: bound.clone(),
+            };
+            // In two orders, the bounds could go round in a circle.
+            if let Some(nearer) =
+                checksum::nth_key(replica, &self.ours, &self.ordered, &range, 2 * rows).await?
+                && checksum::collations(source, &self.theirs).await?
+                    == checksum::collations(replica, &self.ours).await?
+            {
+                bound = Some(nearer);
+            }
+        }
+        // A key that the server holds greater than itself would end every range from here on.
+        Ok(bound.filter(|bound| Some(bound) != rest.after.as_ref()))
+    }
+
+    async fn checksum(
+        &self,
+        Readers { source, replica }: &mut Readers,
+        part: Part,
+        room: usize,
+    ) -> Result<Done, TableError> {
+        let mut by_bucket = self.cursor.expects_differences;
+        loop {
+            let began = Instant::now();
+            let (theirs, ours) = join!(
+                part.checksums(source, &self.theirs, by_bucket),
+                part.checksums(replica, &self.ours, by_bucket)
+            );
+            let (theirs, ours) = (theirs?, ours?);
+            let rows =
+                |sums: &BTreeMap<u16, Checksum>| sums.values().map(|it| it.rows).sum::<u64>();
+            let parts = if theirs == ours {
+                Vec::new()
+            } else if by_bucket {
+                let groups = differing_buckets(&theirs, &ours, (room / LISTED_BYTES) as u64);
+                groups.into_iter().map(|it| within(&part, it)).collect()
+            } else if rows(&theirs).max(rows(&ours)) <= FEW_ROWS {
+                vec![part.clone()]
+            } else {
+                by_bucket = true;
+                continue;
+            };
+            return Ok(Done {
+                rows: rows(&ours),
+                differing: Vec::new(),
+                more: parts.into_iter().map(Work::List).collect(),
+                growth: Some(self.target.div_duration_f64(began.elapsed())),
+            });
+        }
+    }
+
+    async fn list(
+        &self,
+        Readers { source, replica }: &mut Readers,
+        part: Part,
+        room: usize,
+    ) -> Result<Done, TableError> {
+        let began = Instant::now();
+        let is_smallest = part.buckets.as_ref().is_some_and(|it| it.len() == 1);
+        let limit = if is_smallest { usize::MAX } else { room };
+        // Without a key, only the whole row can name a suspect.
+        let by_hash = self.is_hashed && !self.ours.is_keyless();
+        let list = async |sql, table| match by_hash {
+            true => part.hashes(sql, table, limit).await,
+            false => part.rows(sql, table, limit).await,
+        };
+        let (theirs, ours) = join!(list(source, &self.theirs), list(replica, &self.ours));
+        let (theirs, ours) = (theirs?, ours?);
+        let bytes = theirs.bytes.max(ours.bytes);
+        let growth =
+            (self.target.div_duration_f64(began.elapsed())).min(room as f64 * 0.75 / bytes as f64);
+        let mut done = Done {
+            growth: (!self.is_hashed && part.buckets.is_none()).then_some(growth),
+            ..Done::default()
+        };
+        let (Some(mut theirs), Some(ours)) = (theirs.rows, ours.rows) else {
+            let buckets = part
+                .buckets
+                .clone()
+                .unwrap_or_else(|| (0..BUCKETS).collect());
+            let pieces = buckets.chunks((buckets.len() / (bytes / room + 1) * 3 / 4).max(1));
+            done.more = (pieces.map(|it| Work::List(within(&part, it.to_vec())))).collect();
+            return Ok(done);
+        };
+        if !self.is_hashed {
+            done.rows = ours.values().map(|row| self.ours.copies_in(row)).sum();
+        }
+        done.differing = if by_hash {
+            differing_keys(theirs, ours, |theirs, ours| theirs == ours)
+        } else {
+            self.ours.convert_selected(&mut theirs)?;
+            differing_keys(theirs, ours, |theirs, ours| self.ours.agree(theirs, ours))
+        };
+        Ok(done)
+    }
+}
+
+fn within(part: &Part, buckets: Vec<u16>) -> Part {
+    Part {
+        range: part.range.clone(),
+        buckets: Some(buckets),
+    }
+}
+
+/// In groups of at most so many rows, where one bucket has no more.
+fn differing_buckets(
+    theirs: &BTreeMap<u16, Checksum>,
+    ours: &BTreeMap<u16, Checksum>,
+    most_rows: u64,
+) -> Vec<Vec<u16>> {
+    let (mut groups, mut rows_in_last) = (Vec::<Vec<u16>>::new(), 0);
+    for bucket in BTreeSet::from_iter(theirs.keys().chain(ours.keys())) {
+        let sums = [theirs.get(bucket), ours.get(bucket)];
+        if sums[0] == sums[1] {
+            continue;
+        }
+        let rows = sums.iter().flatten().map(|it| it.rows).max().unwrap_or(0);
+        rows_in_last += rows;
+        match groups.last_mut().filter(|_| rows_in_last <= most_rows) {
+            Some(last) => last.push(*bucket),
+            None => {
+                groups.push(vec![*bucket]);
+                rows_in_last = rows;
+            }
+        }
+    }
+    groups
+}
+
+fn differing_keys(
+    mut theirs: RowsByKey,
+    ours: RowsByKey,
+    agree: impl Fn(&Row, &Row) -> bool,
+) -> Vec<Key> {
+    let differs = |(key, ours): &(Key, Row)| !theirs.remove(key).is_some_and(|it| agree(&it, ours));
+    let mut keys: Vec<_> = ours
+        .into_iter()
+        .filter(differs)
+        .map(|(key, _)| key)
+        .collect();
+    keys.extend(theirs.into_keys());
+    keys
+}

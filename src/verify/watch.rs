@@ -1,0 +1,188 @@
+//! Follows the binlog from the replica's position on, while tables are read.
+//!
+//! A row that nothing in this stretch has written was the same on the source all along, so the two
+//! servers can be read at any moments within it.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use protocol::{Event, Position, RowsKind};
+
+use crate::engine::may_hide_commit;
+use crate::history::{
+    Ddl, History, NextTransaction, Pick, SchemaLog, Selector, TransactionSuspects,
+};
+use crate::model::{ApplyState, BinlogOffset, Progress, SourceSnapshot};
+use crate::premises::first_pending::NotInBinlog;
+use crate::premises::{self, Evidence, OneHistory};
+use crate::rule::Doubt;
+use crate::server::{Replica, Source};
+use crate::session::Session;
+use crate::statement::SchemaChange;
+use crate::suspects::{Reach, Scanner};
+use crate::table::{TableFilter, TableName};
+
+pub struct Watch {
+    history: History,
+    progress: Progress,
+    /// The first transaction that the replica had yet to apply.
+    floor: Position,
+    changes: Changes,
+}
+
+#[derive(Default)]
+struct Changes {
+    /// Where the latest transaction with row images of each table starts, by the table's folded name.
+    latest: HashMap<TableName, BinlogOffset>,
+    /// The [`words`] of each pending DDL statement. One that is repeated is kept once.
+    ddl: HashSet<BTreeSet<String>>,
+}
+
+fn words(text: &str) -> BTreeSet<String> {
+    let words = text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
+    words
+        .filter(|it| !it.is_empty())
+        .map(str::to_lowercase)
+        .collect()
+}
+
+/// A write that left no row images.
+pub struct Obstacle {
+    pub what: Arc<str>,
+    pub start: BinlogOffset,
+    /// It is a cascade that can only delete rows, or set their references to NULL.
+    pub only_removes: bool,
+}
+
+impl Watch {
+    /// Fails with [`NotInBinlog`] if the stretch cannot be told.
+    pub async fn open(session: &mut Session, evidence: &mut Evidence) -> Result<Self> {
+        let (patience, began) = (session.engine.policy.patience, tokio::time::Instant::now());
+        loop {
+            let watch = Self::read_backlog(session, evidence).await?;
+            // A commit can reach the replica a moment before the source shows it.
+            let snapshot = SourceSnapshot {
+                certain: session.pair.source.visible(&watch.progress.applied).await?,
+                end: watch.end().into(),
+            };
+            if !may_hide_commit(&session.binlog, &watch.history, &snapshot).await? {
+                return Ok(watch);
+            } else if began.elapsed() > patience {
+                bail!(NotInBinlog(Doubt::SourceBehind.to_string()));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    async fn read_backlog(session: &mut Session, evidence: &mut Evidence) -> Result<Self> {
+        let servers = &mut session.servers();
+        let mut scanner = Scanner {
+            servers,
+            evidence,
+            filter: &TableFilter::default(),
+            most_suspects: None,
+            schema: SchemaLog::default(),
+        };
+        let (scan, changes) = (scanner.scan(Reach::Replica, None, &Changes::default)).await?;
+        if let Some(damage) = scan.damage {
+            bail!(NotInBinlog(damage.to_string()));
+        }
+        let end = servers.binlog_end().await?;
+        match premises::history_of(servers, evidence, &scan.progress.status, &end).await? {
+            OneHistory::Proven => Ok(Self {
+                floor: scan.history.floor().clone(),
+                history: scan.history,
+                progress: scan.progress,
+                changes,
+            }),
+            OneHistory::Unproven(why) | OneHistory::Disproven(why) => bail!(NotInBinlog(why)),
+        }
+    }
+
+    /// Whether a new watch would begin at the same place, as the applier stands still.
+    pub async fn is_current(&self, session: &mut Session) -> Result<bool> {
+        let now = session.pair.replica.progress().await?.applied;
+        Ok(now.is_stopped_where(&self.progress.applied))
+    }
+
+    /// Reads on to where the source's binlog ends now.
+    pub async fn advance(&mut self, session: &mut Session) -> Result<()> {
+        if session.pair.source.binlog_end().await?.as_ref() == Some(self.end()) {
+            return Ok(());
+        }
+        let servers = &mut session.servers();
+        let end = servers.binlog_end().await?;
+        (self.history.scan(servers, (&end).into(), &mut self.changes)).await
+    }
+
+    pub fn floor(&self) -> &Position {
+        &self.floor
+    }
+
+    pub fn end(&self) -> &Position {
+        self.history.cursor()
+    }
+
+    pub fn applier_will_move(&self, within: Duration) -> bool {
+        let status = &self.progress.status;
+        status.applier_running && status.remaining_delay.is_none_or(|delay| delay < within)
+    }
+
+    pub fn has_row_changes(&self, table: &TableName, from: &Position) -> bool {
+        (self.changes.latest.get(&table.folded())).is_some_and(|start| *start >= from.into())
+    }
+
+    /// The last one on the table, unless an earlier one can do more.
+    pub fn obstacle(&self, table: &TableName) -> Option<Obstacle> {
+        let points = self.history.window.opaque.pending_on(table).into_iter();
+        let worst = points.max_by_key(|point| (!point.what.only_removes, point.at.order()))?;
+        Some(Obstacle {
+            what: worst.what.what.clone(),
+            start: worst.at.trx.id.start,
+            only_removes: worst.what.only_removes,
+        })
+    }
+
+    /// The first DDL on the table's columns or rows, and whether that shows it not to exist before.
+    pub fn ddl_on(&self, table: &TableName) -> Option<(Arc<str>, bool)> {
+        let first = self.history.effects.schema.upcoming(table).next()?;
+        let creation = SchemaChange::Create {
+            if_not_exists: false,
+        };
+        let creates = matches!(&first.ddl, Ddl::Table(_, change) if *change == creation);
+        Some((first.what.clone(), creates))
+    }
+
+    /// Whether one pending DDL statement, of any kind, has all these names or keywords in it.
+    pub fn has_ddl_naming(&self, names: &[&str]) -> bool {
+        let wanted = words(&names.join(" "));
+        self.changes.ddl.iter().any(|ddl| wanted.is_subset(ddl))
+    }
+}
+
+impl Selector for Changes {
+    fn transaction(&mut self, _: &NextTransaction<'_>) -> Pick {
+        Pick::Pass
+    }
+
+    fn rows(
+        &mut self,
+        trx: &NextTransaction<'_>,
+        _: &Event,
+        table: &TableName,
+        _: RowsKind,
+    ) -> bool {
+        self.latest.insert(table.folded(), trx.trx.id.start);
+        false
+    }
+
+    fn standalone(&mut self, apply_state: ApplyState, text: &[u8]) {
+        if apply_state != ApplyState::Applied {
+            self.ddl.insert(words(&String::from_utf8_lossy(text)));
+        }
+    }
+
+    fn collect(&mut self, _: TransactionSuspects) {}
+}
