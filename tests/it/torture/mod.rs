@@ -9,6 +9,7 @@ pub mod checks;
 mod kinds;
 mod matrix;
 mod patcher;
+mod verify;
 pub mod workload;
 
 use std::thread::sleep;

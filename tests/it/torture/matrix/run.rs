@@ -20,6 +20,7 @@ pub enum Mode {
     Resume,
     ErrorsUpstream,
     AuditUpstream,
+    Verify,
     Follow,
     ProxyLocal,
     ProxyStream,
@@ -49,6 +50,7 @@ impl Mode {
             Self::AuditUpstream => {
                 "--audit --repair-on upstream --allow-unchecked-replicas --wait 300ms"
             }
+            Self::Verify => "verify --repair --wait 300ms",
             Self::Follow => "--follow --audit",
             Self::ProxyLocal => "proxy --repair-on local",
             Self::ProxyStream => "proxy --repair-on stream",
@@ -228,7 +230,8 @@ fn refusals(finished: &Finished) -> BTreeSet<String> {
     let mut causes = BTreeSet::new();
     let records = finished.records();
     for record in &records {
-        let reason = (record["outcome"] == "refused").then_some(&record["reason"]);
+        let is_refusal = record["outcome"] == "refused" || record["type"] == "verified";
+        let reason = is_refusal.then_some(&record["reason"]);
         let warnings = record["warnings"].as_array().into_iter().flatten();
         causes.extend(
             reason

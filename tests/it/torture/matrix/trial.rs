@@ -83,6 +83,7 @@ pub fn run(draw: &Draw) -> Tally {
         cleared > 0 || !draw.is_ordinary(),
         "the last audit cleared no row"
     );
+    trial.run_once(Mode::Verify, Hold::Nothing);
     servers.catch_up();
     tally
 }
@@ -98,6 +99,7 @@ impl Trial<'_> {
             "the old error led to no row"
         );
         self.run_once(Mode::AuditFrom, Hold::NextTransaction);
+        self.run_once(Mode::Verify, Hold::NextTransaction);
         before.iter().for_each(|&mode| self.run(mode));
         if self.draw.change.is_some() {
             self.go_through_the_change();
@@ -202,7 +204,7 @@ impl Trial<'_> {
             if let Some(run) = witness.take() {
                 self.judge(run, None);
             }
-            for mode in Mode::ENDING {
+            for mode in Mode::ENDING.into_iter().chain([Mode::Verify]) {
                 self.run_once(mode, Hold::Nothing);
             }
         }
