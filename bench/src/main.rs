@@ -23,6 +23,7 @@ mod search;
 mod sysbench;
 mod table_kinds;
 mod turns;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -93,6 +94,8 @@ enum Benchmark {
     Rounds(rounds::Args),
     /// 1,000 rows of a table with a trigger, and of one without a key
     TableKinds(table_kinds::Args),
+    /// Proving 3,000,000 rows equal and healing them, against pt-table-checksum and pt-table-sync
+    Verify(verify::Args),
 }
 
 fn main() -> Result<()> {
@@ -116,6 +119,7 @@ fn main() -> Result<()> {
         Benchmark::Mixed(args) => mixed::run(&programs, &args),
         Benchmark::LargeRows(args) => large_rows::run(&programs, &args),
         Benchmark::Rounds(args) => rounds::run(&programs, &args),
+        Benchmark::Verify(args) => verify::run(&programs, &args),
         Benchmark::TableKinds(args) => table_kinds::run(&programs, &args),
     }
 }
