@@ -219,6 +219,11 @@ impl Dialect {
         }
     }
 
+    /// Whether even its full images of an update or a delete lack the stored generated columns.
+    pub fn logs_no_stored_columns(self) -> bool {
+        self.mariadb_since(11, 8, 0)
+    }
+
     /// Whether the applier computes a generated column that an inserted image leaves out. MySQL 5.7
     /// and MariaDB 10.11 do not, and store a wrong value. These are the oldest that are known to.
     pub fn computes_absent_generated_columns(self) -> bool {

@@ -142,7 +142,8 @@ pub fn convert(layout: &Layout, change: protocol::Change<'_>) -> Result<Change, 
     };
     let (old, new) = layout.update(before, after)?;
     let is_edited = |field| matches!(field, Field::JsonDiffs(_));
-    let blind = !new.cells().all(|cell| cell.is_known()) && after.into_iter().any(is_edited);
+    let blind = !new.cells().all(|cell| cell.is_known())
+        && (after.into_iter().any(is_edited) || layout.lacks_only_stored(&new));
     Ok(Change {
         before: Some(old),
         after: Some(new),

@@ -398,7 +398,8 @@ impl Window {
     /// To its keys, an update that moves a row is a delete and an insert.
     fn unpack(&self, record: Bytes) -> io::Result<(Moment, Change)> {
         let (at, mut change, has_left) = self.unpack_whole(record)?;
-        change.after.take_if(|_| has_left);
+        // Its other columns live on under the new key.
+        change.blind |= change.after.take_if(|_| has_left).is_some();
         Ok((at, change))
     }
 

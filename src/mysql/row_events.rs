@@ -8,7 +8,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use protocol::{Encoder, FormatDescription, RowsKind};
 
-use crate::connection::{Sql, SqlError};
+use crate::connection::{Sql, SqlError, TextRow};
 use crate::table::{Refusal, Row, RowEvents, Table, TableError};
 
 const EVENT_BYTES: usize = 1 << 20;
@@ -56,6 +56,10 @@ pub async fn write(
         event_bytes: EVENT_BYTES.min(sql.max_packet() / 4),
     };
 
+    let mode = match sql.dialect().is_mariadb() {
+        true => "SELECT @@GLOBAL.slave_exec_mode",
+        false => "DO 0",
+    };
     for statement in events.encode(kind, rows)? {
         let statement = binlog_statement(&statement.concat());
         if statement.len() >= sql.max_packet() {
@@ -69,14 +73,23 @@ pub async fn write(
         }
         // `slave_skip_errors` can hide a deadlock, which takes the savepoint with the transaction.
         let before = sql
-            .rows(&format!("SAVEPOINT row_events; {ROWS_REPLACED}"))
+            .batch(&format!("SAVEPOINT row_events; {ROWS_REPLACED}; {mode}"))
             .await?;
         // It goes alone, since the server forgets that further statements follow it.
         sql.scan_row(&statement).await?;
         let after = sql
-            .rows(&format!("{ROWS_REPLACED}; RELEASE SAVEPOINT row_events"))
+            .batch(&format!(
+                "{ROWS_REPLACED}; {mode}; RELEASE SAVEPOINT row_events"
+            ))
             .await?;
-        if kind == RowsKind::Insert && (before != after || before.is_empty()) {
+        // A vector index counts its own upkeep there, so the counters speak only where they must.
+        let is_strict = |results: &[Vec<TextRow>]| {
+            let mode = results.get(1).and_then(|rows| rows.first()?.bytes(0));
+            mode == Some(b"STRICT")
+        };
+        let is_unchanged = before == after && before.first().is_some_and(|rows| !rows.is_empty());
+        if kind == RowsKind::Insert && !(is_unchanged || (is_strict(&before) && is_strict(&after)))
+        {
             return Err(Refusal::RowReplaced(table.name.clone()).into());
         }
     }

@@ -70,6 +70,10 @@ pub trait Comparer {
     fn agree(&self, left: &Row, right: &Row) -> bool;
     /// The row knows every compared column.
     fn is_whole(&self, row: &Row) -> bool;
+    /// The row lacks only values that the server computes from its others.
+    fn is_enough(&self, row: &Row) -> bool {
+        self.is_whole(row)
+    }
     /// The row shows a value in every column that a foreign key can set to NULL.
     fn has_all_references(&self, row: &Row) -> bool;
 
@@ -89,6 +93,10 @@ impl Comparer for Table {
 
     fn is_whole(&self, row: &Row) -> bool {
         self.is_complete(row)
+    }
+
+    fn is_enough(&self, row: &Row) -> bool {
+        self.can_be_computed(row)
     }
 
     fn has_all_references(&self, row: &Row) -> bool {
@@ -346,7 +354,10 @@ fn whole_at(
         return Ok(select.clone());
     };
     let (Some(select), Some(gap)) = (select, WrittenColumns::across(ahead)) else {
-        return Err(Doubt::PartialImage);
+        return comparer
+            .is_enough(&partial)
+            .then_some(Some(partial))
+            .ok_or(Doubt::PartialImage);
     };
     if mutant!(PresentColumns) {
         return Ok(Some(partial.completed_from(select)));

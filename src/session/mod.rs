@@ -215,8 +215,8 @@ impl Session {
             && self.pair.replica.has_replicas().await.unwrap_or(false)
         {
             summary.remarks.push(
-                "this replica has replicas of its own, and they did not get the repair; run the tool \
-                 beside each of them"
+                "this replica has replicas of its own, and they did not get the repair; run `verify \
+                 --repair` beside each of them"
                     .to_owned(),
             );
         }

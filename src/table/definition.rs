@@ -43,6 +43,9 @@ pub struct Table {
     pub(super) expression_columns: usize,
     /// Those too, and the expressions of virtual columns in an index.
     pub(super) indexed_expressions: Vec<String>,
+    /// Its server logs updates and deletes without the stored generated columns, none of which
+    /// depends on the time zone.
+    pub(super) recomputes_stored: bool,
     pub(super) is_partitioned_by_system_time: bool,
     pub(super) flavour: Flavour,
     /// As the server has it, if this one differs from that by its local columns or its mapping.
@@ -155,12 +158,14 @@ impl Table {
             return Err(Refusal::View(name.clone()).into());
         }
         let text = row.text(1).unwrap_or_default();
-        let table = create_table::parse(name, &text, sql.dialect().flavour).map_err(|reason| {
-            Refusal::Definition {
-                table: name.clone(),
-                reason,
-            }
-        })?;
+        let mut table =
+            create_table::parse(name, &text, sql.dialect().flavour).map_err(|reason| {
+                Refusal::Definition {
+                    table: name.clone(),
+                    reason,
+                }
+            })?;
+        table.recomputes_stored &= sql.dialect().logs_no_stored_columns();
         Ok(Some((table, text.into_owned())))
     }
 
@@ -204,7 +209,11 @@ impl Table {
 
     /// Whether an index holds a value that is not stored, and may depend on the writer's time zone.
     pub fn indexes_local_time(&self) -> bool {
-        let mut expressions: IndexSet<&String> = self.indexed_expressions.iter().collect();
+        self.may_use_time_zone(&self.indexed_expressions)
+    }
+
+    pub(super) fn may_use_time_zone(&self, expressions: &[String]) -> bool {
+        let mut expressions: IndexSet<&String> = expressions.iter().collect();
         let mut visited = 0;
         while let Some(&expression) = expressions.get_index(visited) {
             let lower = expression.to_lowercase();
@@ -352,6 +361,16 @@ impl Table {
             cell.is_some_and(|cell| cell.is_known() || !column.is_replicated())
         };
         self.columns.iter().all(known) && (self.is_keyless() || cells.next().is_none())
+    }
+
+    /// The same, but for stored generated columns that no image of this server would give.
+    pub fn can_be_computed(&self, row: &Row) -> bool {
+        let mut cells = self.columns.iter().zip(row.cells());
+        self.recomputes_stored
+            && !self.is_keyless()
+            && !self.is_system_versioned()
+            && cells
+                .all(|(column, cell)| cell.is_known() || column.is_local || column.is_generated())
     }
 
     /// Whether a change from one row to the other may change a value in a unique index.

@@ -63,6 +63,20 @@ impl TableFilter {
             || self.includes_printed(&table.to_string())
     }
 
+    /// The patterns of `--tables` that match none of these.
+    pub fn unmatched<'a>(&self, tables: impl Iterator<Item = &'a TableName> + Clone) -> Vec<&str> {
+        let is_unmatched = |it: &&TablePattern| {
+            !tables
+                .clone()
+                .any(|name| it.regex.is_match(&name.to_string()))
+        };
+        self.tables
+            .iter()
+            .filter(is_unmatched)
+            .map(|it| &*it.text)
+            .collect()
+    }
+
     /// False if `--tables` matches nothing in the schema, or `--ignore-tables` has `schema.%`.
     pub fn may_include_schema(&self, schema: &str) -> bool {
         let prefix = format!("{schema}.");

@@ -63,13 +63,13 @@ impl Verifier<'_> {
         if others > 0 && !self.session.engine.policy.only_compares {
             warnings.push(format!("--repair writes only rows; tables, views and routines that differ otherwise: {others}"));
         }
-        if verdict.tables.is_empty() && !self.session.engine.policy.filter.tables.is_empty() {
-            warnings.push(
-                "--tables names no replicated table; a pattern is db.table by the replica's names, \
-                 and letter case counts"
-                    .to_owned(),
-            );
-        }
+        let filter = &self.session.engine.policy.filter;
+        warnings.extend(filter.unmatched(verdict.tables.keys()).iter().map(|pattern| {
+            format!(
+                "--tables names no replicated table with {pattern}; a pattern is db.table by the \
+                 replica's names, and letter case counts"
+            )
+        }));
         self.report.summary.verdict = Some(verdict);
     }
 }

@@ -231,6 +231,9 @@ impl Verifier<'_> {
                 continue;
             } else if watch.has_ddl_naming(&["table", &name.name])
                 || watch.has_ddl_naming(&["index", &name.name])
+                || (text.contains("FOREIGN KEY")
+                    && (table.ours.foreign_keys.iter())
+                        .any(|key| watch.has_ddl_naming(&["table", &key.parent.name])))
             {
                 return Some(Stage::behind_ddl(&text));
             }

@@ -115,6 +115,8 @@ impl Comparison<'_, '_> {
                 // The columns that cannot be known are about to be overwritten.
                 if doubt == Doubt::PartialImage
                     && looks_fine
+                    && !(self.provenance.has_unnamed_rows
+                        && logged.iter().any(keeps_unseen_columns))
                     && self.rows.states.gets_benefit_of_doubt(suspect)
                 {
                     self.rows.settle(self.events, suspect, in_sync);
@@ -267,6 +269,11 @@ fn may_be_finer(table: &Table, steps: &[Step], local: &Held, expected: &Held) ->
     let differing = table.differing(local, expected);
     let is_finer = |&at: &usize| table.may_hold_finer_values(at) && !is_from_event(at);
     !differing.is_empty() && differing.iter().all(is_finer)
+}
+
+/// Whether a pending change carries values on that can be compared with nothing.
+fn keeps_unseen_columns(step: &Step) -> bool {
+    step.replica != ApplyState::Applied && matches!(&step.event, StepKind::Change(it) if it.blind)
 }
 
 fn is_applied_on_both(step: &Step) -> bool {

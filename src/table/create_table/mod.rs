@@ -22,10 +22,15 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         charset: option(options, "CHARSET").unwrap_or("binary"),
         collation: option(options, "COLLATE"),
     };
-    let mut parts = Parts::default();
+    let (mut parts, mut stored) = (Parts::default(), Vec::new());
     for item in body.split(|token| *token == Symbol(',')) {
         match item {
             [Name(column), rest @ ..] => {
+                if let Some([Group(expression), Word("STORED"), ..]) =
+                    after(rest, &["ALWAYS", "AS"])
+                {
+                    stored.push((*expression).to_owned());
+                }
                 parts.columns.push(columns::parse(column, rest, &defaults)?)
             }
             _ => parts
@@ -53,6 +58,7 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         row_end: parts.row_end,
         is_sequence: option(options, "SEQUENCE") == Some("1"),
         has_generated_key,
+        recomputes_stored: false,
         expression_columns: parts.expression_columns,
         indexed_expressions: parts.indexed_expressions,
         is_partitioned_by_system_time: after(options, &["PARTITION", "BY", "SYSTEM_TIME"])
@@ -62,6 +68,7 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         mapping: None,
     };
     table.choose_key();
+    table.recomputes_stored = !stored.is_empty() && !table.may_use_time_zone(&stored);
     Ok(table)
 }
 

@@ -4,6 +4,7 @@ use sandbox::{Pair, Server, Version};
 
 use crate::support::Home;
 
+test_on!(core: a_stored_column_is_not_taken_from_another_time);
 test_on!(main: an_index_in_local_time_is_refused_unless_that_is_utc);
 test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 
@@ -120,4 +121,22 @@ fn an_index_in_local_time_is_refused_unless_that_is_utc(version: Version) {
             run.says("depends on the time zone");
         }
     }
+}
+
+fn a_stored_column_is_not_taken_from_another_time(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, s INT AS (v + 1) STORED);
+         INSERT INTO t (id, v) VALUES (1, 1), (2, 2), (3, 3), (4, 4); UPDATE t SET v = v + 10",
+    );
+    pair.channel().stop_applier();
+    pair.replica.drift("DELETE FROM t WHERE id > 1");
+    pair.source
+        .run("UPDATE t SET v = 0 WHERE id < 3; DELETE FROM t WHERE id = 3");
+    let run = home.repair(&pair).arg("--audit").run().exits(0);
+    assert_eq!(run.keys("repaired"), ["t:2", "t:3", "t:4"]);
+    assert_eq!(
+        pair.replica.lines("SELECT s FROM t ORDER BY id"),
+        ["12", "13", "14", "15"]
+    );
 }

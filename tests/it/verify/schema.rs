@@ -9,6 +9,7 @@ use crate::support::scenario::{seeded, seeded_with};
 
 test_on!(core: tables_and_columns_that_differ_are_named, indexes_and_stored_programs_are_compared, pending_ddl_is_no_difference);
 test_on!(main: what_filters_leave_out_is_listed, rows_of_another_source_are_left_alone);
+test_on!(main: nothing_that_went_unseen_passes_for_equal, a_pending_rename_of_its_parent_is_no_difference);
 test_on!(mariadb: sequences_are_compared);
 
 fn tables_and_columns_that_differ_are_named(version: Version) {
@@ -203,4 +204,40 @@ fn sequences_are_compared(version: Version) {
         .run()
         .exits(4)
         .says("next_not_cached_value is 3 on the source and 1");
+}
+
+fn nothing_that_went_unseen_passes_for_equal(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let run = verify(&home, &pair).args(["--tables", "d.t,d.typo"]).run();
+    run.exits(3).says("no replicated table with d.typo");
+
+    let function =
+        |returns| format!("CREATE FUNCTION f() RETURNS {returns} DETERMINISTIC RETURN 'abc'");
+    pair.replicate(function("VARCHAR(5)"));
+    pair.replica
+        .drift(format!("DROP FUNCTION f; {}", function("VARCHAR(1)")));
+    assert_eq!(
+        verify(&home, &pair)
+            .run()
+            .exits(4)
+            .records_of("object")
+            .len(),
+        1
+    );
+
+    pair.channel().stop_applier();
+    pair.replica.drift("UPDATE t SET v = 8 WHERE id = 1");
+    pair.source
+        .run("SET binlog_row_image = MINIMAL; UPDATE t SET id = 11 WHERE id = 1");
+    let run = verify(&home, &pair).args(["--wait", "0s"]).run().exits(3);
+    assert_eq!(state(&run, "d.t"), "unproven");
+}
+
+fn a_pending_rename_of_its_parent_is_no_difference(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate("CREATE TABLE child (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES t (id))");
+    pair.channel().stop_applier();
+    pair.source.run("RENAME TABLE t TO renamed");
+    let run = verify(&home, &pair).args(["--wait", "0s"]).run().exits(3);
+    assert_eq!(state(&run, "d.child"), "unproven");
 }
