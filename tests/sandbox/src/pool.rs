@@ -91,6 +91,7 @@ impl Pooled {
         if server.was_restarted()
             || has_lasting_changes(session)?
             || keeps_tls_settings(version, session)?
+            || may_pass_over_gtids(version, session)?
         {
             return Ok(false);
         }
@@ -142,6 +143,13 @@ impl Pooled {
         }
         Ok(())
     }
+}
+
+/// MariaDB's workers note the GTIDs that they stop at, and no `RESET` forgets those. By file and
+/// position the server would later pass over every transaction up to the same numbers, unasked.
+fn may_pass_over_gtids(version: Version, session: &mut Session) -> Result<bool, SqlError> {
+    let query = "SELECT 1 FROM DUAL WHERE @@GLOBAL.slave_parallel_threads > 0";
+    Ok(version.is_mariadb() && !session.try_rows(query)?.is_empty())
 }
 
 /// The global variables, less those that report state.
