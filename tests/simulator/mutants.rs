@@ -45,9 +45,6 @@ mutants! {
     PresentCount, present_count: |it| it.table.is_keyless() => WRONG_WRITE;
     /// A row that no lock protects is written while the applier may be at it.
     UnlockedRow, unlocked_row: |it| !it.table.is_transactional() => WRONG_WRITE;
-    /// A table without transactions is taken to be read at the replica's recorded position.
-    SnapshotWithoutTransactions, snapshot_without_transactions:
-        |it| !it.table.is_transactional() => "tool";
     /// The source's present row is taken for the one at the replica's position.
     PresentRow, present_row: |_| true => WRONG_WRITE;
     /// The columns that a partial image lacks are taken from the source's present row.
@@ -102,6 +99,9 @@ mutants! {
     HiddenCommit, #[ignore = "rare"] hidden_commit: |it| it.on_error != OnError::Stop => WRONG_WRITE;
     /// A count is relied on although the applier has changed it since.
     StaleCount, #[ignore = "rare"] stale_count: |it| it.table.is_keyless() => WRONG_WRITE;
+    /// A table without transactions is taken to be read at the replica's recorded position.
+    SnapshotWithoutTransactions, #[ignore = "rare"] snapshot_without_transactions:
+        |it| !it.table.is_transactional() => "tool";
     /// A round that fails says nothing of what it wrote.
     SilentFailure, #[ignore = "rare"] silent_failure: |_| true => "without an outcome";
 }

@@ -3,6 +3,7 @@
 use sandbox::{Pair, Relay, Setup, Version, When};
 
 use crate::support::Home;
+use crate::support::kinds::assert_left_alone;
 use crate::support::scenario::{Gate, seeded, seeded_with};
 
 test_on!(core: the_count_is_the_one_at_the_replicas_position);
@@ -20,7 +21,13 @@ fn copies(pair: &Pair, value: u32) -> u64 {
 }
 
 fn the_count_is_the_one_at_the_replicas_position(version: Version) {
-    for setup in [Setup::new(version), Setup::new(version).file_position()] {
+    for (setup, is_exact) in [
+        (Setup::new(version), true),
+        (
+            Setup::new(version).file_position(),
+            version != Version::MySql5_7,
+        ),
+    ] {
         let pair = seeded_with(setup);
         pair.replicate(
             "CREATE TABLE bag (v INT); INSERT INTO bag VALUES (1), (1), (1), (2), (2), (3)",
@@ -31,6 +38,10 @@ fn the_count_is_the_one_at_the_replicas_position(version: Version) {
         pair.source
             .run("INSERT INTO bag VALUES (1), (1), (3); DELETE FROM bag WHERE v = 2");
 
+        if !is_exact {
+            assert_left_alone(&pair, "in the middle of a transaction");
+            continue;
+        }
         let run = Home::new().repair(&pair).arg("--audit").run().exits(0);
         assert_eq!(run.keys("repaired"), ["bag:1", "bag:2"]);
         assert!(run.row("bag:1").reason.unwrap().contains("1, for 3"));

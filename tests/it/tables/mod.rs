@@ -85,7 +85,12 @@ fn random_values_as_row_events(version: Version) {
 }
 
 fn random_values_without_a_key(version: Version) {
-    run_random(version, Shape::Keyless, Some);
+    // The applier of MySQL 5.7.20 crashes by itself on these tables' minimal images.
+    let image = (version == Version::MySql5_7).then(|| "FULL".to_owned());
+    run_random(version, Shape::Keyless, |mut case| {
+        case.image = image.clone();
+        Some(case)
+    });
 }
 
 fn random_values_without_a_key_as_row_events(version: Version) {
