@@ -57,6 +57,9 @@ struct Points {
 #[derive(Default)]
 pub struct OpaqueLog {
     scopes: HashMap<AffectedTables, Points>,
+    /// A transaction that the replica lacks has gone by. A point that workers have applied beyond
+    /// it must not take the place of one before it.
+    pub(super) is_past_gap: bool,
     added: u64,
 }
 
@@ -94,7 +97,7 @@ impl OpaqueLog {
     pub fn add(&mut self, scope: AffectedTables, mut point: Point, long_applied: bool) {
         self.added += 1;
         let points = self.scopes.entry(scope).or_default();
-        if long_applied && points.later.is_empty() {
+        if long_applied && !self.is_past_gap && points.later.is_empty() {
             // What an earlier one did on the source alone is still so.
             let earlier = points.settled.as_ref().and_then(|it| it.at.trx.filtered);
             point.at = point.at.filtered_by(earlier);
@@ -269,5 +272,18 @@ mod tests {
             kept_steps < all_steps * 9 / 10,
             "{kept_steps} of {all_steps}"
         );
+    }
+
+    #[test]
+    fn a_point_beyond_a_gap_keeps_the_one_before_it() {
+        let mut log = OpaqueLog::default();
+        for index in [1, 2, 4] {
+            let (at, what) = (moment(index), "a statement".into());
+            log.is_past_gap = index > 3;
+            log.add(AffectedTables::Everything, Point { at, what }, true);
+        }
+        let runs = log.runs(&[AffectedTables::Everything], |_| ());
+        let kept = runs.points.iter().map(|(it, _)| it.at.trx.id.start.offset);
+        assert_eq!(Vec::from_iter(kept), [2, 4]);
     }
 }

@@ -430,6 +430,7 @@ impl History {
             }
             if self.floor.is_none() && open.apply_state != ApplyState::Applied {
                 self.floor = Some(open.start());
+                self.window.opaque.is_past_gap = true;
             }
             // One that the replica ignores may never count as applied, so nothing waits for it.
             pass.header_builder.push(id);
