@@ -31,8 +31,8 @@ pub enum Recorded {
 /// What was seen of a replica around one snapshot, in the order of the fields.
 pub struct Observation {
     pub before: ReplicaStatus,
-    /// The workers had nothing in hand. It matters only if some GTID
-    /// [may overtake](ApplierSettings::may_overtake).
+    /// The workers had nothing in hand. It matters only if something
+    /// [may have overtaken](ApplierSettings::may_be_overtaken) them.
     pub was_idle: bool,
     /// MySQL's `gtid_owned`, read once the snapshot was open.
     pub owned: MySqlGtidSet,
@@ -56,16 +56,23 @@ pub struct Progress {
 }
 
 impl ApplierSettings {
-    /// MariaDB's SQL thread records the GTID of a transaction that it passes over at once, while its
-    /// workers may still have earlier ones open. No GTID shows whether it was marked for skipping.
-    pub fn may_overtake(&self, status: &ReplicaStatus, gtid: &MariaDbGtid) -> bool {
+    /// MariaDB records the GTID of a transaction that it passes over at once, while its workers may
+    /// still have earlier ones open.
+    pub fn may_be_overtaken(&self, status: &ReplicaStatus) -> bool {
+        let is_ignored = |gtid| self.overtakes_as_ignored(status, &gtid);
+        self.skips_marked_events(status)
+            || matches!(&status.gtids, GtidProgress::MariaDb { applied, .. } if applied.iter().any(is_ignored))
+    }
+
+    fn overtakes_as_ignored(&self, status: &ReplicaStatus, gtid: &MariaDbGtid) -> bool {
         self.workers > 0
-            && (Some(gtid.server_id) == self.own_id
-                || !status.filters.replicates_gtid(*gtid)
-                || status
-                    .filters
-                    .of_transactions()
-                    .any(|it| it == Filter::MarkedForSkip))
+            && (Some(gtid.server_id) == self.own_id || !status.filters.replicates_gtid(*gtid))
+    }
+
+    /// Then any GTID may have overtaken, since none shows whether it was marked, and the position too.
+    fn skips_marked_events(&self, status: &ReplicaStatus) -> bool {
+        let mut filters = status.filters.of_transactions();
+        self.workers > 0 && filters.any(|it| it == Filter::MarkedForSkip)
     }
 }
 
@@ -81,6 +88,8 @@ impl Progress {
             after: place(&after.executed).unwrap_or_default(),
         };
         let stopped = !before.applier_running && !after.applier_running;
+        let skips_marked = settings.skips_marked_events(after);
+        let has_stood_still = stopped || (seen.was_idle && before.executed == after.executed);
         let mut overtaking = Vec::new();
         let gtids = match (&before.gtids, &after.gtids) {
             (
@@ -88,19 +97,21 @@ impl Progress {
                 GtidProgress::MariaDb { applied, .. },
             ) => {
                 let is_settled = |gtid: &MariaDbGtid| {
-                    seen.was_idle
-                        && first.get(gtid.domain) == Some(*gtid)
-                        && settings.may_overtake(before, gtid)
+                    stopped || (seen.was_idle && first.get(gtid.domain) == Some(*gtid))
                 };
-                let overtakes = |gtid: &MariaDbGtid| {
-                    !stopped && settings.may_overtake(after, gtid) && !is_settled(gtid)
+                let is_ignored = |gtid: &MariaDbGtid| {
+                    settings.overtakes_as_ignored(after, gtid) && !is_settled(gtid)
+                };
+                let may_be_marked = |gtid: &MariaDbGtid| skips_marked && !is_settled(gtid);
+                let overtakes = |gtid: &MariaDbGtid| is_ignored(gtid) || may_be_marked(gtid);
+                let exact = match &seen.recorded {
+                    Some(Recorded::Gtids(rows)) => Some(latest_per_domain(rows, is_ignored)),
+                    _ => None,
                 };
                 let sets = Readings {
                     before: first.clone(),
-                    exact: match &seen.recorded {
-                        Some(Recorded::Gtids(rows)) => Some(latest_per_domain(rows, overtakes)),
-                        _ => None,
-                    },
+                    // One that is not marked has rows in the snapshot, so no earlier one can stand in.
+                    exact: exact.filter(|latest| !latest.iter().any(|it| may_be_marked(&it))),
                     after: applied.clone(),
                 };
                 overtaking.extend(sets.least().iter().filter(overtakes).map(|it| it.domain));
@@ -155,6 +166,7 @@ impl Progress {
                     .map(|it| (it, after.applier_error_time.clone())),
                 has_other_channels: settings.has_other_channels,
                 overtaking,
+                position_overtakes: skips_marked && !has_stood_still && !after.uses_gtid,
                 written: settings.written.clone(),
                 order: None,
                 deduced: Vec::new(),
@@ -167,7 +179,7 @@ impl Progress {
     }
 }
 
-/// A GTID that may have overtaken others counts only where the table has no other left.
+/// An ignored GTID that may have overtaken others counts only where the table has no other left.
 fn latest_per_domain(
     rows: &[MariaDbGtid],
     overtakes: impl Fn(&MariaDbGtid) -> bool,

@@ -7,9 +7,7 @@ use protocol::{MariaDbGtid, MySqlGtidSet, Position};
 use regex::Regex;
 
 use crate::connection::{Sql, SqlError, TextRow};
-use crate::model::{
-    ApplierSettings, BinlogOffset, GtidProgress, Observation, Progress, Recorded, ReplicaStatus,
-};
+use crate::model::{ApplierSettings, BinlogOffset, Observation, Progress, Recorded, ReplicaStatus};
 use crate::quote;
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -94,9 +92,8 @@ impl SnapshotReader {
     /// Starts a transaction, which the caller must end.
     pub async fn open(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
         let before = ReplicaStatus::read(sql, &self.channel).await?;
-        let may_overtake = |gtid| self.settings.may_overtake(&before, &gtid);
-        let was_idle = matches!(&before.gtids, GtidProgress::MariaDb { applied, .. } if applied.iter().any(may_overtake))
-            && self.workers_are_idle(sql).await?;
+        let was_idle =
+            self.settings.may_be_overtaken(&before) && self.workers_are_idle(sql).await?;
         let mut statements = vec![BEGIN];
         // A GTID is owned until it is in the executed set, so this is read before that.
         let has_gtid_owned = sql.dialect().has_gtid_owned();

@@ -128,9 +128,11 @@ pub struct Applied {
     pub stop: Option<(ThreadError, String)>,
     /// Other channels record their GTIDs in the same place.
     pub has_other_channels: bool,
-    /// MariaDB's domains whose last GTID is an ignored server's, which may have been recorded
-    /// before earlier transactions were applied.
+    /// MariaDB's domains whose last GTID may be that of a transaction that was passed over, and so
+    /// have been recorded before earlier ones were applied.
     pub overtaking: Vec<u32>,
+    /// The same, of the position of a replica that goes by it.
+    pub position_overtakes: bool,
     /// The last GTID that a MariaDB replica has itself written in each domain, as a former source has.
     pub written: MariaDbGtidSet,
     /// Where MariaDB's GTIDs of this reading stand in the binlog, once that has been looked up.
@@ -328,6 +330,12 @@ impl Applied {
         trx: &TransactionHeader,
     ) -> ApplyState {
         let (apply_state, start) = (self.by_position(trx), trx.id.start);
+        if self.position_overtakes && !order.is_before_start(start, gtid.domain) {
+            return match apply_state {
+                ApplyState::Applied => ApplyState::InDoubt,
+                unapplied => unapplied,
+            };
+        }
         let (ApplyState::InDoubt, Some(exact)) = (apply_state, &sets.exact) else {
             return apply_state;
         };
@@ -455,6 +463,7 @@ mod tests {
             applier: Applier::Working,
             has_other_channels: false,
             overtaking: Vec::new(),
+            position_overtakes: false,
             written: MariaDbGtidSet::default(),
             order: None,
             stop: None,

@@ -359,13 +359,17 @@ pub async fn require_no_overtaking(servers: &mut Servers<'_>, domains: &[u32]) -
         .into_iter()
         .find(|gtid| domains.contains(&gtid.domain) && is_applied(gtid))
     {
-        Some(MariaDbGtid { domain, .. }) => bail!(NotInBinlog(format!(
-            "the replica's GTID in domain {domain} is from a server that it ignores (its own \
-             server_id, or IGNORE_SERVER_IDS), and so does not show how far its parallel workers \
-             are; run again when they are idle, or set slave_parallel_threads=0"
-        ))),
+        Some(MariaDbGtid { domain, .. }) => bail!(overtaken(&format!("GTID in domain {domain}"))),
         None => Ok(()),
     }
+}
+
+pub fn overtaken(what: &str) -> NotInBinlog {
+    NotInBinlog(format!(
+        "the replica's {what} may be that of a transaction that it passed over (its own server_id, \
+         IGNORE_SERVER_IDS or replicate_events_marked_for_skip), and so does not show how far its \
+         parallel workers are; run again when they are idle, or set slave_parallel_threads=0"
+    ))
 }
 
 /// The GTIDs after which the channel goes on. Under `MASTER_USE_GTID=current_pos` those of a former

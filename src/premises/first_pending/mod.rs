@@ -39,6 +39,9 @@ pub async fn find(
     let shown = (executed.clone()).filter(|at| at <= end && series(&at.file) == series(&end.file));
     let (first, domains) = match (&progress.applied.gtids, logged) {
         (_, None) if mutant!(PositionBeyondEnd) => (shown, BTreeMap::new()),
+        (_, None) if progress.applied.position_overtakes => {
+            bail!(mariadb::overtaken("position"))
+        }
         (_, None) => (executed, BTreeMap::new()),
         (AppliedGtids::MySql { executed, .. }, Some(LoggedGtids::MySql(logged))) => {
             let first = mysql::find(servers, executed, logged, shown, end).await?;

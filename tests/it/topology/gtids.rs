@@ -1,13 +1,14 @@
 //! MariaDB's sequence numbers, where they say nothing about what the replica has applied.
 
-use sandbox::{BinlogPosition, OnError, Pair, Positioning, Server, Setup, Version};
+use sandbox::{BinlogPosition, OnError, Pair, Positioning, Relay, Server, Setup, Version, When};
 
 use crate::support::Home;
 use crate::support::scenario::{Gate, seeded_with, v_of};
 
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_can_be_pending);
 test_on!(mariadb:
- a_transaction_marked_for_skipping_can_overtake_a_worker,
+    a_transaction_marked_for_skipping_can_overtake_a_worker,
+    a_gtid_that_may_be_marked_for_skipping_may_also_have_rows,
     drift_is_repaired_among_falling_numbers,
     a_domain_that_lags_has_its_own_position,
     a_former_source_has_what_it_wrote_itself,
@@ -159,47 +160,94 @@ fn a_gtid_from_before_a_reset_says_nothing(version: Version) {
 }
 
 fn an_ignored_servers_gtid_can_overtake_a_worker(version: Version) {
-    let pair = lax(Setup::new(version).workers(4));
-    pair.channel().stop();
-    pair.channel().change("IGNORE_SERVER_IDS = (770000)");
-    pair.channel().start();
-    let (gate, position) = hold(&pair, "DO 0");
-    (pair.source).run("SET server_id = 770000; UPDATE t SET v = 21 WHERE id = 2");
-    sandbox::wait_until("the ignored GTID to be recorded", || {
-        pair.replica
-            .value("SELECT @@gtid_slave_pos")
-            .contains("-770000-")
-    });
+    let setup = || Setup::new(version).workers(4);
+    for (setup, by_gtid) in [(setup(), true), (setup().file_position(), false)] {
+        let pair = lax(setup);
+        pair.channel().stop();
+        pair.channel().change("IGNORE_SERVER_IDS = (770000)");
+        pair.channel().start();
+        let (gate, position) = hold(&pair, "DO 0");
+        (pair.source).run("SET server_id = 770000; UPDATE t SET v = 21 WHERE id = 2");
+        sandbox::wait_until("the ignored transaction to be passed over", || {
+            let status = pair.channel().status();
+            status.received() == pair.source.binlog_position()
+                && status
+                    .field("Replica_SQL_Running_State")
+                    .contains("has read all")
+                && (!by_gtid
+                    || (pair.replica.value("SELECT @@gtid_slave_pos")).contains("-770000-"))
+        });
 
-    assert_nothing_is_written(&pair, &position, &[]);
-    gate.open();
-    sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
-    assert_eq!(pair.channel().status().error_code(), 0);
-    pair.channel().stop();
-    pair.channel().change("IGNORE_SERVER_IDS = ()");
+        assert_nothing_is_written(&pair, &position, &[]);
+        gate.open();
+        sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
+        assert_eq!(pair.channel().status().error_code(), 0);
+        pair.channel().stop();
+        pair.channel().change("IGNORE_SERVER_IDS = ()");
+    }
+}
+
+fn skipping_marked_events(version: Version) -> Setup {
+    let setup = Setup::new(version).workers(4);
+    setup.replica_flag("--replicate-events-marked-for-skip=FILTER_ON_SLAVE")
 }
 
 fn a_transaction_marked_for_skipping_can_overtake_a_worker(version: Version) {
-    let setup = Setup::new(version).workers(4);
-    let pair = lax(setup.replica_flag("--replicate-events-marked-for-skip=FILTER_ON_SLAVE"));
-    let (gate, position) = hold(&pair, "DO 0");
-    pair.source
-        .run("SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2");
-    sandbox::wait_until("the skipped GTID to be recorded", || {
-        pair.replica.value("SELECT @@gtid_slave_pos")
-            == pair.source.value("SELECT @@gtid_binlog_pos")
-    });
+    let setup = || skipping_marked_events(version);
+    for setup in [setup(), setup().file_position()] {
+        let pair = lax(setup);
+        let (gate, position) = hold(&pair, "DO 0");
+        pair.source
+            .run("SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2");
+        sandbox::wait_until("the skipped GTID to be recorded", || {
+            pair.replica.value("SELECT @@gtid_slave_pos")
+                == pair.source.value("SELECT @@gtid_binlog_pos")
+        });
 
-    let home = Home::new();
-    let run = home
-        .repair(&pair)
-        .args(["--audit", "--from", &position.to_string()])
-        .run();
-    assert_eq!(
-        run.exits(3).says("workers").summary()["writes"]["committed"],
-        0
-    );
-    gate.open();
-    sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
-    assert_eq!(pair.channel().status().error_code(), 0);
+        let home = Home::new();
+        let run = home
+            .repair(&pair)
+            .args(["--audit", "--from", &position.to_string()])
+            .run();
+        assert_eq!(
+            run.exits(3).says("workers").summary()["writes"]["committed"],
+            0
+        );
+        gate.open();
+        sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
+        assert_eq!(pair.channel().status().error_code(), 0);
+    }
+}
+
+/// A transaction commits between the sight of idle workers and the snapshot, for each snapshot in turn.
+fn a_gtid_that_may_be_marked_for_skipping_may_also_have_rows(version: Version) {
+    let pair = lax(skipping_marked_events(version));
+    let snapshot = || When::sends("WITH CONSISTENT SNAPSHOT");
+    for earlier in 0..20 {
+        let position = pair.source.binlog_position().to_string();
+        pair.replicate(INSERT);
+        let (home, relay) = (Home::new(), Relay::to(&pair.replica));
+        let mut trap = relay.pause(snapshot());
+        let program = home.program().dsns(&relay.dsn(), &pair.source.dsn());
+        let mut running = (program.json().args(["--audit", "--from", &position])).spawn();
+        let mut is_reached = |trap: &sandbox::Trap| {
+            sandbox::wait_until("a snapshot", || trap.has_sprung() || running.has_ended());
+            trap.has_sprung()
+        };
+        for _ in 0..earlier {
+            is_reached(&trap);
+            trap = trap.release_until(When::sends("SLAVES STATUS"));
+            is_reached(&trap);
+            trap = trap.release_until(snapshot());
+        }
+        if !is_reached(&trap) {
+            return assert!(earlier > 1);
+        }
+        pair.replicate("DELETE FROM t WHERE id = 12");
+        trap.release();
+
+        assert_eq!(running.finish().exits(0).count("in-sync"), 1);
+        assert!(!relay.sent().contains("INSERT INTO"), "snapshot {earlier}");
+    }
+    panic!("the snapshots have no end");
 }
