@@ -27,6 +27,7 @@ test_on!(main:
     the_applier_changes_a_wrong_row_just_before_the_lock,
     an_open_transaction_has_skipped_an_update_of_the_row,
     an_open_transaction_has_skipped_a_change_of_a_unique_value,
+    an_open_transaction_has_skipped_a_change_of_parent,
     a_trigger_appears_just_before_the_write,
     a_foreign_key_appears_just_before_the_write,
     a_column_appears_just_before_the_write,
@@ -205,7 +206,11 @@ fn run_beside_an_open_transaction(version: Version, change: &str) -> (Pair, Home
             .on_error(OnError::Stop)
             .replica_flag(&flag),
     );
-    pair.replicate("ALTER TABLE t ADD UNIQUE (note)");
+    pair.replicate(
+        "CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1), (2);
+         ALTER TABLE t ADD UNIQUE (note), ADD parent INT, ADD FOREIGN KEY (parent) REFERENCES parent (id);
+         UPDATE t SET parent = 1 WHERE id = 1",
+    );
     lose_row(&pair, 1);
     // The run is shown only the earlier error, as if it had read the log a moment sooner.
     let home = Home::new();
@@ -230,7 +235,7 @@ fn run_beside_an_open_transaction(version: Version, change: &str) -> (Pair, Home
 
 fn an_open_transaction_has_skipped_a_delete_of_the_row(version: Version) {
     let (pair, _) = run_beside_an_open_transaction(version, "DELETE FROM t WHERE id = 1");
-    pair.replicate("INSERT INTO t VALUES (1, 100, 'anew')");
+    pair.replicate("INSERT INTO t VALUES (1, 100, 'anew', NULL)");
     pair.assert_same();
 }
 
@@ -243,7 +248,15 @@ fn an_open_transaction_has_skipped_an_update_of_the_row(version: Version) {
 fn an_open_transaction_has_skipped_a_change_of_a_unique_value(version: Version) {
     let (pair, home) =
         run_beside_an_open_transaction(version, "UPDATE t SET note = 'uno' WHERE id = 1");
-    pair.replicate("INSERT INTO t VALUES (6, 60, 'one')");
+    pair.replicate("INSERT INTO t VALUES (6, 60, 'one', NULL)");
+    home.repair(&pair).run().exits(0);
+    pair.assert_same();
+}
+
+fn an_open_transaction_has_skipped_a_change_of_parent(version: Version) {
+    let (pair, home) =
+        run_beside_an_open_transaction(version, "UPDATE t SET parent = 2 WHERE id = 1");
+    pair.replicate("DELETE FROM parent WHERE id = 1");
     home.repair(&pair).run().exits(0);
     pair.assert_same();
 }

@@ -89,6 +89,9 @@ mutants! {
     /// A row is written although a transaction in doubt inserts it or changes its unique value.
     KeysInDoubt, #[ignore = "rare"] keys_in_doubt:
         |it| !it.has_exact_position() => "as the tool left it";
+    /// A child is written although a transaction in doubt gives it another parent.
+    ForeignKeysInDoubt, #[ignore = "rare"] foreign_keys_in_doubt:
+        |it| it.has_foreign_key() && it.on_error != OnError::Stop => "as the tool left it";
     /// Workers that stand at the same checkpoint are taken not to have run.
     SameCheckpoint, #[ignore = "rare"] same_checkpoint:
         |it| !it.has_gtids && !it.keeps_commit_order => WRONG_WRITE;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::applier::{Activity, Failure};
-use super::model::data::{Data, RowId, Transaction, Values, copies_added};
+use super::model::data::{Data, RowId, TableId, Transaction, Values, copies_added};
 use super::model::replica::Replica;
 
 pub struct Oracle {
@@ -151,6 +151,25 @@ impl Oracle {
 
     /// The tool has locked a row, or inserted one.
     pub fn note_lock(&mut self, replica: &Replica, id: RowId) {
+        if id.table.is_transactional() {
+            self.begin_lock(replica, id);
+        }
+    }
+
+    pub fn note_table_lock(&mut self, replica: &Replica, table: TableId) {
+        for id in self.truth.ids().filter(|id| id.table == table) {
+            self.begin_lock(replica, id);
+        }
+    }
+
+    /// A row under a table lock has become what [`Self::check_write`] was shown. If it is wrong now,
+    /// a transaction that no lock holds back has broken it anew.
+    pub fn note_finished_write(&mut self, replica: &Replica, id: RowId) {
+        self.broken.remove(&id);
+        self.compare(replica);
+    }
+
+    fn begin_lock(&mut self, replica: &Replica, id: RowId) {
         let in_hand = replica.applier.in_hand().filter(|it| it.touches(id));
         let is_committed = |number: &usize| replica.applier.committed.contains(number);
         let (unshown, mut open): (Vec<_>, Vec<_>) =
@@ -242,6 +261,12 @@ impl Oracle {
                 "the tool left {child:?} without {parent:?}, and did not say so"
             ));
         }
+    }
+
+    /// Whether the row is just as it should have been before this transaction.
+    pub fn is_as_before(&self, replica: &Replica, transaction: &Transaction, id: RowId) -> bool {
+        let replaced = self.replaced.get(&(transaction.number, id));
+        replaced.is_some_and(|row| row.as_ref() == replica.innodb.committed.get(id))
     }
 
     pub fn note_report(&mut self, id: RowId) {

@@ -16,6 +16,8 @@ pub struct Reports {
     resets: Option<usize>,
     /// The transactions that the replica's status showed then.
     shown: BTreeSet<usize>,
+    /// How many the source had logged. After a failover the replica may have more.
+    logged: usize,
     /// How many transactions the operator had skipped when the mode began.
     skipped: usize,
     /// Nothing has been refused, deferred or left to the applier.
@@ -29,6 +31,7 @@ impl Reports {
             began: 0,
             resets: None,
             shown: BTreeSet::new(),
+            logged: 0,
             skipped: 0,
             is_all_settled: true,
         }
@@ -44,6 +47,7 @@ impl Reports {
     pub fn begin_round(&mut self) {
         let mut world = self.network.world();
         (self.began, self.resets) = (world.oracle.begin_round(), world.resets_behind_replica());
+        self.logged = world.source().logged;
         let applier = &world.replica.applier;
         self.shown = applier.committed.clone();
         applier
@@ -86,15 +90,17 @@ impl Reports {
             || (world.setup.has_two_domains && world.setup.workers > 0)
             || self.resets != Some(world.source().resets()));
         // Without a snapshot, a row may have been read before or after any change of the round.
-        let mut changes = world
-            .history
-            .transactions
-            .iter()
-            .filter(|it| it.touches(id));
+        let changes = || (world.history.transactions.iter()).filter(|it| it.touches(id));
         let is_moving =
-            !id.table.is_transactional() && changes.any(|it| !self.shown.contains(&it.number));
+            !id.table.is_transactional() && changes().any(|it| !self.shown.contains(&it.number));
+        // A change that lies beyond what was swept is the next sweep's.
+        let missed_later_change = changes().any(|it| {
+            (!self.shown.contains(&it.number) || it.number >= self.logged)
+                && world.oracle.is_as_before(&world.replica, it, id)
+        });
         match outcome {
-            Outcome::InSync if !is_exact || (is_of_sweep && is_moving) => {}
+            Outcome::InSync if !is_exact || (is_of_sweep && (is_moving || missed_later_change)) => {
+            }
             Outcome::InSync | Outcome::Repaired => {
                 let claim = format!("the tool reports {}", outcome.name());
                 world.oracle.require_repaired(id, self.began, &claim);

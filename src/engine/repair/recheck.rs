@@ -5,13 +5,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
+use crate::catalog::Reference;
 use crate::engine::compare::BrokenRow;
 use crate::engine::evidence::{RowHistories, judge, steps, with_known_images};
 use crate::engine::rows::require_definition;
 use crate::history::{Entry, History, Suspect};
 use crate::model::{ApplyState, IoThread, Progress, TransactionHeader};
 use crate::reason::Reason;
-use crate::rule::{Change, Held, OnContradiction, StepKind, Verdict};
+use crate::rule::{Held, OnContradiction, StepKind, Verdict};
 use crate::server::{Fault, Servers};
 use crate::table::Table;
 use crate::write::{FinalCheck, Plan, Repair};
@@ -55,11 +56,15 @@ impl FinalCheck for Recheck<'_> {
         }
 
         let mut histories = RowHistories::new(applied, None);
+        let constraints = Constraints {
+            table: &plan.table,
+            inbound: plan.hazards.inbound_keys().unwrap_or_default(),
+        };
         for (case, repair) in self.cases.iter().zip(&mut plan.repairs) {
             require_definition(self.history, case.suspect.table, applied, true)?;
             histories.reach_back_to(&case.snapshot);
             let entries = histories.load(self.history, case.suspect)?;
-            match self.judge_again(&plan.table, &progress, case, &entries, repair) {
+            match self.judge_again(&constraints, &progress, case, &entries, repair) {
                 Ok(awaited) => self
                     .awaited
                     .push(awaited.filter(|_| !mutant!(NoCheckAfterWrite))),
@@ -77,13 +82,13 @@ impl Recheck<'_> {
     /// Returns the transaction after which the row must be checked again.
     fn judge_again(
         &self,
-        table: &Table,
+        constraints: &Constraints<'_>,
         progress: &Progress,
         case: &BrokenRow,
         entries: &[Entry],
         repair: &mut Repair,
     ) -> Result<Option<TransactionHeader>, Fault> {
-        let (history, applied) = (&*self.history, &progress.applied);
+        let (history, applied, table) = (&*self.history, &progress.applied, constraints.table);
         let steps = steps(
             history,
             case.suspect,
@@ -117,7 +122,7 @@ impl Recheck<'_> {
         // If it has been applied after all, the row is put right later. Until then it must not
         // be one that the applier can stop on.
         let is_harmless =
-            |later| has_same_keys(table, &expected.held, later) || mutant!(KeysInDoubt);
+            |later| !constraints.tell_apart(&expected.held, later) || mutant!(KeysInDoubt);
         let is_tight = progress.is_tight && !history.is_ambiguous(applied);
         if !(expected.or_later.iter()).all(|later| is_tight && is_harmless(later)) {
             return Err(Fault::wait_for_applier(Reason::PositionInDoubt));
@@ -137,7 +142,8 @@ impl Recheck<'_> {
             }
             // An open transaction may already have skipped the absent row, and not come back to it.
             if let (StepKind::Change(change), None) = (&entry.event, &repair.old)
-                && would_leave_in_the_way(table, change)
+                && change.before.is_some()
+                && constraints.tell_apart(&change.before, &change.after)
                 && !mutant!(OpenDeleteIgnored)
             {
                 return Err(Fault::wait_for_applier(Reason::ApplierMayHaveRow));
@@ -153,18 +159,25 @@ impl Recheck<'_> {
     }
 }
 
-fn has_same_keys(table: &Table, one: &Held, other: &Held) -> bool {
-    match (one, other) {
-        (Some(one), Some(other)) => !table.is_keyless() && !table.unique_values_differ(one, other),
-        _ => one.is_none() && other.is_none(),
-    }
+/// The unique and foreign keys that can make the applier fail on a row that it does not change.
+struct Constraints<'a> {
+    table: &'a Table,
+    inbound: &'a [Reference],
 }
 
-/// Whether a row that missed this change could make a later one fail on a duplicate key.
-fn would_leave_in_the_way(table: &Table, change: &Change) -> bool {
-    match (&change.before, &change.after) {
-        (Some(before), Some(after)) => table.unique_values_differ(before, after),
-        (Some(_), None) => true,
-        (None, _) => false,
+impl Constraints<'_> {
+    /// Whether the applier may fail on finding one in place of the other.
+    fn tell_apart(&self, one: &Held, other: &Held) -> bool {
+        let table = self.table;
+        let (Some(a), Some(b)) = (one, other) else {
+            return one.is_some() != other.is_some();
+        };
+        let referring = table.foreign_keys.iter().flat_map(|it| &it.columns);
+        let referring = referring.map(|&at| &table.columns[at].name);
+        let referenced = self.inbound.iter().flat_map(|it| &it.parent_columns);
+        table.is_keyless()
+            || table.unique_values_differ(a, b)
+            || (table.differ_in(referring.chain(referenced), one, other)
+                && !mutant!(ForeignKeysInDoubt))
     }
 }

@@ -137,7 +137,7 @@ impl Session {
         for (id, [old, intended]) in std::mem::take(&mut self.intended) {
             let left = world.replica.innodb.committed.get(id).cloned();
             if left == intended {
-                world.oracle.compare(&world.replica);
+                world.oracle.note_finished_write(&world.replica, id);
             } else if left == old {
                 world.note(format_args!("the tool puts {id:?} back"));
                 world.oracle.note_other_write(&world.replica, id);
@@ -232,8 +232,11 @@ impl WriteSession for Session {
             "{what} would commit"
         );
         if !table.is_transactional() {
-            let locked = innodb.lock_table(Owner::Tool, rows::table_id(&table.name), false);
+            let id = rows::table_id(&table.name);
+            let locked = innodb.lock_table(Owner::Tool, id, false);
             locked.map_err(|it| timed_out(&self.errors, it))?;
+            let world = &mut *world;
+            world.oracle.note_table_lock(&world.replica, id);
         }
         self.mode = Some(mode);
         Ok(())
