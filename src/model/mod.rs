@@ -16,6 +16,6 @@ pub use applied::{
 pub use clocks::{Clocks, ServerClock};
 pub use facts::{ClusterMember, Identity, ServerFacts};
 pub use filters::{Filter, Filters};
-pub use progress::{ApplierSettings, Observation, Progress, Recorded};
+pub use progress::{ApplierSettings, Observation, Progress, Recorded, WorkersSince};
 pub use status::{Channel, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
 pub use topology::{LocalWriteRisk, Topology};

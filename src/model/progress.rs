@@ -14,6 +14,8 @@ pub struct ApplierSettings {
     pub has_channel_workers: bool,
     pub checkpoint_group: usize,
     pub has_other_channels: bool,
+    /// A MariaDB replica has run an XA transaction since it was started.
+    pub has_run_xa: bool,
     pub own_id: Option<u32>,
     /// The last GTID that a MariaDB replica has itself written in each domain.
     pub written: MariaDbGtidSet,
@@ -31,9 +33,8 @@ pub enum Recorded {
 /// What was seen of a replica around one snapshot, in the order of the fields.
 pub struct Observation {
     pub before: ReplicaStatus,
-    /// The workers had nothing in hand. It matters only if something
-    /// [may have overtaken](ApplierSettings::may_be_overtaken) them.
-    pub was_idle: bool,
+    /// It matters only if something [may have overtaken](ApplierSettings::may_be_overtaken) them.
+    pub workers: WorkersSince,
     /// MySQL's `gtid_owned`, read once the snapshot was open.
     pub owned: MySqlGtidSet,
     /// `None` if the tables cannot be read, or are not kept in step with the rows.
@@ -41,6 +42,17 @@ pub struct Observation {
     pub after: ReplicaStatus,
     /// Both statuses show the applier waiting out its delay, and the workers have nothing in hand.
     pub is_delayed: bool,
+}
+
+/// What MariaDB's workers were seen to do after a reading of the replica's status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkersSince {
+    Unknown,
+    /// Each was idle at some time, or ran another statement. One that has overtaken does neither
+    /// until all earlier transactions have committed.
+    MovedOn,
+    /// None had anything in hand.
+    Idle,
 }
 
 /// A snapshot's contents, and the replica's status just after it was taken.
@@ -60,7 +72,7 @@ impl ApplierSettings {
     /// still have earlier ones open.
     pub fn may_be_overtaken(&self, status: &ReplicaStatus) -> bool {
         let is_ignored = |gtid| self.overtakes_as_ignored(status, &gtid);
-        self.skips_marked_events(status)
+        self.workers_may_overtake(status)
             || matches!(&status.gtids, GtidProgress::MariaDb { applied, .. } if applied.iter().any(is_ignored))
     }
 
@@ -69,10 +81,11 @@ impl ApplierSettings {
             && (Some(gtid.server_id) == self.own_id || !status.filters.replicates_gtid(*gtid))
     }
 
-    /// Then any GTID may have overtaken, since none shows whether it was marked, and the position too.
-    fn skips_marked_events(&self, status: &ReplicaStatus) -> bool {
+    /// A worker does the same, and moves the position, for a transaction that is marked for skipping
+    /// and for an XA transaction that changes nothing. No GTID shows whether it was such a one.
+    fn workers_may_overtake(&self, status: &ReplicaStatus) -> bool {
         let mut filters = status.filters.of_transactions();
-        self.workers > 0 && filters.any(|it| it == Filter::MarkedForSkip)
+        self.workers > 0 && (self.has_run_xa || filters.any(|it| it == Filter::MarkedForSkip))
     }
 }
 
@@ -88,30 +101,31 @@ impl Progress {
             after: place(&after.executed).unwrap_or_default(),
         };
         let stopped = !before.applier_running && !after.applier_running;
-        let skips_marked = settings.skips_marked_events(after);
-        let has_stood_still = stopped || (seen.was_idle && before.executed == after.executed);
+        let workers_may_overtake = !stopped && settings.workers_may_overtake(after);
+        let has_moved_on = seen.workers != WorkersSince::Unknown;
         let mut overtaking = Vec::new();
         let gtids = match (&before.gtids, &after.gtids) {
             (
                 GtidProgress::MariaDb { applied: first, .. },
                 GtidProgress::MariaDb { applied, .. },
             ) => {
-                let is_settled = |gtid: &MariaDbGtid| {
-                    stopped || (seen.was_idle && first.get(gtid.domain) == Some(*gtid))
-                };
+                let is_first = |gtid: &MariaDbGtid| first.get(gtid.domain) == Some(*gtid);
                 let is_ignored = |gtid: &MariaDbGtid| {
-                    settings.overtakes_as_ignored(after, gtid) && !is_settled(gtid)
+                    !stopped
+                        && settings.overtakes_as_ignored(after, gtid)
+                        && !(seen.workers == WorkersSince::Idle && is_first(gtid))
                 };
-                let may_be_marked = |gtid: &MariaDbGtid| skips_marked && !is_settled(gtid);
-                let overtakes = |gtid: &MariaDbGtid| is_ignored(gtid) || may_be_marked(gtid);
+                let is_unsure =
+                    |gtid: &MariaDbGtid| workers_may_overtake && !(has_moved_on && is_first(gtid));
+                let overtakes = |gtid: &MariaDbGtid| is_ignored(gtid) || is_unsure(gtid);
                 let exact = match &seen.recorded {
                     Some(Recorded::Gtids(rows)) => Some(latest_per_domain(rows, is_ignored)),
                     _ => None,
                 };
                 let sets = Readings {
                     before: first.clone(),
-                    // One that is not marked has rows in the snapshot, so no earlier one can stand in.
-                    exact: exact.filter(|latest| !latest.iter().any(|it| may_be_marked(&it))),
+                    // Such a one may as well have rows in the snapshot, so no earlier one can stand in.
+                    exact: exact.filter(|latest| !latest.iter().any(|it| is_unsure(&it))),
                     after: applied.clone(),
                 };
                 overtaking.extend(sets.least().iter().filter(overtakes).map(|it| it.domain));
@@ -166,12 +180,18 @@ impl Progress {
                     .map(|it| (it, after.applier_error_time.clone())),
                 has_other_channels: settings.has_other_channels,
                 overtaking,
-                position_overtakes: skips_marked && !has_stood_still && !after.uses_gtid,
+                position_overtakes: workers_may_overtake && !has_moved_on && !after.uses_gtid,
                 written: settings.written.clone(),
                 order: None,
                 deduced: Vec::new(),
             },
-            status: seen.after,
+            status: match workers_may_overtake {
+                true => ReplicaStatus {
+                    executed: seen.before.executed,
+                    ..seen.after
+                },
+                false => seen.after,
+            },
             is_tight: has_gtids || reach <= workers.max(1),
             has_workers: workers > 0,
             reach,

@@ -10,6 +10,7 @@ mod snapshot;
 mod source;
 mod status;
 mod visibility;
+mod workers;
 mod write;
 
 pub use binlog::{RemoteBinlog, file_in_use_at};

@@ -6,8 +6,11 @@ use std::sync::LazyLock;
 use protocol::{MariaDbGtid, MySqlGtidSet, Position};
 use regex::Regex;
 
+use super::workers;
 use crate::connection::{Sql, SqlError, TextRow};
-use crate::model::{ApplierSettings, BinlogOffset, Observation, Progress, Recorded, ReplicaStatus};
+use crate::model::{
+    ApplierSettings, BinlogOffset, Observation, Progress, Recorded, ReplicaStatus, WorkersSince,
+};
 use crate::quote;
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -71,13 +74,14 @@ impl SnapshotReader {
             None => None,
         };
         let has_channel_workers = dialect.has_channel_workers();
-        Ok(Self {
+        let mut reader = Self {
             channel: channel.to_owned(),
             settings: ApplierSettings {
                 workers,
                 has_channel_workers,
                 checkpoint_group: number("_checkpoint_group").unwrap_or(0),
                 has_other_channels: channels > 1,
+                has_run_xa: false,
                 own_id,
                 written: (variable("binlog_state").unwrap_or_default().split(','))
                     .flat_map(str::parse::<MariaDbGtid>)
@@ -86,14 +90,18 @@ impl SnapshotReader {
             },
             server_workers: workers * if has_channel_workers { channels } else { 1 },
             exact_query,
-        })
+        };
+        reader.look_for_xa(sql).await?;
+        Ok(reader)
     }
 
     /// Starts a transaction, which the caller must end.
-    pub async fn open(&self, sql: &mut Sql) -> Result<Progress, SqlError> {
+    pub async fn open(&mut self, sql: &mut Sql) -> Result<Progress, SqlError> {
         let before = ReplicaStatus::read(sql, &self.channel).await?;
-        let was_idle =
-            self.settings.may_be_overtaken(&before) && self.workers_are_idle(sql).await?;
+        let workers = match self.settings.may_be_overtaken(&before) {
+            true => workers::watch(sql, self.server_workers).await?,
+            false => WorkersSince::Unknown,
+        };
         let mut statements = vec![BEGIN];
         // A GTID is owned until it is in the executed set, so this is read before that.
         let has_gtid_owned = sql.dialect().has_gtid_owned();
@@ -101,6 +109,7 @@ impl SnapshotReader {
         statements.extend(self.exact_query.as_deref());
         let mut results = sql.batch(&statements.join("; ")).await?;
         let after = ReplicaStatus::read(sql, &self.channel).await?;
+        self.look_for_xa(sql).await?;
 
         let recorded = self.exact_query.as_ref().and_then(|_| results.pop());
         let recorded = recorded.and_then(|rows| match sql.dialect().records_applied_gtids() {
@@ -119,10 +128,10 @@ impl SnapshotReader {
             .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "cannot read gtid_owned"))?;
         let is_delayed = before.remaining_delay.is_some()
             && after.remaining_delay.is_some()
-            && self.workers_are_idle(sql).await?;
+            && workers::are_idle(sql, self.server_workers).await?;
         let seen = Observation {
             before,
-            was_idle,
+            workers,
             owned,
             recorded,
             after,
@@ -132,17 +141,14 @@ impl SnapshotReader {
             .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it changed its flavour"))
     }
 
-    async fn workers_are_idle(&self, sql: &mut Sql) -> Result<bool, SqlError> {
-        if self.settings.workers == 0 {
-            return Ok(true);
+    async fn look_for_xa(&mut self, sql: &mut Sql) -> Result<(), SqlError> {
+        let settings = &mut self.settings;
+        if settings.workers > 0 && !settings.has_run_xa && sql.dialect().records_applied_gtids() {
+            // Of the XA statements, this one goes through the parser in the applier too.
+            let counter = sql.row("SHOW GLOBAL STATUS LIKE 'Com_xa_end'").await?;
+            settings.has_run_xa = counter.parse(1) != Some(0u64);
         }
-        let idle = sql
-            .row(
-                "SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE USER = 'system user' AND \
-                 STATE IN ('Waiting for work from SQL thread', 'Waiting for an event from Coordinator')",
-            )
-            .await?;
-        Ok(idle.parse::<usize>(0) >= Some(self.server_workers))
+        Ok(())
     }
 }
 

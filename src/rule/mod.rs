@@ -219,6 +219,19 @@ pub fn will_be_right(
     })
 }
 
+/// The steps that are not applied, if only an applied image speaks against the replica's row: in
+/// columns that a pending change does not show, and that it hides from the SELECT. Nothing confirms
+/// such an image, and the source may have been repaired since.
+pub fn without_unconfirmed_images<'a>(
+    comparer: &impl Comparer,
+    steps: &'a [Step],
+    select: &Held,
+    local: &Held,
+) -> Option<&'a [Step]> {
+    let (applied, rest) = steps.split_at(*cuts(steps, |step| step.replica).start());
+    (!applied.is_empty() && will_be_right(comparer, rest, select, local)).then_some(rest)
+}
+
 /// Works out what the replica should hold, from the images and the source's `select`.
 pub fn judge(
     comparer: &impl Comparer,

@@ -116,6 +116,17 @@ impl Column {
     }
 
     /// Column names ignore letter case on every server.
+    /// Whether `binlog_row_image=NOBLOB` may leave it out.
+    pub fn is_blob(&self) -> bool {
+        match &self.data_type {
+            DataType::String { size, .. } => matches!(size, Size::Blob { .. }),
+            other => matches!(
+                other,
+                DataType::Json | DataType::Geometry | DataType::Vector
+            ),
+        }
+    }
+
     pub fn is_named(&self, name: &str) -> bool {
         self.name == name || self.name.to_lowercase() == name.to_lowercase()
     }

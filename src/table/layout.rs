@@ -208,13 +208,15 @@ impl Layout {
         Ok((self.converted(before)?, self.converted(after)?))
     }
 
-    /// Whether it is a full image but for stored generated columns, as MariaDB 11.8 logs updates.
+    /// Whether it is a FULL or NOBLOB image but for stored generated columns, as MariaDB 11.8 logs
+    /// updates.
     pub fn lacks_only_stored(&self, row: &Row) -> bool {
         let cells = self.columns.iter().zip(row.cells());
         let mut lacking = cells
             .filter(|(column, cell)| column.is_replicated() && !cell.is_known())
-            .peekable();
-        lacking.peek().is_some() && lacking.all(|(column, _)| column.is_generated())
+            .map(|(column, _)| column);
+        lacking.clone().any(Column::is_generated)
+            && lacking.all(|column| column.is_generated() || column.is_blob())
     }
 
     fn converted(&self, row: Row) -> Result<Row, LayoutMismatch> {

@@ -55,10 +55,21 @@ impl Comparison<'_, '_> {
         let search = self.search.as_ref();
         let known_images =
             search.map_or(Vec::new(), |it| it.known_images(&table.name, key).to_vec());
-        let steps = with_known_images(entries, &logged, &known_images);
+        let all_steps = with_known_images(entries, &logged, &known_images);
+        let mut steps = &*all_steps;
+        let mut verdict = judge(table, key, steps, &select, self.on_contradiction);
+        if let Verdict::Proven(expected) = &verdict
+            && expected.proof == Proof::Confirmed
+            && !expected.admits(*table, &local)
+            && !self.may_be_in_the_way(entries, true)
+            && let Some(rest) = rule::without_unconfirmed_images(*table, steps, &select, &local)
+        {
+            steps = rest;
+            verdict = judge(table, key, steps, &select, self.on_contradiction);
+        }
         let is_sweep = self.provenance.cause != Cause::Error;
         let in_sync = Finding::of(Outcome::InSync);
-        match judge(table, key, &steps, &select, self.on_contradiction) {
+        match verdict {
             Verdict::Proven(expected) => {
                 let filtered = match expected.admits(*table, &local) {
                     true => Filtered::IsDrift,
@@ -109,7 +120,7 @@ impl Comparison<'_, '_> {
             }
             Verdict::Unproven(doubt) => {
                 let looks_fine = match doubt {
-                    Doubt::PartialImage => rule::will_be_right(*table, &steps, &select, &local),
+                    Doubt::PartialImage => rule::will_be_right(*table, steps, &select, &local),
                     _ => suits_next_change(&logged, &local),
                 };
                 // The columns that cannot be known are about to be overwritten.

@@ -4,7 +4,7 @@ use sandbox::{Pair, Server, Version};
 
 use crate::support::Home;
 
-test_on!(core: a_stored_column_is_not_taken_from_another_time);
+test_on!(core: a_stored_column_is_not_taken_from_another_time, a_stored_column_that_a_noblob_image_lacks_may_have_changed);
 test_on!(main: an_index_in_local_time_is_refused_unless_that_is_utc);
 test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 
@@ -139,4 +139,16 @@ fn a_stored_column_is_not_taken_from_another_time(version: Version) {
         pair.replica.lines("SELECT s FROM t ORDER BY id"),
         ["12", "13", "14", "15"]
     );
+}
+
+fn a_stored_column_that_a_noblob_image_lacks_may_have_changed(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, body TEXT, s INT AS (v + 1) STORED);
+         SET binlog_row_image = NOBLOB; INSERT INTO t (id, v, body) VALUES (1, 1, 'a'); UPDATE t SET v = 2",
+    );
+    pair.channel().stop_applier();
+    (pair.source).run("SET binlog_row_image = NOBLOB; UPDATE t SET v = 5");
+    let run = crate::support::kinds::audit(&pair).exits(0);
+    assert_eq!(run.count("in-sync"), 1);
 }

@@ -6,7 +6,9 @@ use crate::support::Home;
 use crate::support::scenario::{Gate, seeded_with, v_of};
 
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_can_be_pending);
+test_on!([mariadb_10_11, mariadb_11_8]: an_xa_transaction_that_changes_nothing_can_overtake_a_worker);
 test_on!(mariadb:
+    busy_workers_are_no_cause_to_refuse_after_xa,
     a_transaction_marked_for_skipping_can_overtake_a_worker,
     a_gtid_that_may_be_marked_for_skipping_may_also_have_rows,
     drift_is_repaired_among_falling_numbers,
@@ -193,29 +195,51 @@ fn skipping_marked_events(version: Version) -> Setup {
 }
 
 fn a_transaction_marked_for_skipping_can_overtake_a_worker(version: Version) {
-    let setup = || skipping_marked_events(version);
+    let marked = "SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2";
+    is_refused_once_overtaken(|| skipping_marked_events(version), marked);
+}
+
+fn an_xa_transaction_that_changes_nothing_can_overtake_a_worker(version: Version) {
+    let setup =
+        || (Setup::new(version).workers(4)).replica_flag("--replicate-ignore-table=d.other");
+    let xa = "SET sql_log_bin = 0; CREATE TABLE other (id INT PRIMARY KEY); SET sql_log_bin = 1;
+              XA START 'x'; INSERT INTO other VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'";
+    is_refused_once_overtaken(setup, xa);
+}
+
+fn is_refused_once_overtaken(setup: impl Fn() -> Setup, overtaker: &str) {
     for setup in [setup(), setup().file_position()] {
         let pair = lax(setup);
         let (gate, position) = hold(&pair, "DO 0");
-        pair.source
-            .run("SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2");
-        sandbox::wait_until("the skipped GTID to be recorded", || {
-            pair.replica.value("SELECT @@gtid_slave_pos")
-                == pair.source.value("SELECT @@gtid_binlog_pos")
-        });
+        let recorded = || pair.replica.value("SELECT @@gtid_slave_pos");
+        let before = recorded();
+        pair.source.run(overtaker);
+        sandbox::wait_until("the later GTID to be recorded", || recorded() != before);
 
         let home = Home::new();
-        let run = home
-            .repair(&pair)
-            .args(["--audit", "--from", &position.to_string()])
-            .run();
-        assert_eq!(
-            run.exits(3).says("workers").summary()["writes"]["committed"],
-            0
-        );
+        let audit = ["--audit", "--from", &position.to_string()];
+        let run = home.repair(&pair).args(audit).run().exits(3);
+        assert_eq!(run.says("workers").summary()["writes"]["committed"], 0);
         gate.open();
         sandbox::wait_until("the insert", || v_of(&pair.replica, 12) == Some(120));
         assert_eq!(pair.channel().status().error_code(), 0);
+    }
+}
+
+fn busy_workers_are_no_cause_to_refuse_after_xa(version: Version) {
+    let setup = || Setup::new(version).workers(4);
+    for setup in [setup(), setup().file_position()] {
+        let pair = lax(setup);
+        pair.replicate(
+            "XA START 'x'; UPDATE t SET v = 21 WHERE id = 2; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
+             UPDATE t SET v = 11 WHERE id = 1",
+        );
+        pair.replica.drift("UPDATE t SET v = 0 WHERE id = 1");
+        let (gate, _) = hold(&pair, "DO 0");
+        let run = Home::new().repair(&pair).arg("--audit").run().exits(0);
+        assert_eq!(run.keys("repaired"), ["t:1"]);
+        gate.open();
+        pair.assert_same();
     }
 }
 

@@ -8,13 +8,16 @@ use crate::support::Home;
 use crate::support::kinds::{assert_left_alone, audit};
 use crate::support::scenario::{Gate, seeded, seeded_with, v_of};
 
-test_on!(main: an_image_that_is_out_of_date_is_not_written);
+test_on!(main:
+    an_image_that_is_out_of_date_is_not_written,
+    a_pending_partial_image_is_not_completed_from_one_that_is_out_of_date,
+);
 test_on!([mysql_5_7, mysql_8_4]: a_commit_that_has_only_been_logged_is_not_reverted);
 test_on!(main:
     ddl_between_the_snapshot_and_the_select_is_seen,
-        a_myisam_statement_that_is_not_logged_yet_is_not_copied,
- a_pending_rename_hides_no_trigger,
- a_rename_in_mid_round_hides_no_cascade,
+    a_myisam_statement_that_is_not_logged_yet_is_not_copied,
+    a_pending_rename_hides_no_trigger,
+    a_rename_in_mid_round_hides_no_cascade,
 );
 
 const AUDIT: [&str; 3] = ["--audit", "--wait", "0s"];
@@ -153,6 +156,24 @@ fn an_image_that_is_out_of_date_is_not_written(version: Version) {
         pair.source.run(pending);
         assert_left_alone(&pair, "differs from its last row image");
     }
+    pair.channel().start_applier();
+    pair.assert_same();
+}
+
+fn a_pending_partial_image_is_not_completed_from_one_that_is_out_of_date(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t VALUES (1, 1), (2, 1), (3, 1)",
+    );
+    for server in [&pair.source, &pair.replica] {
+        server.drift("UPDATE t SET v = 500");
+    }
+    pair.channel().stop_applier();
+    pair.source.run(
+        "SET binlog_row_image = MINIMAL; UPDATE t SET id = 11 WHERE id = 1;
+         UPDATE t SET v = v + 1 WHERE id = 2; DELETE FROM t WHERE id = 3",
+    );
+    assert_eq!(audit(&pair).summary()["writes"]["committed"], 0);
     pair.channel().start_applier();
     pair.assert_same();
 }

@@ -91,7 +91,7 @@ impl Pooled {
         if server.was_restarted()
             || has_lasting_changes(session)?
             || keeps_tls_settings(version, session)?
-            || may_pass_over_gtids(version, session)?
+            || keeps_applier_state(version, session)?
         {
             return Ok(false);
         }
@@ -147,8 +147,10 @@ impl Pooled {
 
 /// MariaDB's workers note the GTIDs that they stop at, and no `RESET` forgets those. By file and
 /// position the server would later pass over every transaction up to the same numbers, unasked.
-fn may_pass_over_gtids(version: Version, session: &mut Session) -> Result<bool, SqlError> {
-    let query = "SELECT 1 FROM DUAL WHERE @@GLOBAL.slave_parallel_threads > 0";
+/// One that has run XA keeps a counter, which changes how the program reads its workers.
+fn keeps_applier_state(version: Version, session: &mut Session) -> Result<bool, SqlError> {
+    let query = "SELECT 1 FROM information_schema.GLOBAL_STATUS WHERE VARIABLE_NAME = 'COM_XA_END' \
+                 AND (VARIABLE_VALUE > 0 OR @@GLOBAL.slave_parallel_threads > 0)";
     Ok(version.is_mariadb() && !session.try_rows(query)?.is_empty())
 }
 

@@ -209,7 +209,7 @@ impl ReplicaConnection {
         };
         let seen = Observation {
             before,
-            was_idle: false,
+            workers: crate::model::WorkersSince::Unknown,
             owned,
             recorded,
             after,
