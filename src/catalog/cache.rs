@@ -101,9 +101,7 @@ impl Catalog {
             let variables = Variables::read(sql, &[RUN_TRIGGERS]).await?;
             runs_triggers = Some(variables.text(RUN_TRIGGERS).to_owned()).filter(|it| it != "NO");
         }
-        let indexes_local_time = table.indexes_local_time() && !is_in_utc(sql).await?;
         let hazards = Arc::new(TableHazards {
-            indexes_local_time,
             runs_triggers,
             table: table.clone(),
             triggers,
@@ -205,15 +203,6 @@ impl IndirectWriters {
             triggers: Some(triggers),
         })
     }
-}
-
-/// Whether that is its clients' default, in winter and in summer.
-async fn is_in_utc(sql: &mut Sql) -> Result<bool, SqlError> {
-    let same = ["2024-01-15", "2024-07-15"].map(|day| {
-        format!("CONVERT_TZ('{day}', '+00:00', @@GLOBAL.time_zone) = TIMESTAMP('{day}')")
-    });
-    let row = sql.row(&format!("SELECT {}", same.join(" AND "))).await?;
-    Ok(row.bytes(0) == Some(b"1"))
 }
 
 async fn read_merge_tables(sql: &mut Sql) -> Result<HashMap<TableName, TableName>, SqlError> {

@@ -57,8 +57,8 @@ pub enum GuardRefusal {
         engine: String,
     },
     #[error(
-        "{0} has an index on an expression that depends on the time zone, and the server is not in \
-         UTC, so a repair would leave that index wrong; see to the row by hand"
+        "{0} has an index on an expression that depends on the time zone. Nothing shows in which \
+         zone a row was written, so a repair could leave that index wrong; see to the row by hand"
     )]
     IndexInLocalTime(TableName),
     #[error(
@@ -130,8 +130,6 @@ pub struct TableHazards {
     pub(super) inbound: IfVisible<Reference>,
     /// [`RUN_TRIGGERS`], unless it is off or the table has no triggers.
     pub(super) runs_triggers: Option<String>,
-    /// We write in UTC, and the server's clients would index another value.
-    pub(super) indexes_local_time: bool,
 }
 
 impl TableHazards {
@@ -142,7 +140,6 @@ impl TableHazards {
             triggers: IfVisible::Whole(Vec::new()),
             inbound: IfVisible::Whole(Vec::new()),
             runs_triggers: None,
-            indexes_local_time: false,
         }
     }
 
@@ -239,7 +236,7 @@ impl TableHazards {
                 engine,
             });
         }
-        if self.indexes_local_time {
+        if self.table.indexes_local_time() {
             refusals.push(GuardRefusal::IndexInLocalTime(table.clone()));
         }
         if self.runs_triggers.as_deref() == Some("ENFORCE") {
@@ -277,7 +274,7 @@ impl TableHazards {
             _ if !table.engine.eq_ignore_ascii_case(KNOWN_ENGINES[0]) => {
                 format!("the {} engine", table.engine)
             }
-            _ if self.indexes_local_time => {
+            _ if table.indexes_local_time() => {
                 return Err(GuardRefusal::IndexInLocalTime(table.name.clone()));
             }
             _ if table.is_keyless() => "no primary key".to_owned(),

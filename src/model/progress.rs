@@ -16,6 +16,8 @@ pub struct ApplierSettings {
     pub has_other_channels: bool,
     /// A MariaDB replica has run an XA transaction since it was started.
     pub has_run_xa: bool,
+    /// A MariaDB replica's `gtid_slave_pos` tables are not InnoDB's, or cannot be seen.
+    pub may_record_without_commit: bool,
     pub own_id: Option<u32>,
     /// The last GTID that a MariaDB replica has itself written in each domain.
     pub written: MariaDbGtidSet,
@@ -81,11 +83,15 @@ impl ApplierSettings {
             && (Some(gtid.server_id) == self.own_id || !status.filters.replicates_gtid(*gtid))
     }
 
-    /// A worker does the same, and moves the position, for a transaction that is marked for skipping
-    /// and for an XA transaction that changes nothing. No GTID shows whether it was such a one.
+    /// A worker does the same, and moves the position, for a transaction that leaves it nothing to
+    /// commit: one that is marked for skipping, or that changes nothing and does not commit with its
+    /// GTID. No GTID shows whether it was such a one.
     fn workers_may_overtake(&self, status: &ReplicaStatus) -> bool {
         let mut filters = status.filters.of_transactions();
-        self.workers > 0 && (self.has_run_xa || filters.any(|it| it == Filter::MarkedForSkip))
+        self.workers > 0
+            && (self.has_run_xa
+                || self.may_record_without_commit
+                || filters.any(|it| it == Filter::MarkedForSkip))
     }
 }
 

@@ -82,6 +82,7 @@ impl SnapshotReader {
                 checkpoint_group: number("_checkpoint_group").unwrap_or(0),
                 has_other_channels: channels > 1,
                 has_run_xa: false,
+                may_record_without_commit: dialect.records_applied_gtids() && exact_query.is_none(),
                 own_id,
                 written: (variable("binlog_state").unwrap_or_default().split(','))
                     .flat_map(str::parse::<MariaDbGtid>)

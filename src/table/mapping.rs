@@ -132,16 +132,19 @@ impl Table {
     }
 
     /// The `new` row with the values that the `old` one has in the local columns.
-    pub fn keeping_local_values(&self, new: &Row, old: &Row) -> Row {
-        if self.is_keyless() || self.columns.iter().all(|column| !column.is_local) {
-            return new.clone();
-        }
+    pub fn keeping_local_values(&self, new: Option<Row>, old: Option<&Row>) -> Option<Row> {
+        let has_local = !self.is_keyless() && self.columns.iter().any(|column| column.is_local);
+        let (Some(new), Some(old), true) = (&new, old, has_local) else {
+            return new;
+        };
         let cells = self.columns.iter().zip(new.cells().zip(old.cells()));
-        Row::from_cells(cells.map(|(column, (new, old))| match column.is_local {
-            true if column.is_generated() => Cell::Unknown,
-            true => old,
-            false => new,
-        }))
+        Some(Row::from_cells(cells.map(
+            |(column, (new, old))| match column.is_local {
+                true if column.is_generated() => Cell::Unknown,
+                true => old,
+                false => new,
+            },
+        )))
     }
 
     /// A column for which the applier may reject the row, or store another value: a NULL where this

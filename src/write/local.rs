@@ -93,10 +93,7 @@ impl LocalWriter {
             .zip(&plan.repairs)
             .filter(|(written, wanted)| written.new != wanted.new)
             .map(|(written, wanted)| Repair {
-                old: match (written.new, &written.old) {
-                    (Some(new), Some(old)) => Some(table.keeping_local_values(&new, old)),
-                    (new, _) => new,
-                },
+                old: table.keeping_local_values(written.new, written.old.as_ref()),
                 ..wanted.clone()
             })
             .collect();

@@ -60,8 +60,10 @@ impl Repair {
                 let lacking = table.copies_in(new).saturating_sub(table.copies(&self.old));
                 Some(repeat_n(table.with_copies(new, 1)?, lacking as usize))
             }
-            Some(old) => Some(repeat_n(table.keeping_local_values(new, old), 1)),
-            None => Some(repeat_n(new.clone(), 1)),
+            old => Some(repeat_n(
+                table.keeping_local_values(Some(new.clone()), old.as_ref())?,
+                1,
+            )),
         });
         rows.into_iter().flatten()
     }

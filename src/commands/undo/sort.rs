@@ -73,10 +73,7 @@ impl Sorted {
                 } else {
                     now
                 };
-                let new = match (&reversal.new, &old) {
-                    (Some(new), Some(old)) => Some(table.keeping_local_values(new, old)),
-                    (new, _) => new.clone(),
-                };
+                let new = table.keeping_local_values(reversal.new.clone(), old.as_ref());
                 sorted.reversals.push(Repair { key, old, new });
             } else {
                 let reason = Reason::ChangedSinceRun;

@@ -367,7 +367,7 @@ pub async fn require_no_overtaking(servers: &mut Servers<'_>, domains: &[u32]) -
 pub fn overtaken(what: &str) -> NotInBinlog {
     NotInBinlog(format!(
         "the replica's {what} may be that of a transaction that it passed over (its own server_id, \
-         IGNORE_SERVER_IDS, replicate_events_marked_for_skip, or XA that changed nothing), and so \
+         IGNORE_SERVER_IDS, replicate_events_marked_for_skip, or one that changed nothing), and so \
          does not show how far its parallel workers are; run again when they are idle, or set \
          slave_parallel_threads=0"
     ))

@@ -5,7 +5,7 @@ use sandbox::{Pair, Server, Version};
 use crate::support::Home;
 
 test_on!(core: a_stored_column_is_not_taken_from_another_time, a_stored_column_that_a_noblob_image_lacks_may_have_changed);
-test_on!(main: an_index_in_local_time_is_refused_unless_that_is_utc);
+test_on!(main: an_index_in_local_time_is_refused);
 test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 
 const ROWS: usize = 2000;
@@ -106,21 +106,15 @@ fn every_kind_of_key_is_found_by_its_index_and_locked_alone(version: Version) {
     pair.assert_same();
 }
 
-fn an_index_in_local_time_is_refused_unless_that_is_utc(version: Version) {
-    for (zone, status) in [("+09:00", 3), ("+00:00", 0)] {
-        let pair = Pair::start(version);
-        pair.replica.run(format!("SET GLOBAL time_zone = '{zone}'"));
-        pair.replicate(
-            "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL, day DATE AS (DATE(at)) VIRTUAL, KEY (day));
-             INSERT INTO t (id, at) VALUES (1, '2024-03-01 20:00:00')",
-        );
-        pair.replica.drift("DELETE FROM t");
-        let run = crate::support::kinds::audit(&pair).exits(status);
-        assert_eq!(run.count("repaired") == 1, status == 0);
-        if status == 3 {
-            run.says("depends on the time zone");
-        }
-    }
+fn an_index_in_local_time_is_refused(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL, day DATE AS (DATE(at)) VIRTUAL, KEY (day));
+         SET time_zone = '+09:00'; INSERT INTO t (id, at) VALUES (1, '2024-03-02 05:00:00')",
+    );
+    pair.replica
+        .drift("SET time_zone = '+09:00'; DELETE FROM t");
+    crate::support::kinds::assert_left_alone(&pair, "depends on the time zone");
 }
 
 fn a_stored_column_is_not_taken_from_another_time(version: Version) {

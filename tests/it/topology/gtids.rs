@@ -8,6 +8,7 @@ use crate::support::scenario::{Gate, seeded_with, v_of};
 test_on!([mariadb_10_5, mariadb_10_11, mariadb_11_8]: a_lower_sequence_number_can_be_pending);
 test_on!([mariadb_10_11, mariadb_11_8]: an_xa_transaction_that_changes_nothing_can_overtake_a_worker);
 test_on!(mariadb:
+    a_filtered_transaction_can_overtake_if_gtids_are_kept_in_myisam,
     busy_workers_are_no_cause_to_refuse_after_xa,
     a_transaction_marked_for_skipping_can_overtake_a_worker,
     a_gtid_that_may_be_marked_for_skipping_may_also_have_rows,
@@ -196,20 +197,31 @@ fn skipping_marked_events(version: Version) -> Setup {
 
 fn a_transaction_marked_for_skipping_can_overtake_a_worker(version: Version) {
     let marked = "SET skip_replication = 1; UPDATE t SET v = 21 WHERE id = 2";
-    is_refused_once_overtaken(|| skipping_marked_events(version), marked);
+    is_refused_once_overtaken(|| skipping_marked_events(version), "DO 0", marked);
+}
+
+fn ignoring_a_table(version: Version) -> Setup {
+    let setup = Setup::new(version).workers(4);
+    setup.replica_flag("--replicate-ignore-table=d.other")
 }
 
 fn an_xa_transaction_that_changes_nothing_can_overtake_a_worker(version: Version) {
-    let setup =
-        || (Setup::new(version).workers(4)).replica_flag("--replicate-ignore-table=d.other");
-    let xa = "SET sql_log_bin = 0; CREATE TABLE other (id INT PRIMARY KEY); SET sql_log_bin = 1;
-              XA START 'x'; INSERT INTO other VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'";
-    is_refused_once_overtaken(setup, xa);
+    let xa =
+        "XA START 'x'; INSERT INTO other VALUES (1); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'";
+    is_refused_once_overtaken(|| ignoring_a_table(version), "DO 0", xa);
 }
 
-fn is_refused_once_overtaken(setup: impl Fn() -> Setup, overtaker: &str) {
+fn a_filtered_transaction_can_overtake_if_gtids_are_kept_in_myisam(version: Version) {
+    let convert = "STOP SLAVE; ALTER TABLE mysql.gtid_slave_pos ENGINE = MyISAM; START SLAVE";
+    let filtered = "INSERT INTO other VALUES (1)";
+    is_refused_once_overtaken(|| ignoring_a_table(version), convert, filtered);
+}
+
+fn is_refused_once_overtaken(setup: impl Fn() -> Setup, on_replica: &str, overtaker: &str) {
     for setup in [setup(), setup().file_position()] {
         let pair = lax(setup);
+        pair.source.drift("CREATE TABLE other (id INT PRIMARY KEY)");
+        pair.replica.drift(on_replica);
         let (gate, position) = hold(&pair, "DO 0");
         let recorded = || pair.replica.value("SELECT @@gtid_slave_pos");
         let before = recorded();
