@@ -62,6 +62,8 @@ impl Comparison<'_, '_> {
             && expected.proof == Proof::Confirmed
             && !expected.admits(*table, &local)
             && !self.may_be_in_the_way(entries, true)
+            // One that was just written is known to have been broken.
+            && !self.rows.states.unverified.contains_key(&suspect)
             && let Some(rest) = rule::without_unconfirmed_images(*table, steps, &select, &local)
         {
             steps = rest;
