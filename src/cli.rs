@@ -51,6 +51,8 @@ Examples:
   st-replication-patcher verify
   # Repair what differs in one schema
   st-replication-patcher verify --repair --tables 'shop.%'
+  # Also the busy tables of a source with binlog_format=MIXED
+  st-replication-patcher verify --pause-applier
   # Give way to production
   st-replication-patcher verify --max-lag 10s --max-load Threads_running=25
 

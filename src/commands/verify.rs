@@ -63,6 +63,9 @@ pub async fn run(mut args: VerifyArgs) -> Result<Exit> {
     };
     let mut session = session?;
     session.engine.policy.only_compares = !args.repair;
+    if state.is_some() && !args.repair {
+        session.pause.recover_or_warn(false).await;
+    }
 
     let mut report = Report::new(args.records.format, monitor);
     let outcome = within_limits(&mut session, &args, state.as_ref(), &mut report).await;

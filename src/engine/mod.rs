@@ -69,6 +69,8 @@ pub struct Engine {
     pub exclusions: ExcludedRows,
     /// Once cancelled, the write in hand is finished and no other is begun.
     pub stop: CancellationToken,
+    /// The caller has stopped the applier for this round, so that is no sign of a promotion.
+    pub holds_applier: bool,
     /// While true, rows wait instead of being written.
     paused: watch::Receiver<bool>,
     evidence: Evidence,
@@ -88,6 +90,7 @@ impl Engine {
             writer,
             exclusions: ExcludedRows::default(),
             stop,
+            holds_applier: false,
             paused,
             evidence: Evidence::default(),
             live_writes: LiveWrites::default(),

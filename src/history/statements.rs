@@ -25,6 +25,7 @@ const AT_THE_END: u32 = u32::MAX;
 
 pub struct SideEffects {
     pub schema: SchemaLog,
+    pub has_xa_commit: bool,
     base: Applied,
     source: Dialect,
     cascades: Cascades,
@@ -58,6 +59,7 @@ impl SideEffects {
         schema.rebase(|trx| base.apply_state(trx) == ApplyState::Applied);
         Ok(Self {
             schema,
+            has_xa_commit: false,
             source,
             base: base.clone(),
             cascades: Cascades::read(replica).await?,
@@ -335,6 +337,7 @@ impl SideEffects {
         for table in touched {
             self.origins.written_by_rows(table);
         }
+        self.has_xa_commit |= matches!(outcome, Outcome::XaCommit(_));
         let (verb, scopes) = match outcome {
             Outcome::Commit | Outcome::Standalone => return,
             Outcome::XaPrepare(id) => {

@@ -2,6 +2,7 @@
 
 mod binlog;
 mod facts;
+mod held_snapshot;
 mod instance;
 mod pair;
 mod replica;
@@ -14,9 +15,11 @@ mod workers;
 mod write;
 
 pub use binlog::{RemoteBinlog, file_in_use_at};
+pub use held_snapshot::{HeldSnapshot, open_exact_snapshot};
 pub use instance::Instance;
 pub use pair::{Pair, advise_on_connecting};
 pub use replica::ReplicaState;
+pub use snapshot::BEGIN;
 pub use source::SourceState;
 pub use visibility::{HidingSetting, Visibility, hidden_errors};
 pub use write::{

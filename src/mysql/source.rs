@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use protocol::{MariaDbGtid, Position};
 
+use super::held_snapshot::{HeldSnapshot, open_with_position};
 use super::instance::{Instance, Refresh};
 use super::snapshot::{BEGIN, owned_gtids, position_in};
 use crate::connection::{Sql, SqlError, TextRow};
@@ -22,6 +23,7 @@ pub struct SourceState {
     acknowledged: BinlogOffset,
     /// The account may not read the binlog's status.
     hides_end: bool,
+    held: Option<HeldSnapshot>,
 }
 
 impl Refresh for SourceState {}
@@ -30,6 +32,11 @@ impl Instance<SourceState> {
     /// If not, each look at the binlog's end costs a dump.
     pub fn shows_binlog_end(&self) -> bool {
         !self.state.hides_end
+    }
+
+    /// While it has one, [`Source::rows`] reads the tables that have transactions in this snapshot.
+    pub fn read_rows_in(&mut self, snapshot: Option<HeldSnapshot>) {
+        self.state.held = snapshot;
     }
 
     /// The transactions that any SELECT is sure to see from now on. `replica` was read before the call.
@@ -151,6 +158,11 @@ impl Source for Instance<SourceState> {
         keys: &[Key],
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
+        if let Some(held) = (self.state.held.as_mut()).filter(|_| table.is_transactional()) {
+            let rows = lookup::by_keys(&mut held.sql, table, keys, Lock::None).await?;
+            let position = SnapshotPosition::Exactly(BinlogOffset::from(&held.position));
+            return Ok((table.by_key(rows), position));
+        }
         // A count means nothing unless each pending change is known to be in it or not.
         let logged = match table.is_keyless() {
             true => self.binlog_end().await?.as_ref().map(BinlogOffset::from),
@@ -207,21 +219,8 @@ impl SourceState {
         logged: Option<BinlogOffset>,
     ) -> Result<SnapshotPosition, SqlError> {
         if sql.dialect().has_snapshot_position() {
-            let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
-            let rows = sql.rows(&query).await?;
-            let position = || {
-                Some(Position::new(
-                    &*rows.first()?.text(1)?,
-                    rows.get(1)?.parse(1)?,
-                ))
-            };
-            return match position() {
-                Some(position) => Ok(SnapshotPosition::Exactly(BinlogOffset::from(&position))),
-                None => Err(SqlError::unexpected(
-                    sql.endpoint(),
-                    "its snapshot has no binlog position",
-                )),
-            };
+            let position = open_with_position(sql).await?;
+            return Ok(SnapshotPosition::Exactly(BinlogOffset::from(&position)));
         }
 
         let results = sql

@@ -25,6 +25,17 @@ impl ReplicaStatus {
         })
     }
 
+    /// The place in the source's binlog that the channel's applier was last told to run to.
+    pub async fn read_until(sql: &mut Sql, channel: &str) -> Result<Option<Position>, SqlError> {
+        let rows = sql.rows(sql.dialect().show_all_replica_status()).await?;
+        let until = rows.iter().map(StatusRow).find(|row| {
+            let name = row.text("Connection_name") + &row.text("Channel_Name");
+            name.to_lowercase() == channel.to_lowercase()
+                && matches!(&*row.text("Until_Condition"), "Master" | "Source")
+        });
+        Ok(until.and_then(|row| row.position("Until_Log_File", "Until_Log_Pos").ok()?))
+    }
+
     /// Every channel that has a source. None means that the server is no replica.
     pub async fn read_all(sql: &mut Sql) -> Result<Vec<Self>, SqlError> {
         let dialect = sql.dialect();

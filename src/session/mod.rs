@@ -3,6 +3,7 @@
 mod lock;
 pub mod options;
 mod outage;
+mod pause;
 mod signal;
 mod sweep;
 
@@ -25,6 +26,7 @@ use options::{PolicyArgs, RecordArgs, RepairOn};
 
 pub use lock::lock;
 pub use outage::{Outage, Waiting};
+pub use pause::{ApplierPause, Hindrance};
 pub use signal::stop_on_signal;
 pub use sweep::next_page;
 
@@ -35,6 +37,7 @@ pub struct Session {
     pub stream: StreamOptions,
     pub engine: Engine,
     pub patch_log: PatchLog,
+    pub pause: ApplierPause,
     /// It writes on the replica, and may not lift `super_read_only`.
     minds_super_read_only: bool,
     writes_on_replica: bool,
@@ -68,6 +71,8 @@ impl Session {
         let state = records.state_dir()?;
         let lift = ReadOnlyOverride::new(pair.replica.endpoint(), &state, &scope);
         lift.recover(policy.dry_run).await?;
+        let mut pause = ApplierPause::new(pair.replica.endpoint(), &state, &scope);
+        pause.recover_or_warn(policy.dry_run).await;
         let patch_log = PatchLog::open(records.patch_log()?, &scope)?;
         if !policy.dry_run {
             patch_log.check_writable()?;
@@ -90,6 +95,7 @@ impl Session {
             stream,
             engine,
             patch_log,
+            pause,
             writes_on_replica: matches!(policy.repair_on, None | Some(RepairOn::Local)),
             minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
         })

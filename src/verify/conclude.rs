@@ -17,6 +17,7 @@ impl Verifier<'_> {
                 .for_each(|it| it.differences.push(difference.clone()));
         }
         self.report.summary.remarks.extend(self.objects.remarks);
+        self.report.summary.remarks.extend(self.pauses.remark());
         let mut verdict = Verdict {
             objects: self.objects.others,
             positions: self.positions,

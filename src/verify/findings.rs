@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 
+use super::ranges::TRY_PAUSES;
 use crate::events::{Outcome, RepairEvent, RowReport, Sink, Subject};
 use crate::reason::Reason;
 use crate::report::{Report, VerifiedTable};
+use crate::rule::Doubt;
 use crate::suspects::ScannedTable;
 use crate::table::{Key, TableName};
 
@@ -19,7 +21,23 @@ pub struct Findings {
     pub tables: HashMap<TableName, OfTable>,
     /// Hashes of the rows that were reported and are still as they were.
     reported: HashSet<u64>,
+    /// Hashes of the suspects whose difference no lag explains.
+    pub certain: HashSet<u64>,
+    /// The tables in which one of those has been found healthy.
+    pub vanished: HashSet<TableName>,
     hasher: RandomState,
+}
+
+impl Findings {
+    pub fn note_certain(&mut self, table: &TableName, keys: &[Key]) {
+        let hashes = keys.iter().map(|key| self.hasher.hash_one((table, key)));
+        self.certain.extend(hashes);
+    }
+
+    fn take_certain(&mut self, row: &RowReport<'_>) -> bool {
+        !self.certain.is_empty()
+            && (self.certain).remove(&self.hasher.hash_one((&row.table.name, row.key)))
+    }
 }
 
 #[derive(Default)]
@@ -37,6 +55,7 @@ pub struct Rounds<'a> {
     pub report: &'a mut Report,
     pub scanned: &'a [ScannedTable],
     pub is_dry_run: bool,
+    pub may_pause: bool,
     /// The copies of each row that is broken and has no outcome yet.
     pub broken: HashMap<(TableName, Key), [u64; 2]>,
     /// The tables whose suspects could not be found, and why.
@@ -47,10 +66,12 @@ impl Rounds<'_> {
     fn row(&mut self, row: &RowReport<'_>) {
         let name = &row.table.name;
         let copies = self.broken.remove(&(name.clone(), row.key.clone()));
+        self.findings.take_certain(row);
         let Findings {
             tables,
             reported,
             hasher,
+            ..
         } = &mut *self.findings;
         let hash = hasher.hash_one((name, row.key, copies.is_some()));
         if row.outcome != Outcome::Repaired {
@@ -74,7 +95,15 @@ impl Rounds<'_> {
                 table.uncounted += wanted as i64 - had as i64;
             }
         } else if verified.unproven.is_none() && row.outcome != Outcome::Repaired {
-            let reason = row.reason.map(Reason::to_string).unwrap_or_default();
+            let mut reason = row.reason.map(Reason::to_string).unwrap_or_default();
+            if !self.may_pause
+                && row.table.is_transactional()
+                && let Some(Reason::Unproven(
+                    Doubt::Opaque(_) | Doubt::OldImage(_) | Doubt::CountBeyond(_),
+                )) = row.reason
+            {
+                reason += &format!("; unless that is DDL, {TRY_PAUSES}");
+            }
             verified.unproven = Some(format!("a row is {}: {reason}", row.outcome.name()));
         }
 
@@ -99,6 +128,9 @@ impl Sink for Rounds<'_> {
                     .insert((table.name.clone(), key.clone()), copies);
             }
             RepairEvent::Healthy(row) => {
+                if self.findings.take_certain(row) {
+                    self.findings.vanished.insert(row.table.name.clone());
+                }
                 if !self.broken.is_empty() {
                     self.broken
                         .remove(&(row.table.name.clone(), row.key.clone()));

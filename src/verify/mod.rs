@@ -10,6 +10,8 @@ mod definitions;
 mod findings;
 mod objects;
 mod options;
+mod pauses;
+mod ranges;
 mod scan;
 mod settle;
 mod table;
@@ -39,6 +41,7 @@ use crate::table::TableName;
 use findings::Findings;
 use objects::Objects;
 pub use options::Options;
+use pauses::Pauses;
 use scan::Readers;
 use settle::RANGES_PER_CHECKPOINT;
 use table::{Entry, Stage};
@@ -57,6 +60,7 @@ struct Verifier<'a> {
     options: &'a Options,
     jobs: Vec<Readers>,
     throttle: Throttle,
+    pauses: Pauses,
     evidence: Evidence,
     tables: BTreeMap<TableName, Entry>,
     suspects: BTreeMap<TableName, ScannedTable>,
@@ -103,6 +107,7 @@ pub async fn run(
         report,
         options,
         jobs: Vec::new(),
+        pauses: Pauses::default(),
         evidence: Evidence::default(),
         tables: BTreeMap::new(),
         suspects: BTreeMap::new(),
@@ -124,6 +129,9 @@ pub async fn run(
         verifier.restore()?;
     }
     let outcome = verifier.run_across_outages().await.map_err(unreadable_log);
+    if let Err(error) = verifier.resume().await {
+        warn!("{error:#}");
+    }
     let (why_open, outcome) = match outcome {
         Ok(()) => ("the run was stopped before it was done".to_owned(), Ok(())),
         Err(Ok(reason)) => (reason.to_string(), Ok(())),
@@ -174,6 +182,11 @@ impl Verifier<'_> {
                 outcome => return outcome,
             };
             let cause = format!("{error:#}");
+            self.pauses.start_afresh();
+            // The replica may be within reach though the source is not.
+            if let Err(error) = self.resume().await {
+                warn!("{error:#}");
+            }
             outage.take_if(|(_, began)| *began < self.last_progress);
             let (outage, began) = match &mut outage {
                 Some(known) => {
@@ -211,6 +224,7 @@ impl Verifier<'_> {
             self.session.engine.stop.clone(),
             self.session.engine.policy.patience,
         );
+        self.resume().await?;
         self.session.binlog.retain(RETAINED_BYTES);
         self.jobs.clear();
         for _ in 0..self.options.jobs.get() {
@@ -237,20 +251,24 @@ impl Verifier<'_> {
                 }
             }
             let waited = waiting_since.elapsed();
+            self.pauses.snapshots = None;
             self.settle(&mut watch).await?;
             if stop.is_cancelled() {
                 return Ok(());
             }
             // Tables may have been created or renamed meanwhile.
-            if !std::mem::replace(&mut is_relisted, true) {
+            let is_first_time = !std::mem::replace(&mut is_relisted, true);
+            if is_first_time {
                 self.list_tables().await?;
             }
 
             let may_go_on = |entry: &Entry| match &entry.stage {
                 Stage::Due => true,
                 Stage::Waiting(wait) => {
-                    (self.last_progress >= began || waited < patience)
-                        && (!wait.on_applier || watch.applier_will_move(patience))
+                    let is_worth_it = (self.last_progress >= began || waited < patience)
+                        && (!wait.on_applier || watch.applier_will_move(patience));
+                    // Only a table that has been waiting gets a pause, or is told why it cannot.
+                    is_worth_it || (is_first_time && self.options.pause_applier)
                 }
                 Stage::Done | Stage::Unproven(_) | Stage::LeftOut(_) => false,
             };

@@ -17,6 +17,10 @@ pub struct Options {
     #[arg(long = "continue", conflicts_with = "dry_run")]
     pub(super) is_continued: bool,
 
+    /// Stop the applier for moments, to prove the tables that statement-format writes keep changing
+    #[arg(long, conflicts_with = "dry_run")]
+    pub(super) pause_applier: bool,
+
     /// Size each range of a table so that reading it takes about this long
     #[arg(long, value_name = "DURATION", default_value = "500ms", value_parser = parse_duration)]
     pub(super) chunk_time: Duration,

@@ -31,8 +31,8 @@ const LISTED_BYTES: usize = 192;
 
 /// A session on each server, for one job.
 pub struct Readers {
-    source: Sql,
-    replica: Sql,
+    pub source: Sql,
+    pub replica: Sql,
 }
 
 impl Readers {
@@ -64,6 +64,8 @@ pub struct Scan {
     target: Duration,
     first_range_rows: u64,
     cursor: Cursor,
+    /// Where the ranges in hand began, until one of them has yielded a key.
+    before_ranges: Option<Cursor>,
 }
 
 #[derive(Clone)]
@@ -90,6 +92,12 @@ pub struct Step {
     pub differing: Vec<Key>,
 }
 
+impl Step {
+    pub fn finds_nothing(&self) -> bool {
+        self.differing.is_empty() && self.cursor.todo.is_empty()
+    }
+}
+
 #[derive(Default)]
 struct Done {
     rows: u64,
@@ -111,6 +119,7 @@ impl Scan {
             ours,
             theirs,
             target: options.chunk_time,
+            before_ranges: None,
             cursor: Cursor {
                 rest: Some(Range::default()),
                 todo: Vec::new(),
@@ -123,6 +132,10 @@ impl Scan {
 
     pub fn rows(&self) -> u64 {
         self.cursor.rows
+    }
+
+    pub fn has_snapshots(&self) -> bool {
+        self.ours.is_transactional() && self.theirs.is_transactional()
     }
 
     /// Passes over the rows up to a key, which an earlier run has read and counted.
@@ -145,8 +158,19 @@ impl Scan {
     }
 
     pub fn accept(&mut self, step: Step) -> Vec<Key> {
-        self.cursor = step.cursor;
+        let before = std::mem::replace(&mut self.cursor, step.cursor);
+        if before.todo.is_empty() {
+            self.before_ranges = Some(before);
+        }
+        (self.before_ranges).take_if(|_| self.cursor.todo.is_empty() || !step.differing.is_empty());
         step.differing
+    }
+
+    /// For a scan that goes on at another position, where other buckets may differ.
+    pub fn start_ranges_again(&mut self) {
+        if let Some(before) = self.before_ranges.take() {
+            self.cursor = before;
+        }
     }
 
     /// A shorter step is likelier to fit between two statements that write the table.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Verifier;
 use super::findings::Rounds;
+use super::ranges::TRY_PAUSES;
 use super::watch::Watch;
 use crate::reason::Reason;
 use crate::suspects::{ScannedTable, TableScan};
@@ -16,6 +17,8 @@ use crate::table::TableName;
 /// About what a suspect takes in memory besides its key, and what all of a round may take.
 pub const SUSPECT_BYTES: usize = 256;
 const MOST_SUSPECT_BYTES: usize = 16 << 20;
+/// So many are judged and written in a fraction of a second.
+const ROWS_PER_PAUSE: usize = 1000;
 /// Suspects are settled and a checkpoint is written after the time of so many ranges, or up to a
 /// hundred times more rarely if that would take over a fifth of the time.
 pub const RANGES_PER_CHECKPOINT: u32 = 10;
@@ -23,6 +26,7 @@ pub const RANGES_PER_CHECKPOINT: u32 = 10;
 impl Verifier<'_> {
     /// What was read under the last watch counts only if the replica has not gone back since.
     pub(super) async fn open_watch(&mut self) -> Result<Watch> {
+        self.pauses.start_afresh();
         let watch = Watch::open(self.session, &mut self.evidence).await?;
         let floor = watch.floor();
         let [_, latest] = (self.positions).get_or_insert_with(|| [floor.clone(), floor.clone()]);
@@ -37,7 +41,10 @@ impl Verifier<'_> {
 
     pub(super) async fn renew(&mut self, watch: &mut Watch) -> Result<()> {
         match watch.is_current(self.session).await? {
-            true => self.unconfirmed.clear(),
+            true => {
+                self.unconfirmed.clear();
+                self.pauses.start_afresh();
+            }
             false => *watch = self.open_watch().await?,
         }
         Ok(())
@@ -63,32 +70,115 @@ impl Verifier<'_> {
     /// Has the engine decide the suspects, and moves the watch up to the replica's position.
     pub(super) async fn settle(&mut self, watch: &mut Watch) -> Result<()> {
         let (began, stop) = (Instant::now(), self.session.engine.stop.clone());
-        if !self.suspects.is_empty() && !stop.is_cancelled() {
-            let scanned = Arc::new(Vec::from_iter(
-                std::mem::take(&mut self.suspects).into_values(),
-            ));
-            let outcome = self.run_rounds(TableScan::new(scanned.clone())).await;
-            if outcome.is_err() || stop.is_cancelled() {
-                let named = |it: ScannedTable| (it.definition.name.clone(), it);
-                self.suspects = Arc::unwrap_or_clone(scanned)
-                    .into_iter()
-                    .map(named)
-                    .collect();
-            }
-            for (name, reason) in outcome? {
-                let found = self.findings.tables.entry(name.clone()).or_default();
-                match is_from_ddl(&reason) {
-                    true => self.restart(&name, &reason.to_string()),
-                    false => _ = found.verified.unproven.get_or_insert(reason.to_string()),
-                }
+        self.pauses.snapshots = None;
+        if self.options.pause_applier && !self.suspects.is_empty() && !stop.is_cancelled() {
+            watch.advance(self.session).await?;
+        }
+        while !self.suspects.is_empty() && !stop.is_cancelled() {
+            let scanned = self.take_unpaused(watch);
+            if !scanned.is_empty() {
+                self.judge(scanned, watch).await?;
+            } else {
+                _ = self.pause(watch).await?;
+                let scanned = self.take_for_pause(None);
+                self.judge_and_resume(scanned, watch).await?;
             }
         }
+        self.findings.certain.clear();
         if !stop.is_cancelled() && !self.unconfirmed.is_empty() {
             self.renew(watch).await?;
         }
         self.suspect_bytes = 0;
         self.settling = began.elapsed();
         Ok(())
+    }
+
+    pub(super) async fn judge(
+        &mut self,
+        scanned: Vec<ScannedTable>,
+        watch: &mut Watch,
+    ) -> Result<()> {
+        if scanned.is_empty() {
+            return Ok(());
+        }
+        let scanned = Arc::new(scanned);
+        let outcome = self.run_rounds(TableScan::new(scanned.clone())).await;
+        if outcome.is_err() || self.session.engine.stop.is_cancelled() {
+            self.put_back(Arc::unwrap_or_clone(scanned));
+        }
+        for (name, reason) in outcome? {
+            let found = self.findings.tables.entry(name.clone()).or_default();
+            match is_from_ddl(&reason) {
+                true => self.restart(&name, &reason.to_string()),
+                false => _ = found.verified.unproven.get_or_insert(reason.to_string()),
+            }
+        }
+        if !self.findings.vanished.is_empty() {
+            watch.advance(self.session).await?;
+        }
+        // A statement may have put such a row right, or have given it another key.
+        for name in std::mem::take(&mut self.findings.vanished) {
+            if self.tables[&name].needs_pauses || watch.hard_obstacle(&name).is_some() {
+                let mut why =
+                    "rows that differed were changed again and again before they could be judged"
+                        .to_owned();
+                if !self.options.pause_applier {
+                    why += &format!("; {TRY_PAUSES}");
+                }
+                self.restart(&name, &why);
+                self.entry(&name).judges_at_once = true;
+            }
+        }
+        Ok(())
+    }
+
+    /// The suspects that the applier is not to be paused for.
+    fn take_unpaused(&mut self, watch: &Watch) -> Vec<ScannedTable> {
+        let needs_no_pause = |name: &TableName, table: &mut ScannedTable| {
+            let is_written = self.tables[name].needs_pauses || watch.hard_obstacle(name).is_some();
+            !(self.options.pause_applier && is_written && table.definition.is_transactional())
+        };
+        let taken = self.suspects.extract_if(.., needs_no_pause);
+        taken.map(|(_, table)| table).collect()
+    }
+
+    /// As many suspects as one pause has room for, of one table or of any.
+    pub(super) fn take_for_pause(&mut self, only: Option<&TableName>) -> Vec<ScannedTable> {
+        let mut taken = Vec::new();
+        let max_rate = self.session.engine.policy.limits.max_rate;
+        let mut room = max_rate.map_or(ROWS_PER_PAUSE, |it| ROWS_PER_PAUSE.min(it.get() as usize));
+        while room > 0
+            && let Some((name, mut table)) = match only {
+                Some(name) => self.suspects.remove_entry(name),
+                None => self.suspects.pop_first(),
+            }
+        {
+            // Without a key, a few rows cost as many scans as all of them.
+            if table.differing.len() > room && !table.definition.is_keyless() {
+                let first = table.differing.extract_if(|_| true).take(room).collect();
+                let rest = ScannedTable {
+                    definition: table.definition.clone(),
+                    on_source: table.on_source.clone(),
+                    differing: std::mem::replace(&mut table.differing, first),
+                    changed: None,
+                };
+                self.suspects.insert(name, rest);
+            }
+            room = room.saturating_sub(table.differing.len().max(1));
+            taken.push(table);
+        }
+        taken
+    }
+
+    fn put_back(&mut self, scanned: Vec<ScannedTable>) {
+        for mut table in scanned {
+            let name = table.definition.name.clone();
+            let rest = self.suspects.remove(&name);
+            table
+                .differing
+                .extend(rest.into_iter().flat_map(|it| it.differing));
+            self.suspects.insert(name, table);
+        }
     }
 
     /// Returns the tables whose suspects could not be found, and why.
@@ -99,6 +189,7 @@ impl Verifier<'_> {
             report: self.report,
             scanned: &first.tables.clone(),
             is_dry_run: engine.policy.dry_run,
+            may_pause: self.options.pause_applier,
             broken: HashMap::new(),
             failures: HashMap::new(),
         };

@@ -11,16 +11,15 @@ use super::Verifier;
 use super::checkpoint::Resumption;
 use super::definitions::Difference;
 use super::scan::Scan;
-use super::settle::SUSPECT_BYTES;
 use super::tables::{self, Comparable, Definitions};
 use super::watch::Watch;
 use crate::model::BinlogOffset;
 use crate::server::{Fault, Server};
-use crate::suspects::ScannedTable;
-use crate::table::{Key, TableError, TableName};
+use crate::table::{TableError, TableName};
 
 /// How often a table is read from its start again, after DDL.
 const MOST_RESTARTS: u8 = 3;
+pub const ALTERED_AGAIN: &str = "it was altered again and again while it was read";
 /// The columns of a sequence that a use of it changes.
 const SEQUENCE_STATE: [&str; 2] = ["next_not_cached_value", "cycle_count"];
 
@@ -36,9 +35,13 @@ pub struct Entry {
     /// What differs apart from rows.
     pub differences: Vec<String>,
     /// The rows that were read hold only once the replica has applied this cascade.
-    cascade: Option<(BinlogOffset, Arc<str>)>,
+    pub cascade: Option<(BinlogOffset, Arc<str>)>,
     /// The rows that changed before this place are suspects already, or have been.
-    changes_taken: Option<Position>,
+    pub changes_taken: Option<Position>,
+    /// Its ranges are read with both servers at one position.
+    pub needs_pauses: bool,
+    /// A range that differs is then read and judged in one pause, as its keys do not last.
+    pub judges_at_once: bool,
     restarts: u8,
 }
 
@@ -59,11 +62,17 @@ pub struct Wait {
 }
 
 impl Stage {
-    fn behind(what: &str) -> Self {
+    pub fn behind(what: &str) -> Self {
+        Self::behind_unless(
+            what,
+            "verify it once the replica is further, or raise --wait",
+        )
+    }
+
+    pub fn behind_unless(what: &str, way_out: &str) -> Self {
         Self::Waiting(Wait {
             reason: format!(
-                "the replica has yet to apply {what}, and no row images show what that does to the table; \
-                 verify it once the replica is further, or raise --wait"
+                "the replica has yet to apply {what}, and no row images show what that does to the table; {way_out}"
             ),
             on_applier: true,
             is_to_come: false,
@@ -88,7 +97,7 @@ impl Stage {
         })
     }
 
-    fn after(error: TableError) -> Result<Self> {
+    pub fn after(error: TableError) -> Result<Self> {
         if let TableError::Sql(error) = &error
             && error.is_denied()
         {
@@ -120,6 +129,8 @@ impl Entry {
             differences: Vec::new(),
             cascade: None,
             changes_taken: None,
+            needs_pauses: false,
+            judges_at_once: false,
             restarts: 0,
         }
     }
@@ -136,7 +147,7 @@ impl Entry {
 }
 
 impl Verifier<'_> {
-    fn entry(&mut self, name: &TableName) -> &mut Entry {
+    pub(super) fn entry(&mut self, name: &TableName) -> &mut Entry {
         self.tables.get_mut(name).expect("no table is ever removed")
     }
 
@@ -156,6 +167,7 @@ impl Verifier<'_> {
         };
         *entry = Entry {
             restarts,
+            judges_at_once: entry.judges_at_once,
             ..Entry::new(entry.on_source.clone(), stage)
         };
     }
@@ -192,7 +204,7 @@ impl Verifier<'_> {
             Err(_) => true,
         };
         if (self.entry(name).scan.as_deref()).is_some_and(|scan| ddl.is_some() || !is_same(scan)) {
-            self.restart(name, "it was altered again and again while it was read");
+            self.restart(name, ALTERED_AGAIN);
         }
         if let Some((what, creates)) = ddl {
             return Ok(Some(match loaded {
@@ -254,90 +266,6 @@ impl Verifier<'_> {
         entry.differences = differences;
         entry.scan.get_or_insert(Box::new(scan));
         None
-    }
-
-    async fn read(&mut self, name: &TableName, watch: &mut Watch) -> Result<Stage> {
-        let hard_obstacle = |watch: &Watch| watch.obstacle(name).filter(|it| !it.only_removes);
-        let stop = self.session.engine.stop.clone();
-        loop {
-            let entry = self.tables.get_mut(name).expect("no table is ever removed");
-            let Some(scan) = entry.scan.as_mut().filter(|scan| !scan.is_done()) else {
-                let is_pending = |(start, _): &&(BinlogOffset, _)| *start >= watch.floor().into();
-                let cascade = entry.cascade.as_ref().filter(is_pending);
-                return Ok(cascade.map_or(Stage::Done, |(_, what)| Stage::behind(what)));
-            };
-            if let Some(obstacle) = hard_obstacle(watch) {
-                return Ok(Stage::behind(&obstacle.what));
-            }
-            let stepping = async {
-                self.throttle
-                    .wait(&mut self.session.pair, self.report)
-                    .await?;
-                anyhow::Ok(scan.step(&mut self.jobs).await)
-            };
-            let Some(step) = stop.run_until_cancelled(stepping).await.transpose()? else {
-                return Ok(Stage::Due);
-            };
-            watch.advance(self.session).await?;
-            if let Some(obstacle) = hard_obstacle(watch) {
-                scan.shorten_steps();
-                let stage = Stage::behind(&obstacle.what);
-                if watch.ddl_on(name).is_some() && scan.rows() > 0 {
-                    self.restart(name, "it was altered again and again while it was read");
-                }
-                return Ok(stage);
-            }
-            let differing = match step {
-                Ok(step) => scan.accept(step),
-                Err(error) => return Stage::after(error),
-            };
-            // Where both servers lack a row, such a cascade leaves them so.
-            let cascade = watch.obstacle(name).map(|it| (it.start, it.what));
-            entry.cascade = cascade.or(entry.cascade.take());
-            let (rows_before, is_done) = (entry.rows, scan.is_done());
-            self.is_between_ranges = scan.is_between_ranges();
-            entry.rows = scan.rows();
-            let rows = entry.rows - rows_before;
-            self.note_suspects(name, watch, differing);
-            self.note_progress(name, rows);
-            if !is_done && self.is_time_to_settle() {
-                return Ok(Stage::Due);
-            }
-        }
-    }
-
-    fn note_suspects(&mut self, name: &TableName, watch: &Watch, differing: Vec<Key>) {
-        let entry = self.tables.get_mut(name).expect("no table is ever removed");
-        let from = (entry.changes_taken.iter())
-            .fold(watch.floor(), Ord::max)
-            .clone();
-        let has_changes = watch.has_row_changes(name, &from);
-        let Some(scan) = (entry.scan.as_ref()).filter(|_| has_changes || !differing.is_empty())
-        else {
-            return;
-        };
-        let suspects = self
-            .suspects
-            .entry(name.clone())
-            .or_insert_with(|| ScannedTable {
-                definition: scan.ours.clone(),
-                on_source: entry.on_source.clone(),
-                differing: Default::default(),
-                changed: None,
-            });
-        let bytes = differing
-            .iter()
-            .map(|key| SUSPECT_BYTES + 2 * key.as_bytes().len());
-        self.suspect_bytes += bytes.sum::<usize>();
-        suspects.differing.extend(differing);
-        if has_changes {
-            let start = suspects
-                .changed
-                .take()
-                .map_or(from, |earlier| earlier.start);
-            suspects.changed = Some(start..watch.end().clone());
-            entry.changes_taken = Some(watch.end().clone());
-        }
     }
 
     /// A pending use will set the replica's next value, so that is compared only without one.

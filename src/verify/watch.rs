@@ -38,6 +38,9 @@ struct Changes {
     latest: HashMap<TableName, BinlogOffset>,
     /// The [`words`] of each pending DDL statement. One that is repeated is kept once.
     ddl: HashSet<BTreeSet<String>>,
+    /// Where the first transaction starts that the replica may lack, and the last that it may have.
+    first_lacking: Option<BinlogOffset>,
+    last_applied: Option<BinlogOffset>,
 }
 
 fn words(text: &str) -> BTreeSet<String> {
@@ -61,7 +64,7 @@ impl Watch {
     pub async fn open(session: &mut Session, evidence: &mut Evidence) -> Result<Self> {
         let (patience, began) = (session.engine.policy.patience, tokio::time::Instant::now());
         loop {
-            let watch = Self::read_backlog(session, evidence).await?;
+            let watch = Self::read_backlog(session, evidence, Reach::Replica).await?;
             // A commit can reach the replica a moment before the source shows it.
             let snapshot = SourceSnapshot {
                 certain: session.pair.source.visible(&watch.progress.applied).await?,
@@ -76,7 +79,24 @@ impl Watch {
         }
     }
 
-    async fn read_backlog(session: &mut Session, evidence: &mut Evidence) -> Result<Self> {
+    /// `None` unless the replica has applied all that lies before this place, and nothing else.
+    pub async fn open_at(
+        session: &mut Session,
+        evidence: &mut Evidence,
+        place: &Position,
+    ) -> Result<Option<Self>> {
+        let watch = Self::read_backlog(session, evidence, Reach::Back(place.clone())).await?;
+        let (changes, place) = (&watch.changes, BinlogOffset::from(place));
+        let is_there = changes.first_lacking.is_none_or(|start| start >= place)
+            && changes.last_applied.is_none_or(|start| start < place);
+        Ok(is_there.then_some(watch))
+    }
+
+    async fn read_backlog(
+        session: &mut Session,
+        evidence: &mut Evidence,
+        reach: Reach,
+    ) -> Result<Self> {
         let servers = &mut session.servers();
         let mut scanner = Scanner {
             servers,
@@ -85,7 +105,7 @@ impl Watch {
             most_suspects: None,
             schema: SchemaLog::default(),
         };
-        let (scan, changes) = (scanner.scan(Reach::Replica, None, &Changes::default)).await?;
+        let (scan, changes) = (scanner.scan(reach, None, &Changes::default)).await?;
         if let Some(damage) = scan.damage {
             bail!(NotInBinlog(damage.to_string()));
         }
@@ -134,6 +154,15 @@ impl Watch {
         (self.changes.latest.get(&table.folded())).is_some_and(|start| *start >= from.into())
     }
 
+    pub fn has_xa_commit(&self) -> bool {
+        self.history.effects.has_xa_commit
+    }
+
+    /// One that no range can be read across.
+    pub fn hard_obstacle(&self, table: &TableName) -> Option<Obstacle> {
+        self.obstacle(table).filter(|it| !it.only_removes)
+    }
+
     /// The last one on the table, unless an earlier one can do more.
     pub fn obstacle(&self, table: &TableName) -> Option<Obstacle> {
         let points = self.history.window.opaque.pending_on(table).into_iter();
@@ -163,7 +192,13 @@ impl Watch {
 }
 
 impl Selector for Changes {
-    fn transaction(&mut self, _: &NextTransaction<'_>) -> Pick {
+    fn transaction(&mut self, next: &NextTransaction<'_>) -> Pick {
+        if next.apply_state != ApplyState::Applied {
+            self.first_lacking.get_or_insert(next.trx.id.start);
+        }
+        if next.apply_state != ApplyState::Pending {
+            self.last_applied = Some(next.trx.id.start);
+        }
         Pick::Pass
     }
 

@@ -75,6 +75,10 @@ impl Repairer<'_, '_> {
         if self.engine.policy.only_compares {
             return Ok(());
         }
+        let status = &ReplicaStatus {
+            applier_running: status.applier_running || self.engine.holds_applier,
+            ..status.clone()
+        };
         let write_risk = self
             .engine
             .live_writes

@@ -3,6 +3,7 @@
 mod busy;
 mod interruptions;
 mod schema;
+mod statements;
 mod values;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,247 @@
+//! Reads a table's ranges for as long as nothing is in the way, and notes their suspects.
+
+use std::slice;
+
+use anyhow::Result;
+
+use super::Verifier;
+use super::scan::Step;
+use super::settle::SUSPECT_BYTES;
+use super::table::{ALTERED_AGAIN, Stage};
+use super::watch::Watch;
+use crate::model::BinlogOffset;
+use crate::suspects::ScannedTable;
+use crate::table::{Key, TableError, TableName};
+
+pub const TRY_PAUSES: &str =
+    "give --pause-applier, which lets the run stop the applier for moments";
+
+impl Verifier<'_> {
+    pub(super) async fn read(&mut self, name: &TableName, watch: &mut Watch) -> Result<Stage> {
+        let stop = self.session.engine.stop.clone();
+        loop {
+            let entry = self.entry(name);
+            if entry.scan.as_ref().is_none_or(|scan| scan.is_done()) {
+                let is_pending = |(start, _): &&(BinlogOffset, _)| *start >= watch.floor().into();
+                let cascade = entry.cascade.as_ref().filter(is_pending);
+                return Ok(cascade.map_or(Stage::Done, |(_, what)| Stage::behind(what)));
+            }
+            if self.must_keep_waiting(name, watch) {
+                return Ok(self.held_up(name, watch));
+            }
+            if let Some(stage) = self.prepare_step(name, watch).await? {
+                return Ok(stage);
+            }
+            let Some(step) = stop.run_until_cancelled(self.step(name)).await.flatten() else {
+                return Ok(Stage::Due);
+            };
+            let entry = self.entry(name);
+            let is_keyless = (entry.scan.as_ref()).is_some_and(|scan| scan.ours.is_keyless());
+            let stage = if entry.needs_pauses
+                && (entry.judges_at_once || is_keyless)
+                && step.as_ref().is_ok_and(|step| !step.finds_nothing())
+            {
+                self.read_and_judge(name, watch).await?
+            } else {
+                watch.advance(self.session).await?;
+                self.take_step(name, watch, step)?
+            };
+            if let Some(stage) = stage {
+                return Ok(stage);
+            }
+        }
+    }
+
+    /// Waits for the throttle, and sees to the snapshots. `None` if the step may be taken.
+    async fn prepare_step(&mut self, name: &TableName, watch: &mut Watch) -> Result<Option<Stage>> {
+        let (entry, stop) = (&self.tables[name], self.session.engine.stop.clone());
+        if entry
+            .scan
+            .as_ref()
+            .is_some_and(|scan| scan.is_between_ranges())
+        {
+            self.pauses.expire();
+        }
+        if entry.needs_pauses && self.pauses.snapshots.is_some() {
+            return Ok(None);
+        }
+        // They must not be held for as long as the throttle may wait.
+        self.pauses.snapshots = None;
+        let waiting = self.throttle.wait(&mut self.session.pair, self.report);
+        if stop
+            .run_until_cancelled(waiting)
+            .await
+            .transpose()?
+            .is_none()
+        {
+            return Ok(Some(Stage::Due));
+        } else if !entry.needs_pauses {
+            return Ok(None);
+        }
+        let stage = self.pause_for(name, watch).await?;
+        self.resume().await?;
+        Ok(stage)
+    }
+
+    /// `None` if the applier is paused.
+    async fn pause_for(&mut self, name: &TableName, watch: &mut Watch) -> Result<Option<Stage>> {
+        let (paused, is_stopping) = (
+            self.pause(watch).await?,
+            self.session.engine.stop.is_cancelled(),
+        );
+        let entry = self.entry(name);
+        let Err(why) = paused else {
+            if let Some(scan) = &mut entry.scan {
+                scan.start_ranges_again();
+                entry.rows = scan.rows();
+            }
+            return Ok(None);
+        };
+        entry.needs_pauses = false;
+        Ok(Some(
+            match watch.hard_obstacle(name).filter(|_| !is_stopping) {
+                Some(obstacle) => Stage::behind_unless(
+                    &obstacle.what,
+                    &format!("the applier cannot be paused: {why}"),
+                ),
+                None => Stage::Due,
+            },
+        ))
+    }
+
+    /// Reads a range and has its suspects judged, all at one position.
+    async fn read_and_judge(
+        &mut self,
+        name: &TableName,
+        watch: &mut Watch,
+    ) -> Result<Option<Stage>> {
+        if let Some(stage) = self.pause_for(name, watch).await? {
+            return Ok(Some(stage));
+        }
+        let stop = self.session.engine.stop.clone();
+        let stage = loop {
+            let Some(step) = stop.run_until_cancelled(self.step(name)).await.flatten() else {
+                break Some(Stage::Due);
+            };
+            watch.advance(self.session).await?;
+            let stage = self.take_step(name, watch, step)?;
+            if stage.is_some() || self.is_between_ranges {
+                break stage;
+            }
+        };
+        let scanned = self.take_for_pause(Some(name));
+        self.judge_and_resume(scanned, watch).await?;
+        // The table may have to be read again.
+        Ok(stage.or(self.entry(name).scan.is_none().then_some(Stage::Due)))
+    }
+
+    /// The applier is paused only for a table that waiting has not helped.
+    fn must_keep_waiting(&mut self, name: &TableName, watch: &Watch) -> bool {
+        let may_pause = self.options.pause_applier && watch.ddl_on(name).is_none();
+        let (entry, is_in_the_way) = (self.entry(name), watch.hard_obstacle(name).is_some());
+        entry.needs_pauses |= is_in_the_way
+            && may_pause
+            && matches!(entry.stage, Stage::Waiting(_))
+            && entry.scan.as_ref().is_some_and(|scan| scan.has_snapshots());
+        is_in_the_way && !entry.needs_pauses
+    }
+
+    fn held_up(&mut self, name: &TableName, watch: &Watch) -> Stage {
+        let has_snapshots = (self.entry(name).scan.as_ref()).is_some_and(|it| it.has_snapshots());
+        match (watch.ddl_on(name), watch.hard_obstacle(name)) {
+            (Some((what, _)), _) => Stage::behind(&what),
+            (None, Some(obstacle)) if has_snapshots && !self.options.pause_applier => {
+                let way_out = format!("verify it once the replica is further, or {TRY_PAUSES}");
+                Stage::behind_unless(&obstacle.what, &way_out)
+            }
+            (None, Some(obstacle)) => Stage::behind(&obstacle.what),
+            (None, None) => Stage::Due,
+        }
+    }
+
+    async fn step(&mut self, name: &TableName) -> Option<Result<Step, TableError>> {
+        let scan = self.tables.get(name)?.scan.as_ref()?;
+        Some(match &mut self.pauses.snapshots {
+            Some(snapshots) => scan.step(slice::from_mut(&mut snapshots.readers)).await,
+            None => scan.step(&mut self.jobs).await,
+        })
+    }
+
+    /// The watch has been read on since the step. `None` if the next may follow at once.
+    fn take_step(
+        &mut self,
+        name: &TableName,
+        watch: &Watch,
+        step: Result<Step, TableError>,
+    ) -> Result<Option<Stage>> {
+        let entry = self.tables.get_mut(name).expect("no table is ever removed");
+        let Some(scan) = &mut entry.scan else {
+            return Ok(None);
+        };
+        // No snapshot hides DDL.
+        let is_altered = watch.ddl_on(name).is_some();
+        if is_altered || (!entry.needs_pauses && watch.hard_obstacle(name).is_some()) {
+            scan.shorten_steps();
+            let must_restart = is_altered && scan.rows() > 0;
+            let stage = self.held_up(name, watch);
+            if must_restart {
+                self.restart(name, ALTERED_AGAIN);
+            }
+            return Ok(Some(stage));
+        }
+        let differing = match step {
+            Ok(step) => scan.accept(step),
+            Err(error) => {
+                self.pauses.snapshots = None;
+                return Stage::after(error).map(Some);
+            }
+        };
+        // Where both servers lack a row, such a cascade leaves them so.
+        let cascade = watch.obstacle(name).filter(|_| !entry.needs_pauses);
+        entry.cascade = (cascade.map(|it| (it.start, it.what))).or(entry.cascade.take());
+        let (rows_before, is_done) = (entry.rows, scan.is_done());
+        self.is_between_ranges = scan.is_between_ranges();
+        entry.rows = scan.rows();
+        let rows = entry.rows - rows_before;
+        self.note_suspects(name, watch, differing);
+        self.note_progress(name, rows);
+        Ok((!is_done && self.is_time_to_settle()).then_some(Stage::Due))
+    }
+
+    fn note_suspects(&mut self, name: &TableName, watch: &Watch, differing: Vec<Key>) {
+        let entry = self.tables.get_mut(name).expect("no table is ever removed");
+        let from = (entry.changes_taken.iter())
+            .fold(watch.floor(), Ord::max)
+            .clone();
+        let has_changes = !entry.needs_pauses && watch.has_row_changes(name, &from);
+        let Some(scan) = (entry.scan.as_ref()).filter(|_| has_changes || !differing.is_empty())
+        else {
+            return;
+        };
+        if entry.needs_pauses || !watch.has_row_changes(name, watch.floor()) {
+            self.findings.note_certain(name, &differing);
+        }
+        let suspects = self
+            .suspects
+            .entry(name.clone())
+            .or_insert_with(|| ScannedTable {
+                definition: scan.ours.clone(),
+                on_source: entry.on_source.clone(),
+                differing: Default::default(),
+                changed: None,
+            });
+        let bytes = differing
+            .iter()
+            .map(|key| SUSPECT_BYTES + 2 * key.as_bytes().len());
+        self.suspect_bytes += bytes.sum::<usize>();
+        suspects.differing.extend(differing);
+        if has_changes {
+            let start = suspects
+                .changed
+                .take()
+                .map_or(from, |earlier| earlier.start);
+            suspects.changed = Some(start..watch.end().clone());
+            entry.changes_taken = Some(watch.end().clone());
+        }
+    }
+}
