@@ -53,6 +53,8 @@ Examples:
   st-replication-patcher verify --repair --tables 'shop.%'
   # Also the busy tables of a source with binlog_format=MIXED
   st-replication-patcher verify --pause-applier
+  # Two replicas, for ever, with metrics
+  st-replication-patcher verify --follow --local h=db2 --local h=db3 --metrics-listen 9306
   # Give way to production
   st-replication-patcher verify --max-lag 10s --max-load Threads_running=25
 

@@ -52,6 +52,8 @@ impl Collector for Monitor {
             total.encode(encoder.encode_descriptor(name, help, None, MetricType::Counter)?)?;
         }
 
+        state.proofs.encode(&mut encoder)?;
+
         let now = Instant::now();
         let mut gauge = |name, help, value: f64| {
             let metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;

@@ -5,6 +5,7 @@ mod console;
 mod http;
 mod listener;
 mod metrics;
+mod proofs;
 mod systemd;
 #[cfg(test)]
 mod tests;
@@ -50,6 +51,7 @@ struct State {
     repairs: VecDeque<RowNote>,
     pending: Vec<RowNote>,
     pending_rows: u64,
+    proofs: proofs::Proofs,
     trouble: Option<String>,
     last_tick: Option<Instant>,
     /// Each with its name and its help text.
@@ -115,10 +117,12 @@ impl Monitor {
         *self.state().errors.entry(code).or_default() += 1;
     }
 
-    /// A new total, published as the metric `name` and as a line of `SHOW STATUS`.
+    /// The total that is published as the metric `name` and as a line of `SHOW STATUS`.
     pub fn counter(&self, name: &'static str, help: &'static str) -> Counter {
         let (total, counters) = (Counter::default(), &mut self.state().counters);
-        counters.retain(|(known, ..)| *known != name);
+        if let Some((.., total)) = counters.iter().find(|(known, ..)| *known == name) {
+            return total.clone();
+        }
         counters.push((name, help, total.clone()));
         total
     }

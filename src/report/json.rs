@@ -71,6 +71,21 @@ pub fn unsettled(subject: &Subject<'_>, outcome: Outcome, reason: &Reason) -> Va
     record
 }
 
+#[derive(Serialize)]
+struct OfReplica<'a, J> {
+    replica: &'a str,
+    #[serde(flatten)]
+    line: J,
+}
+
+pub fn of_replica(replica: Option<&str>, line: impl Serialize) -> String {
+    match replica {
+        Some(replica) => serde_json::to_string(&OfReplica { replica, line }),
+        None => serde_json::to_string(&line),
+    }
+    .expect("every key is a string")
+}
+
 pub fn notice(message: &str) -> Value {
     json!({ "type": "notice", "message": message })
 }

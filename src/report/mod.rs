@@ -46,6 +46,8 @@ pub struct Report {
     failure: Option<io::Error>,
     spinner: ProgressBar,
     is_silent: bool,
+    /// The replica that each line is about, where there are several.
+    replica: Option<String>,
     repeats: Repeats,
     stops: ReportedStops,
     writes: Writes,
@@ -67,11 +69,19 @@ impl Report {
             failure: None,
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
+            replica: None,
             repeats: Repeats::default(),
             stops: ReportedStops::default(),
             monitor,
             summary: Summary::default(),
         }
+    }
+
+    /// One that prints beside this one, and names a replica in each line if it is given one.
+    pub fn sibling(&self, replica: Option<String>) -> Self {
+        let mut report = Self::new(self.format, self.monitor.clone());
+        (report.spinner, report.replica) = (self.spinner.clone(), replica);
+        report
     }
 
     /// One that prints nothing, and counts each row once.
@@ -266,7 +276,7 @@ impl Report {
         self.monitor.tick();
         if self.shows_progress() {
             self.spinner.enable_steady_tick(Duration::from_millis(200));
-            self.spinner.set_message(message());
+            (self.spinner).set_message(text::of_replica(self.replica.as_deref(), message()));
         }
     }
 
@@ -302,9 +312,10 @@ impl Report {
         if self.is_silent {
             return;
         }
+        let replica = self.replica.as_deref();
         let mut line = match self.format {
-            Format::Text => text(),
-            Format::Json => serde_json::to_string(&json()).expect("every key is a string"),
+            Format::Text => text::of_replica(replica, text()),
+            Format::Json => json::of_replica(replica, json()),
         };
         line.push('\n');
         if self.out.buffer().len() + line.len() > self.out.capacity() {

@@ -71,6 +71,17 @@ pub fn line(label: &str, text: &str) -> String {
     format!("{label:<12} {}", printable(text))
 }
 
+pub fn of_replica(replica: Option<&str>, text: String) -> String {
+    let Some(replica) = replica.map(printable) else {
+        return text;
+    };
+    let lines = text.split('\n').map(|line| match line {
+        "" => String::new(),
+        line => format!("[{replica}] {line}"),
+    });
+    Vec::from_iter(lines).join("\n")
+}
+
 /// Names and messages come from servers, and must not steer a terminal.
 pub fn printable(text: &str) -> String {
     let mut printable = String::with_capacity(text.len());

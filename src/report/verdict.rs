@@ -77,6 +77,11 @@ impl Verdict {
             .count() as u64
     }
 
+    /// How many tables have each state.
+    pub fn states(&self) -> Vec<(&'static str, u64)> {
+        STATES.map(|state| (state, self.count(state))).into()
+    }
+
     fn rows(&self) -> u64 {
         self.tables.values().map(|table| table.rows).sum()
     }

@@ -53,7 +53,8 @@ pub(super) struct Writes {
     /// The transaction whose `COMMIT` has had no answer yet.
     committing: Option<Committing>,
     unreported: IndexMap<TableName, IndexMap<Key, Write, RandomState>, RandomState>,
-    /// Shared with the metrics.
+    counts: WriteCounts,
+    /// Of the whole process, for the metrics.
     pub committed: Counter,
     pub unknown: Counter,
     pub files: Vec<(RunId, PathBuf)>,
@@ -79,11 +80,14 @@ impl Writes {
         let Some(Committing { table, rows }) = self.committing.take() else {
             return;
         };
-        let counter = match commit {
-            CommitResult::Confirmed => &self.committed,
-            CommitResult::Unanswered | CommitResult::Relayed => &self.unknown,
+        let (count, counter) = match commit {
+            CommitResult::Confirmed => (&mut self.counts.committed, &self.committed),
+            CommitResult::Unanswered | CommitResult::Relayed => {
+                (&mut self.counts.unknown, &self.unknown)
+            }
             CommitResult::RolledBack => return,
         };
+        *count += rows.len() as u64;
         counter.inc_by(rows.len() as u64);
         let unreported = self.unreported.entry(table.name.clone()).or_default();
         for (key, damage) in rows {
@@ -106,10 +110,7 @@ impl Writes {
     }
 
     pub fn counts(&self) -> WriteCounts {
-        WriteCounts {
-            committed: self.committed.get(),
-            unknown: self.unknown.get(),
-        }
+        self.counts
     }
 
     pub fn take(&mut self, table: &TableName, key: &Key) -> Option<Write> {

@@ -129,7 +129,7 @@ impl Verifier<'_> {
             let Some(entry) = self.tables.get_mut(&name).filter(|it| it.stage.is_open()) else {
                 continue;
             };
-            entry.rows = table.rows;
+            (entry.rows, entry.since) = (table.rows, Some(saved.started));
             match table.next {
                 None => entry.stage = Stage::Done,
                 Some(SavedBound { after, definition }) => {

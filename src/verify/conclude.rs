@@ -6,10 +6,38 @@ use super::Verifier;
 use super::table::{Stage, Wait};
 use crate::events::Outcome;
 use crate::report::{Verdict, VerifiedTable};
+use crate::server::Server;
 
 impl Verifier<'_> {
+    /// The replica's name in the metrics.
+    fn replica_label(&self) -> String {
+        self.session.pair.replica.endpoint().address.to_string()
+    }
+
+    /// A pass may take days, so the metrics do not wait for its end.
+    pub(super) fn publish_proofs(&self) {
+        let (monitor, replica) = (&self.report.monitor, self.replica_label());
+        let expected = self
+            .tables
+            .iter()
+            .filter(|(_, it)| !matches!(it.stage, Stage::LeftOut(_)));
+        monitor.expect_proofs(&replica, expected.map(|(name, _)| name));
+        for (name, entry) in &self.tables {
+            let found = self.findings.tables.get(name).map(|it| &it.verified);
+            if let (Stage::Done, Some(since)) = (&entry.stage, entry.since)
+                && entry.differences.is_empty()
+                && found.is_none_or(|it| it.unproven.is_none() && !it.has_broken_rows)
+                && !self.suspects.contains_key(name)
+                && !self.unconfirmed.contains(name)
+            {
+                monitor.note_proof(&replica, name, since);
+            }
+        }
+    }
+
     /// `why_open` is for the tables that were not finished.
     pub(super) fn conclude(mut self, why_open: &str) {
+        let replica = self.replica_label();
         for (name, difference) in self.objects.triggers {
             self.tables
                 .get_mut(&name)
@@ -71,6 +99,9 @@ impl Verifier<'_> {
                  replica's names, and letter case counts"
             )
         }));
+        if self.is_finished {
+            self.report.monitor.note_states(&replica, verdict.states());
+        }
         self.report.summary.verdict = Some(verdict);
     }
 }

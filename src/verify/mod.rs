@@ -14,6 +14,7 @@ mod pauses;
 mod ranges;
 mod scan;
 mod settle;
+mod shared;
 mod table;
 mod tables;
 mod throttle;
@@ -44,6 +45,7 @@ pub use options::Options;
 use pauses::Pauses;
 use scan::Readers;
 use settle::RANGES_PER_CHECKPOINT;
+pub use shared::{Meeting, Seat};
 use table::{Entry, Stage};
 use tables::Listed;
 use throttle::Throttle;
@@ -61,6 +63,8 @@ struct Verifier<'a> {
     jobs: Vec<Readers>,
     throttle: Throttle,
     pauses: Pauses,
+    /// Until it has been through the tables once, or has lost a connection.
+    seat: Option<Seat>,
     evidence: Evidence,
     tables: BTreeMap<TableName, Entry>,
     suspects: BTreeMap<TableName, ScannedTable>,
@@ -95,6 +99,17 @@ pub async fn run(
     state: Option<&StateDir>,
     report: &mut Report,
 ) -> Result<()> {
+    run_beside(None, session, options, state, report).await
+}
+
+/// The same for one of several replicas, whose scans share their reads of the source.
+pub async fn run_beside(
+    seat: Option<Seat>,
+    session: &mut Session,
+    options: &Options,
+    state: Option<&StateDir>,
+    report: &mut Report,
+) -> Result<()> {
     let now = Instant::now();
     let mut verifier = Verifier {
         checkpoint: state.map(|directory| checkpoint::of_run(directory, session, options)),
@@ -102,7 +117,8 @@ pub async fn run(
         is_between_ranges: true,
         is_finished: false,
         started: Timestamp::now(),
-        throttle: Throttle::new(&mut session.pair, options.max_lag, &options.max_load).await?,
+        throttle: Throttle::new(&mut session.pair, options).await?,
+        seat,
         session,
         report,
         options,
@@ -128,6 +144,7 @@ pub async fn run(
     if options.is_continued && state.is_some() {
         verifier.restore()?;
     }
+    verifier.publish_proofs();
     let outcome = verifier.run_across_outages().await.map_err(unreadable_log);
     if let Err(error) = verifier.resume().await {
         warn!("{error:#}");
@@ -182,6 +199,7 @@ impl Verifier<'_> {
                 outcome => return outcome,
             };
             let cause = format!("{error:#}");
+            self.seat = None;
             self.pauses.start_afresh();
             // The replica may be within reach though the source is not.
             if let Err(error) = self.resume().await {
@@ -215,6 +233,7 @@ impl Verifier<'_> {
                 "the source is another server now, or the replica has other filters; run again"
             );
             self.evidence = Evidence::default();
+            self.report.monitor.set_trouble(None);
         }
     }
 
@@ -251,7 +270,7 @@ impl Verifier<'_> {
                 }
             }
             let waited = waiting_since.elapsed();
-            self.pauses.snapshots = None;
+            (self.seat, self.pauses.snapshots) = (None, None);
             self.settle(&mut watch).await?;
             if stop.is_cancelled() {
                 return Ok(());
@@ -275,6 +294,9 @@ impl Verifier<'_> {
             if !self.tables.values().any(may_go_on) {
                 self.objects = objects::compare(self.session, &mut watch).await?;
                 self.is_finished = true;
+                // Another pass may follow at once.
+                stop.run_until_cancelled(self.throttle.rest(self.report))
+                    .await;
                 return Ok(());
             }
             if self.last_progress >= began {

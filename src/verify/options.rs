@@ -29,6 +29,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "1")]
     pub(super) jobs: NonZeroU8,
 
+    /// Read for this share of the time, and rest for the remainder [default: 100, with --follow 20]
+    #[arg(long, value_name = "PERCENT", value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub(super) duty_cycle: Option<u8>,
+
     /// Pause while the replica is further behind than this, beyond its configured delay
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub(super) max_lag: Option<Duration>,
@@ -36,4 +40,15 @@ pub struct Options {
     /// Pause while a status variable of either server is above its limit, as in Threads_running=25
     #[arg(long, value_name = "LIMITS", value_delimiter = ',')]
     pub(super) max_load: Vec<MaxLoad>,
+}
+
+impl Options {
+    /// The defaults for a scan that never ends.
+    pub fn be_gentle(&mut self) {
+        self.duty_cycle.get_or_insert(20);
+    }
+
+    pub fn set_continued(&mut self, is_continued: bool) {
+        self.is_continued = is_continued;
+    }
 }

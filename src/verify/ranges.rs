@@ -1,8 +1,11 @@
 //! Reads a table's ranges for as long as nothing is in the way, and notes their suspects.
 
+use std::pin::pin;
 use std::slice;
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::{Instant, timeout};
 
 use super::Verifier;
 use super::scan::Step;
@@ -13,6 +16,7 @@ use crate::model::BinlogOffset;
 use crate::suspects::ScannedTable;
 use crate::table::{Key, TableError, TableName};
 
+const TICK: Duration = Duration::from_secs(1);
 pub const TRY_PAUSES: &str =
     "give --pause-applier, which lets the run stop the applier for moments";
 
@@ -161,10 +165,27 @@ impl Verifier<'_> {
 
     async fn step(&mut self, name: &TableName) -> Option<Result<Step, TableError>> {
         let scan = self.tables.get(name)?.scan.as_ref()?;
-        Some(match &mut self.pauses.snapshots {
-            Some(snapshots) => scan.step(slice::from_mut(&mut snapshots.readers)).await,
-            None => scan.step(&mut self.jobs).await,
-        })
+        let shared = match self
+            .seat
+            .as_ref()
+            .filter(|_| scan.is_between_ranges() && self.pauses.snapshots.is_none())
+        {
+            Some(seat) => seat.meet(name, scan.plan()).await,
+            None => None,
+        };
+        let jobs = match &mut self.pauses.snapshots {
+            Some(snapshots) => slice::from_mut(&mut snapshots.readers),
+            None => &mut self.jobs,
+        };
+        let (began, mut step) = (Instant::now(), pin!(scan.step(jobs, shared.as_deref())));
+        // A table that cannot be cut may take hours, and that is progress too.
+        loop {
+            self.report.monitor.tick();
+            if let Ok(step) = timeout(TICK, &mut step).await {
+                self.throttle.note_work(began.elapsed());
+                return Some(step);
+            }
+        }
     }
 
     /// The watch has been read on since the step. `None` if the next may follow at once.

@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use tokio::join;
 
 use super::Options;
+use super::shared::{Plan, SourceReads, ask};
 use crate::connection::{Sql, SqlError};
 use crate::mysql::Pair;
 use crate::rule::Comparer;
@@ -55,7 +56,7 @@ pub struct Scan {
     /// The replica's definition, as its applier fills it.
     pub ours: Arc<Table>,
     /// The source's, in the order of the replica's columns.
-    pub theirs: Table,
+    pub theirs: Arc<Table>,
     /// Of both definitions.
     pub digest: String,
     /// The columns that ranges are cut by.
@@ -117,7 +118,7 @@ impl Scan {
             first_range_rows: range_rows,
             is_hashed: !options.exact && checksum::can_hash(&ours, &theirs),
             ours,
-            theirs,
+            theirs: theirs.into(),
             target: options.chunk_time,
             before_ranges: None,
             cursor: Cursor {
@@ -178,15 +179,27 @@ impl Scan {
         self.cursor.range_rows = (self.cursor.range_rows / 4).max(self.first_range_rows);
     }
 
+    pub fn plan(&self) -> Plan {
+        Plan {
+            range_rows: self.cursor.range_rows,
+            by_bucket: self.cursor.expects_differences,
+        }
+    }
+
     /// Gives each job one piece of work.
-    pub async fn step(&self, jobs: &mut [Readers]) -> Result<Step, TableError> {
+    pub async fn step(
+        &self,
+        jobs: &mut [Readers],
+        shared: Option<&SourceReads>,
+    ) -> Result<Step, TableError> {
         let mut cursor = self.cursor.clone();
-        let (range_rows, room) = (cursor.range_rows, ROOM / jobs.len());
+        let plan = shared.map_or(self.plan(), |it| it.plan);
+        let (range_rows, room) = (plan.range_rows, ROOM / jobs.len());
         while self.is_between_ranges()
             && cursor.todo.len() < jobs.len()
             && let Some(mut range) = cursor.rest.take()
         {
-            range.up_to = self.bound(&mut jobs[0], &range, range_rows).await?;
+            range.up_to = self.bound(&mut jobs[0], &range, range_rows, shared).await?;
             cursor.rest = range.up_to.clone().map(|after| Range {
                 after: Some(after),
                 up_to: None,
@@ -203,8 +216,8 @@ impl Scan {
         let first = cursor.todo.len().saturating_sub(jobs.len());
         let work = cursor.todo.split_off(first).into_iter().zip(jobs);
         let running = work.map(async |(work, readers)| match work {
-            Work::Checksum(part) => self.checksum(readers, part, room).await,
-            Work::List(part) => self.list(readers, part, room).await,
+            Work::Checksum(part) => self.checksum(readers, part, room, shared).await,
+            Work::List(part) => self.list(readers, part, room, shared).await,
         });
         let mut differing = Vec::new();
         for done in join_all(running).await {
@@ -227,9 +240,12 @@ impl Scan {
         Readers { source, replica }: &mut Readers,
         rest: &Range,
         rows: u64,
+        shared: Option<&SourceReads>,
     ) -> Result<Option<Row>, TableError> {
+        let question = || (self.theirs.clone(), self.ordered.clone(), rest.clone());
+        let theirs = checksum::nth_key(source, &self.theirs, &self.ordered, rest, rows);
         let (theirs, ours) = join!(
-            checksum::nth_key(source, &self.theirs, &self.ordered, rest, rows),
+            ask(shared.map(|it| (&it.bounds, question())), theirs),
             checksum::nth_key(replica, &self.ours, &self.ordered, rest, rows)
         );
         let (mut bound, ours) = (theirs?, ours?);
@@ -256,12 +272,15 @@ impl Scan {
         Readers { source, replica }: &mut Readers,
         part: Part,
         room: usize,
+        shared: Option<&SourceReads>,
     ) -> Result<Done, TableError> {
-        let mut by_bucket = self.cursor.expects_differences;
+        let mut by_bucket = shared.map_or(self.plan(), |it| it.plan).by_bucket;
         loop {
             let began = Instant::now();
+            let question = || (self.theirs.clone(), part.clone(), by_bucket);
+            let theirs = part.checksums(source, &self.theirs, by_bucket);
             let (theirs, ours) = join!(
-                part.checksums(source, &self.theirs, by_bucket),
+                ask(shared.map(|it| (&it.checksums, question())), theirs),
                 part.checksums(replica, &self.ours, by_bucket)
             );
             let (theirs, ours) = (theirs?, ours?);
@@ -292,6 +311,7 @@ impl Scan {
         Readers { source, replica }: &mut Readers,
         part: Part,
         room: usize,
+        shared: Option<&SourceReads>,
     ) -> Result<Done, TableError> {
         let began = Instant::now();
         let is_smallest = part.buckets.as_ref().is_some_and(|it| it.len() == 1);
@@ -302,7 +322,14 @@ impl Scan {
             true => part.hashes(sql, table, limit).await,
             false => part.rows(sql, table, limit).await,
         };
-        let (theirs, ours) = join!(list(source, &self.theirs), list(replica, &self.ours));
+        let question = || (self.theirs.clone(), part.clone(), by_hash);
+        let (theirs, ours) = join!(
+            ask(
+                shared.map(|it| (&it.listings, question())),
+                list(source, &self.theirs)
+            ),
+            list(replica, &self.ours)
+        );
         let (theirs, ours) = (theirs?, ours?);
         let bytes = theirs.bytes.max(ours.bytes);
         let growth =

@@ -88,6 +88,7 @@ impl Verifier<'_> {
         if !stop.is_cancelled() && !self.unconfirmed.is_empty() {
             self.renew(watch).await?;
         }
+        self.publish_proofs();
         self.suspect_bytes = 0;
         self.settling = began.elapsed();
         Ok(())

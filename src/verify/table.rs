@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use protocol::Position;
 use tokio::join;
+use tokio::time::Instant;
 use tracing::debug;
 
 use super::Verifier;
@@ -42,6 +44,8 @@ pub struct Entry {
     pub needs_pauses: bool,
     /// A range that differs is then read and judged in one pause, as its keys do not last.
     pub judges_at_once: bool,
+    /// When it was first looked at. All that is proven of it is at least so new.
+    pub since: Option<Timestamp>,
     restarts: u8,
 }
 
@@ -131,6 +135,7 @@ impl Entry {
             changes_taken: None,
             needs_pauses: false,
             judges_at_once: false,
+            since: None,
             restarts: 0,
         }
     }
@@ -174,7 +179,11 @@ impl Verifier<'_> {
 
     /// Leaves the table due if suspects must be settled first.
     pub(super) async fn work_on(&mut self, name: &TableName, watch: &mut Watch) -> Result<()> {
-        let stage = match self.open(name, watch).await? {
+        self.entry(name).since.get_or_insert_with(Timestamp::now);
+        let began = Instant::now();
+        let opened = self.open(name, watch).await?;
+        self.throttle.note_work(began.elapsed());
+        let stage = match opened {
             Some(stage) => stage,
             None => self.read(name, watch).await?,
         };
@@ -199,7 +208,7 @@ impl Verifier<'_> {
         watch.advance(self.session).await?;
         let ddl = watch.ddl_on(name);
         let is_same = |scan: &Scan| match &loaded {
-            Ok(Definitions::Rows(now)) => *scan.ours == now.ours && scan.theirs == now.theirs,
+            Ok(Definitions::Rows(now)) => *scan.ours == now.ours && *scan.theirs == now.theirs,
             Ok(_) => false,
             Err(_) => true,
         };

@@ -1,4 +1,4 @@
-//! `--max-lag` and `--max-load`: when the scan gives way to production.
+//! `--duty-cycle`, `--max-lag` and `--max-load`: when the scan gives way to production.
 
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tracing::info;
 
+use super::Options;
 use crate::connection::Sql;
 use crate::mysql::Pair;
 use crate::quote;
@@ -45,30 +46,47 @@ pub struct Throttle {
     /// Each variable with its limit on the source and on the replica.
     max_load: Vec<(String, [u64; 2])>,
     looked_at: Option<Instant>,
+    /// In percent.
+    duty_cycle: u32,
+    /// What the work so far has earned.
+    rest: Duration,
 }
 
 impl Throttle {
-    pub async fn new(
-        pair: &mut Pair,
-        max_lag: Option<Duration>,
-        loads: &[MaxLoad],
-    ) -> Result<Self> {
+    pub async fn new(pair: &mut Pair, options: &Options) -> Result<Self> {
         let mut max_load = Vec::new();
-        for MaxLoad { variable, most } in loads {
+        for MaxLoad { variable, most } in &options.max_load {
             let source = status(&mut pair.source.sql, variable).await?;
             let replica = status(&mut pair.replica.sql, variable).await?;
             let limit = |now: u64| most.unwrap_or(now.saturating_add(now.div_ceil(5)));
             max_load.push((variable.clone(), [source, replica].map(limit)));
         }
         Ok(Self {
-            max_lag,
+            max_lag: options.max_lag,
+            duty_cycle: options.duty_cycle.unwrap_or(100).into(),
+            rest: Duration::ZERO,
             max_load,
             looked_at: None,
         })
     }
 
-    /// Returns once both servers are within the limits.
+    pub fn note_work(&mut self, time: Duration) {
+        self.rest += time * (100 - self.duty_cycle) / self.duty_cycle;
+    }
+
+    pub async fn rest(&mut self, report: &mut Report) {
+        while !self.rest.is_zero() {
+            let (began, time) = (Instant::now(), self.rest.min(LOOK_EVERY));
+            report.flush();
+            report.monitor.tick();
+            tokio::time::sleep(time).await;
+            self.rest = self.rest.saturating_sub(began.elapsed());
+        }
+    }
+
+    /// Returns once it has rested, and both servers are within the limits.
     pub async fn wait(&mut self, pair: &mut Pair, report: &mut Report) -> Result<()> {
+        self.rest(report).await;
         if self.looked_at.is_some_and(|at| at.elapsed() < LOOK_EVERY) {
             return Ok(());
         }

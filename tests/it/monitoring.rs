@@ -24,7 +24,7 @@ fn follow(home: &Home, pair: &Pair) -> Running {
 }
 
 /// The response, or nothing while nobody listens.
-fn get(home: &Home, path: &str) -> String {
+pub fn get(home: &Home, path: &str) -> String {
     let mut response = String::new();
     if let Ok(mut stream) = UnixStream::connect(home.path().join("metrics")) {
         write!(stream, "GET {path} HTTP/1.1\r\n\r\n").unwrap();
@@ -33,7 +33,7 @@ fn get(home: &Home, path: &str) -> String {
     response
 }
 
-fn metric(home: &Home, name: &str) -> Option<f64> {
+pub fn metric(home: &Home, name: &str) -> Option<f64> {
     let (response, name) = (get(home, "/metrics"), format!("st_patcher_{name} "));
     response
         .lines()

@@ -5,7 +5,8 @@ mod stored_password;
 mod upstream;
 mod verify_source;
 
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use secrecy::SecretString;
@@ -210,9 +211,13 @@ impl Pair {
 
 /// Whether the replica has started since this process first asked.
 async fn has_restarted(replica: &mut Sql) -> Result<bool, SqlError> {
-    static STARTED: OnceLock<i64> = OnceLock::new();
+    static STARTED: Mutex<BTreeMap<String, i64>> = Mutex::new(BTreeMap::new());
     let started = started_at(replica).await?;
-    Ok(*STARTED.get_or_init(|| started) != started)
+    let mut known = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(*known
+        .entry(replica.endpoint().address.to_string())
+        .or_insert(started)
+        != started)
 }
 
 fn choose_channel(channels: &[ReplicaStatus], wanted: Option<&str>) -> Result<usize> {

@@ -18,7 +18,7 @@ pub use range::{Range, collations, nth_key, ordered_columns};
 const ROW_OVERHEAD: usize = 128;
 
 /// The rows of a range, or those of them that fall into some buckets.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Part {
     pub range: Range,
     pub buckets: Option<Vec<u16>>,
@@ -31,6 +31,7 @@ pub struct Checksum {
     sum: Vec<u8>,
 }
 
+#[derive(Clone)]
 pub struct Listing {
     /// `None` if they did not fit.
     pub rows: Option<RowsByKey>,

@@ -13,7 +13,7 @@ use crate::table::{Column, DataType, Refusal, Row, Table, TableError, select};
 const MOST_LABELS: usize = 1000;
 
 /// Each bound is a row of which only the [`ordered_columns`] are known.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Range {
     pub after: Option<Row>,
     pub up_to: Option<Row>,

@@ -1,7 +1,9 @@
 //! `verify`: its verdict, and what `--repair` makes of it.
 
 mod busy;
+mod follow;
 mod interruptions;
+mod replicas;
 mod schema;
 mod statements;
 mod values;
