@@ -49,6 +49,7 @@ pub use agreement::Disagreement;
 pub use charset::Charset;
 pub use column::{Column, DataType, ValueSource};
 pub use conversion::TypeConversions;
+pub use create_table::generated_columns;
 pub use definition::{ForeignKey, ReferentialAction, Table};
 pub use error::{Refusal, TableError};
 pub use filter::TableFilter;

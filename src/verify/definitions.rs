@@ -1,5 +1,5 @@
 //! How two definitions of a table differ in what does not bear on its rows: indexes, foreign keys,
-//! collations and defaults.
+//! collations, defaults and the expressions of generated columns.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -8,7 +8,7 @@ use regex::Regex;
 
 use crate::connection::{Sql, SqlError};
 use crate::quote;
-use crate::table::Table;
+use crate::table::{Table, generated_columns};
 
 /// One thing that the two servers do not have alike.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +69,30 @@ pub fn of_indexes(theirs: (&Table, &str), ours: (&Table, &str)) -> Vec<Differenc
         }));
     }
     differences
+}
+
+/// Of two `SHOW CREATE TABLE`s from servers that print expressions alike. A column that only one
+/// of them generates differs in its type.
+pub fn of_expressions(theirs: &str, ours: &str) -> Vec<Difference> {
+    // A literal is printed with the character set of the session that defined it.
+    let plain = |text| IMPLIED.replace_all(text, "'").replace("utf8mb3", "utf8");
+    let ours = generated_columns(ours);
+    let difference = |(name, theirs): (String, _)| {
+        let (_, ours) = ours
+            .iter()
+            .find(|(it, _)| it.to_lowercase() == name.to_lowercase())?;
+        let column = quote::identifier(&name);
+        (plain(theirs) != plain(ours)).then(|| Difference {
+            name,
+            text: format!(
+                "the expression of {column} is {theirs} on the source and {ours} on the replica"
+            ),
+        })
+    };
+    generated_columns(theirs)
+        .into_iter()
+        .filter_map(difference)
+        .collect()
 }
 
 /// The collation and the default of each column, by its name in lower case.

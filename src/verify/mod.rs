@@ -53,6 +53,8 @@ use throttle::Throttle;
 /// So much of the binlog is kept, as the scan and the engine read the same stretch in turn.
 const RETAINED_BYTES: usize = 16 << 20;
 const RECONNECT_WITHIN: Duration = Duration::from_secs(60);
+/// The first ranges are tiny, and their rate would promise days for a run of seconds.
+const WARM_UP: Duration = Duration::from_secs(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -340,7 +342,12 @@ impl Verifier<'_> {
         self.report.progress(|| {
             let left = HumanDuration(Duration::from_secs((total - read) / rate.max(1)));
             let [read, total, rate] = [read, total, rate].map(HumanCount);
-            format!("{read} of about {total} rows, {rate} a second, {left} left: {table}")
+            match self.began.elapsed() < WARM_UP {
+                true => format!("{read} of about {total} rows: {table}"),
+                false => {
+                    format!("{read} of about {total} rows, {rate} a second, {left} left: {table}")
+                }
+            }
         });
     }
 }

@@ -173,8 +173,11 @@ pub async fn load(
             definitions::attributes(source, &theirs),
             definitions::attributes(replica, &ours)
         );
-        let with_defaults = is_same_series(dialects.0, dialects.1);
-        lesser_differences.extend(definitions::of_attributes(&theirs?, &ours?, with_defaults));
+        let prints_alike = is_same_series(dialects.0, dialects.1);
+        lesser_differences.extend(definitions::of_attributes(&theirs?, &ours?, prints_alike));
+        if prints_alike {
+            lesser_differences.extend(definitions::of_expressions(&their_text, &our_text));
+        }
     }
     let ours = if differences.is_empty() && ours.agrees_with(&theirs).is_ok() {
         ours

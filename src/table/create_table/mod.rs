@@ -10,6 +10,27 @@ use DefinitionToken::{Group, Name, Symbol, Word};
 pub use tokens::names;
 use tokens::{DefinitionToken, tokenize};
 
+/// Each generated column's name, with its expression as the server prints it.
+pub fn generated_columns(text: &str) -> Vec<(String, &str)> {
+    let body = match tokenize(text).as_deref() {
+        Some([Word("CREATE"), Word("TABLE"), _, Group(body), ..]) => tokenize(body),
+        _ => None,
+    };
+    let items = body
+        .iter()
+        .flat_map(|it| it.split(|token| *token == Symbol(',')));
+    let generated =
+        items.filter_map(
+            |item| match (item, after(item, &["GENERATED", "ALWAYS", "AS"])?) {
+                ([Name(column), ..], [Group(expression), ..]) => {
+                    Some((column.clone(), *expression))
+                }
+                _ => None,
+            },
+        );
+    generated.collect()
+}
+
 /// The error says what was not understood.
 pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, String> {
     let unreadable = |what: &str| format!("{what} has an unexpected form");

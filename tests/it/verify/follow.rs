@@ -8,7 +8,7 @@ use crate::support::Home;
 use crate::support::scenario::{seeded, v_of};
 
 test_on!(main: it_heals_what_drifts_later_and_outlasts_an_outage);
-test_on!(mariadb: a_table_that_differs_keeps_the_time_of_its_last_proof, it_rests_between_ranges);
+test_on!(mariadb: a_table_that_differs_keeps_the_time_of_its_last_proof, it_rests_between_ranges, memory_stays_flat_while_the_applier_stays_stopped);
 
 const EAGERLY: [&str; 5] = [
     "--follow",
@@ -79,6 +79,39 @@ fn a_table_that_differs_keeps_the_time_of_its_last_proof(version: Version) {
     );
     running.terminate().exits(0);
     assert_eq!(v_of(&pair.replica, 2), None);
+}
+
+fn memory_stays_flat_while_the_applier_stays_stopped(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate(
+        "CREATE TABLE wide (id INT PRIMARY KEY, v INT, b BLOB);
+         INSERT INTO wide SELECT seq, 0, REPEAT('x', 50000) FROM seq_1_to_100",
+    );
+    pair.channel().stop();
+    let command = super::verify(&home, &pair).args(EAGERLY);
+    let mut running = command.args(["--duty-cycle", "100"]).spawn();
+    // Each update adds 10 MB to the backlog.
+    let mut peak_after = |updates| {
+        pair.source
+            .run("UPDATE wide SET v = v + 1;".repeat(updates));
+        let passes = metric(&home, "verify_passes_total").unwrap_or(0.0);
+        running.wait_until("a whole pass", |_| {
+            metric(&home, "verify_passes_total") > Some(passes + 1.0)
+        });
+        let status = std::fs::read_to_string(format!("/proc/{}/status", running.pid())).unwrap();
+        let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
+        words.nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    };
+    let (early, late) = (peak_after(4), peak_after(16));
+    println!("peaks of {early} and {late} MB");
+    assert!(late < 150 && late < early + 30);
+    let states = running.terminate().exits(0).records_of("verified");
+    assert!(
+        states
+            .iter()
+            .any(|it| it["table"] == "wide" && it["state"] == "equal")
+    );
+    assert!(states.iter().all(|it| it["state"] != "differs"));
 }
 
 /// One range is made slow.

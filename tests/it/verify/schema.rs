@@ -10,6 +10,7 @@ use crate::support::scenario::{seeded, seeded_with};
 test_on!(core: tables_and_columns_that_differ_are_named, indexes_and_stored_programs_are_compared, pending_ddl_is_no_difference);
 test_on!(main: what_filters_leave_out_is_listed, rows_of_another_source_are_left_alone);
 test_on!(main: nothing_that_went_unseen_passes_for_equal, a_pending_rename_of_its_parent_is_no_difference);
+test_on!(core: expressions_of_generated_columns_are_compared);
 test_on!(mariadb: sequences_are_compared);
 
 fn tables_and_columns_that_differ_are_named(version: Version) {
@@ -48,6 +49,46 @@ fn tables_and_columns_that_differ_are_named(version: Version) {
         pair.replica.lines("SELECT v + own FROM t WHERE id = 2"),
         ["27"]
     );
+}
+
+fn expressions_of_generated_columns_are_compared(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    let create = |name, kind, text, factor| {
+        format!(
+            "DROP TABLE IF EXISTS {name}; CREATE TABLE {name} (id INT PRIMARY KEY,
+             a VARCHAR(20) AS (CONCAT(id, '{text}')) {kind}, b INT AS (id * {factor}) {kind});"
+        )
+    };
+    let all = [
+        ("same", "VIRTUAL"),
+        ("kept", "STORED"),
+        ("shown", "VIRTUAL"),
+    ];
+    pair.replicate(
+        all.map(|(name, kind)| create(name, kind, "),x", 2))
+            .concat(),
+    );
+    pair.replica.drift(
+        create("kept", "STORED", "),x", 3)
+            + &create("shown", "VIRTUAL", "),X", 2)
+            + "SET NAMES latin1;"
+            + &create("same", "VIRTUAL", "),x", 2),
+    );
+    let run = verify(&home, &pair).run().exits(4);
+    assert_eq!(state(&run, "d.same"), "equal");
+    for (table, words) in [
+        ("d.kept", "expression of `b`"),
+        ("d.shown", "expression of `a`"),
+    ] {
+        let differences = tables(&run)[table]["differences"]
+            .as_array()
+            .unwrap()
+            .clone();
+        assert!(
+            differences.len() == 1 && differences[0].to_string().contains(words),
+            "{differences:?}"
+        );
+    }
 }
 
 fn indexes_and_stored_programs_are_compared(version: Version) {
