@@ -39,13 +39,6 @@ impl Instance<SourceState> {
         self.state.held = snapshot;
     }
 
-    /// The transactions that any SELECT is sure to see from now on. `replica` was read before the call.
-    pub async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError> {
-        let position = (self.state.open_snapshot(&mut self.sql, replica, None)).await?;
-        self.sql.run("COMMIT").await?;
-        Ok(position)
-    }
-
     /// `None` if the account may not read it.
     async fn binlog_status(&mut self) -> Result<Option<TextRow>, SqlError> {
         match self.sql.row(self.facts.dialect.show_binlog_status()).await {
@@ -181,6 +174,12 @@ impl Source for Instance<SourceState> {
             visible => visible,
         };
         Ok((self.read_and_end(table, keys).await?, visible))
+    }
+
+    async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError> {
+        let position = (self.state.open_snapshot(&mut self.sql, replica, None)).await?;
+        self.sql.run("COMMIT").await?;
+        Ok(position)
     }
 
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError> {

@@ -109,6 +109,9 @@ pub trait Source: Server {
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError>;
 
+    /// The transactions that any SELECT is sure to see from now on. `replica` was read before the call.
+    async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError>;
+
     /// The rows under these keys, for a caller that needs no position.
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError>;
 

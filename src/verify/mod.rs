@@ -49,6 +49,8 @@ pub use shared::{Meeting, Seat};
 use table::{Entry, Stage};
 use tables::Listed;
 use throttle::Throttle;
+#[cfg(test)]
+pub use watch::Watch;
 
 /// So much of the binlog is kept, as the scan and the engine read the same stretch in turn.
 const RETAINED_BYTES: usize = 16 << 20;

@@ -80,7 +80,7 @@ pub async fn compare(session: &mut Session, watch: &mut Watch) -> Result<Objects
         true => differing_accounts(source, replica).await?,
         false => Vec::new(),
     };
-    watch.advance(session).await?;
+    watch.advance(&mut session.servers()).await?;
 
     let (mut pending, mut unseen) = (0, 0);
     for object in BTreeSet::from_iter(theirs.keys().chain(ours.keys())) {

@@ -176,13 +176,13 @@ impl Verifier<'_> {
             return passing("it did not reach the source's position in time; raise --wait");
         }
 
-        let there = Watch::open_at(session, &mut self.evidence, &position).await?;
+        let there = Watch::open_at(&mut session.servers(), &mut self.evidence, &position).await?;
         replica.run(BEGIN).await?;
         let is_there = match there {
-            Some(there) => there.is_current(session).await?,
+            Some(there) => there.is_current(&mut session.servers()).await?,
             None => false,
         };
-        watch.advance(session).await?;
+        watch.advance(&mut session.servers()).await?;
         if watch.has_xa_commit() {
             Ok(Err(xa_in_use()))
         } else if !is_there {

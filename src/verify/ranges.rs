@@ -47,7 +47,7 @@ impl Verifier<'_> {
             {
                 self.read_and_judge(name, watch).await?
             } else {
-                watch.advance(self.session).await?;
+                watch.advance(&mut self.session.servers()).await?;
                 self.take_step(name, watch, step)?
             };
             if let Some(stage) = stage {
@@ -127,7 +127,7 @@ impl Verifier<'_> {
             let Some(step) = stop.run_until_cancelled(self.step(name)).await.flatten() else {
                 break Some(Stage::Due);
             };
-            watch.advance(self.session).await?;
+            watch.advance(&mut self.session.servers()).await?;
             let stage = self.take_step(name, watch, step)?;
             if stage.is_some() || self.is_between_ranges {
                 break stage;

@@ -27,7 +27,8 @@ impl Verifier<'_> {
     /// What was read under the last watch counts only if the replica has not gone back since.
     pub(super) async fn open_watch(&mut self) -> Result<Watch> {
         self.pauses.start_afresh();
-        let watch = Watch::open(self.session, &mut self.evidence).await?;
+        let patience = self.session.engine.policy.patience;
+        let watch = Watch::open(&mut self.session.servers(), &mut self.evidence, patience).await?;
         let floor = watch.floor();
         let [_, latest] = (self.positions).get_or_insert_with(|| [floor.clone(), floor.clone()]);
         let has_gone_back = *floor < std::mem::replace(latest, floor.clone());
@@ -40,7 +41,7 @@ impl Verifier<'_> {
     }
 
     pub(super) async fn renew(&mut self, watch: &mut Watch) -> Result<()> {
-        match watch.is_current(self.session).await? {
+        match watch.is_current(&mut self.session.servers()).await? {
             true => {
                 self.unconfirmed.clear();
                 self.pauses.start_afresh();
@@ -72,7 +73,7 @@ impl Verifier<'_> {
         let (began, stop) = (Instant::now(), self.session.engine.stop.clone());
         self.pauses.snapshots = None;
         if self.options.pause_applier && !self.suspects.is_empty() && !stop.is_cancelled() {
-            watch.advance(self.session).await?;
+            watch.advance(&mut self.session.servers()).await?;
         }
         while !self.suspects.is_empty() && !stop.is_cancelled() {
             let scanned = self.take_unpaused(watch);
@@ -115,7 +116,7 @@ impl Verifier<'_> {
             }
         }
         if !self.findings.vanished.is_empty() {
-            watch.advance(self.session).await?;
+            watch.advance(&mut self.session.servers()).await?;
         }
         // A statement may have put such a row right, or have given it another key.
         for name in std::mem::take(&mut self.findings.vanished) {

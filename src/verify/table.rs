@@ -205,7 +205,7 @@ impl Verifier<'_> {
     async fn open(&mut self, name: &TableName, watch: &mut Watch) -> Result<Option<Stage>> {
         let on_source = self.entry(name).on_source.clone();
         let loaded = tables::load(&mut self.session.pair, name, &on_source).await;
-        watch.advance(self.session).await?;
+        watch.advance(&mut self.session.servers()).await?;
         let ddl = watch.ddl_on(name);
         let is_same = |scan: &Scan| match &loaded {
             Ok(Definitions::Rows(now)) => *scan.ours == now.ours && *scan.theirs == now.theirs,
@@ -288,7 +288,7 @@ impl Verifier<'_> {
             (Ok(theirs), Ok(ours)) => (theirs, ours),
             (Err(error), _) | (_, Err(error)) => return Stage::after(error.into()),
         };
-        watch.advance(self.session).await?;
+        watch.advance(&mut self.session.servers()).await?;
         let is_in_use = watch.has_row_changes(name, watch.floor());
         let differences: Vec<_> = (theirs.iter().zip(&ours))
             .filter(|(theirs, ours)| theirs != ours)

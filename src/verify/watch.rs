@@ -18,8 +18,7 @@ use crate::model::{ApplyState, BinlogOffset, Progress, SourceSnapshot};
 use crate::premises::first_pending::NotInBinlog;
 use crate::premises::{self, Evidence, OneHistory};
 use crate::rule::Doubt;
-use crate::server::{Replica, Source};
-use crate::session::Session;
+use crate::server::Servers;
 use crate::statement::SchemaChange;
 use crate::suspects::{Reach, Scanner};
 use crate::table::{TableFilter, TableName};
@@ -61,16 +60,20 @@ pub struct Obstacle {
 
 impl Watch {
     /// Fails with [`NotInBinlog`] if the stretch cannot be told.
-    pub async fn open(session: &mut Session, evidence: &mut Evidence) -> Result<Self> {
-        let (patience, began) = (session.engine.policy.patience, tokio::time::Instant::now());
+    pub async fn open(
+        servers: &mut Servers<'_>,
+        evidence: &mut Evidence,
+        patience: Duration,
+    ) -> Result<Self> {
+        let began = tokio::time::Instant::now();
         loop {
-            let watch = Self::read_backlog(session, evidence, Reach::Replica).await?;
+            let watch = Self::read_backlog(servers, evidence, Reach::Replica).await?;
             // A commit can reach the replica a moment before the source shows it.
             let snapshot = SourceSnapshot {
-                certain: session.pair.source.visible(&watch.progress.applied).await?,
+                certain: servers.source.visible(&watch.progress.applied).await?,
                 end: watch.end().into(),
             };
-            if !may_hide_commit(&session.binlog, &watch.history, &snapshot).await? {
+            if !may_hide_commit(servers.binlog, &watch.history, &snapshot).await? {
                 return Ok(watch);
             } else if began.elapsed() > patience {
                 bail!(NotInBinlog(Doubt::SourceBehind.to_string()));
@@ -81,11 +84,11 @@ impl Watch {
 
     /// `None` unless the replica has applied all that lies before this place, and nothing else.
     pub async fn open_at(
-        session: &mut Session,
+        servers: &mut Servers<'_>,
         evidence: &mut Evidence,
         place: &Position,
     ) -> Result<Option<Self>> {
-        let watch = Self::read_backlog(session, evidence, Reach::Back(place.clone())).await?;
+        let watch = Self::read_backlog(servers, evidence, Reach::Back(place.clone())).await?;
         let (changes, place) = (&watch.changes, BinlogOffset::from(place));
         let is_there = changes.first_lacking.is_none_or(|start| start >= place)
             && changes.last_applied.is_none_or(|start| start < place);
@@ -93,11 +96,10 @@ impl Watch {
     }
 
     async fn read_backlog(
-        session: &mut Session,
+        servers: &mut Servers<'_>,
         evidence: &mut Evidence,
         reach: Reach,
     ) -> Result<Self> {
-        let servers = &mut session.servers();
         let mut scanner = Scanner {
             servers,
             evidence,
@@ -122,17 +124,16 @@ impl Watch {
     }
 
     /// Whether a new watch would begin at the same place, as the applier stands still.
-    pub async fn is_current(&self, session: &mut Session) -> Result<bool> {
-        let now = session.pair.replica.progress().await?.applied;
+    pub async fn is_current(&self, servers: &mut Servers<'_>) -> Result<bool> {
+        let now = servers.replica.progress().await?.applied;
         Ok(now.is_stopped_where(&self.progress.applied))
     }
 
     /// Reads on to where the source's binlog ends now.
-    pub async fn advance(&mut self, session: &mut Session) -> Result<()> {
-        if session.pair.source.binlog_end().await?.as_ref() == Some(self.end()) {
+    pub async fn advance(&mut self, servers: &mut Servers<'_>) -> Result<()> {
+        if servers.source.binlog_end().await?.as_ref() == Some(self.end()) {
             return Ok(());
         }
-        let servers = &mut session.servers();
         let end = servers.binlog_end().await?;
         (self.history.scan(servers, (&end).into(), &mut self.changes)).await
     }

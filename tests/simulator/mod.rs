@@ -9,6 +9,7 @@ mod mutants;
 mod oracle;
 mod reports;
 mod run;
+mod scan;
 mod setup;
 mod tool;
 mod world;
@@ -65,6 +66,13 @@ fn a_range_of_seeds_keeps_the_rule() {
         "`scripts/simulate --seeds SEED --trace` replays one"
     );
     assert_eq!(total.never_met(), [""; 0]);
+}
+
+#[test]
+fn a_range_of_seeds_with_scans_keeps_the_rule() {
+    let (failed, total) = run_all(run::FIRST_SCAN_SEED..run::FIRST_SCAN_SEED + 40, false);
+    assert_eq!(failed, 0);
+    assert!(!total.never_met().contains(&"rows written"));
 }
 
 /// A seed shows its fault only while the engine asks the same questions in the same order. The

@@ -8,6 +8,7 @@ use super::connection::{Network, row_id};
 use super::counts::Count;
 use crate::events::{Outcome, RepairEvent, RowReport, Sink};
 use crate::suspects::error_log::ErrorRecord;
+use crate::table::{Key, Table};
 
 pub struct Reports {
     network: Arc<Network>,
@@ -70,6 +71,21 @@ impl Reports {
         let claim = format!("the error in #{} counts as handled", transaction.number);
         for id in statement.logged_rows() {
             world.oracle.require_repaired(id, self.began, &claim);
+        }
+    }
+
+    /// A table that counts as equal or repaired says of each row what an audit says of a healthy one.
+    pub fn check_proven(&mut self, table: &Table, keys: &[Key]) {
+        for key in keys {
+            let report = RowReport {
+                table,
+                key,
+                outcome: Outcome::InSync,
+                damage: None,
+                reason: None,
+                contradiction: None,
+            };
+            self.check_row(&report, true);
         }
     }
 

@@ -16,6 +16,8 @@ use super::world::World;
 /// In simulated time. No mode has any reason to take this long.
 const HANG: Duration = Duration::from_secs(120);
 const MOST_STOPS: usize = 100;
+/// From here on a run has scans in place of audits, and drift in rows that no event names.
+pub const FIRST_SCAN_SEED: u64 = 1_000_000_000;
 
 #[derive(PartialEq, Eq)]
 pub struct Outcome {
@@ -36,6 +38,7 @@ pub fn run(seed: u64, is_traced: bool) -> Outcome {
     let mut run = Run {
         network: network.clone(),
         patch_log: PatchLog::new(),
+        scans: seed >= FIRST_SCAN_SEED,
     };
     let played = catch_unwind(AssertUnwindSafe(|| runtime.block_on(run.play())));
     let mut world = network.world();
@@ -56,6 +59,7 @@ pub fn run(seed: u64, is_traced: bool) -> Outcome {
 struct Run {
     network: Arc<Network>,
     patch_log: PatchLog,
+    scans: bool,
 }
 
 impl Run {
@@ -74,9 +78,18 @@ impl Run {
             fault: None,
         };
         self.network.world().calm_down();
-        self.log_every_key();
+        if !self.scans {
+            self.log_every_key();
+        }
         self.bring_the_applier_through().await;
         self.require_equal_data().await;
+    }
+
+    fn or_scan(&self, mode: Mode) -> Mode {
+        match mode {
+            Mode::Audit(_) if self.scans => Mode::Scan,
+            mode => mode,
+        }
     }
 
     fn has_failed(&self) -> bool {
@@ -106,7 +119,7 @@ impl Run {
                 fault: fault.map(|fault| (fault, rng.u32(1..most))),
             };
             let lives_on = rng.bool();
-            (draw_mode(&mut world), conditions, lives_on)
+            (self.or_scan(draw_mode(&mut world)), conditions, lives_on)
         };
         *self.network.conditions() = conditions;
         let mut tool = tool.unwrap_or_else(|| Tool::start(&self.network));
@@ -204,7 +217,7 @@ impl Run {
             return;
         }
         let are_errors_settled = self.in_peace(Mode::Errors).await;
-        self.in_peace(Mode::Audit(None)).await;
+        self.in_peace(self.or_scan(Mode::Audit(None))).await;
         let mut world = self.network.world();
         if world.replica.innodb.committed != *world.history.present() {
             let rows = world.oracle.broken_rows();

@@ -10,16 +10,19 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Network, ReplicaConnection, SourceBinlog, SourceConnection, error_record};
+use super::model::data::TableId;
 use super::model::replica::LoggedError;
 use super::reports::Reports;
+use super::scan;
 use super::setup::one_of;
 use crate::catalog::Allowed;
 use crate::engine::{Conclusion, Engine, Limits, Policy};
+use crate::premises::first_pending::unreadable_log;
 use crate::record::{ChannelId, SavedRows, StateDir, WriteTarget};
 use crate::rule::OnContradiction;
 use crate::server::{BinlogCursor, Servers};
 use crate::suspects::error_log::{ErrorId, ErrorRecord};
-use crate::suspects::{Errors, Origin, Sweep};
+use crate::suspects::{Errors, Origin, Sweep, TableScan};
 use crate::table::TableFilter;
 use crate::write::LocalWriter;
 
@@ -29,6 +32,8 @@ pub enum Mode {
     Audit(Option<Position>),
     /// Repairs what a stopped applier failed on and what lies ahead of it, and starts it.
     Resume,
+    /// Compares whole tables.
+    Scan,
 }
 
 /// The errors that are handled, which outlasts a process.
@@ -103,6 +108,12 @@ impl Tool {
                 errors.extend(self.replica.stopping_errors().await?);
                 self.repair(errors, false, patch_log).await?;
             }
+            Mode::Scan => {
+                let tables = self.network.world().setup.tables();
+                for table in tables {
+                    self.scan(table).await?;
+                }
+            }
             Mode::Resume => {
                 let errors = self.replica.stopping_errors().await?;
                 let is_stopped = !errors.is_empty();
@@ -118,6 +129,31 @@ impl Tool {
         if self.reports.is_all_settled {
             let world = &mut *self.network.world();
             world.oracle.require_no_new_orphans(&world.replica);
+        }
+        Ok(())
+    }
+
+    /// All of it is one round to the oracle.
+    async fn scan(&mut self, table: TableId) -> Result<()> {
+        self.reports.begin_round();
+        let servers = &mut Servers {
+            source: &mut self.source,
+            replica: &mut self.replica,
+            binlog: &mut self.binlog,
+        };
+        let read = scan::read(servers, table, self.engine.policy.patience).await;
+        let Some(scanned) = read.or_else(|error| unreadable_log(error).map(|_| None))? else {
+            self.reports.is_all_settled = false;
+            return Ok(());
+        };
+        let definition = scanned.definition.clone();
+        if scanned.changed.is_some() || !scanned.differing.is_empty() {
+            let origin = TableScan::new(vec![scanned].into());
+            self.engine.run(servers, origin, &mut self.reports).await?;
+            self.network.world().oracle.require_reported();
+        }
+        if self.reports.is_all_settled {
+            self.reports.check_proven(&definition, &scan::keys(table));
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ use crate::connection::{Failure, SqlError};
 use crate::settings::{Address, Endpoint, Role, Tls};
 pub use dump::SourceBinlog;
 pub use replica::{ReplicaConnection, error_record};
-pub use rows::row_id;
+pub use rows::{key, row_id};
 pub use source::SourceConnection;
 
 const PORT: u16 = 3306;

@@ -44,6 +44,32 @@ impl SourceConnection {
         ))
     }
 
+    /// What MySQL's next snapshot is sure to contain.
+    async fn mysql_bound(
+        &mut self,
+        replica: &Applied,
+        mut logged: Option<BinlogOffset>,
+    ) -> Result<Option<SnapshotPosition>, SqlError> {
+        let setup = self.socket.network.world().setup;
+        let mut visible = None;
+        if !setup.is_mariadb() {
+            let look = |it: &source::Source| (it.gtid_executed(), it.visible < it.logged);
+            let (executed, holds_commits) = self.ask("executed GTIDs", look).await?;
+            if !holds_commits {
+                self.state.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
+            }
+            // Only semi-sync shows that a commit is under way.
+            logged.take_if(|_| holds_commits && self.socket.network.world().rng.bool());
+            visible = Some(match setup.has_gtids {
+                true => SnapshotPosition::Gtids(executed),
+                false => SnapshotPosition::Before(
+                    self.state.acknowledged.max(logged.unwrap_or_default()),
+                ),
+            });
+        }
+        Ok(visible)
+    }
+
     async fn snapshot(
         &mut self,
         table: &Table,
@@ -112,27 +138,11 @@ impl Source for SourceConnection {
         keys: &[Key],
         replica: &Applied,
     ) -> Result<(RowsByKey, SnapshotPosition), TableError> {
-        let setup = self.socket.network.world().setup;
         let mut logged = None;
         if table.is_keyless() {
             logged = self.binlog_end().await?.as_ref().map(BinlogOffset::from);
         }
-        let mut visible = None;
-        if !setup.is_mariadb() {
-            let look = |it: &source::Source| (it.gtid_executed(), it.visible < it.logged);
-            let (executed, holds_commits) = self.ask("executed GTIDs", look).await?;
-            if !holds_commits {
-                self.state.acknowledged = replica.position.exact.unwrap_or(replica.position.after);
-            }
-            // Only semi-sync shows that a commit is under way.
-            logged.take_if(|_| holds_commits && self.socket.network.world().rng.bool());
-            visible = Some(match setup.has_gtids {
-                true => SnapshotPosition::Gtids(executed),
-                false => SnapshotPosition::Before(
-                    self.state.acknowledged.max(logged.unwrap_or_default()),
-                ),
-            });
-        }
+        let visible = self.mysql_bound(replica, logged).await?;
         let (snapshot, end) = self.snapshot(table, "snapshot").await?;
         let (present, _) = self.snapshot(table, "select").await?;
         let rows = rows::select_in_snapshot(&self.socket, table, keys, &snapshot, &present)?;
@@ -141,6 +151,12 @@ impl Source for SourceConnection {
             false => SnapshotPosition::Before((&end).into()),
         };
         Ok((rows, visible.unwrap_or(at_end)))
+    }
+
+    async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError> {
+        let bound = self.mysql_bound(replica, None).await?;
+        let end = self.ask("snapshot", source::Source::visible_end).await?;
+        Ok(bound.unwrap_or(SnapshotPosition::Exactly((&end).into())))
     }
 
     async fn present_rows(&mut self, table: &Table, keys: &[Key]) -> Result<RowsByKey, TableError> {
