@@ -237,8 +237,8 @@ impl ApplierPause {
         removed?;
         Ok(objection.map(|why| {
             format!(
-                "the applier was paused and is not started again, as {why}; an UNTIL in its status \
-                 is from the pause, and `{start}` takes it away"
+                "the applier was paused and is not started again, as {why}; once it may run, \
+                 `{start}` starts it and takes any UNTIL away"
             )
         }))
     }

@@ -220,6 +220,10 @@ impl Verifier<'_> {
             let why = "MariaDB can lose its workers' transactions when it is stopped just after \
                        passing over one; set slave_parallel_threads=0 for the run";
             Some(Hindrance::Lasting(why.to_owned()))
+        } else if !progress.is_tight {
+            let why = "without GTIDs, its workers do not show where they stop; turn the workers off \
+                       for the run, or replica_preserve_commit_order on in MySQL 8.0.33 or later";
+            Some(Hindrance::Lasting(why.to_owned()))
         } else if lag > patience {
             // The source's snapshot would be held that long, and a long transaction be rolled back.
             let why = format!("it is {} s behind; raise --wait above that", lag.as_secs());

@@ -15,6 +15,7 @@ test_on!(main:
     replication_is_left_as_it_was_found,
     an_applier_that_cannot_be_restarted_as_it_is_is_not_paused,
 );
+test_on!(mysql: workers_without_an_exact_position_are_not_paused);
 test_on!(mariadb: a_replica_that_is_always_behind_takes_the_option, a_row_that_changes_its_key_before_it_is_judged_is_found);
 
 /// Each table is one range, which takes longer to read than the source takes between statements.
@@ -136,6 +137,22 @@ fn a_row_that_changes_its_key_before_it_is_judged_is_found(version: Version) {
     pair.replicate("UPDATE t SET id = -1 WHERE id = 1");
     trap.release();
     assert_eq!(running.finish().exits(4).keys("would-repair"), ["t:-1"]);
+}
+
+fn workers_without_an_exact_position_are_not_paused(version: Version) {
+    let (pair, home) = (
+        logging_statements(Setup::new(version).file_position().workers(4)),
+        Home::new(),
+    );
+    pair.channel().stop();
+    pair.replica
+        .run("SET GLOBAL replica_preserve_commit_order = OFF");
+    pair.channel().delay(3600);
+    pair.source.run("UPDATE t SET v = v + 1 WHERE id = 1");
+    let stops = pair.replica.counter("Com_replica_stop");
+    let run = verify(&home, &pair).args(PAUSING).args(AT_ONCE).run();
+    run.exits(3).says("do not show where they stop");
+    assert_eq!(pair.replica.counter("Com_replica_stop"), stops);
 }
 
 fn replication_is_left_as_it_was_found(version: Version) {
