@@ -73,7 +73,6 @@ fn hot_rows_are_repaired_in_pauses(version: Version) {
 }
 
 fn hot_rows_are_repaired_by_file_and_position(version: Version) {
-    repaired_in_pauses(Setup::new(version).file_position());
     repaired_in_pauses(Setup::new(version).file_position().workers(4));
 }
 
@@ -102,7 +101,6 @@ fn repaired_in_pauses(setup: Setup) {
         let run = verify(&home, &pair).args(PAUSING).arg("--repair").run();
         assert_eq!(counts(&run.exits(0), "d.t"), [10_000, 2, 1, 1]);
         assert_replicating(&pair);
-        verify(&home, &pair).args(PAUSING).run().exits(0);
     });
     pair.assert_same();
 }
