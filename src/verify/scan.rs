@@ -77,6 +77,8 @@ struct Cursor {
     range_rows: u64,
     /// The last range differed, so a single checksum of the next is likely to be wasted.
     expects_differences: bool,
+    /// The last range used most values of an integer key, so the next is likely to.
+    is_dense: bool,
     /// The replica's rows so far.
     rows: u64,
 }
@@ -106,6 +108,7 @@ struct Done {
     more: Vec<Work>,
     /// For a whole range: by how much the next may be larger.
     growth: Option<f64>,
+    is_dense: bool,
 }
 
 impl Scan {
@@ -126,6 +129,7 @@ impl Scan {
                 todo: Vec::new(),
                 range_rows,
                 expects_differences: false,
+                is_dense: false,
                 rows: 0,
             },
         }
@@ -183,6 +187,7 @@ impl Scan {
         Plan {
             range_rows: self.cursor.range_rows,
             by_bucket: self.cursor.expects_differences,
+            is_dense: self.cursor.is_dense,
         }
     }
 
@@ -199,7 +204,11 @@ impl Scan {
             && cursor.todo.len() < jobs.len()
             && let Some(mut range) = cursor.rest.take()
         {
-            range.up_to = self.bound(&mut jobs[0], &range, range_rows, shared).await?;
+            let counted = range.nth_value([&self.ours, &self.theirs], range_rows);
+            range.up_to = match counted.filter(|_| plan.is_dense) {
+                None => self.bound(&mut jobs[0], &range, range_rows, shared).await?,
+                counted => counted,
+            };
             cursor.rest = range.up_to.clone().map(|after| Range {
                 after: Some(after),
                 up_to: None,
@@ -223,7 +232,11 @@ impl Scan {
         for done in join_all(running).await {
             let done = done?;
             if let Some(growth) = done.growth {
-                let rows = range_rows as f64 * growth.min(MOST_GROWTH);
+                // A range that fell into a gap was quick for want of rows.
+                let was_short = plan.is_dense && !done.is_dense;
+                let rows =
+                    range_rows as f64 * growth.min(if was_short { 1.0 } else { MOST_GROWTH });
+                cursor.is_dense = done.is_dense;
                 cursor.range_rows = (rows as u64).clamp(1, MOST_ROWS);
                 cursor.expects_differences = !done.more.is_empty();
             }
@@ -302,6 +315,7 @@ impl Scan {
                 differing: Vec::new(),
                 more: parts.into_iter().map(Work::List).collect(),
                 growth: Some(self.target.div_duration_f64(began.elapsed())),
+                is_dense: part.range.is_dense(&self.ours, rows(&ours)),
             });
         }
     }

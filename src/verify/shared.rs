@@ -17,6 +17,8 @@ use crate::table::{Row, Table, TableError, TableName};
 pub struct Plan {
     pub range_rows: u64,
     pub by_bucket: bool,
+    /// They are cut by adding to the key, without a look at the rows.
+    pub is_dense: bool,
 }
 
 /// The source's answers in one step, each under all that its query depends on.
@@ -109,6 +111,7 @@ impl Seat {
             Plan {
                 range_rows: u64::MAX,
                 by_bucket: false,
+                is_dense: true,
             },
         );
         for seat in all
@@ -120,6 +123,7 @@ impl Seat {
             {
                 plan.range_rows = plan.range_rows.min(wish.range_rows);
                 plan.by_bucket |= wish.by_bucket;
+                plan.is_dense &= wish.is_dense;
                 senders.push(sender);
             }
         }
@@ -161,6 +165,7 @@ mod tests {
         let wish = |range_rows, by_bucket| Plan {
             range_rows,
             by_bucket,
+            is_dense: false,
         };
         let mut waiting = Box::pin(ahead.meet(&b, wish(5, false)));
         let mut alone = Box::pin(behind.meet(&a, wish(9, false)));

@@ -4,12 +4,18 @@
 //! in their own bytes, and numbers with all their digits. The hash is cryptographic, since a CRC
 //! misses certain changes every time. Hashes are summed, since XOR cancels two copies of a row.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
 use crate::settings::Role;
 use crate::table::column::Size;
 use crate::table::{Column, DataType, Table, select};
 
 /// A part that differs is narrowed by sorting its rows into so many buckets.
 pub const BUCKETS: u16 = 8192;
+
+/// What one run misses by chance, the next does not.
+static SALT: LazyLock<u32> = LazyLock::new(|| RandomState::new().hash_one(()) as u32);
 
 /// Whether equal hashes of the two mean equal rows. The text of MySQL's JSON does not show the types
 /// of its scalars, and a value that the applier converts need not keep its text.
@@ -20,29 +26,32 @@ pub fn can_hash(ours: &Table, theirs: &Table) -> bool {
     })
 }
 
-/// 60 bits. Where the server gives up on a row, as when its text exceeds `max_allowed_packet`, the
-/// two servers' answers differ.
+/// 32 bits of SHA-256: `CRC32` turns its digits into a number at a fraction of the cost of `CONV`.
+/// Where the server gives up on a row, as when its text exceeds `max_allowed_packet`, the two
+/// servers' answers differ.
 pub fn of_row(table: &Table, role: Role) -> String {
-    let text = text_of(table.columns.iter().filter(|it| it.is_replicated()));
+    let columns = table.columns.iter().filter(|it| it.is_replicated());
+    let text = text_of(format!("'{:08x}'", *SALT), columns);
     let unknown = match role {
         Role::Source => 1,
         Role::Replica => 2,
     };
-    format!("IFNULL(CAST(CONV(LEFT(SHA2({text},256),15),16,10) AS UNSIGNED),{unknown})")
+    format!("IFNULL(CRC32(SHA2({text},256)),{unknown})")
 }
 
 /// It goes by the key, so that the two versions of a row fall into one bucket.
 pub fn bucket(table: &Table) -> String {
-    let text = text_of(table.identity.iter().map(|&at| &table.columns[at]));
+    let text = text_of(
+        "''".to_owned(),
+        table.identity.iter().map(|&at| &table.columns[at]),
+    );
     format!("(IFNULL(CRC32({text}),0)&{})", BUCKETS - 1)
 }
 
-fn text_of<'a>(columns: impl Iterator<Item = &'a Column>) -> String {
+fn text_of<'a>(first: String, columns: impl Iterator<Item = &'a Column>) -> String {
     let values: Vec<_> = columns.map(value).collect();
-    match values.is_empty() {
-        true => "''".to_owned(),
-        false => format!("CONCAT({})", values.join(",',',")),
-    }
+    let rest = (!values.is_empty()).then(|| format!(",{}", values.join(",',',")));
+    format!("CONCAT({first}{})", rest.unwrap_or_default())
 }
 
 /// Arguments of `CONCAT`.

@@ -7,7 +7,7 @@ use crate::connection::Sql;
 use crate::table::column::Size;
 use crate::table::condition::literal;
 use crate::table::definition::IndexPart;
-use crate::table::{Column, DataType, Refusal, Row, Table, TableError, select};
+use crate::table::{Cell, Column, DataType, Refusal, Row, Table, TableError, select};
 
 /// With more labels, a condition that names each would be too long.
 const MOST_LABELS: usize = 1000;
@@ -49,7 +49,40 @@ fn is_padded_only_in_index(column: &Column) -> bool {
             .is_some_and(|it| it.contains("nopad"))
 }
 
+/// The value of a key that is one integer, with the greatest that its column can hold.
+fn integer_key(table: &Table, bound: &Row) -> Option<(i128, i128)> {
+    let &[at] = table.key_columns() else {
+        return None;
+    };
+    let DataType::Integer { bytes, unsigned } = table.columns[at].data_type else {
+        return None;
+    };
+    let value = str::from_utf8(bound.cell(at).value()?).ok()?.parse().ok()?;
+    Some((value, (1 << (8 * bytes - u8::from(!unsigned))) - 1))
+}
+
 impl Range {
+    /// Whether that many rows use at least half of its values, for a key that is one integer.
+    pub fn is_dense(&self, table: &Table, rows: u64) -> bool {
+        let value = |bound: &Option<Row>| Some(integer_key(table, bound.as_ref()?)?.0);
+        let bounds = value(&self.after).zip(value(&self.up_to));
+        bounds.is_some_and(|(after, up_to)| up_to - after <= 2 * i128::from(rows))
+    }
+
+    /// For such a key, a bound with no more than `n` of its rows before it on any server. Unlike
+    /// [`nth_key`], it costs no read of them.
+    pub fn nth_value(&self, tables: [&Table; 2], n: u64) -> Option<Row> {
+        let after = self.after.as_ref()?;
+        let (value, ours) = integer_key(tables[0], after)?;
+        let (_, theirs) = integer_key(tables[1], after)?;
+        let bound = Some(value + i128::from(n)).filter(|it| *it <= ours.min(theirs))?;
+        let bound = bound.to_string();
+        Some(Row::from_cells(after.cells().map(|cell| match cell {
+            Cell::Value(_) => Cell::Value(bound.as_bytes()),
+            other => other,
+        })))
+    }
+
     /// `FROM ... WHERE ...`
     pub(super) fn clauses(&self, table: &Table) -> Result<String, Refusal> {
         let mut terms = Vec::new();

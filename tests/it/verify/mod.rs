@@ -18,6 +18,7 @@ use crate::support::scenario::{seeded, v_of};
 use crate::support::{Finished, Home, Invocation};
 
 test_on!(core: it_finds_and_repairs_what_no_binlog_shows, every_kind_of_table_is_repaired);
+test_on!(core: dense_keys_are_cut_without_a_look_and_no_row_is_left_out);
 test_on!(main: large_tables_are_narrowed, a_guard_refuses_the_repair_and_not_the_comparison);
 test_on!(mariadb:
     the_verdict_is_readable,
@@ -173,6 +174,33 @@ fn large_tables_are_narrowed(version: Version) {
         assert_eq!(counts(&run, "d.emptied"), [0, 0, 3000, 0]);
     }
     pair.assert_same();
+}
+
+fn dense_keys_are_cut_without_a_look_and_no_row_is_left_out(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    let keys = [
+        ("gaps", "INT", "n - 400 + n DIV 300 * 1000000"),
+        ("highest", "BIGINT UNSIGNED", "18446744073709551615 - n"),
+        ("lowest", "BIGINT", "-9223372036854775808 + n"),
+        ("small", "SMALLINT", "32767 - n"),
+    ];
+    for (table, kind, key) in keys {
+        pair.replicate(format!(
+            "CREATE TABLE {table} (id {kind} PRIMARY KEY, v INT); INSERT INTO {table} SELECT {key}, n FROM {}",
+            numbers(3)
+        ));
+        (pair.replica).drift(format!("UPDATE {table} SET v = -1 WHERE v % 3 = 0"));
+    }
+    pair.replica.drift("INSERT INTO gaps VALUES (5000, 0)");
+    let relay = Relay::to(&pair.source);
+    let run = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn());
+    let run = run.json().args(["--chunk-time", "20ms"]).run().exits(4);
+    for (table, ..) in keys {
+        let extra = u64::from(table == "gaps");
+        assert_eq!(counts(&run, &format!("d.{table}")), [1000, 0, extra, 334]);
+    }
+    let sent = relay.sent();
+    assert!(sent.matches(" LIMIT ").count() < sent.matches("SUM(IFNULL").count());
 }
 
 fn a_guard_refuses_the_repair_and_not_the_comparison(version: Version) {
