@@ -1,6 +1,7 @@
 //! Results, for people or as JSON lines, and the exit status that they add up to.
 
 mod json;
+mod output;
 mod repeats;
 mod stops;
 mod summary;
@@ -8,7 +9,7 @@ mod text;
 mod verdict;
 mod writes;
 
-use std::io::{self, BufWriter, Stdout, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,9 +21,11 @@ use crate::monitor::{Monitor, RowNote};
 use crate::reason::Reason;
 use crate::secrets::is_secret_column;
 use crate::table::{Cell, Column, Row, Table, TableName};
+use output::Output;
 use repeats::{Memory, Novelty, Repeats};
 use writes::Writes;
 
+pub use output::Withheld;
 pub use stops::ReportedStops;
 pub use summary::{Exit, Summary};
 pub use text::printable;
@@ -41,7 +44,7 @@ pub enum Format {
 
 pub struct Report {
     format: Format,
-    out: BufWriter<Stdout>,
+    out: Output,
     /// The first failure to write. A reader that went away is none, and never stops a repair.
     failure: Option<io::Error>,
     spinner: ProgressBar,
@@ -65,7 +68,7 @@ impl Report {
         Self {
             writes,
             format,
-            out: BufWriter::new(io::stdout()),
+            out: Output::default(),
             failure: None,
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
@@ -81,6 +84,7 @@ impl Report {
     pub fn sibling(&self, replica: Option<String>) -> Self {
         let mut report = Self::new(self.format, self.monitor.clone());
         (report.spinner, report.replica) = (self.spinner.clone(), replica);
+        report.out = self.out.sibling();
         report
     }
 
@@ -280,11 +284,20 @@ impl Report {
         }
     }
 
+    /// For as long as a reader that is slow, such as a pager, must not hold the run up.
+    pub fn withhold_output(&self) -> Withheld {
+        self.out.withhold()
+    }
+
     pub fn flush(&mut self) {
-        if !self.out.buffer().is_empty() {
-            let outcome = self.spinner.suspend(|| self.out.flush());
-            self.note_failure(outcome);
+        if self.out.is_due() {
+            self.write_out();
         }
+    }
+
+    fn write_out(&mut self) {
+        let outcome = self.spinner.suspend(|| self.out.write());
+        self.note_failure(outcome);
     }
 
     /// Prints the summary.
@@ -304,7 +317,7 @@ impl Report {
             self.print_tables(verdict);
         }
         self.print(|| text::summary(&summary), || json::summary(&summary));
-        self.flush();
+        self.write_out();
         self.failure.take().map_or(Ok(summary.exit()), Err)
     }
 
@@ -313,16 +326,14 @@ impl Report {
             return;
         }
         let replica = self.replica.as_deref();
-        let mut line = match self.format {
+        let line = match self.format {
             Format::Text => text::of_replica(replica, text()),
             Format::Json => json::of_replica(replica, json()),
         };
-        line.push('\n');
-        if self.out.buffer().len() + line.len() > self.out.capacity() {
+        self.out.push_line(&line);
+        if self.out.is_full() {
             self.flush();
         }
-        let outcome = self.out.write_all(line.as_bytes());
-        self.note_failure(outcome);
     }
 
     fn note_failure(&mut self, outcome: io::Result<()>) {

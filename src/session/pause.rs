@@ -32,6 +32,8 @@ const COUNTERS: &str = "SELECT UNIX_TIMESTAMP(); SHOW GLOBAL STATUS WHERE Variab
     ('Uptime', 'Com_stop_slave', 'Com_stop_all_slaves', 'Com_slave_stop', 'Com_replica_stop')";
 /// MariaDB's and MySQL's note that a thread was stopped already.
 const WAS_STOPPED: [u16; 2] = [1255, 3084];
+/// MySQL has given up waiting for the thread, which will stop all the same.
+const STOP_TIMED_OUT: u16 = 1875;
 const LOOK_EVERY: Duration = Duration::from_millis(3);
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -291,6 +293,20 @@ async fn lock(replica: &Endpoint, seconds: u8, lost: Option<u64>) -> Result<Opti
 impl Held {
     /// Returns whether the applier was running.
     async fn stop(&mut self, channel: &str, file: &Checkpoint<Note>) -> Result<bool> {
+        let mut is_stopping = false;
+        loop {
+            match self.send_stop(channel, file).await {
+                Err(error)
+                    if error.downcast_ref().and_then(SqlError::code) == Some(STOP_TIMED_OUT) =>
+                {
+                    is_stopping = true;
+                }
+                outcome => return Ok(outcome? || is_stopping),
+            }
+        }
+    }
+
+    async fn send_stop(&mut self, channel: &str, file: &Checkpoint<Note>) -> Result<bool> {
         let mut note = self.note.clone();
         note.stops += 1;
         match file.store(&note) {

@@ -46,6 +46,13 @@ impl Verifier<'_> {
         }
         self.report.summary.remarks.extend(self.objects.remarks);
         self.report.summary.remarks.extend(self.pauses.remark());
+        let written = self.tables.values().filter(|it| it.was_written_midway);
+        if let tables @ 1.. = written.count() {
+            self.report.summary.remarks.push(format!(
+                "tables that statements wrote while they were read: {tables}. A statement can move \
+                 a wrong row into a part that has been read, where only the next run finds it"
+            ));
+        }
         let mut verdict = Verdict {
             objects: self.objects.others,
             positions: self.positions,

@@ -16,6 +16,7 @@ use super::watch::Watch;
 use crate::connection::explain_denial;
 use crate::dialect::Action;
 use crate::mysql::{BEGIN, HeldSnapshot, open_exact_snapshot};
+use crate::report::Withheld;
 use crate::server::{Replica, Server};
 use crate::session::Hindrance;
 use crate::suspects::ScannedTable;
@@ -41,6 +42,7 @@ pub struct Pauses {
     /// Why the last try failed.
     refusal: Option<String>,
     began: Option<Instant>,
+    withheld: Option<Withheld>,
     count: u64,
     total: Duration,
     longest: Duration,
@@ -130,6 +132,7 @@ impl Verifier<'_> {
         let left = self.session.pause.end().await?;
         self.report.summary.warnings.extend(left);
         let pauses = &mut self.pauses;
+        pauses.withheld = None;
         if let Some(time) = pauses.began.take().map(|began| began.elapsed()) {
             pauses.count += 1;
             (pauses.total, pauses.longest) = (pauses.total + time, pauses.longest.max(time));
@@ -144,6 +147,7 @@ impl Verifier<'_> {
         }
         let mut readers = Readers::connect(&self.session.pair).await?;
         let Readers { source, replica } = &mut readers;
+        self.pauses.withheld = Some(self.report.withhold_output());
         let (session, began) = (&mut *self.session, Instant::now());
         if let Err(hindrance) = session.pause.begin().await? {
             return Ok(Err(hindrance));

@@ -143,6 +143,7 @@ impl Verifier<'_> {
     fn must_keep_waiting(&mut self, name: &TableName, watch: &Watch) -> bool {
         let may_pause = self.options.pause_applier && watch.ddl_on(name).is_none();
         let (entry, is_in_the_way) = (self.entry(name), watch.hard_obstacle(name).is_some());
+        entry.was_written_midway |= is_in_the_way && entry.rows > 0;
         entry.needs_pauses |= is_in_the_way
             && may_pause
             && matches!(entry.stage, Stage::Waiting(_))
@@ -204,7 +205,11 @@ impl Verifier<'_> {
         if is_altered || (!entry.needs_pauses && watch.hard_obstacle(name).is_some()) {
             scan.shorten_steps();
             let must_restart = is_altered && scan.rows() > 0;
-            let stage = self.held_up(name, watch);
+            // On a replica without lag, statements come only in the middle of a step.
+            let stage = match is_altered || self.must_keep_waiting(name, watch) {
+                true => self.held_up(name, watch),
+                false => Stage::Due,
+            };
             if must_restart {
                 self.restart(name, ALTERED_AGAIN);
             }
@@ -229,34 +234,35 @@ impl Verifier<'_> {
         Ok((!is_done && self.is_time_to_settle()).then_some(Stage::Due))
     }
 
-    fn note_suspects(&mut self, name: &TableName, watch: &Watch, differing: Vec<Key>) {
+    /// Every row that has changed within the watch's stretch is one too, and is taken only once.
+    pub(super) fn note_suspects(&mut self, name: &TableName, watch: &Watch, differing: Vec<Key>) {
         let entry = self.tables.get_mut(name).expect("no table is ever removed");
-        let from = (entry.changes_taken.iter())
-            .fold(watch.floor(), Ord::max)
-            .clone();
-        let has_changes = !entry.needs_pauses && watch.has_row_changes(name, &from);
-        let Some(scan) = (entry.scan.as_ref()).filter(|_| has_changes || !differing.is_empty())
-        else {
-            return;
-        };
         if entry.needs_pauses || !watch.has_row_changes(name, watch.floor()) {
             self.findings.note_certain(name, &differing);
         }
-        let suspects = self
-            .suspects
-            .entry(name.clone())
-            .or_insert_with(|| ScannedTable {
+        let from = entry
+            .untaken_changes(name, watch)
+            .filter(|_| !entry.needs_pauses);
+        if let Some(scan) =
+            (entry.scan.as_ref()).filter(|_| from.is_some() || !differing.is_empty())
+        {
+            let new = || ScannedTable {
                 definition: scan.ours.clone(),
                 on_source: entry.on_source.clone(),
                 differing: Default::default(),
                 changed: None,
-            });
+            };
+            self.suspects.entry(name.clone()).or_insert_with(new);
+        }
+        let Some(suspects) = self.suspects.get_mut(name) else {
+            return;
+        };
         let bytes = differing
             .iter()
             .map(|key| SUSPECT_BYTES + 2 * key.as_bytes().len());
         self.suspect_bytes += bytes.sum::<usize>();
         suspects.differing.extend(differing);
-        if has_changes {
+        if let Some(from) = from {
             let start = suspects
                 .changed
                 .take()

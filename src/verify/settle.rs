@@ -72,8 +72,12 @@ impl Verifier<'_> {
     pub(super) async fn settle(&mut self, watch: &mut Watch) -> Result<()> {
         let (began, stop) = (Instant::now(), self.session.engine.stop.clone());
         self.pauses.snapshots = None;
-        if self.options.pause_applier && !self.suspects.is_empty() && !stop.is_cancelled() {
+        if !self.suspects.is_empty() && !stop.is_cancelled() {
             watch.advance(&mut self.session.servers()).await?;
+            // A row that differed may have got another key since its range was read.
+            for name in Vec::from_iter(self.suspects.keys().cloned()) {
+                self.note_suspects(&name, watch, Vec::new());
+            }
         }
         while !self.suspects.is_empty() && !stop.is_cancelled() {
             let scanned = self.take_unpaused(watch);
@@ -118,13 +122,15 @@ impl Verifier<'_> {
         if !self.findings.vanished.is_empty() {
             watch.advance(&mut self.session.servers()).await?;
         }
-        // A statement may have put such a row right, or have given it another key.
+        // A change whose rows were no suspects may have put such a row right, or given it another key.
         for name in std::mem::take(&mut self.findings.vanished) {
-            if self.tables[&name].needs_pauses || watch.hard_obstacle(&name).is_some() {
+            let entry = &self.tables[&name];
+            let by_statement = entry.needs_pauses || watch.hard_obstacle(&name).is_some();
+            if by_statement || entry.untaken_changes(&name, watch).is_some() {
                 let mut why =
                     "rows that differed were changed again and again before they could be judged"
                         .to_owned();
-                if !self.options.pause_applier {
+                if by_statement && !self.options.pause_applier {
                     why += &format!("; {TRY_PAUSES}");
                 }
                 self.restart(&name, &why);

@@ -44,6 +44,8 @@ pub struct Entry {
     pub needs_pauses: bool,
     /// A range that differs is then read and judged in one pause, as its keys do not last.
     pub judges_at_once: bool,
+    /// A statement may have moved a row from what was yet to be read to what had been.
+    pub was_written_midway: bool,
     /// When it was first looked at. All that is proven of it is at least so new.
     pub since: Option<Timestamp>,
     restarts: u8,
@@ -135,9 +137,16 @@ impl Entry {
             changes_taken: None,
             needs_pauses: false,
             judges_at_once: false,
+            was_written_midway: false,
             since: None,
             restarts: 0,
         }
+    }
+
+    /// Where the row changes begin that have not been made suspects, if there are any.
+    pub fn untaken_changes(&self, name: &TableName, watch: &Watch) -> Option<Position> {
+        let from = self.changes_taken.iter().fold(watch.floor(), Ord::max);
+        watch.has_row_changes(name, from).then(|| from.clone())
     }
 
     /// `None` if another run would have to start the table again.

@@ -188,10 +188,14 @@ impl Invocation {
         self
     }
 
-    pub fn spawn(mut self) -> Running {
+    pub fn spawn(self) -> Running {
+        self.spawn_printing_to(None)
+    }
+
+    pub fn spawn_printing_to(mut self, pipe: Option<Stdio>) -> Running {
         let create = |name| File::create(self.streams.path().join(name)).unwrap();
         self.command
-            .stdout(create("stdout"))
+            .stdout(pipe.unwrap_or(create("stdout").into()))
             .stderr(create("stderr"));
         Running {
             child: spawn_tied(self.command),

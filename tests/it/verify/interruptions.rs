@@ -8,6 +8,7 @@ use crate::support::scenario::{seeded, v_of};
 use crate::support::{Home, Running};
 
 test_on!(main: a_lost_connection_is_opened_again, ddl_starts_the_table_again, a_row_that_changes_between_the_two_reads_is_no_difference);
+test_on!(main: a_wrong_row_is_followed_to_its_new_key);
 test_on!(mariadb: an_interrupted_table_is_unproven, a_table_that_is_filtered_out_meanwhile_is_not_written, it_goes_on_after_a_kill, a_checkpoint_does_not_outlast_ddl);
 
 /// Held up as it asks the source for the end of the range after row 3 of `t`.
@@ -125,4 +126,27 @@ fn a_checkpoint_does_not_outlast_ddl(version: Version) {
     let run = verify(&home, &pair).arg("--continue").run().exits(4);
     assert_eq!(run.keys("would-repair"), ["t:1", "t:5"]);
     assert_eq!(counts(&run, "d.t"), [5, 0, 0, 2]);
+}
+
+fn a_wrong_row_is_followed_to_its_new_key(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate(
+        "CREATE TABLE a (id INT PRIMARY KEY, v INT); INSERT INTO a VALUES (1, 1), (2, 2);
+         CREATE TABLE bare SELECT * FROM a",
+    );
+    (pair.replica)
+        .drift("DELETE FROM a WHERE id = 1; UPDATE a SET v = 0; DELETE FROM bare WHERE id = 1");
+    let relay = Relay::to(&pair.source);
+    let trap = relay.pause(When::sends("FROM `d`.`t`"));
+    let command = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn());
+    let mut running = command.json().args(["--chunk-time", "1m"]).spawn();
+    running.reach(&trap);
+    pair.replicate(
+        "UPDATE bare SET v = 5 WHERE id = 1; UPDATE a SET id = 11 WHERE id = 1;
+         SET binlog_row_image = MINIMAL; UPDATE a SET id = 12 WHERE id = 2",
+    );
+    trap.release();
+    let run = running.finish().exits(4);
+    assert_eq!(counts(&run, "d.a")[1..], [1, 0, 1]);
+    assert_eq!(counts(&run, "d.bare")[1..], [1, 0, 0]);
 }

@@ -1,5 +1,6 @@
 //! `--pause-applier`, on tables that statement-format writes never leave alone.
 
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -7,7 +8,8 @@ use rustix::process::Signal;
 use sandbox::{ADMIN, Pair, Relay, Setup, Version, When, wait_until};
 
 use super::{counts, numbers, state, tables, verify, verify_through};
-use crate::support::Home;
+use crate::support::scenario::wait_for_lock_wait;
+use crate::support::{Finished, Home};
 
 test_on!(core: hot_rows_are_repaired_in_pauses);
 test_on!(main:
@@ -15,7 +17,8 @@ test_on!(main:
     replication_is_left_as_it_was_found,
     an_applier_that_cannot_be_restarted_as_it_is_is_not_paused,
 );
-test_on!(mysql: workers_without_an_exact_position_are_not_paused);
+test_on!(mysql: workers_without_an_exact_position_are_not_paused, a_stop_that_times_out_is_seen_through);
+test_on!(mariadb: a_statement_in_mid_scan_is_mentioned_and_gets_a_pause, a_reader_that_is_slow_prolongs_no_pause);
 test_on!(mariadb: a_replica_that_is_always_behind_takes_the_option, a_row_that_changes_its_key_before_it_is_judged_is_found);
 
 /// Each table is one range, which takes longer to read than the source takes between statements.
@@ -123,18 +126,85 @@ fn a_replica_that_is_always_behind_takes_the_option(version: Version) {
     pair.assert_same();
 }
 
-fn a_row_that_changes_its_key_before_it_is_judged_is_found(version: Version) {
-    let (pair, home) = (logging_statements(Setup::new(version)), Home::new());
-    pair.replica.drift("UPDATE t SET v = 7 WHERE id = 1");
-    let relay = Relay::to(&pair.source);
-    // The first range has been listed once the second is cut.
+/// Runs `verify` on `t`, with a change once its first range has been listed.
+fn changed_in_mid_scan(pair: &Pair, change: &str) -> Finished {
+    let (home, relay) = (Home::new(), Relay::to(&pair.source));
     let trap = relay.pause(When::sends("`id`>999"));
-    let command = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn());
+    let command = verify_through(&home, pair, &pair.replica.dsn(), &relay.dsn());
     let mut running = command.json().args(["--tables", "d.t"]).spawn();
     running.reach(&trap);
-    pair.replicate("UPDATE t SET id = -1 WHERE id = 1");
+    pair.replicate(change);
     trap.release();
-    assert_eq!(running.finish().exits(4).keys("would-repair"), ["t:-1"]);
+    running.finish()
+}
+
+fn a_row_that_changes_its_key_before_it_is_judged_is_found(version: Version) {
+    let pair = logging_statements(Setup::new(version));
+    pair.replica.drift("UPDATE t SET v = 7 WHERE id = 1");
+    let run = changed_in_mid_scan(&pair, "UPDATE t SET id = -1 WHERE id = 1");
+    assert_eq!(run.exits(4).keys("would-repair"), ["t:-1"]);
+}
+
+fn a_statement_in_mid_scan_is_mentioned_and_gets_a_pause(version: Version) {
+    let pair = logging_statements(Setup::new(version));
+    let run = changed_in_mid_scan(&pair, "UPDATE t SET id = -1 WHERE id = 9000");
+    run.exits(0)
+        .says("statements wrote while they were read: 1");
+
+    // The replica has caught up whenever the table is tried again.
+    let (home, relay) = (Home::new(), Relay::to(&pair.source));
+    let stops = pair.replica.counter("Com_stop_slave");
+    let mut trap = relay.pause(When::sends("SHA2("));
+    let command = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn());
+    let mut running = (command
+        .args(PAUSING)
+        .args(["--tables", "d.bare", "--wait", "1m"]))
+    .spawn();
+    for _ in 0..2 {
+        running.reach(&trap);
+        pair.replicate("UPDATE bare SET v = v + 1");
+        let between = relay.pause(When::sends("MASTER STATUS"));
+        trap.release();
+        running.reach(&between);
+        trap = relay.pause(When::sends("SHA2("));
+    }
+    trap.release();
+    running.finish().exits(0);
+    assert!(pair.replica.counter("Com_stop_slave") > stops);
+}
+
+fn a_stop_that_times_out_is_seen_through(version: Version) {
+    let (pair, home) = (logging_statements(Setup::new(version)), Home::new());
+    pair.replica.run("SET GLOBAL rpl_stop_replica_timeout = 2");
+    let mut reader = pair.replica.session();
+    reader.run("BEGIN; SELECT * FROM t WHERE id = 1 FOR UPDATE");
+    pair.source.run("UPDATE t SET v = v + 1 WHERE id = 1");
+    wait_for_lock_wait(&pair.replica);
+    let stops = pair.replica.counter("Com_replica_stop");
+    let mut running = verify(&home, &pair).args(PAUSING).spawn();
+    wait_until("the first STOP to time out", || {
+        pair.replica.counter("Com_replica_stop") > stops + 1 || running.has_ended()
+    });
+    reader.run("ROLLBACK");
+    running.finish().exits(0);
+    assert_replicating(&pair);
+}
+
+fn a_reader_that_is_slow_prolongs_no_pause(version: Version) {
+    let (pair, home) = (logging_statements(Setup::new(version)), Home::new());
+    pair.replica
+        .drift("UPDATE t SET v = -1 WHERE id BETWEEN 10 AND 900");
+    with_statements(&pair, || {
+        let (mut output, pipe) = std::io::pipe().unwrap();
+        let running = verify(&home, &pair)
+            .args(PAUSING)
+            .spawn_printing_to(Some(pipe.into()));
+        // The rows' lines are more than the pipe holds, so the run waits in the middle of them.
+        output.read_exact(&mut [0]).unwrap();
+        assert_replicating(&pair);
+        std::io::copy(&mut output, &mut std::io::sink()).unwrap();
+        assert_eq!(running.finish().code, Some(4));
+    });
 }
 
 fn workers_without_an_exact_position_are_not_paused(version: Version) {
