@@ -57,10 +57,11 @@ pub enum GuardRefusal {
         engine: String,
     },
     #[error(
-        "{0} has an index on an expression that depends on the time zone. Nothing shows in which \
-         zone a row was written, so a repair could leave that index wrong; see to the row by hand"
+        "{0} has an index on an expression that depends on the time zone or on lc_time_names. Nothing \
+         shows with which a row was written, so a repair could leave that index wrong; see to the \
+         row by hand"
     )]
-    IndexInLocalTime(TableName),
+    SessionDependentIndex(TableName),
     #[error(
         "{table} has {cause}, so its rows cannot just be deleted and inserted again; use \
          --repair-on local"
@@ -236,8 +237,8 @@ impl TableHazards {
                 engine,
             });
         }
-        if self.table.indexes_local_time() {
-            refusals.push(GuardRefusal::IndexInLocalTime(table.clone()));
+        if self.table.has_session_dependent_index() {
+            refusals.push(GuardRefusal::SessionDependentIndex(table.clone()));
         }
         if self.runs_triggers.as_deref() == Some("ENFORCE") {
             refusals.extend(self.if_applier_fires_triggers());
@@ -274,8 +275,8 @@ impl TableHazards {
             _ if !table.engine.eq_ignore_ascii_case(KNOWN_ENGINES[0]) => {
                 format!("the {} engine", table.engine)
             }
-            _ if table.indexes_local_time() => {
-                return Err(GuardRefusal::IndexInLocalTime(table.name.clone()));
+            _ if table.has_session_dependent_index() => {
+                return Err(GuardRefusal::SessionDependentIndex(table.name.clone()));
             }
             _ if table.is_keyless() => "no primary key".to_owned(),
             _ if table.is_system_versioned() => "system versioning".to_owned(),

@@ -207,17 +207,28 @@ impl Table {
         !self.indexed_expressions.is_empty() || self.columns.iter().any(is_unsent)
     }
 
-    /// Whether an index holds a value that is not stored, and may depend on the writer's time zone.
-    pub fn indexes_local_time(&self) -> bool {
-        self.may_use_time_zone(&self.indexed_expressions)
+    /// Whether an index holds a value that is not stored, and may depend on the writer's time zone or
+    /// `lc_time_names`.
+    pub fn has_session_dependent_index(&self) -> bool {
+        self.may_depend_on_session(&self.indexed_expressions)
     }
 
-    pub(super) fn may_use_time_zone(&self, expressions: &[String]) -> bool {
+    pub(super) fn may_depend_on_session(&self, expressions: &[String]) -> bool {
         let mut expressions: IndexSet<&String> = expressions.iter().collect();
         let mut visited = 0;
         while let Some(&expression) = expressions.get_index(visited) {
             let lower = expression.to_lowercase();
-            if lower.contains("from_unixtime(") || lower.contains("unix_timestamp(") {
+            let calls = |names: &[&str]| names.iter().any(|it| lower.contains(it));
+            let spells_names = ["%M", "%b", "%W", "%a"]
+                .iter()
+                .any(|it| expression.contains(it));
+            if calls(&[
+                "from_unixtime(",
+                "unix_timestamp(",
+                "monthname(",
+                "dayname(",
+            ]) || (calls(&["date_format("]) && spells_names)
+            {
                 return true;
             }
             for at in create_table::names(expression)

@@ -5,7 +5,7 @@ mod replicas;
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ArgAction;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
@@ -219,7 +219,14 @@ impl Run {
     }
 
     /// Scans all replicas side by side, and then prints each one's verdict.
-    async fn pass(&self, targets: &[Target], sessions: Vec<Result<Session>>) -> Vec<Result<Exit>> {
+    async fn pass(
+        &self,
+        targets: &[Target],
+        mut sessions: Vec<Result<Session>>,
+    ) -> Vec<Result<Exit>> {
+        if self.args.repair {
+            refuse_chained(targets, &mut sessions);
+        }
         let first = Report::new(self.args.records.format, self.monitor.clone());
         let seats = seats(&sessions);
         let scans = targets.iter().zip(sessions).zip(seats);
@@ -271,6 +278,22 @@ impl Run {
             }
         }
         verify::run_beside(seat, session, options, self.state.as_ref(), report).await
+    }
+}
+
+/// A replica would be given the damage of a source that is only just being repaired itself.
+fn refuse_chained(targets: &[Target], sessions: &mut [Result<Session>]) {
+    let replica = |session: &Session| session.pair.replica.facts.identity.clone();
+    let replicas = Vec::from_iter(sessions.iter().flatten().map(replica));
+    for (target, session) in targets.iter().zip(sessions) {
+        if let Ok(Session { pair, .. }) = session
+            && (replicas.iter()).any(|it| it.is_same_server(&pair.source.facts.identity))
+        {
+            *session = target.named(Err(anyhow!(
+                "its source is another --local of this run, and may have drifted itself; repair a \
+                 chain from the top down, with one run for each level"
+            )));
+        }
     }
 }
 

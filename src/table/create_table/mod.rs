@@ -89,7 +89,7 @@ pub fn parse(name: &TableName, text: &str, flavour: Flavour) -> Result<Table, St
         mapping: None,
     };
     table.choose_key();
-    table.recomputes_stored = !stored.is_empty() && !table.may_use_time_zone(&stored);
+    table.recomputes_stored = !stored.is_empty() && !table.may_depend_on_session(&stored);
     Ok(table)
 }
 

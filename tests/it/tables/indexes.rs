@@ -6,6 +6,7 @@ use crate::support::Home;
 
 test_on!(core: a_stored_column_is_not_taken_from_another_time, a_stored_column_that_a_noblob_image_lacks_may_have_changed);
 test_on!(main: an_index_in_local_time_is_refused);
+test_on!(mysql: an_index_in_the_local_language_is_refused);
 test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 
 const ROWS: usize = 2000;
@@ -115,6 +116,16 @@ fn an_index_in_local_time_is_refused(version: Version) {
     pair.replica
         .drift("SET time_zone = '+09:00'; DELETE FROM t");
     crate::support::kinds::assert_left_alone(&pair, "depends on the time zone");
+}
+
+fn an_index_in_the_local_language_is_refused(version: Version) {
+    let pair = Pair::start(version);
+    pair.replicate(
+        "CREATE TABLE t (id INT PRIMARY KEY, day DATE, month CHAR(20) AS (DATE_FORMAT(day, '%M')) VIRTUAL, KEY (month));
+         INSERT INTO t (id, day) VALUES (1, '2024-03-02')",
+    );
+    pair.replica.drift("DELETE FROM t");
+    crate::support::kinds::assert_left_alone(&pair, "lc_time_names");
 }
 
 fn a_stored_column_is_not_taken_from_another_time(version: Version) {

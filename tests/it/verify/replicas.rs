@@ -7,7 +7,7 @@ use crate::support::scenario::seeded;
 use crate::support::{Finished, Home};
 
 test_on!(main: the_source_is_read_once_and_each_replica_is_judged_at_its_own_position);
-test_on!(mariadb: one_replica_that_fails_holds_no_other_up, a_replica_of_another_source_shares_nothing);
+test_on!(mariadb: one_replica_that_fails_holds_no_other_up, a_replica_of_another_source_shares_nothing, a_chain_is_not_repaired_at_once);
 
 /// The replica's lines of one type, each as the values of these fields.
 fn lines(run: &Finished, port: u16, kind: &str, fields: &[&str]) -> Vec<String> {
@@ -127,4 +127,19 @@ fn a_replica_of_another_source_shares_nothing(version: Version) {
         states(&run, other.replica.port()),
         ["gate equal", "t differs"]
     );
+}
+
+fn a_chain_is_not_repaired_at_once(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    let below = Setup::new(version).replica_of(&pair.replica);
+    pair.replicate("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    below.channel("").sync_with(&pair.replica);
+    pair.replica.drift("DELETE FROM t WHERE id = 2");
+    let login = format!("u={},p={}", sandbox::ADMIN.user, sandbox::ADMIN.password);
+    let command = verify_through(&home, &pair, &pair.replica.dsn(), &login);
+    let run = command.option("--local", below.dsn()).arg("--repair").run();
+    run.exits(1).says("from the top down");
+    for server in [&*pair.replica, &*below] {
+        assert_eq!(server.number("SELECT COUNT(*) FROM t"), 2);
+    }
 }
