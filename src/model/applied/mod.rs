@@ -343,8 +343,12 @@ impl Applied {
         // Otherwise another channel may have overwritten what this one recorded.
         let is_own = !self.overtaking.contains(&gtid.domain)
             && (!self.has_other_channels || last.is_none_or(|it| it.server_id == gtid.server_id));
+        // An IO thread that connects records the GTID of what it has received.
+        let is_from_applier = last != sets.before.get(gtid.domain);
         match order.apply_state(start, gtid, last) {
-            Some(ApplyState::Applied) if is_own && start < self.position.after => {
+            Some(ApplyState::Applied)
+                if is_own && is_from_applier && start < self.position.after =>
+            {
                 ApplyState::Applied
             }
             Some(ApplyState::Pending) | None if is_own && order.has_read(self.received) => {
@@ -559,5 +563,15 @@ mod tests {
             (applied.by_gtid, applied.has_other_channels) = (false, has_other_channels);
             assert_eq!(apply_states(&applied, &headers), expected, "{last}");
         }
+
+        let received: MariaDbGtidSet = "0-1-6".parse().unwrap();
+        let mut reconnected = replica(AppliedGtids::MariaDb(Readings {
+            before: received.clone(),
+            exact: Some(received),
+            after: "0-1-3".parse().unwrap(),
+        }));
+        reconnected.by_gtid = false;
+        let expected = [Done, InDoubt, InDoubt, Pending, Pending];
+        assert_eq!(apply_states(&reconnected, &headers), expected);
     }
 }
