@@ -17,6 +17,8 @@ pub enum Action {
     SkipBinlog,
     WriteUnderReadOnly,
     StartApplier,
+    /// `RESET REPLICA`.
+    ResetReplica,
     SetGlobal,
     ChooseBinlogFormat,
 }
@@ -36,6 +38,7 @@ impl Action {
             Self::SkipBinlog => "write off the binlog",
             Self::WriteUnderReadOnly => "write under read_only",
             Self::StartApplier => "start the applier",
+            Self::ResetReplica => "reset the replication channel",
             Self::SetGlobal => "set global variables",
             Self::ChooseBinlogFormat => "log its writes as full row images",
         }

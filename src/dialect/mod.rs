@@ -83,6 +83,14 @@ impl Dialect {
         }
     }
 
+    /// `replica` or `slave`, as in `replica_max_allowed_packet`.
+    pub fn variable_prefix(self) -> &'static str {
+        match self.mysql_since(8, 0, 26) {
+            true => "replica",
+            false => "slave",
+        }
+    }
+
     /// Gives one row for each replication channel.
     pub fn show_all_replica_status(self) -> &'static str {
         if self.is_mariadb() {
@@ -219,6 +227,20 @@ impl Dialect {
         }
     }
 
+    /// The option of that statement by which a channel finds its place by GTID.
+    pub fn gtid_option(self) -> String {
+        match self.flavour {
+            Flavour::MariaDb => "MASTER_USE_GTID = slave_pos".to_owned(),
+            Flavour::MySql => format!("{}_AUTO_POSITION = 1", self.change_source().1),
+        }
+    }
+
+    /// Those by which it goes on from a place in a binlog file.
+    pub fn position_options(self, file: &str, offset: u64) -> String {
+        let (prefix, file) = (self.change_source().1, crate::quote::string(file));
+        format!("{prefix}_LOG_FILE = {file}, {prefix}_LOG_POS = {offset}")
+    }
+
     /// Whether even its full images of an update or a delete lack the stored generated columns.
     pub fn logs_no_stored_columns(self) -> bool {
         self.mariadb_since(11, 8, 0)
@@ -351,6 +373,7 @@ impl Dialect {
             | Action::ReadRows
             | Action::WriteRows
             | Action::SeeCatalog
+            | Action::ResetReplica
             | Action::LockTables => false,
         }
     }
@@ -376,6 +399,7 @@ impl Dialect {
             Action::ReadRows => &["SELECT"],
             Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
             Action::LockTables => &["LOCK TABLES"],
+            Action::ResetReplica => &["RELOAD"],
             Action::RunRowEvents if split_super => &["BINLOG REPLAY"],
             Action::RunRowEvents if dynamic => &["BINLOG_ADMIN"],
             Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],

@@ -19,7 +19,7 @@ pub use held_snapshot::{HeldSnapshot, open_exact_snapshot};
 pub use instance::Instance;
 pub use pair::{Pair, advise_on_connecting};
 pub use replica::ReplicaState;
-pub use snapshot::BEGIN;
+pub use snapshot::{BEGIN, position_in};
 pub use source::SourceState;
 pub use visibility::{HidingSetting, Visibility, hidden_errors};
 pub use write::{

@@ -57,6 +57,8 @@ pub struct Summary {
     pub undone: Option<RunId>,
     /// Of `verify`.
     pub verdict: Option<Verdict>,
+    /// A dry run would have changed the replica's position or schema.
+    pub has_planned_changes: bool,
     pub total: Counts,
     pub tables: BTreeMap<TableName, Counts>,
     pub writes: WriteCounts,
@@ -94,6 +96,7 @@ impl Summary {
         if unsettled > 0 || !self.warnings.is_empty() || !self.errors.without_fixer.is_empty() {
             Exit::Unsettled
         } else if self.total.of(Outcome::WouldRepair) > 0
+            || self.has_planned_changes
             || self.verdict.as_ref().is_some_and(Verdict::has_differences)
         {
             Exit::RepairsFound

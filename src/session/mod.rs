@@ -8,6 +8,8 @@ mod signal;
 mod sweep;
 
 use anyhow::Result;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::dialect::Variables;
@@ -16,7 +18,7 @@ use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
 use crate::monitor::Monitor;
 use crate::mysql::{Pair, binds_administrators, blocked_by_super_read_only, is_super_read_only};
-use crate::record::{self, ChannelId, PatchLog, SavedRows, WriteTarget};
+use crate::record::{self, ChannelId, Checkpoint, PatchLog, SavedRows, StateDir, WriteTarget};
 use crate::report::{Exit, Report, Summary};
 use crate::server::{BinlogCursor, Replica, Server, Servers};
 use crate::settings::ConnectionArgs;
@@ -38,6 +40,7 @@ pub struct Session {
     pub engine: Engine,
     pub patch_log: PatchLog,
     pub pause: ApplierPause,
+    state: StateDir,
     /// It writes on the replica, and may not lift `super_read_only`.
     minds_super_read_only: bool,
     writes_on_replica: bool,
@@ -96,6 +99,7 @@ impl Session {
             engine,
             patch_log,
             pause,
+            state,
             writes_on_replica: matches!(policy.repair_on, None | Some(RepairOn::Local)),
             minds_super_read_only: !is_upstream && !policy.lift_super_read_only,
         })
@@ -110,6 +114,12 @@ impl Session {
         let dry_run = self.engine.policy.dry_run;
         self.binlog = take_charge(&mut self.pair, &self.stream, dry_run).await?;
         Ok(())
+    }
+
+    /// This channel's state file of a kind.
+    pub fn checkpoint<T: Serialize + DeserializeOwned>(&self, kind: &str) -> Checkpoint<T> {
+        let scope = ChannelId::new(self.pair.replica_identity(), self.pair.channel());
+        Checkpoint::new(&self.state, kind, &scope)
     }
 
     pub fn servers(&mut self) -> Servers<'_> {

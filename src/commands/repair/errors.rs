@@ -15,7 +15,7 @@ use crate::session::Session;
 use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    ApplierAction, ErrorLog, ErrorRecord, KeptPipes, LogEntry, is_aftermath,
+    ApplierAction, ErrorId, ErrorLog, ErrorRecord, KeptPipes, LogEntry, is_aftermath,
 };
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.
@@ -61,6 +61,7 @@ pub async fn run(
     let mut errors = Vec::new();
     // MariaDB logs one failure again for each further row of its statement.
     let mut ids = HashSet::new();
+    let mut stops = HashSet::new();
     if let Some(mut log) = log {
         report.progress(|| "reading the error log".to_owned());
         while let Some(Some(entries)) = stop
@@ -71,6 +72,12 @@ pub async fn run(
             for entry in entries? {
                 if matches!(&entry, LogEntry::Error(error) if ids.contains(&error.id)) {
                     continue;
+                }
+                if let LogEntry::Error(error) = &entry
+                    && args.resume
+                    && resume::has_remedy(error)
+                {
+                    stops.insert(error.id);
                 }
                 if let Some(error) = triage.admit(entry, &session.patch_log, report) {
                     ids.insert(error.id);
@@ -89,7 +96,8 @@ pub async fn run(
     }
     triage.conclude(session, report).await?;
     if args.resume {
-        return resume::run(session, &triage, errors, report).await;
+        let outcome = resume::run(session, &triage, errors, report).await;
+        return outcome.and(record_remedied(session, args, &triage, &stops).await);
     }
     let is_stopped = !stopping.is_empty();
     // Where the status shows only a worker that gave up, the log may have the one that failed.
@@ -112,6 +120,37 @@ pub async fn run(
         ));
     }
     Ok(())
+}
+
+/// Finds the stops that the run has got through in the log, which has grown. `known` were there before.
+async fn record_remedied(
+    session: &mut Session,
+    args: &RepairArgs,
+    triage: &Triage,
+    known: &HashSet<ErrorId>,
+) -> Result<()> {
+    triage.record_remedied(session)?;
+    let paths = match args.log_error.is_empty() {
+        _ if !triage.has_remedied() => return Ok(()),
+        // A log that is out of reach has no records for a later run either.
+        true => session.pair.error_log_path().into_iter().collect(),
+        false => args.log_error.clone(),
+    };
+    for path in paths.into_iter().filter(|path| path.is_file()) {
+        let Ok(mut log) = ErrorLog::read(&[path]) else {
+            continue;
+        };
+        while let Some(entries) = log.next_batch().await? {
+            for entry in entries {
+                if let LogEntry::Error(error) = entry
+                    && !known.contains(&error.id)
+                {
+                    triage.admit_if_remedied(error);
+                }
+            }
+        }
+    }
+    triage.record_remedied(session)
 }
 
 /// Those of a stopped applier's errors whose rows are to be checked.

@@ -2,9 +2,12 @@
 
 mod args;
 mod audit;
+mod backlog;
 mod census;
 mod errors;
 mod follow;
+mod position;
+mod refusal;
 mod resume;
 mod triage;
 

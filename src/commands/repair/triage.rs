@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::args::{ErrorFilter, RepairArgs};
+use super::position::Note;
+use super::resume::has_remedy;
 use crate::engine::Conclusion;
 use crate::events::{Outcome, Subject};
 use crate::mysql::{Visibility, hidden_errors};
@@ -19,7 +21,7 @@ use crate::server::Replica;
 use crate::session::Session;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    self, ChannelFilter, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
+    self, ChannelFilter, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
     Unreadable, is_aftermath,
 };
 use crate::suspects::fixers;
@@ -41,6 +43,7 @@ pub struct Triage {
     /// The operator has named the logs, so they may be anything.
     is_log_given: bool,
     follows: bool,
+    resumes: bool,
     memory: Mutex<SeenErrors>,
 }
 
@@ -53,12 +56,20 @@ struct SeenErrors {
     without_fixer: HashSet<(u16, Option<Arc<str>>)>,
     /// These wait for the rest of the log, which may show that they are over.
     stops: PastStops,
+    /// Those of them that the applier stands at, and that `--resume` reports or gets through.
+    left_to_resume: HashSet<ErrorId>,
+    /// The stops that it has got through, as the status showed them, until the log has them too.
+    remedied: Vec<ErrorRecord>,
     receiver_error: Option<LogLocation>,
     last_entry: Option<Instant>,
 }
 
 impl Triage {
     pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
+        // A run that was killed may have cleared the error from the status.
+        let note = args.resume.then(|| Note::file(session).load()).transpose()?;
+        let code = note.flatten().and_then(|note| note.code);
+        let cleared = code.map(|code| error_log::parse("", code, session.pair.channel()));
         Ok(Self {
             channel: ChannelFilter::new(&mut session.servers()).await?,
             codes: args.error_filter.clone(),
@@ -71,7 +82,8 @@ impl Triage {
             visibility: hidden_errors(&mut session.pair.replica).await?,
             is_log_given: !args.log_error.is_empty(),
             follows: args.follow,
-            memory: Mutex::default(),
+            resumes: args.resume && !(args.follow && args.policy.dry_run),
+            memory: Mutex::new(SeenErrors { remedied: Vec::from_iter(cleared), ..SeenErrors::default() }),
         })
     }
 
@@ -142,10 +154,56 @@ impl Triage {
         self.memory().last_entry.map(|last| last.elapsed())
     }
 
+    /// Notes that `--resume` has removed the cause of a stop that names no rows.
+    pub fn note_remedied(&self, error: ErrorRecord) {
+        let memory = &mut *self.memory();
+        memory.last_entry = Some(Instant::now());
+        if memory.remedied.len() < MOST_STOPS {
+            memory.remedied.push(error);
+        }
+    }
+
+    pub fn has_remedied(&self) -> bool {
+        !self.memory().remedied.is_empty()
+    }
+
+    /// Takes a record that was logged during the run, if it may be of such a stop.
+    pub fn admit_if_remedied(&self, error: ErrorRecord) {
+        let memory = &mut *self.memory();
+        if memory.remedied.iter().any(|it| it.may_be_same_stop(&error)) {
+            memory.stops.add(error);
+        }
+    }
+
+    /// Records those stops as handled. A later run could not tell a transaction that was passed
+    /// over with proof from one that was skipped.
+    pub fn record_remedied(&self, session: &mut Session) -> Result<()> {
+        let mut over = Conclusion::default();
+        let memory = &mut *self.memory();
+        let mut stops = memory.stops.take();
+        memory.remedied.retain(|remedied| {
+            // Records that give no place all look alike, so older ones may be of other stops.
+            let is_same = |error: &ErrorRecord| error.may_be_same_stop(remedied);
+            let is_left = |error: &ErrorRecord| memory.left_to_resume.contains(&error.id);
+            let mut found = Vec::from_iter(stops.extract_if(.., |it| is_same(&it.error) && is_left(&it.error)));
+            if found.is_empty() {
+                let latest = stops.iter().rposition(|it| is_same(&it.error));
+                found.extend(latest.map(|at| stops.remove(at)));
+            }
+            let is_awaited = found.is_empty();
+            (over.handled).extend(found.into_iter().map(|it| (it.error, Handled::Repaired)));
+            is_awaited
+        });
+        stops.into_iter().for_each(|it| memory.stops.put_back(it));
+        session.record(&over)
+    }
+
     /// Reports the stops that have waited for the end of the log, and records those that are over.
     pub async fn conclude(&self, session: &mut Session, report: &mut Report) -> Result<()> {
+        self.record_remedied(session)?;
         let (stops, receiver_error) = {
             let memory = &mut *self.memory();
+            memory.left_to_resume.clear();
             memory.last_entry = None;
             (memory.stops.take(), memory.receiver_error.take())
         };
@@ -182,6 +240,13 @@ impl Triage {
                         .await?
                 }
             };
+            let is_same = |now| stop.error.may_be_same_stop(now) && has_remedy(now);
+            if self.resumes && stop_outcome == StopOutcome::Pending && current.iter().any(is_same) {
+                let memory = &mut *self.memory();
+                memory.left_to_resume.insert(stop.error.id);
+                memory.stops.put_back(stop);
+                continue;
+            }
             let error = stop.error;
             let since = match stop_outcome {
                 StopOutcome::Pending => String::new(),

@@ -80,6 +80,11 @@ impl PastStops {
         }
     }
 
+    /// For one that was taken, and is to be judged later.
+    pub fn put_back(&mut self, stop: PastStop) {
+        self.stops.push(stop);
+    }
+
     pub fn take(&mut self) -> Vec<PastStop> {
         std::mem::take(&mut self.stops)
     }

@@ -1,5 +1,6 @@
 //! A replica whose applier has stopped, and the options for that hour.
 
+mod advice;
 mod appliers;
 mod grants;
 mod hidden;
@@ -9,6 +10,7 @@ mod past_stops;
 mod pasted;
 mod read_once;
 mod read_only;
+mod relay_log;
 mod resume;
 mod upstream;
 mod workers;

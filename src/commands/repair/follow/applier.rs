@@ -7,7 +7,7 @@ use protocol::Position;
 
 use super::queue::WorkQueue;
 use crate::commands::repair::RepairArgs;
-use crate::commands::repair::resume::{RestartResult, Resumer, start_statement};
+use crate::commands::repair::resume::{RestartResult, Resumer, is_stopped_unasked, start_statement};
 use crate::commands::repair::triage::Triage;
 use crate::model::{ReplicaStatus, ThreadError};
 use crate::report::Report;
@@ -23,6 +23,8 @@ pub struct ApplierWatch {
     /// The stop that has been seen to. Each gets one attempt, so that none can make a loop.
     stop: Option<(ThreadError, Option<Position>)>,
     was_running: bool,
+    /// It is stopped without an error, and has been looked at since it last ran.
+    is_examined: bool,
     resumer: Resumer,
 }
 
@@ -61,7 +63,16 @@ impl ApplierWatch {
         let is_new = std::mem::replace(&mut self.stop, stop) != self.stop;
         if args.resume && !args.policy.dry_run {
             // A cycle that a pause keeps from writing would end as a failed repair.
-            if !session.engine.is_paused() && (is_new || self.stop.is_some()) {
+            if session.engine.is_paused() {
+                return Ok(());
+            }
+            let is_idle = !status.applier_running && self.stop.is_none();
+            let is_unexamined = !std::mem::replace(&mut self.is_examined, is_idle) && is_idle;
+            // An applier that an operator has stopped is none of our business.
+            if self.stop.is_some()
+                || (is_new && self.was_running)
+                || (is_unexamined && is_stopped_unasked(session, status).await?)
+            {
                 self.revive(session, triage, report).await?;
             }
             return Ok(());
@@ -89,10 +100,6 @@ impl ApplierWatch {
         triage: &Triage,
         report: &mut Report,
     ) -> Result<()> {
-        // An applier that an operator has stopped is none of our business.
-        if self.stop.is_none() && !self.was_running {
-            return Ok(());
-        }
         if let RestartResult::Blocked(why) = self.resumer.revive(session, triage, report).await? {
             report.notice(why);
         }
@@ -101,6 +108,6 @@ impl ApplierWatch {
 
     /// The operator has done something that may let a blocked applier go on.
     pub fn try_again(&mut self) {
-        (self.stop, self.resumer) = (None, Resumer::default());
+        (self.stop, self.is_examined, self.resumer) = (None, false, Resumer::default());
     }
 }

@@ -1,7 +1,9 @@
 //! Brings a stopped applier back: repair what it failed on and what lies ahead of it, start it,
 //! and see it through. No transaction is ever skipped.
 
+mod advice;
 mod estimate;
+mod relay_log;
 mod triggers;
 mod watch;
 
@@ -9,7 +11,10 @@ use anyhow::Result;
 use protocol::Position;
 use tracing::info;
 
+use super::backlog::Backlog;
 use super::errors::{admit_stopping, repair};
+use super::position::Note;
+use super::refusal::reason_of;
 use super::triage::Triage;
 use crate::connection::explain_denial;
 use crate::dialect::Action;
@@ -21,8 +26,9 @@ use crate::report::Report;
 use crate::server::{Replica, Server, Source};
 use crate::session::Session;
 use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
-use crate::suspects::error_log::{ErrorId, ErrorRecord, is_aftermath};
+use crate::suspects::error_log::{ErrorId, ErrorRecord, EventKind, is_aftermath};
 use crate::suspects::{Errors, Sweep, fixers};
+use relay_log::RelayLogFault;
 use watch::{CatchUpWatch, WatchResult};
 
 /// What one cycle found, or did.
@@ -53,6 +59,18 @@ pub struct Resumer {
     /// Stops since a sweep last found anything to repair.
     fruitless_stops: u64,
     starts: u64,
+}
+
+/// Whether it is a stop that names no rows, and that can be got through all the same.
+pub fn has_remedy(error: &ErrorRecord) -> bool {
+    RelayLogFault::of_code(error.code).is_some()
+}
+
+/// Whether an applier that shows no error is stopped for another cause than an operator's wish.
+pub async fn is_stopped_unasked(session: &mut Session, status: &ReplicaStatus) -> Result<bool> {
+    Ok(Note::load(session, status)?.is_some()
+        || (relay_log::starts_by_itself(session, status).await?
+            && relay_log::is_missing(session, status).await?))
 }
 
 /// Sees the applier to where the source's binlog ends now. `logged` are errors from the error log.
@@ -151,13 +169,20 @@ impl Resumer {
         report: &mut Report,
     ) -> Result<RestartResult> {
         let status = session.pair.replica.status().await?;
+        let note = Note::load(session, &status)?;
         if status.applier_running {
             self.verdict = None;
             return Ok(RestartResult::Running);
         }
+        let code = status.applier_error.as_ref().map(|error| error.code);
+        let is_unopened = code.and_then(RelayLogFault::of_code) == Some(RelayLogFault::Unopened);
+        let is_operators = match &note {
+            Some(note) => !note.starts_receiver,
+            None => code.is_some() && !is_unopened,
+        };
         if session.engine.policy.needs_replication
             && status.has_both_threads_stopped()
-            && status.applier_error.is_some()
+            && is_operators
         {
             return Ok(RestartResult::Blocked(
                 Reason::ReplicationStopped.to_string(),
@@ -174,7 +199,10 @@ impl Resumer {
             return Ok(RestartResult::Blocked(why.clone()));
         }
 
-        let restart = self.cycle(session, triage, stopping, report).await?;
+        let restart = match stopping.is_empty() {
+            true => self.cycle_without_error(session, &status, note, report).await?,
+            false => self.cycle(session, triage, stopping, note, report).await?,
+        };
         let RestartResult::Blocked(cause) = restart else {
             return Ok(restart);
         };
@@ -184,11 +212,50 @@ impl Resumer {
         Ok(RestartResult::Blocked(why))
     }
 
+    /// For an applier that an earlier run, a missing relay log or an operator has left stopped.
+    async fn cycle_without_error(
+        &mut self,
+        session: &mut Session,
+        status: &ReplicaStatus,
+        note: Option<Note>,
+        report: &mut Report,
+    ) -> Result<RestartResult> {
+        self.carried.retain(|error| !error.is_from_status());
+        let mut may_start = note.is_some();
+        let outcome = if relay_log::is_missing(session, status).await? {
+            may_start |= relay_log::starts_by_itself(session, status).await?;
+            if let Some(objection) = objection(session).await? {
+                return Ok(RestartResult::Blocked(objection.to_owned()));
+            }
+            relay_log::refetch(session, RelayLogFault::Unopened, report).await
+        } else if let Some(note) = note {
+            note.finish(session, report).await
+        } else {
+            return Ok(RestartResult::Blocked(STOPPED_BY_OPERATOR.to_owned()));
+        };
+        if let Err(error) = outcome {
+            let why = reason_of(error)?;
+            return Ok(RestartResult::Blocked(format!(
+                "the applier is stopped for want of its relay log, and {why}"
+            )));
+        }
+        if !may_start && !session.engine.policy.dry_run {
+            Note::file(session).remove()?;
+            return Ok(RestartResult::Blocked(
+                "the relay log has been fetched again, but the applier shows no error, and may be \
+                 meant to stay stopped; make sure that it is not"
+                    .to_owned(),
+            ));
+        }
+        self.repair_and_start(session, Vec::new(), "without an error", report).await
+    }
+
     async fn cycle(
         &mut self,
         session: &mut Session,
         triage: &Triage,
         stopping: Vec<StoppingError>,
+        note: Option<Note>,
         report: &mut Report,
     ) -> Result<RestartResult> {
         // Of several workers' errors, one without a fixer decides the matter.
@@ -198,7 +265,7 @@ impl Resumer {
         let mut stopping: Vec<_> = stopping.into_iter().map(|error| error.record).collect();
 
         let is_repeat = stopping.iter().all(|error| self.tried.contains(&error.id));
-        if stopping.is_empty() || !is_repeat {
+        if !is_repeat {
             // Only the error that the applier stands at can be found by the status.
             self.carried.retain(|error| !error.is_from_status());
         }
@@ -211,6 +278,14 @@ impl Resumer {
             )))
         };
         let fixer = fixers::for_code(first.code);
+        let fault = RelayLogFault::of_code(first.code);
+        if is_repeat && fault.is_some() {
+            return blocked(&format!(
+                "as it was before the relay log was fetched again. The replica says: {message}. \
+                 Look for a failing or full disk, and for an event larger than the replica's \
+                 slave_max_allowed_packet"
+            ));
+        }
         if is_repeat {
             let causes = fixer.map_or(HIDDEN_CAUSE, |fixer| fixer.other_causes());
             return blocked(&format!(
@@ -221,13 +296,40 @@ impl Resumer {
         }
         self.tried.extend(stopping.iter().map(|error| error.id));
 
+        if let Some(fault) = fault {
+            if !triage.wants(&first) {
+                return blocked("which is left out by --error-filter; see to it");
+            } else if let Some(objection) = objection(session).await? {
+                return blocked(&format!("and {objection}"));
+            }
+            report.summary.errors.examined += 1;
+            report.monitor.count_error(first.code);
+            let remedy = async {
+                if let Some(note) = note.filter(|_| fault == RelayLogFault::Unreadable) {
+                    note.finish(session, report).await?;
+                }
+                relay_log::refetch(session, fault, report).await
+            };
+            if let Err(error) = remedy.await {
+                let why = reason_of(error)?;
+                return blocked(&format!("and its relay log is not fetched again: {why}"));
+            }
+            let stop = format!("on {first}");
+            if !session.engine.policy.dry_run {
+                triage.note_remedied(first);
+            }
+            return self.repair_and_start(session, Vec::new(), &stop, report).await;
+        }
+
         // If only a worker that gave up can be seen, the one that failed is still in the backlog.
         stopping.retain(|error| !is_aftermath(error.code));
         let count = stopping.len();
         let admitted = admit_stopping(session, triage, stopping, report);
-        if fixer.is_none() && count > 0 {
+        let is_statement = first.event == Some(EventKind::Query) && triage.wants(&first);
+        if count > 0 && (fixer.is_none() || (is_statement && admitted.len() < count)) {
+            let advice = advise(session, &first).await?;
             return blocked(&format!(
-                "for which there is no fixer. The replica says: {message}. See to it by hand"
+                "for which there is no fixer. The replica says: {message}. {advice}"
             ));
         } else if admitted.len() < count {
             return blocked(
@@ -235,6 +337,20 @@ impl Resumer {
             );
         }
 
+        self.repair_and_start(session, admitted, &format!("on {first}"), report).await
+    }
+
+    /// `stop` completes "the applier is stopped ...".
+    async fn repair_and_start(
+        &mut self,
+        session: &mut Session,
+        admitted: Vec<ErrorRecord>,
+        stop: &str,
+        report: &mut Report,
+    ) -> Result<RestartResult> {
+        let blocked = |cause: &str| {
+            Ok(RestartResult::Blocked(format!("the applier is stopped {stop}, {cause}")))
+        };
         let mut errors = std::mem::take(&mut self.carried);
         errors.extend(admitted);
         let conclusion = match errors.is_empty() {
@@ -287,19 +403,16 @@ impl Resumer {
             return Ok(RestartResult::Withheld);
         }
         // The repair may have taken a while, and an operator may have acted meanwhile.
-        let mut status = session.pair.replica.status().await?;
-        if session.pair.replica.dialect().hides_unused_skip_counter() {
-            let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
-            let variables = session.pair.replica.variables(&names).await?;
-            let counters = names.iter().filter_map(|name| variables.parse(name));
-            status.skip_counter = counters.fold(status.skip_counter, u64::max);
-        }
+        let status = session.pair.replica.status().await?;
+        let is_ours = status.applier_error.is_some() || Note::load(session, &status)?.is_some();
         if status.applier_running {
             return Ok(RestartResult::Running);
-        } else if let Some(objection) = objection(&status) {
+        } else if let Some(objection) = objection(session).await? {
             return Ok(RestartResult::Blocked(objection.to_owned()));
         } else if session.engine.policy.dry_run {
             return Ok(RestartResult::Withheld);
+        } else if !is_ours {
+            return Ok(RestartResult::Blocked(STOPPED_BY_OPERATOR.to_owned()));
         }
         session.engine.forget_stop();
         let statement = start_statement(session);
@@ -308,6 +421,7 @@ impl Resumer {
             return Err(explain_denial(replica, Action::StartApplier, error).await);
         }
         info!("started the applier");
+        Note::file(session).remove()?;
         self.starts += 1;
         Ok(RestartResult::Started)
     }
@@ -327,6 +441,20 @@ impl Resumer {
     }
 }
 
+/// The likely cause of a stop, and the statements that get past it.
+async fn advise(session: &mut Session, error: &ErrorRecord) -> Result<String> {
+    let dialect = session.pair.replica.dialect();
+    // Only a worker's error names its transaction.
+    let gtid = match error.gtid {
+        None if dialect.has_gtid_executed() => match Backlog::read(session).await {
+            Ok(backlog) => backlog.next.first().and_then(|it| it.gtid),
+            Err(error) => reason_of(error).map(|_| None)?,
+        },
+        gtid => gtid,
+    };
+    Ok(advice::for_applier(error, gtid, dialect))
+}
+
 const HIDDEN_CAUSE: &str = "this worker only gave up because another had failed. Find that error \
                             in the replica's error log, and see to it";
 
@@ -334,10 +462,15 @@ const STOPPED_BY_OPERATOR: &str = "the applier was stopped without an error, so 
                                    is; find out who stopped it and why";
 
 /// Why starting the applier would go against what an operator has set.
-fn objection(status: &ReplicaStatus) -> Option<&'static str> {
-    if status.applier_error.is_none() {
-        Some(STOPPED_BY_OPERATOR)
-    } else if status.has_until_condition {
+async fn objection(session: &mut Session) -> Result<Option<&'static str>> {
+    let mut status = session.pair.replica.status().await?;
+    if session.pair.replica.dialect().hides_unused_skip_counter() {
+        let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
+        let variables = session.pair.replica.variables(&names).await?;
+        let counters = names.iter().filter_map(|name| variables.parse(name));
+        status.skip_counter = counters.fold(status.skip_counter, u64::max);
+    }
+    Ok(if status.has_until_condition {
         Some(
             "the applier was last started with UNTIL, and a plain start would run past that point; \
              decide whether to repeat that clause",
@@ -349,7 +482,7 @@ fn objection(status: &ReplicaStatus) -> Option<&'static str> {
         )
     } else {
         None
-    }
+    })
 }
 
 pub fn start_statement(session: &Session) -> String {

@@ -7,6 +7,7 @@ use protocol::Position;
 use tokio::time::Instant;
 use tracing::info;
 
+use super::advice;
 use super::estimate::Estimate;
 use crate::model::{BinlogOffset, Filter, Filters, IoThread, ReplicaStatus, TargetPosition};
 use crate::report::Report;
@@ -122,7 +123,12 @@ impl CatchUpWatch {
     fn why_starved(&self, status: &ReplicaStatus) -> Option<String> {
         let cause = match (&status.receiver_error, status.receiver) {
             (_, IoThread::Running) | (None, IoThread::Connecting) => return None,
-            (Some(error), _) => format!("has failed: {}", error.message),
+            (Some(error), _) => format!(
+                "has failed with error {}: {}. {}",
+                error.code,
+                error.message,
+                advice::for_receiver(error.code)
+            ),
             (None, IoThread::Stopped) => "is stopped; start its IO_THREAD".to_owned(),
         };
         is_idle(status).then(|| {

@@ -1,0 +1,117 @@
+//! The stretch of the source's binlog that a replica has yet to apply.
+
+use anyhow::Result;
+use protocol::{Event, Gtid, Position};
+
+use super::refusal::refuse;
+use crate::history::{NextTransaction, Pick, SchemaLog, Selector, TransactionSuspects};
+use crate::model::{ApplyState, GtidProgress, Progress, TransactionId};
+use crate::premises::{self, Evidence, OneHistory};
+use crate::server::{Replica, Start};
+use crate::session::Session;
+use crate::suspects::{Reach, Scanner};
+use crate::table::TableFilter;
+
+pub struct Backlog {
+    pub progress: Progress,
+    /// Nothing before this is pending.
+    pub start: Position,
+    /// The first pending transaction of each GTID domain.
+    pub next: Vec<TransactionId>,
+    /// Some transaction in it has no GTID.
+    pub has_anonymous: bool,
+    /// A transaction in it that MariaDB's `gtid_slave_pos` shows as applied.
+    pub recorded: Option<TransactionId>,
+    /// Why the replica's position is not known to be one in this binlog.
+    doubt: Option<String>,
+}
+
+#[derive(Default)]
+struct Outline {
+    last_applied: Vec<Gtid>,
+    next: Vec<TransactionId>,
+    has_anonymous: bool,
+    recorded: Option<TransactionId>,
+}
+
+impl Backlog {
+    /// Reads all of it, and refuses if any is missing or damaged.
+    pub async fn read(session: &mut Session) -> Result<Self> {
+        let last_applied = match session.pair.replica.status().await?.gtids {
+            GtidProgress::MariaDb { applied, .. } => applied.iter().map(Gtid::MariaDb).collect(),
+            GtidProgress::MySql { .. } => Vec::new(),
+        };
+        let outline = || Outline {
+            last_applied: last_applied.clone(),
+            ..Outline::default()
+        };
+        let (servers, evidence) = (&mut session.servers(), &mut Evidence::default());
+        let mut scanner = Scanner {
+            servers,
+            evidence,
+            filter: &TableFilter::default(),
+            most_suspects: None,
+            schema: SchemaLog::default(),
+        };
+        let (scan, outline) = scanner.scan(Reach::Replica, None, &outline).await?;
+        if let Some(damage) = scan.damage {
+            refuse!("{damage}");
+        }
+        let (end, status) = (servers.binlog_end().await?, &scan.progress.status);
+        let doubt = match premises::history_of(servers, evidence, status, &end).await? {
+            OneHistory::Proven => None,
+            OneHistory::Unproven(why) => Some(why),
+            OneHistory::Disproven(why) => refuse!("{why}"),
+        };
+        Ok(Self {
+            progress: scan.progress,
+            start: scan.start,
+            next: outline.next,
+            has_anonymous: outline.has_anonymous,
+            recorded: outline.recorded,
+            doubt,
+        })
+    }
+
+    pub fn require_one_history(&self) -> Result<()> {
+        match &self.doubt {
+            Some(why) => refuse!("{why}"),
+            None => Ok(()),
+        }
+    }
+
+    /// An archive serves this tool, but the IO thread can only ask the source.
+    pub async fn require_on_source(&self, session: &mut Session) -> Result<()> {
+        let mut options = session.stream.clone();
+        if options.binlog_dir.take().is_none() {
+            return Ok(());
+        }
+        let cursor = session.pair.binlog_cursor(options).await?;
+        let start = Start::At(self.start.clone());
+        match cursor.scout(start, |_: &Event| false).await {
+            Err(error) if crate::server::is_absent_or_bad(&error) => refuse!(
+                "only --binlog-dir has {}, and the IO thread cannot fetch it from there",
+                self.start
+            ),
+            outcome => Ok(outcome?),
+        }
+    }
+}
+
+impl Selector for Outline {
+    fn transaction(&mut self, next: &NextTransaction<'_>) -> Pick {
+        let id = next.trx.id;
+        self.has_anonymous |= id.gtid.is_none();
+        if next.apply_state != ApplyState::Applied && next.trx.filtered.is_none() {
+            if self.next.iter().all(|it| it.domain() != id.domain()) {
+                self.next.push(id);
+            }
+            if id.gtid.is_some_and(|gtid| self.last_applied.contains(&gtid)) {
+                self.recorded = Some(id);
+            }
+        }
+        Pick::Pass
+    }
+
+    fn collect(&mut self, _: TransactionSuspects) {}
+}

@@ -1,0 +1,340 @@
+//! Has a stopped replica throw its relay logs away, and fetch them again from a given place.
+//!
+//! The server clears the applier's error as it does so. A [`Note`] is stored first, by which the
+//! next run finishes the job of one that was killed.
+
+mod gaps;
+mod note;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use protocol::Position;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::backlog::Backlog;
+use super::refusal::refuse;
+use crate::connection::explain_denial;
+use crate::dialect::{Action, Dialect};
+use crate::model::{IoThread, ReplicaStatus};
+use crate::quote;
+use crate::report::Report;
+use crate::server::{Replica, Server};
+use crate::session::Session;
+pub use note::Note;
+
+/// MySQL will not change its position while its workers have gaps.
+const HAS_GAPS: u16 = 1802;
+const CONNECT_WITHIN: Duration = Duration::from_secs(30);
+
+/// Where a channel goes on from.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Place {
+    Gtid,
+    CurrentPos,
+    File { name: String, offset: u64 },
+}
+
+/// What a channel must be told after a reset.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    place: Place,
+    delay: u64,
+    heartbeat: Option<f64>,
+}
+
+/// A fetch that has been shown to lose no transaction, and to repeat none.
+pub struct Refetch {
+    status: ReplicaStatus,
+    dialect: Dialect,
+    settings: Settings,
+    /// The server cannot open its relay logs, and then takes no statement but a reset.
+    resets: bool,
+}
+
+impl Refetch {
+    /// From the applier's position.
+    pub async fn prove(session: &mut Session, backlog: &Backlog, resets: bool) -> Result<Self> {
+        let status = backlog.progress.status.clone();
+        if status.applier_running {
+            refuse!("somebody has started the applier meanwhile");
+        }
+        if !resets && status.receiver == IoThread::Stopped {
+            refuse!(
+                "that takes its IO thread, which is stopped; unless the replica has been promoted \
+                 or is being restored, start the IO thread and run again"
+            );
+        }
+        backlog.require_on_source(session).await?;
+        gaps::require_none(session, backlog).await?;
+        let place = match &status.executed {
+            _ if status.uses_current_pos => {
+                require_no_own_gtids(session).await?;
+                Place::CurrentPos
+            }
+            _ if status.uses_gtid => Place::Gtid,
+            Some(at) => Place::from(at),
+            None => refuse!("the replica shows no position to go on from"),
+        };
+        Ok(Self {
+            settings: Settings {
+                place,
+                delay: status.delay.as_secs(),
+                heartbeat: heartbeat(session).await?,
+            },
+            dialect: session.pair.replica.dialect(),
+            status,
+            resets,
+        })
+    }
+
+    fn statement(&self, verb: &str, rest: &str) -> String {
+        let verb = format!("{verb} {}", self.dialect.replica_keyword());
+        self.dialect.on_channel(&verb, &self.status.channel, rest)
+    }
+
+    fn change(&self, resets: bool) -> Vec<String> {
+        let change = (self.settings).statement(self.dialect, &self.status.channel, resets);
+        let reset = resets.then(|| self.statement("RESET", ""));
+        reset.into_iter().chain([change]).collect()
+    }
+
+    pub fn statements(&self) -> Vec<String> {
+        let mut statements = vec![self.statement("STOP", "IO_THREAD")];
+        statements.extend(self.change(self.resets));
+        statements.push(self.statement("START", "IO_THREAD"));
+        statements
+    }
+
+    /// Leaves the IO thread running, and the applier stopped.
+    pub async fn run(&self, session: &mut Session, report: &mut Report) -> Result<()> {
+        let mut note = Note::new(&self.status);
+        note.starts_receiver = true;
+        if let Place::File { name, offset } = &self.settings.place {
+            (note.positions).push(Position::new(name.as_str(), *offset).to_string());
+        }
+        require_unmoved(session, &self.status).await?;
+        Note::file(session).store(&note)?;
+        let stop = [self.statement("STOP", "IO_THREAD")];
+        let changed = match execute(session, &stop, report).await {
+            Ok(()) => self.change_position(session, &mut note, report).await,
+            failed => failed,
+        };
+        if changed.is_err() && note.restore.is_none() {
+            self.put_back(session).await?;
+        }
+        changed?;
+        note.restore = None;
+        Note::file(session).store(&note)?;
+        start_receiver(session, note, report).await
+    }
+
+    async fn change_position(
+        &self,
+        session: &mut Session,
+        note: &mut Note,
+        report: &mut Report,
+    ) -> Result<()> {
+        // Stopping the IO thread can take a while.
+        require_unmoved(session, &self.status).await?;
+        if !self.resets {
+            match execute(session, &self.change(false), report).await {
+                // `gaps` has shown that GTIDs tell which transactions are in them.
+                Err(error) if code_of(&error) == Some(HAS_GAPS) && self.has_gtids() => {}
+                outcome => return outcome,
+            }
+        }
+        require_no_temporary_tables(session).await?;
+        note.restore = Some(self.settings.clone());
+        Note::file(session).store(note)?;
+        let outcome = execute(session, &self.change(true), report).await;
+        if outcome.is_err() && session.pair.replica.status().await?.executed.is_some() {
+            note.restore = None;
+        }
+        outcome
+    }
+
+    fn has_gtids(&self) -> bool {
+        self.status.uses_gtid || gaps::has_executed_gtids(&self.status)
+    }
+
+    /// After a statement that the server has turned down.
+    async fn put_back(&self, session: &mut Session) -> Result<()> {
+        let now = session.pair.replica.status().await?;
+        if self.status.receiver != IoThread::Stopped && now.receiver == IoThread::Stopped {
+            let start = self.statement("START", "IO_THREAD");
+            session.pair.replica.sql.run(&start).await?;
+        }
+        Note::file(session).remove()
+    }
+}
+
+impl From<&Position> for Place {
+    fn from(at: &Position) -> Self {
+        Self::File {
+            name: at.file.to_string(),
+            offset: at.offset,
+        }
+    }
+}
+
+impl Settings {
+    fn statement(&self, dialect: Dialect, channel: &str, is_reset: bool) -> String {
+        let (verb, prefix) = dialect.change_source();
+        let mut options = match &self.place {
+            Place::Gtid => dialect.gtid_option(),
+            Place::CurrentPos => "MASTER_USE_GTID = current_pos".to_owned(),
+            Place::File { name, offset } => dialect.position_options(name, *offset),
+        };
+        if is_reset {
+            options += &format!(", {prefix}_DELAY = {}", self.delay);
+            if let Some(period) = self.heartbeat {
+                options += &format!(", {prefix}_HEARTBEAT_PERIOD = {period:.3}");
+            }
+        }
+        dialect.on_channel(verb, channel, &format!("TO {options}"))
+    }
+}
+
+impl Note {
+    pub fn new(status: &ReplicaStatus) -> Self {
+        Self {
+            written: Timestamp::now(),
+            source: status.source.address().to_string(),
+            positions: status.executed.iter().map(ToString::to_string).collect(),
+            code: status.applier_error.as_ref().map(|error| error.code),
+            starts_receiver: false,
+            restore: None,
+        }
+    }
+
+    /// Does what the run that left it did not get to, short of starting the applier.
+    pub async fn finish(mut self, session: &mut Session, report: &mut Report) -> Result<()> {
+        let (dialect, written) = (session.pair.replica.dialect(), self.written);
+        let status = session.pair.replica.status().await?;
+        let restore = self.restore.take().filter(|_| status.executed.is_none());
+        let restore = restore.map(|it| it.statement(dialect, &status.channel, true));
+        if self.is_expired() {
+            let first = restore.map_or(String::new(), |it| format!("run `{it};`, "));
+            refuse!(
+                "a run began to change its position at {written:.0}, which is too long ago to go \
+                 on unasked; if nobody has changed the replica since, {first}start the IO thread"
+            );
+        } else if session.engine.policy.dry_run {
+            report.summary.has_planned_changes = true;
+            report.notice(format!(
+                "a run began to change the replica's position at {written:.0}; one without \
+                 --dry-run finishes that"
+            ));
+            return Ok(());
+        }
+        if let Some(statement) = restore {
+            execute(session, &[statement], report).await?;
+            Note::file(session).store(&self)?;
+        }
+        match self.starts_receiver {
+            true => start_receiver(session, self, report).await,
+            false => Ok(()),
+        }
+    }
+}
+
+async fn start_receiver(session: &mut Session, mut note: Note, report: &mut Report) -> Result<()> {
+    let dialect = session.pair.replica.dialect();
+    let verb = format!("START {}", dialect.replica_keyword());
+    let start = dialect.on_channel(&verb, session.pair.channel(), "IO_THREAD");
+    execute(session, &[start], report).await?;
+    note.starts_receiver = false;
+    Note::file(session).store(&note)?;
+    let began = Instant::now();
+    loop {
+        let status = session.pair.replica.status().await?;
+        match (status.receiver, status.receiver_error) {
+            (IoThread::Running, _) if status.received.is_some() => return Ok(()),
+            (_, Some(error)) => refuse!("its IO thread has failed: {}; see to that", error.message),
+            _ if began.elapsed() > CONNECT_WITHIN || session.engine.stop.is_cancelled() => {
+                refuse!("its IO thread has not connected yet; run again once it has")
+            }
+            _ => sleep(Duration::from_millis(10)).await,
+        }
+    }
+}
+
+/// In one round trip, so that the end of this process is unlikely to come between them.
+async fn execute(session: &mut Session, statements: &[String], report: &mut Report) -> Result<()> {
+    let (sql, batch) = (&mut session.pair.replica.sql, statements.join("; "));
+    report.notice(format!("running on the replica: {batch};"));
+    report.flush();
+    let Err(error) = sql.run(&batch).await else {
+        return Ok(());
+    };
+    let action = match batch.starts_with("RESET") {
+        true => Action::ResetReplica,
+        false => Action::StartApplier,
+    };
+    Err(explain_denial(sql, action, error).await)
+}
+
+fn code_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<crate::connection::SqlError>()?.code()
+}
+
+/// What was proven of one position says nothing of another.
+pub async fn require_unmoved(session: &mut Session, earlier: &ReplicaStatus) -> Result<()> {
+    let now = session.pair.replica.status().await?;
+    session.pair.replica.require_same_channel(&now)?;
+    if now.applier_running || now.executed != earlier.executed || now.uses_gtid != earlier.uses_gtid
+    {
+        refuse!("somebody has started or moved the applier meanwhile; run again");
+    }
+    Ok(())
+}
+
+/// By `current_pos`, the IO thread asks for what follows the replica's own writes.
+async fn require_no_own_gtids(session: &mut Session) -> Result<()> {
+    let query = "SELECT @@GLOBAL.gtid_current_pos, @@GLOBAL.gtid_slave_pos";
+    let row = session.pair.replica.sql.row(query).await?;
+    if row.bytes(0) != row.bytes(1) {
+        refuse!(
+            "it has MASTER_USE_GTID=current_pos and writes of its own, so a new fetch could pass \
+             over transactions; if gtid_slave_pos is its true position, stop the IO thread and \
+             change to MASTER_USE_GTID=slave_pos"
+        );
+    }
+    Ok(())
+}
+
+async fn require_no_temporary_tables(session: &mut Session) -> Result<()> {
+    let query = "SHOW GLOBAL STATUS LIKE '%\\_open\\_temp\\_tables'";
+    let rows = session.pair.replica.sql.rows(query).await?;
+    if rows.iter().any(|row| row.parse(1) != Some(0_u64)) {
+        refuse!(
+            "it takes a reset of the channel, which would drop the temporary tables that the \
+             applier has open; reset it by hand, and afterwards run `verify --repair`"
+        );
+    }
+    Ok(())
+}
+
+/// In seconds; `None` if the account cannot see it.
+async fn heartbeat(session: &mut Session) -> Result<Option<f64>> {
+    let channel = session.pair.channel().to_owned();
+    let sql = &mut session.pair.replica.sql;
+    if sql.dialect().is_mariadb() {
+        let rows = sql.rows(sql.dialect().show_all_replica_status()).await?;
+        let own = (rows.iter()).find(|row| row.named("Connection_name").as_deref() == Some(&channel));
+        return Ok(own.and_then(|row| row.named("Slave_heartbeat_period")?.parse().ok()));
+    }
+    let query = format!(
+        "SELECT HEARTBEAT_INTERVAL FROM performance_schema.replication_connection_configuration \
+         WHERE CHANNEL_NAME = {}",
+        quote::string(&channel)
+    );
+    match sql.rows(&query).await {
+        Err(error) if error.is_denied() => Ok(None),
+        rows => Ok(rows?.first().and_then(|row| row.parse(0))),
+    }
+}

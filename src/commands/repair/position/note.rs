@@ -1,0 +1,59 @@
+//! Remembers that this tool, and no operator, has left the applier stopped without an error.
+//!
+//! `docs/file-formats.md` specifies the stored form.
+
+use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::model::ReplicaStatus;
+use crate::record::Checkpoint;
+use crate::session::Session;
+
+/// After this long, somebody else may have had a reason to leave the replica as it is.
+const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Serialize, Deserialize)]
+pub struct Note {
+    pub written: Timestamp,
+    /// The address that the channel reads from.
+    pub source: String,
+    /// The applier's position before the change and after it.
+    pub positions: Vec<String>,
+    /// The error that the applier had stopped on.
+    pub code: Option<u16>,
+    /// This tool has stopped the IO thread, and has yet to start it.
+    pub starts_receiver: bool,
+    /// What `RESET REPLICA` forgets, until it has been set again.
+    pub restore: Option<Settings>,
+}
+
+impl Note {
+    pub fn file(session: &Session) -> Checkpoint<Self> {
+        session.checkpoint("position")
+    }
+
+    pub fn is_expired(&self) -> bool {
+        Timestamp::now().duration_since(self.written) > LIFETIME
+    }
+
+    /// Whether nobody has run the applier, or pointed it elsewhere, since.
+    pub fn fits(&self, status: &ReplicaStatus) -> bool {
+        let is_in_place = match &status.executed {
+            Some(at) => self.positions.contains(&at.to_string()),
+            None => status.uses_gtid || self.restore.is_some(),
+        };
+        !status.applier_running && is_in_place && self.source == status.source.address().to_string()
+    }
+
+    /// One that no longer fits is removed.
+    pub fn load(session: &Session, status: &ReplicaStatus) -> Result<Option<Self>> {
+        let file = Self::file(session);
+        match file.load()? {
+            Some(note) if note.fits(status) => Ok(Some(note)),
+            Some(_) if !session.engine.policy.dry_run => file.remove().map(|()| None),
+            _ => Ok(None),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What to tell the operator about a stop that this tool does not get through.
+
+use protocol::Gtid;
+
+use crate::dialect::Dialect;
+use crate::quote;
+use crate::suspects::error_log::{ErrorRecord, EventKind};
+
+/// Both flavours' numbers for a failure, its likely cause, and what to do before the next start.
+/// `{replica}` stands for the first word of a variable's name.
+#[rustfmt::skip]
+const CAUSES: &[(&[u16], &str)] = &[
+    (&[3, 28, 1021, 1114],
+     "A disk or a table is full. Free space in the data directory and in tmpdir; for a MEMORY table, raise \
+      max_heap_table_size and run `SET sql_log_bin = 0; ALTER TABLE {table} ENGINE = MEMORY;`"),
+    (&[126, 144, 145, 1034, 1194, 1195, 1712],
+     "A table or an index is damaged. Run `SET sql_log_bin = 0; CHECK TABLE {table};`, then `REPAIR TABLE {table};` \
+      for MyISAM and Aria or `ALTER TABLE {table} FORCE;` for InnoDB, and afterwards `verify --repair`"),
+    (&[1053, 1317, 1927],
+     "The applier was killed, or the server shut down, in mid-transaction. Nothing needs changing, but if the table has \
+      no transactions, run `verify --repair` afterwards"),
+    (&[1044, 1045, 1142, 1143, 1227],
+     "The channel's PRIVILEGE_CHECKS_USER lacks a privilege. Grant the one that is named, after `SET sql_log_bin = 0;`"),
+    (&[1153, 1301],
+     "A value is larger than the replica allows. Run \
+      `SET GLOBAL max_allowed_packet = 1073741824, GLOBAL {replica}_max_allowed_packet = 1073741824;`"),
+    (&[1197, 1705],
+     "The transaction does not fit in the replica's binlog cache. Run \
+      `SET GLOBAL max_binlog_cache_size = DEFAULT, GLOBAL max_binlog_stmt_cache_size = DEFAULT;`"),
+    (&[1864],
+     "An event does not fit in a worker's queue. Run `SET GLOBAL {replica}_pending_jobs_size_max = 1073741824;`"),
+    (&[1665, 1666],
+     "The replica's binlog_format cannot log this event. Run `SET GLOBAL binlog_format = ROW;`"),
+    (&[1526, 1748],
+     "The replica's table lacks a partition that the source's has. Compare `SHOW CREATE TABLE {table};` on both, and run \
+      `SET sql_log_bin = 0; ALTER TABLE {table} ADD PARTITION (...);`"),
+    (&[1048, 1264, 1265, 1364, 1366, 1406, 3819, 4025],
+     "A column or a CHECK constraint is stricter on the replica. Compare `SHOW CREATE TABLE {table};` on both, and alter \
+      the replica's after `SET sql_log_bin = 0;`"),
+    (&[1449],
+     "The definer of a trigger, view or routine has no account on the replica. Copy what `SHOW CREATE USER` and \
+      `SHOW GRANTS` give for it on the source, after `SET sql_log_bin = 0;`"),
+    (&[1064, 1115, 1273, 1286],
+     "The source has syntax, a collation or an engine that the replica lacks. Upgrade the replica or install the plugin; \
+      or run an equivalent statement after `SET sql_log_bin = 0;`, and {skip}"),
+    (&[1950],
+     "A write on the replica has taken this GTID's number. Compare `SELECT @@gtid_binlog_state;` on both servers, and \
+      see what it wrote with `decode` on the replica's binlog. Then run `SET GLOBAL gtid_strict_mode = OFF;`, and \
+      `verify --repair` once it has caught up"),
+    (&[1781, 1782, 1783],
+     "The servers differ in gtid_mode. Compare `SELECT @@gtid_mode;` on both, and bring the replica's to the source's, \
+      one step at a time"),
+    (&[1590, 13119],
+     "The source has made changes that it could not log, and its error log says which. To go on, {skip}"),
+];
+
+const STATEMENT: &str = "It was logged as a statement, which names no rows, and has met other data than on the \
+     source. Run `SET GLOBAL binlog_format = ROW;` on the source to keep that from recurring. Then mend \
+     the rows that it names after `SET sql_log_bin = 0;`, or else {skip}";
+
+const UNKNOWN: &str = "This tool knows no cause for that code; the replica's error log may say more. Remove the \
+     cause after `SET sql_log_bin = 0;`, or as a last resort {skip}";
+
+/// `gtid` is that of the failed transaction, if it has one.
+pub fn for_applier(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) -> String {
+    let known = CAUSES.iter().find(|(codes, _)| codes.contains(&error.code));
+    let text = match known {
+        Some((_, text)) => text,
+        None if error.event == Some(EventKind::Query) => STATEMENT,
+        None => UNKNOWN,
+    };
+    // Either part of the printed name may itself hold a dot.
+    let names = error.table.as_deref().and_then(|it| it.split_once('.'));
+    let table = match names.filter(|(_, name)| !name.contains('.')) {
+        Some((schema, name)) => [schema, name].map(quote::identifier).join("."),
+        None => "db.table".to_owned(),
+    };
+    let skip = match gtid {
+        Some(Gtid::MySql(gtid)) => {
+            format!("SET gtid_next = '{gtid}'; BEGIN; COMMIT; SET gtid_next = AUTOMATIC;")
+        }
+        _ if dialect.is_mariadb() && !error.channel.is_empty() => format!(
+            "SET default_master_connection = {}; SET GLOBAL sql_slave_skip_counter = 1;",
+            quote::string(&error.channel)
+        ),
+        _ => format!(
+            "SET GLOBAL sql_{}_skip_counter = 1;",
+            dialect.variable_prefix()
+        ),
+    };
+    let skip = format!(
+        "skip the whole transaction with `{skip}`, and once the replica has caught up have \
+         `verify --repair` make good its rows"
+    );
+    text.replace("{replica}", dialect.variable_prefix())
+        .replace("{skip}", &skip)
+        .replace("{table}", &table)
+}
+
+/// For an error of the IO thread.
+pub fn for_receiver(code: u16) -> &'static str {
+    match code {
+        1236 | 13114 => {
+            "The source cannot send what the replica asks for: that binlog is purged, reset or \
+             damaged, or the replica has GTIDs that the source lacks. `check` says which"
+        }
+        1045 | 2061 => {
+            "The source turns the replication account down. Check its password, its host and its \
+             need for TLS"
+        }
+        1593 | 13117 => "Two servers may share a server_id or a server_uuid. Give each its own",
+        1595 | 13122 => "The relay log cannot be written. Free space on its disk",
+        _ => "Check that the source is up, and can be reached from the replica's host",
+    }
+}

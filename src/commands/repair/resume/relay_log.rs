@@ -1,0 +1,79 @@
+//! Gets a replica past a relay log that is damaged or missing.
+
+use anyhow::Result;
+
+use crate::commands::repair::backlog::Backlog;
+use crate::commands::repair::position::Refetch;
+use crate::model::ReplicaStatus;
+use crate::quote;
+use crate::report::Report;
+use crate::server::Server;
+use crate::session::Session;
+
+/// The applier could not read an event. The second is MySQL 8's number for it.
+const UNREADABLE: [u16; 2] = [1594, 13121];
+/// The server could not open the relay log when it started.
+const UNOPENED: [u16; 3] = [1380, 1872, 13124];
+/// What `SHOW RELAYLOG EVENTS` answers for a file that is not there.
+const NO_SUCH_LOG: u16 = 1220;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum RelayLogFault {
+    Unreadable,
+    Unopened,
+}
+
+impl RelayLogFault {
+    pub fn of_code(code: u16) -> Option<Self> {
+        let unopened = UNOPENED.contains(&code).then_some(Self::Unopened);
+        unopened.or(UNREADABLE.contains(&code).then_some(Self::Unreadable))
+    }
+}
+
+/// A server that starts without its relay log need not show an error for that.
+pub async fn is_missing(session: &mut Session, status: &ReplicaStatus) -> Result<bool> {
+    if !status.has_both_threads_stopped() || status.executed.is_none() || status.relay_log.is_empty()
+    {
+        return Ok(false);
+    }
+    let replica = &mut session.pair.replica;
+    let rest = format!("EVENTS IN {} LIMIT 1", quote::string(&status.relay_log));
+    let query = (replica.dialect()).on_channel("SHOW RELAYLOG", &status.channel, &rest);
+    match replica.sql.rows(&query).await {
+        Ok(rows) => Ok(rows.is_empty()),
+        Err(error) if error.is_connection_lost() => Err(error.into()),
+        Err(error) => Ok(error.code() == Some(NO_SUCH_LOG)),
+    }
+}
+
+/// Whether the server is known to have tried to start replication when it started.
+pub async fn starts_by_itself(session: &mut Session, status: &ReplicaStatus) -> Result<bool> {
+    let names = ["skip_replica_start", "skip_slave_start"];
+    let variables = session.pair.replica.variables(&names).await?;
+    // It learns the source's id when the IO thread connects, which it has then never done.
+    Ok(status.source.server_id.is_none() && names.iter().any(|it| variables.text(it) == "OFF"))
+}
+
+pub async fn refetch(
+    session: &mut Session,
+    fault: RelayLogFault,
+    report: &mut Report,
+) -> Result<()> {
+    let backlog = Backlog::read(session).await?;
+    // Without a relay log the IO thread cannot start, so no more evidence is to be had.
+    if fault == RelayLogFault::Unreadable {
+        backlog.require_one_history()?;
+    }
+    let refetch = Refetch::prove(session, &backlog, fault == RelayLogFault::Unopened).await?;
+    report.notice(format!(
+        "the relay log is damaged or missing, and the source still has all from {} on",
+        backlog.start
+    ));
+    if session.engine.policy.dry_run {
+        report.summary.has_planned_changes = true;
+        let statements = refetch.statements().join("; ");
+        report.notice(format!("would run on the replica: {statements};"));
+        return Ok(());
+    }
+    refetch.run(session, report).await
+}
