@@ -24,6 +24,8 @@ Examples:
   st-replication-patcher
   # Get a stopped applier through its backlog
   st-replication-patcher --resume
+  # Also through a missing table, or DDL that is already there
+  st-replication-patcher --resume --repair-schema
   # Check every row that changed in the last two days
   st-replication-patcher --audit --since 2d
   # Keep checking and repairing

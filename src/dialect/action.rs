@@ -19,6 +19,8 @@ pub enum Action {
     StartApplier,
     /// `RESET REPLICA`.
     ResetReplica,
+    /// DDL on the replica, for `--repair-schema`.
+    ChangeSchema,
     SetGlobal,
     ChooseBinlogFormat,
 }
@@ -39,6 +41,7 @@ impl Action {
             Self::WriteUnderReadOnly => "write under read_only",
             Self::StartApplier => "start the applier",
             Self::ResetReplica => "reset the replication channel",
+            Self::ChangeSchema => "change definitions",
             Self::SetGlobal => "set global variables",
             Self::ChooseBinlogFormat => "log its writes as full row images",
         }

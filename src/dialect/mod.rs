@@ -374,6 +374,7 @@ impl Dialect {
             | Action::WriteRows
             | Action::SeeCatalog
             | Action::ResetReplica
+            | Action::ChangeSchema
             | Action::LockTables => false,
         }
     }
@@ -400,6 +401,14 @@ impl Dialect {
             Action::WriteRows => &["INSERT", "UPDATE", "DELETE"],
             Action::LockTables => &["LOCK TABLES"],
             Action::ResetReplica => &["RELOAD"],
+            Action::ChangeSchema => &[
+                "CREATE",
+                "ALTER",
+                "DROP",
+                "REFERENCES",
+                "TRIGGER",
+                "LOCK TABLES",
+            ],
             Action::RunRowEvents if split_super => &["BINLOG REPLAY"],
             Action::RunRowEvents if dynamic => &["BINLOG_ADMIN"],
             Action::SeeCatalog if self.is_mariadb() => &["PROCESS"],

@@ -91,6 +91,15 @@ impl Summary {
         }
     }
 
+    /// For a table all of whose rows have been proven right since.
+    pub fn withdraw_deferrals(&mut self, table: &TableName) {
+        let deferred = self
+            .tables
+            .get(table)
+            .map_or(0, |it| it.of(Outcome::Deferred));
+        (0..deferred).for_each(|_| self.withdraw(table, Outcome::Deferred));
+    }
+
     pub fn exit(&self) -> Exit {
         let unsettled = self.total.of(Outcome::Refused) + self.total.of(Outcome::Deferred);
         if unsettled > 0 || !self.warnings.is_empty() || !self.errors.without_fixer.is_empty() {

@@ -6,6 +6,7 @@
 mod alter;
 mod cursor;
 mod ddl;
+mod object;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -19,6 +20,7 @@ use crate::lexer::{Lexer, Token};
 use crate::table::{Charset, TableName};
 pub use alter::Operation;
 use cursor::{SessionContext, TokenReader};
+pub use object::{Account, ObjectChange, Objects, object_change};
 
 /// What a statement may have done. Names are spelled as in the statement, so a server with
 /// `lower_case_table_names` needs them folded.

@@ -44,6 +44,19 @@ pub struct TableFilter {
 }
 
 impl TableFilter {
+    /// Just these, even if a name has a `%` in it.
+    pub fn only(tables: &[TableName]) -> Result<Self, regex::Error> {
+        let pattern = |table: &TableName| {
+            let text = table.to_string();
+            let regex = Regex::new(&format!("^{}$", regex::escape(&text)))?;
+            Ok(TablePattern { text, regex })
+        };
+        Ok(Self {
+            tables: tables.iter().map(pattern).collect::<Result<_, _>>()?,
+            ignore_tables: Vec::new(),
+        })
+    }
+
     /// As on the command line; `None` if it leaves nothing out.
     pub fn as_options(&self) -> Option<String> {
         let lists = [

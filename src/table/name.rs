@@ -11,6 +11,9 @@ pub struct TableName {
 }
 
 impl TableName {
+    /// Begins the name of each schema that `--repair-schema` sets things aside in.
+    pub const ASIDE: &str = "patcher_aside_";
+
     /// In lower case, for comparisons that must err towards "the same table".
     pub fn folded(&self) -> Self {
         Self::new(self.schema.to_lowercase(), self.name.to_lowercase())

@@ -47,7 +47,7 @@ use scan::Readers;
 use settle::RANGES_PER_CHECKPOINT;
 pub use shared::{Meeting, Seat};
 use table::{Entry, Stage};
-use tables::Listed;
+pub use tables::{Listed, is_same_series, list as list_tables};
 use throttle::Throttle;
 #[cfg(test)]
 pub use watch::Watch;

@@ -70,6 +70,9 @@ pub async fn list(pair: &mut Pair, filter: &TableFilter) -> Result<BTreeMap<Tabl
     let (mut tables, mut is_logged) = (BTreeMap::new(), HashMap::new());
     for (name, origins) in origins {
         let mut listed = match (&origins[..], filters.source_schemas(&name.schema).first()) {
+            _ if name.schema.starts_with(TableName::ASIDE) => {
+                Listed::LeftOut("--repair-schema has set it aside")
+            }
             _ if !filters.replicates(&name.schema, &name.name) => {
                 Listed::LeftOut("the replica's filters leave it out")
             }

@@ -137,11 +137,7 @@ impl Writer for LocalWriter {
             Some(session) => session,
             None => servers.replica.open_write_session().await?,
         };
-        if let Some(lift) = &mut self.lift {
-            let name = "super_read_only";
-            lift.lift(servers.replica.variables(&[name]).await?.is_on(name))
-                .await?;
-        }
+        self.make_writable(servers).await?;
         let outcome = self
             .attempt(&mut *session, servers, plan, final_check, events)
             .await;
@@ -155,6 +151,15 @@ impl Writer for LocalWriter {
 
     fn saved_rows(&self) -> &SavedRows {
         &self.saved
+    }
+
+    async fn make_writable(&mut self, servers: &mut Servers<'_>) -> Result<()> {
+        let Some(lift) = &mut self.lift else {
+            return Ok(());
+        };
+        let name = "super_read_only";
+        lift.lift(servers.replica.variables(&[name]).await?.is_on(name))
+            .await
     }
 
     async fn close(&mut self) -> Result<()> {

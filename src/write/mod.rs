@@ -152,6 +152,11 @@ pub trait Writer: Send {
 
     fn saved_rows(&self) -> &SavedRows;
 
+    /// Lifts a setting that blocks every write on the replica, if it may.
+    async fn make_writable(&mut self, _: &mut Servers<'_>) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// Puts back any server setting that it has changed.
     async fn close(&mut self) -> anyhow::Result<()> {
         Ok(())

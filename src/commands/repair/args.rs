@@ -36,6 +36,10 @@ pub struct RepairArgs {
     #[arg(long, help_heading = WHAT)]
     pub resume: bool,
 
+    /// With --resume, also create, alter or set aside tables and other objects, off the binlog
+    #[arg(long, requires = "resume", help_heading = WHAT)]
+    pub repair_schema: bool,
+
     /// Keep running: repair each new error, and with --audit check each new transaction
     #[arg(long, help_heading = WHAT)]
     pub follow: bool,

@@ -1,13 +1,13 @@
 //! The stretch of the source's binlog that a replica has yet to apply.
 
 use anyhow::Result;
-use protocol::{Event, Gtid, Position};
+use protocol::{Event, Position};
 
 use super::refusal::refuse;
 use crate::history::{NextTransaction, Pick, SchemaLog, Selector, TransactionSuspects};
-use crate::model::{ApplyState, GtidProgress, Progress, TransactionId};
+use crate::model::{Applier, ApplyState, Progress, TransactionId};
 use crate::premises::{self, Evidence, OneHistory};
-use crate::server::{Replica, Start};
+use crate::server::{Start, is_absent_or_bad};
 use crate::session::Session;
 use crate::suspects::{Reach, Scanner};
 use crate::table::TableFilter;
@@ -20,31 +20,19 @@ pub struct Backlog {
     pub next: Vec<TransactionId>,
     /// Some transaction in it has no GTID.
     pub has_anonymous: bool,
-    /// A transaction in it that MariaDB's `gtid_slave_pos` shows as applied.
-    pub recorded: Option<TransactionId>,
     /// Why the replica's position is not known to be one in this binlog.
     doubt: Option<String>,
 }
 
 #[derive(Default)]
 struct Outline {
-    last_applied: Vec<Gtid>,
     next: Vec<TransactionId>,
     has_anonymous: bool,
-    recorded: Option<TransactionId>,
 }
 
 impl Backlog {
     /// Reads all of it, and refuses if any is missing or damaged.
     pub async fn read(session: &mut Session) -> Result<Self> {
-        let last_applied = match session.pair.replica.status().await?.gtids {
-            GtidProgress::MariaDb { applied, .. } => applied.iter().map(Gtid::MariaDb).collect(),
-            GtidProgress::MySql { .. } => Vec::new(),
-        };
-        let outline = || Outline {
-            last_applied: last_applied.clone(),
-            ..Outline::default()
-        };
         let (servers, evidence) = (&mut session.servers(), &mut Evidence::default());
         let mut scanner = Scanner {
             servers,
@@ -53,7 +41,9 @@ impl Backlog {
             most_suspects: None,
             schema: SchemaLog::default(),
         };
-        let (scan, outline) = scanner.scan(Reach::Replica, None, &outline).await?;
+        let (scan, outline) = scanner
+            .scan(Reach::Replica, None, &Outline::default)
+            .await?;
         if let Some(damage) = scan.damage {
             refuse!("{damage}");
         }
@@ -68,9 +58,15 @@ impl Backlog {
             start: scan.start,
             next: outline.next,
             has_anonymous: outline.has_anonymous,
-            recorded: outline.recorded,
             doubt,
         })
+    }
+
+    pub fn has_unrecorded_gaps(&self) -> bool {
+        let applied = &self.progress.applied;
+        self.has_anonymous
+            && applied.applier == Applier::WithGaps
+            && applied.position.exact.is_none()
     }
 
     pub fn require_one_history(&self) -> Result<()> {
@@ -89,7 +85,7 @@ impl Backlog {
         let cursor = session.pair.binlog_cursor(options).await?;
         let start = Start::At(self.start.clone());
         match cursor.scout(start, |_: &Event| false).await {
-            Err(error) if crate::server::is_absent_or_bad(&error) => refuse!(
+            Err(error) if is_absent_or_bad(&error) => refuse!(
                 "only --binlog-dir has {}, and the IO thread cannot fetch it from there",
                 self.start
             ),
@@ -102,13 +98,9 @@ impl Selector for Outline {
     fn transaction(&mut self, next: &NextTransaction<'_>) -> Pick {
         let id = next.trx.id;
         self.has_anonymous |= id.gtid.is_none();
-        if next.apply_state != ApplyState::Applied && next.trx.filtered.is_none() {
-            if self.next.iter().all(|it| it.domain() != id.domain()) {
-                self.next.push(id);
-            }
-            if id.gtid.is_some_and(|gtid| self.last_applied.contains(&gtid)) {
-                self.recorded = Some(id);
-            }
+        let is_pending = next.apply_state != ApplyState::Applied && next.trx.filtered.is_none();
+        if is_pending && self.next.iter().all(|it| it.domain() != id.domain()) {
+            self.next.push(id);
         }
         Pick::Pass
     }

@@ -9,6 +9,7 @@ mod follow;
 mod position;
 mod refusal;
 mod resume;
+pub mod schema;
 mod triage;
 
 use anyhow::{Result, bail};

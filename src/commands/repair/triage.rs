@@ -11,6 +11,7 @@ use jiff::tz::TimeZone;
 use super::args::{ErrorFilter, RepairArgs};
 use super::position::Note;
 use super::resume::has_remedy;
+use super::schema::Permission;
 use crate::engine::Conclusion;
 use crate::events::{Outcome, Subject};
 use crate::mysql::{Visibility, hidden_errors};
@@ -21,8 +22,8 @@ use crate::server::Replica;
 use crate::session::Session;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    self, ChannelFilter, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime, ThreadChange,
-    Unreadable, is_aftermath,
+    self, ChannelFilter, ErrorId, ErrorRecord, EventKind, LogEntry, LogLocation, LogTime,
+    ThreadChange, Unreadable, is_aftermath,
 };
 use crate::suspects::fixers;
 use crate::suspects::past_stops::{PastStops, StopOutcome};
@@ -34,6 +35,8 @@ const MOST_UNREADABLE: u64 = 10;
 const MOST_STOPS: usize = 1000;
 
 pub struct Triage {
+    /// For the stops that are about the schema.
+    pub permission: Permission,
     channel: ChannelFilter,
     codes: Option<ErrorFilter>,
     tables: TableFilter,
@@ -67,11 +70,15 @@ struct SeenErrors {
 impl Triage {
     pub async fn new(session: &mut Session, args: &RepairArgs) -> Result<Self> {
         // A run that was killed may have cleared the error from the status.
-        let note = args.resume.then(|| Note::file(session).load()).transpose()?;
+        let note = args
+            .resume
+            .then(|| Note::file(session).load())
+            .transpose()?;
         let code = note.flatten().and_then(|note| note.code);
         let cleared = code.map(|code| error_log::parse("", code, session.pair.channel()));
         Ok(Self {
             channel: ChannelFilter::new(&mut session.servers()).await?,
+            permission: Permission::new(args.repair_schema, args.policy.allowed),
             codes: args.error_filter.clone(),
             tables: args.policy.filter.clone(),
             since: args
@@ -83,7 +90,10 @@ impl Triage {
             is_log_given: !args.log_error.is_empty(),
             follows: args.follow,
             resumes: args.resume && !(args.follow && args.policy.dry_run),
-            memory: Mutex::new(SeenErrors { remedied: Vec::from_iter(cleared), ..SeenErrors::default() }),
+            memory: Mutex::new(SeenErrors {
+                remedied: Vec::from_iter(cleared),
+                ..SeenErrors::default()
+            }),
         })
     }
 
@@ -185,7 +195,8 @@ impl Triage {
             // Records that give no place all look alike, so older ones may be of other stops.
             let is_same = |error: &ErrorRecord| error.may_be_same_stop(remedied);
             let is_left = |error: &ErrorRecord| memory.left_to_resume.contains(&error.id);
-            let mut found = Vec::from_iter(stops.extract_if(.., |it| is_same(&it.error) && is_left(&it.error)));
+            let mut found =
+                Vec::from_iter(stops.extract_if(.., |it| is_same(&it.error) && is_left(&it.error)));
             if found.is_empty() {
                 let latest = stops.iter().rposition(|it| is_same(&it.error));
                 found.extend(latest.map(|at| stops.remove(at)));
@@ -341,8 +352,14 @@ impl Triage {
             let is_told = self.memory().without_fixer.insert((error.code, table));
             *count = (*count + u64::from(is_news)).max(1);
             if is_told {
+                let is_stop =
+                    error.is_from_status() || error.outcome == error_log::ApplierAction::Stopped;
+                let other_way = match is_stop && since.is_empty() && !self.resumes {
+                    true => "run --resume, which gets through it or says how to, or ",
+                    false => "",
+                };
                 report.notice(format!(
-                    "{error}: {since}there is no fixer for code {}; see to it by hand, then paste its line into the patch log or narrow --error-filter",
+                    "{error}: {since}there is no fixer for code {}; {other_way}see to it by hand, then paste its line into the patch log or narrow --error-filter",
                     error.code
                 ));
             }

@@ -11,6 +11,7 @@ use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span, error, info_span};
 
+use super::repair::schema::{self, Permission};
 use crate::engine::Limit;
 use crate::events::Outcome;
 use crate::monitor::{Monitor, MonitorArgs};
@@ -37,6 +38,10 @@ pub struct VerifyArgs {
     /// Also repair the rows that differ
     #[arg(long)]
     repair: bool,
+
+    /// With --repair, first create, alter or set aside the tables whose definitions differ
+    #[arg(long, requires = "repair", conflicts_with = "follow")]
+    repair_schema: bool,
 
     /// Scan again and again at a gentle rate, until stopped
     #[arg(long)]
@@ -276,6 +281,9 @@ impl Run {
                 report.summary = std::mem::take(&mut tally.summary);
                 return outcome;
             }
+        }
+        if self.args.repair_schema {
+            schema::repair_all(session, Permission::new(true, policy.allowed), report).await?;
         }
         verify::run_beside(seat, session, options, self.state.as_ref(), report).await
     }

@@ -56,6 +56,10 @@ impl BinlogCursor {
         self.recent.retention = bytes;
     }
 
+    pub fn retention(&self) -> usize {
+        self.recent.retention
+    }
+
     /// Copies what is read from the next seek on to a temporary file, for a run that will read it
     /// in several rounds. The copy only grows, so a process that [retains](Self::retain) gets none.
     pub fn keep_copy(&mut self) {

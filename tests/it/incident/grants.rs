@@ -6,7 +6,7 @@ use super::{assert_through, stop_on, strict};
 use crate::support::scenario::{lose_row, seeded};
 use crate::support::{Home, Invocation};
 
-test_on!(main: for_resuming, for_repairing_upstream);
+test_on!(main: for_resuming, for_repairing_the_schema, for_repairing_upstream);
 
 const PATCHER: Account = Account {
     user: "patcher",
@@ -89,4 +89,47 @@ fn for_repairing_upstream(version: Version) {
     grant(&pair.replica, list);
     as_patcher(&home, &pair).args(flags).run().exits(0);
     pair.assert_same();
+}
+
+fn for_repairing_the_schema(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    create_accounts(&pair);
+    let (start, definer) = match version.is_mariadb() {
+        true => ("REPLICATION SLAVE ADMIN", "SET USER, SUPER"),
+        false => (
+            "REPLICATION_SLAVE_ADMIN",
+            "SET_ANY_DEFINER, SYSTEM_USER, SUPER",
+        ),
+    };
+    grant(&pair.replica, start);
+    pair.replicate("CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW SET NEW.v = 0");
+    pair.replica
+        .drift("DROP TABLE t; ALTER TABLE gate ADD a TEXT");
+    stop_on(
+        &pair,
+        "UPDATE t SET v = 11 WHERE id = 1; ALTER TABLE gate ADD a INT",
+    );
+    let run = || {
+        as_patcher(&home, &pair)
+            .args(["--resume", "--repair-schema"])
+            .run()
+    };
+
+    run()
+        .exits(3)
+        .says("GRANT TRIGGER")
+        .never_says("running on");
+    grant(&pair.source, "TRIGGER");
+    run().exits(3).says("GRANT CREATE, ALTER");
+    grant(
+        &pair.replica,
+        "CREATE, ALTER, DROP, REFERENCES, TRIGGER, LOCK TABLES",
+    );
+    grant(&pair.replica, definer);
+    run().exits(0);
+    assert_eq!(pair.replica.lines("SHOW TRIGGERS").len(), 1);
+    assert_eq!(
+        pair.replica.lines("SELECT * FROM t"),
+        pair.source.lines("SELECT * FROM t")
+    );
 }

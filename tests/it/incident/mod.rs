@@ -12,6 +12,7 @@ mod read_once;
 mod read_only;
 mod relay_log;
 mod resume;
+mod schema;
 mod upstream;
 mod workers;
 

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use sandbox::{OnError, Pair, Relay, Setup, Version, When, wait_until};
 
-use super::{assert_stopped, assert_through, starts};
-use crate::support::{Home, Invocation};
+use super::{assert_stopped, assert_through, resume, starts};
+use crate::support::Home;
 use crate::support::scenario::{Gate, seeded_with, v_of};
 
 test_on!(core:
@@ -20,12 +20,8 @@ test_on!(main:
     a_follower_fetches_the_relay_log_again,
     an_operators_settings_keep_the_relay_log,
 );
-test_on!(mariadb: a_position_behind_the_data_is_not_fetched_from, a_gap_between_domains_is_filled);
+test_on!(mariadb: an_old_note_starts_nothing, a_position_behind_the_data_is_not_fetched_from, a_gap_between_domains_is_filled);
 test_on!([mysql_5_7, mysql_8_0_21, mysql_8_4]: gaps_are_filled_by_gtid, gaps_without_gtids_are_refused);
-
-fn resume(home: &Home, pair: &Pair) -> Invocation {
-    super::resume(home, pair).stating_rewrites(&pair.replica)
-}
 
 /// A transaction that is applied twice, or not at all, shows in `log`, which has no key.
 fn pair_with(setup: Setup) -> Pair {
@@ -93,7 +89,11 @@ fn assert_whole(pair: &Pair) {
 fn is_fetched_again(setup: Setup) {
     let (pair, home) = (pair_with(setup), Home::new());
     let mode = || {
-        let name = if pair.version().is_mariadb() { "Using_Gtid" } else { "Auto_Position" };
+        let name = if pair.version().is_mariadb() {
+            "Using_Gtid"
+        } else {
+            "Auto_Position"
+        };
         pair.channel().status().field(name)
     };
     let before = mode();
@@ -141,7 +141,9 @@ fn restart_without_relay_logs(pair: &Pair) {
     write_backlog(pair);
     pair.channel().wait_until_received(&pair.source);
     pair.replica.stop();
-    relay_logs(pair).iter().for_each(|it| fs::remove_file(it).unwrap());
+    relay_logs(pair)
+        .iter()
+        .for_each(|it| fs::remove_file(it).unwrap());
     pair.replica.start_again(&[]);
 }
 
@@ -164,7 +166,8 @@ fn relay_logs_lost_in_a_restart_are_fetched_again(version: Version) {
     for setup in [Setup::new(version), by_position(version)] {
         let (pair, home) = (pair_with(setup), Home::new());
         pair.channel().stop();
-        pair.channel().change("SOURCE_DELAY = 1, SOURCE_HEARTBEAT_PERIOD = 7");
+        pair.channel()
+            .change("SOURCE_DELAY = 1, SOURCE_HEARTBEAT_PERIOD = 7");
         pair.channel().start();
         pair.replicate("INSERT INTO log VALUES ('delayed')");
         restart_without_relay_logs(&pair);
@@ -185,7 +188,10 @@ fn kill_at(home: &Home, pair: &Pair, when: When) {
     let relay = Relay::to(&pair.replica);
     let trap = relay.pause(when);
     let program = home.program().dsns(&relay.dsn(), &pair.source.dsn());
-    let mut running = program.arg("--resume").spawn();
+    let mut running = program
+        .stating_rewrites(&pair.replica)
+        .arg("--resume")
+        .spawn();
     running.reach(&trap);
     running.kill();
     trap.cut();
@@ -234,7 +240,10 @@ fn a_relay_log_that_the_source_cannot_replace_is_kept(version: Version) {
         pair.channel().wait_until_received(&pair.source);
 
         let logs = relay_logs(&pair);
-        resume(&home, &pair).run().exits(3).says("is not fetched again");
+        resume(&home, &pair)
+            .run()
+            .exits(3)
+            .says("is not fetched again");
         let run = resume(&home, &pair).option("--binlog-dir", &archive).run();
         run.exits(3).says("is not fetched again");
         assert_eq!(relay_logs(&pair), logs);
@@ -249,7 +258,9 @@ fn a_follower_fetches_the_relay_log_again(version: Version) {
         write_backlog(&pair);
         damage(&pair);
         pair.channel().start_applier();
-        running.wait_until("the start", |it| it.stderr().matches("started the applier").count() == stops);
+        running.wait_until("the start", |it| {
+            it.stderr().matches("started the applier").count() == stops
+        });
         pair.sync();
         assert_whole(&pair);
     }
@@ -272,7 +283,10 @@ fn an_operators_settings_keep_the_relay_log(version: Version) {
     pair.channel().start_applier();
     pair.channel().wait_for_error();
     pair.channel().stop_receiver();
-    resume(&Home::new(), &pair).run().exits(3).says("start the IO thread");
+    resume(&Home::new(), &pair)
+        .run()
+        .exits(3)
+        .says("start the IO thread");
     assert_eq!(pair.channel().wait_for_error(), code);
 }
 
@@ -285,11 +299,14 @@ fn a_position_behind_the_data_is_not_fetched_from(version: Version) {
     pair.replicate("INSERT INTO log VALUES ('once')");
     pair.replica.stop();
     fs::write(info, stale).unwrap();
-    relay_logs(&pair).iter().for_each(|it| fs::remove_file(it).unwrap());
+    relay_logs(&pair)
+        .iter()
+        .for_each(|it| fs::remove_file(it).unwrap());
     pair.replica.start_again(&[]);
 
     let run = resume(&Home::new(), &pair).run().exits(3);
-    run.says("lies beyond its position").never_says("running on");
+    run.says("lies beyond its position")
+        .never_says("running on");
     assert_eq!(pair.differences(), [""; 0]);
 }
 
@@ -302,7 +319,9 @@ fn a_gap_between_domains_is_filled(version: Version) {
          SET gtid_domain_id = 1; INSERT INTO log VALUES ('overtaking')",
         Gate::PASS
     ));
-    wait_until("a worker to overtake", || pair.replica.number("SELECT COUNT(*) FROM log") == 2);
+    wait_until("a worker to overtake", || {
+        pair.replica.number("SELECT COUNT(*) FROM log") == 2
+    });
     gate.open();
     pair.channel().wait_for_error();
     damage(&pair);
@@ -328,13 +347,21 @@ fn with_gap(setup: Setup, version: Version) -> Pair {
         "BEGIN; {}; UPDATE t SET v = 31 WHERE id = 3; COMMIT; INSERT INTO e.log VALUES ('overtaking')",
         Gate::PASS
     ));
-    wait_until("a worker to overtake", || pair.replica.number("SELECT COUNT(*) FROM e.log") == 1);
+    wait_until("a worker to overtake", || {
+        pair.replica.number("SELECT COUNT(*) FROM e.log") == 1
+    });
     gate.open();
     pair.channel().wait_for_error();
     pair.replica.stop();
-    relay_logs(&pair).iter().for_each(|it| fs::remove_file(it).unwrap());
+    relay_logs(&pair)
+        .iter()
+        .for_each(|it| fs::remove_file(it).unwrap());
     pair.replica.start_again(&[]);
-    assert!(pair.replica.try_run(version.spell("START REPLICA")).is_err());
+    assert!(
+        pair.replica
+            .try_run(version.spell("START REPLICA"))
+            .is_err()
+    );
     pair
 }
 
@@ -350,5 +377,36 @@ fn gaps_without_gtids_are_refused(version: Version) {
     let run = resume(&Home::new(), &pair).run().exits(3);
     run.says("could apply one twice").never_says("running on");
     assert_eq!(pair.channel().status().applied(), position);
-    assert_eq!((pair.replica.number("SELECT COUNT(*) FROM e.log"), v_of(&pair.replica, 3)), (1, None));
+    assert_eq!(
+        (
+            pair.replica.number("SELECT COUNT(*) FROM e.log"),
+            v_of(&pair.replica, 3)
+        ),
+        (1, None)
+    );
+}
+
+fn an_old_note_starts_nothing(version: Version) {
+    let (pair, home) = (pair_with(by_position(version)), Home::new());
+    stop_on_damage(&pair);
+    kill_at(&home, &pair, When::reply_to("CHANGE "));
+    let is_note = |it: &PathBuf| it.to_string_lossy().contains("/position-");
+    let path = home.files().into_iter().find(is_note).unwrap();
+    let mut stored: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+
+    // The fields of the manual, from a run that was killed too long ago.
+    let state = serde_json::json!({
+        "written": "2020-01-01T00:00:00Z", "source": stored["state"]["source"],
+        "positions": [pair.channel().status().applied().to_string()], "code": 1594,
+        "starts_receiver": true, "holds_applier": false, "restore": null,
+    });
+    stored["crc32"] = crc32fast::hash(state.to_string().as_bytes()).into();
+    stored["state"] = state;
+    fs::write(path, stored.to_string()).unwrap();
+    resume(&home, &pair)
+        .run()
+        .exits(3)
+        .says("too long ago")
+        .never_says("running on");
+    assert_stopped(&pair);
 }

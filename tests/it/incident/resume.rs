@@ -169,16 +169,17 @@ fn an_operators_settings_are_respected(version: Version) {
 
 fn an_error_without_a_fixer_ends_the_run(version: Version) {
     let pair = strict(version);
-    pair.replica
-        .drift("DELETE FROM t WHERE id = 1; DROP TABLE gate");
+    pair.replica.drift(
+        "DELETE FROM t WHERE id = 1; ALTER TABLE gate PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2))",
+    );
     stop_on(
         &pair,
-        "UPDATE t SET v = 11 WHERE id = 1; UPDATE gate SET passed = 1",
+        "UPDATE t SET v = 11 WHERE id = 1; INSERT INTO gate VALUES (3, 0)",
     );
     let run = resume(&Home::new(), &pair).run().exits(3);
-    assert_eq!(starts(run.says("no fixer").says("doesn't exist")), 1);
+    assert_eq!(starts(run.says("no fixer").says("no partition")), 1);
     assert_eq!(v_of(&pair.replica, 1), Some(11));
-    assert_eq!(pair.channel().wait_for_error(), 1146);
+    assert_eq!(pair.channel().wait_for_error(), 1526);
 }
 
 fn one_worker_without_a_fixer_ends_the_run(version: Version) {
@@ -186,7 +187,7 @@ fn one_worker_without_a_fixer_ends_the_run(version: Version) {
     pair.replicate("CREATE TABLE gone (id INT PRIMARY KEY)");
     pair.channel().stop_applier();
     pair.replica
-        .drift("DELETE FROM t WHERE id = 1; DROP TABLE gone");
+        .drift("DELETE FROM t WHERE id = 1; ALTER TABLE gone PARTITION BY LIST (id) (PARTITION p VALUES IN (2))");
     pair.source
         .run("UPDATE t SET v = 11 WHERE id = 1; INSERT INTO gone VALUES (1)");
     pair.channel().wait_until_received(&pair.source);

@@ -1,14 +1,16 @@
 //! Watches for an applier that has stopped on an error.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use protocol::Position;
 
 use super::queue::WorkQueue;
-use crate::commands::repair::RepairArgs;
-use crate::commands::repair::resume::{RestartResult, Resumer, is_stopped_unasked, start_statement};
+use crate::commands::repair::resume::{
+    RestartResult, Resumer, is_stopped_unasked, start_statement,
+};
 use crate::commands::repair::triage::Triage;
+use crate::commands::repair::{RepairArgs, schema};
 use crate::model::{ReplicaStatus, ThreadError};
 use crate::report::Report;
 use crate::session::Session;
@@ -18,6 +20,9 @@ use crate::suspects::error_log::LogEntry;
 /// A followed log has no end. After this silence, it has said what became of its past stops.
 const END_OF_LOG: Duration = Duration::from_secs(2);
 
+/// A table whose rows cannot be proven yet is compared again after this long.
+const BETWEEN_COMPARISONS: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct ApplierWatch {
     /// The stop that has been seen to. Each gets one attempt, so that none can make a loop.
@@ -26,6 +31,8 @@ pub struct ApplierWatch {
     /// It is stopped without an error, and has been looked at since it last ran.
     is_examined: bool,
     resumer: Resumer,
+    /// When the tables that wait for the applier were last looked at, since its last stop.
+    compared: Option<Instant>,
 }
 
 impl ApplierWatch {
@@ -65,6 +72,15 @@ impl ApplierWatch {
             // A cycle that a pause keeps from writing would end as a failed repair.
             if session.engine.is_paused() {
                 return Ok(());
+            }
+            let has_caught_up = has_caught_up || status.is_caught_up();
+            self.compared
+                .take_if(|at| !status.applier_running || at.elapsed() > BETWEEN_COMPARISONS);
+            if status.applier_running && has_caught_up && self.compared.is_none() {
+                for warning in schema::settle(session, report).await? {
+                    report.notice(warning);
+                }
+                self.compared = Some(Instant::now());
             }
             let is_idle = !status.applier_running && self.stop.is_none();
             let is_unexamined = !std::mem::replace(&mut self.is_examined, is_idle) && is_idle;

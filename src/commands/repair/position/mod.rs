@@ -3,14 +3,16 @@
 //! The server clears the applier's error as it does so. A [`Note`] is stored first, by which the
 //! next run finishes the job of one that was killed.
 
+mod applier;
 mod gaps;
 mod note;
+mod pass;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use protocol::Position;
+use protocol::{MariaDbGtidSet, Position};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -23,7 +25,10 @@ use crate::quote;
 use crate::report::Report;
 use crate::server::{Replica, Server};
 use crate::session::Session;
+pub use applier::{objection, start_applier, start_statement, stop_applier};
+pub use gaps::require_current_position;
 pub use note::Note;
+pub use pass::Pass;
 
 /// MySQL will not change its position while its workers have gaps.
 const HAS_GAPS: u16 = 1802;
@@ -53,6 +58,10 @@ pub struct Refetch {
     settings: Settings,
     /// The server cannot open its relay logs, and then takes no statement but a reset.
     resets: bool,
+    /// What MariaDB is to take for applied, if that changes.
+    gtid_slave_pos: Option<MariaDbGtidSet>,
+    /// For the [`Note`].
+    pub holds_applier: bool,
 }
 
 impl Refetch {
@@ -88,6 +97,8 @@ impl Refetch {
             dialect: session.pair.replica.dialect(),
             status,
             resets,
+            gtid_slave_pos: None,
+            holds_applier: false,
         })
     }
 
@@ -99,7 +110,9 @@ impl Refetch {
     fn change(&self, resets: bool) -> Vec<String> {
         let change = (self.settings).statement(self.dialect, &self.status.channel, resets);
         let reset = resets.then(|| self.statement("RESET", ""));
-        reset.into_iter().chain([change]).collect()
+        let gtids = self.gtid_slave_pos.as_ref();
+        let gtids = gtids.map(|it| format!("SET GLOBAL gtid_slave_pos = '{it}'"));
+        [reset, gtids, Some(change)].into_iter().flatten().collect()
     }
 
     pub fn statements(&self) -> Vec<String> {
@@ -112,7 +125,7 @@ impl Refetch {
     /// Leaves the IO thread running, and the applier stopped.
     pub async fn run(&self, session: &mut Session, report: &mut Report) -> Result<()> {
         let mut note = Note::new(&self.status);
-        note.starts_receiver = true;
+        (note.starts_receiver, note.holds_applier) = (true, self.holds_applier);
         if let Place::File { name, offset } = &self.settings.place {
             (note.positions).push(Position::new(name.as_str(), *offset).to_string());
         }
@@ -124,7 +137,8 @@ impl Refetch {
             failed => failed,
         };
         if changed.is_err() && note.restore.is_none() {
-            self.put_back(session).await?;
+            self.put_back(session, note).await?;
+            return changed;
         }
         changed?;
         note.restore = None;
@@ -162,13 +176,18 @@ impl Refetch {
     }
 
     /// After a statement that the server has turned down.
-    async fn put_back(&self, session: &mut Session) -> Result<()> {
+    async fn put_back(&self, session: &mut Session, mut note: Note) -> Result<()> {
         let now = session.pair.replica.status().await?;
         if self.status.receiver != IoThread::Stopped && now.receiver == IoThread::Stopped {
             let start = self.statement("START", "IO_THREAD");
             session.pair.replica.sql.run(&start).await?;
         }
-        Note::file(session).remove()
+        note.starts_receiver = false;
+        // If the error is gone, the first of several statements has taken effect.
+        match now.applier_error.is_none() && self.status.applier_error.is_some() {
+            true => Note::file(session).store(&note),
+            false => Note::file(session).remove(),
+        }
     }
 }
 
@@ -207,6 +226,7 @@ impl Note {
             positions: status.executed.iter().map(ToString::to_string).collect(),
             code: status.applier_error.as_ref().map(|error| error.code),
             starts_receiver: false,
+            holds_applier: false,
             restore: None,
         }
     }
@@ -254,9 +274,13 @@ async fn start_receiver(session: &mut Session, mut note: Note, report: &mut Repo
         let status = session.pair.replica.status().await?;
         match (status.receiver, status.receiver_error) {
             (IoThread::Running, _) if status.received.is_some() => return Ok(()),
-            (_, Some(error)) => refuse!("its IO thread has failed: {}; see to that", error.message),
+            (IoThread::Stopped, Some(error)) => {
+                refuse!("its IO thread has failed: {}; see to that", error.message)
+            }
+            // It goes on trying by itself, and the applier can wait for it.
+            (_, Some(_)) => return Ok(()),
             _ if began.elapsed() > CONNECT_WITHIN || session.engine.stop.is_cancelled() => {
-                refuse!("its IO thread has not connected yet; run again once it has")
+                return Ok(());
             }
             _ => sleep(Duration::from_millis(10)).await,
         }
@@ -271,9 +295,10 @@ async fn execute(session: &mut Session, statements: &[String], report: &mut Repo
     let Err(error) = sql.run(&batch).await else {
         return Ok(());
     };
-    let action = match batch.starts_with("RESET") {
-        true => Action::ResetReplica,
-        false => Action::StartApplier,
+    let action = match &batch {
+        it if it.starts_with("RESET") => Action::ResetReplica,
+        it if it.starts_with("SET gtid_next") => Action::SkipBinlog,
+        _ => Action::StartApplier,
     };
     Err(explain_denial(sql, action, error).await)
 }
@@ -325,7 +350,8 @@ async fn heartbeat(session: &mut Session) -> Result<Option<f64>> {
     let sql = &mut session.pair.replica.sql;
     if sql.dialect().is_mariadb() {
         let rows = sql.rows(sql.dialect().show_all_replica_status()).await?;
-        let own = (rows.iter()).find(|row| row.named("Connection_name").as_deref() == Some(&channel));
+        let own =
+            (rows.iter()).find(|row| row.named("Connection_name").as_deref() == Some(&channel));
         return Ok(own.and_then(|row| row.named("Slave_heartbeat_period")?.parse().ok()));
     }
     let query = format!(

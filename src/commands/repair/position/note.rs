@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use crate::model::ReplicaStatus;
+use crate::model::{IoThread, ReplicaStatus};
 use crate::record::Checkpoint;
 use crate::session::Session;
 
@@ -25,6 +25,8 @@ pub struct Note {
     pub code: Option<u16>,
     /// This tool has stopped the IO thread, and has yet to start it.
     pub starts_receiver: bool,
+    /// The applier may have been meant to stay stopped before the change.
+    pub holds_applier: bool,
     /// What `RESET REPLICA` forgets, until it has been set again.
     pub restore: Option<Settings>,
 }
@@ -44,7 +46,14 @@ impl Note {
             Some(at) => self.positions.contains(&at.to_string()),
             None => status.uses_gtid || self.restore.is_some(),
         };
-        !status.applier_running && is_in_place && self.source == status.source.address().to_string()
+        // Whoever has stopped the IO thread since may be promoting the replica.
+        let is_cut_off = status.receiver == IoThread::Stopped
+            && status.receiver_error.is_none()
+            && !self.starts_receiver;
+        !status.applier_running
+            && !is_cut_off
+            && is_in_place
+            && self.source == status.source.address().to_string()
     }
 
     /// One that no longer fits is removed.

@@ -75,6 +75,12 @@ pub fn for_applier(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) ->
         Some((schema, name)) => [schema, name].map(quote::identifier).join("."),
         None => "db.table".to_owned(),
     };
+    text.replace("{replica}", dialect.variable_prefix())
+        .replace("{skip}", &skip(error, gtid, dialect))
+        .replace("{table}", &table)
+}
+
+pub fn skip(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) -> String {
     let skip = match gtid {
         Some(Gtid::MySql(gtid)) => {
             format!("SET gtid_next = '{gtid}'; BEGIN; COMMIT; SET gtid_next = AUTOMATIC;")
@@ -88,13 +94,10 @@ pub fn for_applier(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) ->
             dialect.variable_prefix()
         ),
     };
-    let skip = format!(
+    format!(
         "skip the whole transaction with `{skip}`, and once the replica has caught up have \
          `verify --repair` make good its rows"
-    );
-    text.replace("{replica}", dialect.variable_prefix())
-        .replace("{skip}", &skip)
-        .replace("{table}", &table)
+    )
 }
 
 /// For an error of the IO thread.

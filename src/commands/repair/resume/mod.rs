@@ -4,20 +4,20 @@
 mod advice;
 mod estimate;
 mod relay_log;
+mod remedy;
 mod triggers;
 mod watch;
 
 use anyhow::Result;
-use protocol::Position;
-use tracing::info;
+use protocol::{Gtid, Position};
 
 use super::backlog::Backlog;
 use super::errors::{admit_stopping, repair};
-use super::position::Note;
+pub use super::position::start_statement;
+use super::position::{Note, objection, start_applier};
 use super::refusal::reason_of;
+use super::schema;
 use super::triage::Triage;
-use crate::connection::explain_denial;
-use crate::dialect::Action;
 use crate::engine::{Conclusion, Postponed};
 use crate::events::{Outcome, Subject};
 use crate::model::{GtidProgress, ReplicaStatus};
@@ -29,6 +29,7 @@ use crate::suspects::applier::{StoppingError, stopping_errors_in_words};
 use crate::suspects::error_log::{ErrorId, ErrorRecord, EventKind, is_aftermath};
 use crate::suspects::{Errors, Sweep, fixers};
 use relay_log::RelayLogFault;
+pub use remedy::{has_remedy, is_stopped_unasked};
 use watch::{CatchUpWatch, WatchResult};
 
 /// What one cycle found, or did.
@@ -40,6 +41,8 @@ pub enum RestartResult {
     Withheld,
     /// Why it stays stopped, and the way out.
     Blocked(String),
+    /// The same, where the way out is another run and no start by hand.
+    Refused(String),
 }
 
 /// Remembers the stops that it has dealt with, so that it never loops.
@@ -61,18 +64,6 @@ pub struct Resumer {
     starts: u64,
 }
 
-/// Whether it is a stop that names no rows, and that can be got through all the same.
-pub fn has_remedy(error: &ErrorRecord) -> bool {
-    RelayLogFault::of_code(error.code).is_some()
-}
-
-/// Whether an applier that shows no error is stopped for another cause than an operator's wish.
-pub async fn is_stopped_unasked(session: &mut Session, status: &ReplicaStatus) -> Result<bool> {
-    Ok(Note::load(session, status)?.is_some()
-        || (relay_log::starts_by_itself(session, status).await?
-            && relay_log::is_missing(session, status).await?))
-}
-
 /// Sees the applier to where the source's binlog ends now. `logged` are errors from the error log.
 pub async fn run(
     session: &mut Session,
@@ -89,7 +80,7 @@ pub async fn run(
     };
     let ending = loop {
         match resumer.see_to_stop(session, triage, report).await? {
-            RestartResult::Blocked(why) => break Some(Err(why)),
+            RestartResult::Blocked(why) | RestartResult::Refused(why) => break Some(Err(why)),
             RestartResult::Withheld => break None,
             RestartResult::Running if session.engine.policy.dry_run => break None,
             RestartResult::Running | RestartResult::Started => {}
@@ -112,6 +103,8 @@ pub async fn run(
             "the applier {times}, and has passed {}, where the source stood when this run began",
             watch.goal()
         ));
+        let unproven = schema::settle(session, report).await?;
+        report.summary.warnings.extend(unproven);
         if let Some(from) = resumer.damaged_since.take() {
             // A partial image corrects only the columns that it names.
             resumer.postponed.clear();
@@ -119,6 +112,12 @@ pub async fn run(
             session.sweep(audit, watch.goal(), report, drop).await?;
         }
         report.summary.remarks.extend(resumer.left_to_the_applier());
+    }
+    if ending != Some(Ok(())) && !session.engine.policy.dry_run {
+        report
+            .summary
+            .warnings
+            .extend(schema::unfilled_tables(session)?);
     }
     resumer.carried.retain(|error| !error.is_from_status());
     resumer.account_for_the_rest(session, report).await?;
@@ -200,54 +199,22 @@ impl Resumer {
         }
 
         let restart = match stopping.is_empty() {
-            true => self.cycle_without_error(session, &status, note, report).await?,
+            true => {
+                self.cycle_without_error(session, triage, &status, note, report)
+                    .await?
+            }
             false => self.cycle(session, triage, stopping, note, report).await?,
         };
-        let RestartResult::Blocked(cause) = restart else {
-            return Ok(restart);
+        let why = match restart {
+            RestartResult::Blocked(cause) => {
+                format!("{cause}; then start it with: {};", start_statement(session))
+            }
+            RestartResult::Refused(why) => why,
+            restart => return Ok(restart),
         };
         self.account_for_the_rest(session, report).await?;
-        let why = format!("{cause}; then start it with: {};", start_statement(session));
         self.verdict = Some((ids, why.clone()));
         Ok(RestartResult::Blocked(why))
-    }
-
-    /// For an applier that an earlier run, a missing relay log or an operator has left stopped.
-    async fn cycle_without_error(
-        &mut self,
-        session: &mut Session,
-        status: &ReplicaStatus,
-        note: Option<Note>,
-        report: &mut Report,
-    ) -> Result<RestartResult> {
-        self.carried.retain(|error| !error.is_from_status());
-        let mut may_start = note.is_some();
-        let outcome = if relay_log::is_missing(session, status).await? {
-            may_start |= relay_log::starts_by_itself(session, status).await?;
-            if let Some(objection) = objection(session).await? {
-                return Ok(RestartResult::Blocked(objection.to_owned()));
-            }
-            relay_log::refetch(session, RelayLogFault::Unopened, report).await
-        } else if let Some(note) = note {
-            note.finish(session, report).await
-        } else {
-            return Ok(RestartResult::Blocked(STOPPED_BY_OPERATOR.to_owned()));
-        };
-        if let Err(error) = outcome {
-            let why = reason_of(error)?;
-            return Ok(RestartResult::Blocked(format!(
-                "the applier is stopped for want of its relay log, and {why}"
-            )));
-        }
-        if !may_start && !session.engine.policy.dry_run {
-            Note::file(session).remove()?;
-            return Ok(RestartResult::Blocked(
-                "the relay log has been fetched again, but the applier shows no error, and may be \
-                 meant to stay stopped; make sure that it is not"
-                    .to_owned(),
-            ));
-        }
-        self.repair_and_start(session, Vec::new(), "without an error", report).await
     }
 
     async fn cycle(
@@ -278,13 +245,16 @@ impl Resumer {
             )))
         };
         let fixer = fixers::for_code(first.code);
-        let fault = RelayLogFault::of_code(first.code);
-        if is_repeat && fault.is_some() {
-            return blocked(&format!(
-                "as it was before the relay log was fetched again. The replica says: {message}. \
-                 Look for a failing or full disk, and for an event larger than the replica's \
-                 slave_max_allowed_packet"
-            ));
+        if has_remedy(&first) {
+            self.tried.extend(stopping.iter().map(|error| error.id));
+            let stop = StoppingError {
+                record: first,
+                message,
+            };
+            return match is_repeat {
+                true => Ok(remedy::has_failed(&stop)),
+                false => self.remedy(session, triage, stop, note, report).await,
+            };
         }
         if is_repeat {
             let causes = fixer.map_or(HIDDEN_CAUSE, |fixer| fixer.other_causes());
@@ -296,38 +266,14 @@ impl Resumer {
         }
         self.tried.extend(stopping.iter().map(|error| error.id));
 
-        if let Some(fault) = fault {
-            if !triage.wants(&first) {
-                return blocked("which is left out by --error-filter; see to it");
-            } else if let Some(objection) = objection(session).await? {
-                return blocked(&format!("and {objection}"));
-            }
-            report.summary.errors.examined += 1;
-            report.monitor.count_error(first.code);
-            let remedy = async {
-                if let Some(note) = note.filter(|_| fault == RelayLogFault::Unreadable) {
-                    note.finish(session, report).await?;
-                }
-                relay_log::refetch(session, fault, report).await
-            };
-            if let Err(error) = remedy.await {
-                let why = reason_of(error)?;
-                return blocked(&format!("and its relay log is not fetched again: {why}"));
-            }
-            let stop = format!("on {first}");
-            if !session.engine.policy.dry_run {
-                triage.note_remedied(first);
-            }
-            return self.repair_and_start(session, Vec::new(), &stop, report).await;
-        }
-
         // If only a worker that gave up can be seen, the one that failed is still in the backlog.
         stopping.retain(|error| !is_aftermath(error.code));
         let count = stopping.len();
         let admitted = admit_stopping(session, triage, stopping, report);
         let is_statement = first.event == Some(EventKind::Query) && triage.wants(&first);
         if count > 0 && (fixer.is_none() || (is_statement && admitted.len() < count)) {
-            let advice = advise(session, &first).await?;
+            let gtid = failed_gtid(session, &first).await?;
+            let advice = advice::for_applier(&first, gtid, session.pair.replica.dialect());
             return blocked(&format!(
                 "for which there is no fixer. The replica says: {message}. {advice}"
             ));
@@ -337,20 +283,30 @@ impl Resumer {
             );
         }
 
-        self.repair_and_start(session, admitted, &format!("on {first}"), report).await
+        self.repair_and_start(session, triage, admitted, &format!("on {first}"), report)
+            .await
     }
 
     /// `stop` completes "the applier is stopped ...".
     async fn repair_and_start(
         &mut self,
         session: &mut Session,
+        triage: &Triage,
         admitted: Vec<ErrorRecord>,
         stop: &str,
         report: &mut Report,
     ) -> Result<RestartResult> {
         let blocked = |cause: &str| {
-            Ok(RestartResult::Blocked(format!("the applier is stopped {stop}, {cause}")))
+            Ok(RestartResult::Blocked(format!(
+                "the applier is stopped {stop}, {cause}"
+            )))
         };
+        if let Err(error) = schema::fill(session, triage.permission, report).await {
+            let why = reason_of(error)?;
+            return Ok(RestartResult::Refused(format!(
+                "the applier is stopped {stop}, and {why}"
+            )));
+        }
         let mut errors = std::mem::take(&mut self.carried);
         errors.extend(admitted);
         let conclusion = match errors.is_empty() {
@@ -414,14 +370,7 @@ impl Resumer {
         } else if !is_ours {
             return Ok(RestartResult::Blocked(STOPPED_BY_OPERATOR.to_owned()));
         }
-        session.engine.forget_stop();
-        let statement = start_statement(session);
-        let replica = &mut session.pair.replica.sql;
-        if let Err(error) = replica.run(&statement).await {
-            return Err(explain_denial(replica, Action::StartApplier, error).await);
-        }
-        info!("started the applier");
-        Note::file(session).remove()?;
+        start_applier(session).await?;
         self.starts += 1;
         Ok(RestartResult::Started)
     }
@@ -441,18 +390,15 @@ impl Resumer {
     }
 }
 
-/// The likely cause of a stop, and the statements that get past it.
-async fn advise(session: &mut Session, error: &ErrorRecord) -> Result<String> {
-    let dialect = session.pair.replica.dialect();
-    // Only a worker's error names its transaction.
-    let gtid = match error.gtid {
-        None if dialect.has_gtid_executed() => match Backlog::read(session).await {
-            Ok(backlog) => backlog.next.first().and_then(|it| it.gtid),
-            Err(error) => reason_of(error).map(|_| None)?,
-        },
-        gtid => gtid,
-    };
-    Ok(advice::for_applier(error, gtid, dialect))
+async fn failed_gtid(session: &mut Session, error: &ErrorRecord) -> Result<Option<Gtid>> {
+    // On MySQL, only a worker's error names its transaction.
+    if error.gtid.is_some() || !session.pair.replica.dialect().has_gtid_executed() {
+        return Ok(error.gtid);
+    }
+    match Backlog::read(session).await {
+        Ok(backlog) => Ok(backlog.next.first().and_then(|it| it.gtid)),
+        Err(error) => reason_of(error).map(|_| None),
+    }
 }
 
 const HIDDEN_CAUSE: &str = "this worker only gave up because another had failed. Find that error \
@@ -460,35 +406,6 @@ const HIDDEN_CAUSE: &str = "this worker only gave up because another had failed.
 
 const STOPPED_BY_OPERATOR: &str = "the applier was stopped without an error, so it is left as it \
                                    is; find out who stopped it and why";
-
-/// Why starting the applier would go against what an operator has set.
-async fn objection(session: &mut Session) -> Result<Option<&'static str>> {
-    let mut status = session.pair.replica.status().await?;
-    if session.pair.replica.dialect().hides_unused_skip_counter() {
-        let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
-        let variables = session.pair.replica.variables(&names).await?;
-        let counters = names.iter().filter_map(|name| variables.parse(name));
-        status.skip_counter = counters.fold(status.skip_counter, u64::max);
-    }
-    Ok(if status.has_until_condition {
-        Some(
-            "the applier was last started with UNTIL, and a plain start would run past that point; \
-             decide whether to repeat that clause",
-        )
-    } else if status.skip_counter > 0 {
-        Some(
-            "sql_slave_skip_counter is set, so starting the applier would skip a transaction; set \
-             it to 0",
-        )
-    } else {
-        None
-    })
-}
-
-pub fn start_statement(session: &Session) -> String {
-    let pair = &session.pair;
-    pair.replica.dialect().start_applier(pair.channel())
-}
 
 /// Changes whenever the applier gets further. MariaDB 11 words errors in different transactions alike.
 fn place_of(status: &ReplicaStatus) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::commands::repair::backlog::Backlog;
-use crate::commands::repair::position::Refetch;
+use crate::commands::repair::position::{Refetch, require_current_position};
 use crate::model::ReplicaStatus;
 use crate::quote;
 use crate::report::Report;
@@ -32,7 +32,9 @@ impl RelayLogFault {
 
 /// A server that starts without its relay log need not show an error for that.
 pub async fn is_missing(session: &mut Session, status: &ReplicaStatus) -> Result<bool> {
-    if !status.has_both_threads_stopped() || status.executed.is_none() || status.relay_log.is_empty()
+    if !status.has_both_threads_stopped()
+        || status.executed.is_none()
+        || status.relay_log.is_empty()
     {
         return Ok(false);
     }
@@ -57,6 +59,7 @@ pub async fn starts_by_itself(session: &mut Session, status: &ReplicaStatus) -> 
 pub async fn refetch(
     session: &mut Session,
     fault: RelayLogFault,
+    holds_applier: bool,
     report: &mut Report,
 ) -> Result<()> {
     let backlog = Backlog::read(session).await?;
@@ -64,7 +67,10 @@ pub async fn refetch(
     if fault == RelayLogFault::Unreadable {
         backlog.require_one_history()?;
     }
-    let refetch = Refetch::prove(session, &backlog, fault == RelayLogFault::Unopened).await?;
+    let is_unopened = fault == RelayLogFault::Unopened;
+    let mut refetch = Refetch::prove(session, &backlog, is_unopened).await?;
+    refetch.holds_applier = holds_applier;
+    require_current_position(session, &backlog.progress.status, is_unopened).await?;
     report.notice(format!(
         "the relay log is damaged or missing, and the source still has all from {} on",
         backlog.start
