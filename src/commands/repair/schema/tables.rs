@@ -275,7 +275,9 @@ impl Planner<'_> {
                 && !programs::triggers_of(&mut pair.replica.sql, &name)
                     .await?
                     .is_empty();
-            if has_triggers && !self.allowed.allow_triggers {
+            // Some rows then come after the triggers, which the applier must not run without.
+            let is_written_late = gets_triggers && entry.wait == Wait::Workers;
+            if (has_triggers || is_written_late) && !self.allowed.allow_triggers {
                 refuse!(
                     "{name} has triggers; add --allow-triggers to have its rows written, firing none"
                 );

@@ -25,6 +25,9 @@ test_on!(mysql: super_read_only_is_lifted_only_on_request);
 fn a_table_is_created_and_filled_as_of_the_position(version: Version) {
     for pair in two_pairs(version) {
         let home = Home::new();
+        // These workers leave rows in doubt, which are then written after the triggers are there.
+        let is_old = [Version::MySql5_7, Version::MySql8_0_21].contains(&version);
+        let flag = (is_old && pair.source.gtids().is_empty()).then_some("--allow-triggers");
         pair.replicate(
             "CREATE TABLE `o``dd` (id INT AUTO_INCREMENT PRIMARY KEY, n INT, \
                kind ENUM('é', 'a,b)') CHARACTER SET latin1 DEFAULT 'é', UNIQUE KEY (n));
@@ -43,12 +46,16 @@ fn a_table_is_created_and_filled_as_of_the_position(version: Version) {
             resume(&home, &pair),
             "would run on the replica: CREATE TABLE `d`.`o``dd`",
         );
-        let run = repair_schema(&home, &pair).arg("--dry-run").run().exits(4);
+        let run = repair_schema(&home, &pair)
+            .args(flag)
+            .arg("--dry-run")
+            .run()
+            .exits(4);
         run.says("would verify d.o`dd")
             .says("SET NEW.n = NEW.n * 2");
         assert!(home.files().is_empty());
 
-        let run = repair_schema(&home, &pair).run().exits(0);
+        let run = repair_schema(&home, &pair).args(flag).run().exits(0);
         assert_eq!(run.keys("repaired").len(), 3);
         assert_alike(&pair);
         home.repair(&pair).run().exits(0);
