@@ -7,6 +7,7 @@ use std::time::Duration;
 use protocol::Position;
 
 use crate::connection::{Sql, SqlError, TextRow};
+use crate::dialect::Variables;
 use crate::model::{Filters, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
 use crate::settings::{Tls, TlsMode};
 
@@ -23,6 +24,17 @@ impl ReplicaStatus {
                 format!("it has no replication channel '{channel}' any more"),
             )
         })
+    }
+
+    /// Adds a skip counter that has been set for the next start, where the status does not show it.
+    pub async fn with_unused_skip_counter(mut self, sql: &mut Sql) -> Result<Self, SqlError> {
+        if sql.dialect().hides_unused_skip_counter() {
+            let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
+            let variables = Variables::read(sql, &names).await?;
+            let counters = names.iter().filter_map(|name| variables.parse(name));
+            self.skip_counter = counters.fold(self.skip_counter, u64::max);
+        }
+        Ok(self)
     }
 
     /// The place in the source's binlog that the channel's applier was last told to run to.

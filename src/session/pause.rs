@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
 use crate::connection::{Sql, SqlError, explain_denial};
-use crate::dialect::{Action, Variables};
+use crate::dialect::Action;
 use crate::model::{GtidProgress, IoThread, ReplicaStatus};
 use crate::quote;
 use crate::record::{ChannelId, Checkpoint, StateDir};
@@ -372,13 +372,8 @@ async fn look(sql: &mut Sql, channel: &str) -> Result<Seen, SqlError> {
     };
     let (server_started, stops) = counters()
         .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it does not count STOP statements"))?;
-    let mut status = ReplicaStatus::read(sql, channel).await?;
-    if sql.dialect().hides_unused_skip_counter() {
-        let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
-        let variables = Variables::read(sql, &names).await?;
-        let counters = names.iter().filter_map(|name| variables.parse(name));
-        status.skip_counter = counters.fold(status.skip_counter, u64::max);
-    }
+    let status = ReplicaStatus::read(sql, channel).await?;
+    let status = status.with_unused_skip_counter(sql).await?;
     let until = match status.has_until_condition {
         true => ReplicaStatus::read_until(sql, channel).await?,
         false => None,

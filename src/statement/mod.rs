@@ -9,6 +9,7 @@ mod ddl;
 mod object;
 #[cfg(test)]
 mod tests;
+mod words;
 mod write;
 
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use crate::table::{Charset, TableName};
 pub use alter::Operation;
 use cursor::{SessionContext, TokenReader};
 pub use object::{Account, ObjectChange, Objects, object_change};
+pub use words::Words;
 
 /// What a statement may have done. Names are spelled as in the statement, so a server with
 /// `lower_case_table_names` needs them folded.

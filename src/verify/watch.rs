@@ -3,7 +3,7 @@
 //! A row that nothing in this stretch has written was the same on the source all along, so the two
 //! servers can be read at any moments within it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::premises::first_pending::NotInBinlog;
 use crate::premises::{self, Evidence, OneHistory};
 use crate::rule::Doubt;
 use crate::server::Servers;
-use crate::statement::SchemaChange;
+use crate::statement::{SchemaChange, Words};
 use crate::suspects::{Reach, Scanner};
 use crate::table::{TableFilter, TableName};
 
@@ -35,19 +35,11 @@ pub struct Watch {
 struct Changes {
     /// Where the latest transaction with row images of each table starts, by the table's folded name.
     latest: HashMap<TableName, BinlogOffset>,
-    /// The [`words`] of each pending DDL statement. One that is repeated is kept once.
-    ddl: HashSet<BTreeSet<String>>,
+    /// Of each pending DDL statement. One that is repeated is kept once.
+    ddl: HashSet<Words>,
     /// Where the first transaction starts that the replica may lack, and the last that it may have.
     first_lacking: Option<BinlogOffset>,
     last_applied: Option<BinlogOffset>,
-}
-
-fn words(text: &str) -> BTreeSet<String> {
-    let words = text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
-    words
-        .filter(|it| !it.is_empty())
-        .map(str::to_lowercase)
-        .collect()
 }
 
 /// A write that left no row images.
@@ -187,8 +179,8 @@ impl Watch {
 
     /// Whether one pending DDL statement, of any kind, has all these names or keywords in it.
     pub fn has_ddl_naming(&self, names: &[&str]) -> bool {
-        let wanted = words(&names.join(" "));
-        self.changes.ddl.iter().any(|ddl| wanted.is_subset(ddl))
+        let wanted = names.join(" ");
+        self.changes.ddl.iter().any(|ddl| ddl.name(&wanted))
     }
 }
 
@@ -216,7 +208,7 @@ impl Selector for Changes {
 
     fn standalone(&mut self, apply_state: ApplyState, text: &[u8]) {
         if apply_state != ApplyState::Applied {
-            self.ddl.insert(words(&String::from_utf8_lossy(text)));
+            self.ddl.insert(Words::of(text));
         }
     }
 

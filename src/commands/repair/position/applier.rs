@@ -12,13 +12,9 @@ use crate::session::Session;
 
 /// Why starting the applier would go against what an operator has set.
 pub async fn objection(session: &mut Session) -> Result<Option<&'static str>> {
-    let mut status = session.pair.replica.status().await?;
-    if session.pair.replica.dialect().hides_unused_skip_counter() {
-        let names = ["sql_slave_skip_counter", "sql_replica_skip_counter"];
-        let variables = session.pair.replica.variables(&names).await?;
-        let counters = names.iter().filter_map(|name| variables.parse(name));
-        status.skip_counter = counters.fold(status.skip_counter, u64::max);
-    }
+    let replica = &mut session.pair.replica;
+    let status = replica.status().await?;
+    let status = status.with_unused_skip_counter(&mut replica.sql).await?;
     Ok(if status.has_until_condition {
         Some(
             "the applier was last started with UNTIL, and a plain start would run past that point; \

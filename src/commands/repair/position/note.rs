@@ -66,3 +66,15 @@ impl Note {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let text = include_str!("../../../../tests/fixtures/formats/position-1.json").trim_end();
+        let stored: Note = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&stored).unwrap(), text);
+    }
+}

@@ -3,10 +3,9 @@
 use std::mem::discriminant;
 
 use super::definition::{Definition, KeyKind, KeyText};
-use super::pending::Words;
 use crate::dialect::Dialect;
 use crate::quote::identifier;
-use crate::statement::Operation;
+use crate::statement::{Operation, Words};
 use crate::table::Column;
 
 /// How much of a definition is made alike. Each includes those before it.

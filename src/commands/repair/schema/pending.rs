@@ -15,36 +15,8 @@ use crate::catalog::IndirectWriters;
 use crate::commands::repair::refusal::refuse;
 use crate::server::{Replica, Start};
 use crate::session::Session;
-use crate::statement::{Effect, ObjectChange, SchemaChange, classify_event, object_change};
+use crate::statement::{Effect, ObjectChange, SchemaChange, Words, classify_event, object_change};
 use crate::table::{Layout, Table, TableName};
-
-/// The names, keywords and strings of a statement in lower case, cut at every other character.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Words(BTreeSet<String>);
-
-impl Words {
-    pub fn of(text: &[u8]) -> Self {
-        let text = String::from_utf8_lossy(text);
-        let words = text.split(|it: char| !it.is_alphanumeric() && it != '_' && it != '$');
-        Self(
-            words
-                .filter(|it| !it.is_empty())
-                .map(str::to_lowercase)
-                .collect(),
-        )
-    }
-
-    /// Whether the statement may name this.
-    pub fn name(&self, name: &str) -> bool {
-        let wanted = Self::of(name.as_bytes()).0;
-        wanted.is_subset(&self.0)
-    }
-
-    /// A name may be spelled in another character set, which only ASCII is safe from.
-    fn may_name(&self, name: &str) -> bool {
-        !name.is_ascii() || self.name(name)
-    }
-}
 
 /// Any statement but a write.
 #[derive(Clone)]

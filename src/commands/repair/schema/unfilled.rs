@@ -279,3 +279,15 @@ async fn repair_rows(
     }
     Ok(tables)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let text = include_str!("../../../../tests/fixtures/formats/unfilled-1.json").trim_end();
+        let stored: Vec<Unfilled> = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_string(&stored).unwrap(), text);
+    }
+}
