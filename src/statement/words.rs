@@ -24,6 +24,10 @@ impl Words {
         wanted.is_subset(&self.0)
     }
 
+    pub fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(|it| it.parse())
+    }
+
     /// A name may be spelled in another character set, which only ASCII is safe from.
     pub fn may_name(&self, name: &str) -> bool {
         !name.is_ascii() || self.name(name)

@@ -20,6 +20,7 @@ test_on!(main:
     a_follower_fetches_the_relay_log_again,
     an_operators_settings_keep_the_relay_log,
 );
+test_on!(mariadb: a_statement_that_cannot_be_rolled_back_is_not_run_twice);
 test_on!(mariadb: an_old_note_starts_nothing, a_position_behind_the_data_is_not_fetched_from, a_gap_between_domains_is_filled);
 test_on!([mysql_5_7, mysql_8_0_21, mysql_8_4]: gaps_are_filled_by_gtid, gaps_without_gtids_are_refused);
 
@@ -409,4 +410,20 @@ fn an_old_note_starts_nothing(version: Version) {
         .says("too long ago")
         .never_says("running on");
     assert_stopped(&pair);
+}
+
+fn a_statement_that_cannot_be_rolled_back_is_not_run_twice(version: Version) {
+    let (pair, home) = (pair_with(Setup::new(version)), Home::new());
+    pair.replicate("ALTER TABLE t ENGINE = MyISAM");
+    pair.channel().stop_applier();
+    pair.source.run(
+        "SET binlog_format = STATEMENT; BEGIN; INSERT INTO log VALUES ('before');
+         UPDATE t SET v = v + 1; INSERT INTO log VALUES ('damaged'); COMMIT",
+    );
+    damage(&pair);
+    pair.channel().start_applier();
+    pair.channel().wait_for_error();
+    let run = resume(&home, &pair).run().exits(3);
+    run.says("cannot be rolled back");
+    assert_eq!(v_of(&pair.replica, 1), Some(11));
 }

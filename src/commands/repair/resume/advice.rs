@@ -94,8 +94,12 @@ pub fn skip(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) -> String
             dialect.variable_prefix()
         ),
     };
+    let otherwise = match dialect.is_mariadb() {
+        true => " (on error 1966, stop both threads and put its GTID into gtid_slave_pos)",
+        false => "",
+    };
     format!(
-        "skip the whole transaction with `{skip}`, and once the replica has caught up have \
+        "skip the whole transaction with `{skip}`{otherwise}, and once the replica has caught up have \
          `verify --repair` make good its rows"
     )
 }

@@ -1,14 +1,20 @@
 //! Gets a replica past a relay log that is damaged or missing.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use protocol::Body;
 
 use crate::commands::repair::backlog::Backlog;
 use crate::commands::repair::position::{Refetch, require_current_position};
+use crate::commands::repair::refusal::refuse;
 use crate::model::ReplicaStatus;
 use crate::quote;
 use crate::report::Report;
-use crate::server::Server;
+use crate::server::{Replica, Server, Start};
 use crate::session::Session;
+use crate::statement::{Effect, classify_event};
+use crate::table::{TableError, TableName};
 
 /// The applier could not read an event. The second is MySQL 8's number for it.
 const UNREADABLE: [u16; 2] = [1594, 13121];
@@ -71,6 +77,14 @@ pub async fn refetch(
     let mut refetch = Refetch::prove(session, &backlog, is_unopened).await?;
     refetch.holds_applier = holds_applier;
     require_current_position(session, &backlog.progress.status, is_unopened).await?;
+    if !is_unopened && let Some(table) = may_be_half_written(session, &backlog).await? {
+        refuse!(
+            "the next transaction writes {table} by a statement that cannot be rolled back, and \
+             the applier may have run that before it came to the damage; to go on all the same, \
+             run `{};`, start the applier, and run `verify --repair` once it has caught up",
+            refetch.statements().join("; ")
+        );
+    }
     report.notice(format!(
         "the relay log is damaged or missing, and the source still has all from {} on",
         backlog.start
@@ -82,4 +96,34 @@ pub async fn refetch(
         return Ok(());
     }
     refetch.run(session, report).await
+}
+
+/// A table without transactions that a statement of the next transactions writes.
+async fn may_be_half_written(
+    session: &mut Session,
+    backlog: &Backlog,
+) -> Result<Option<TableName>> {
+    let mut written = BTreeSet::new();
+    for next in &backlog.next {
+        let start = Start::At(next.start.beside(&backlog.start.file));
+        let reading = session.binlog.scout(start, |event| {
+            if let Body::Statement(statement) = event.body()
+                && let Effect::Write { tables, .. } = classify_event(&statement)
+            {
+                written.extend(tables);
+            }
+            event.ends().is_none()
+        });
+        reading.await?;
+    }
+    let replica = &mut session.pair.replica;
+    for name in written {
+        let name = replica.filters().local_name(&name.schema, &name.name);
+        match replica.table(&name).await {
+            Err(TableError::Sql(error)) => return Err(error.into()),
+            Ok(table) if table.as_ref().is_none_or(|it| it.is_transactional()) => {}
+            _ => return Ok(Some(name)),
+        }
+    }
+    Ok(None)
 }

@@ -44,7 +44,17 @@ impl Alteration {
         alteration.columns(theirs, ours, depth);
         let has_columns = !alteration.clauses.is_empty();
         alteration.keys(theirs, ours, depth, dialect)?;
-        if let Depth::Statement(..) = depth {
+        if let Depth::Statement(words, operations) = depth {
+            // To drop the column and add it again would take its indexes and foreign keys along.
+            let has = |name| ours.table.position_of(name).is_some();
+            if operations.iter().any(|it| matches!(it, Operation::ChangeColumn { old, new, .. } if has(old) && !has(new))) {
+                return Err("name of a column");
+            }
+            // The source's own counter moves on, so only a number of the statement is a fixed goal.
+            let is_skipped_to = |it: &u64| ours.counter() < *it && *it <= theirs.counter();
+            let counter = words.numbers().filter(is_skipped_to).max();
+            let counter = counter.filter(|_| words.name("auto_increment"));
+            (alteration.after).extend(counter.map(|it| format!("AUTO_INCREMENT = {it}")));
             if theirs.partitioning != ours.partitioning {
                 return Err("partitioning");
             } else if theirs.options != ours.options {
@@ -68,7 +78,10 @@ impl Alteration {
         let is_wanted = |it: &Column| wanted.iter().any(|(column, _)| is_same(column, it));
         // Replication leaves alone the columns that follow all of the source's.
         let shared = present.iter().rposition(|(it, _)| is_wanted(it));
-        let first_local = wanted.len().max(shared.map_or(0, |last| last + 1));
+        let is_new =
+            |it: &Column| depth.adds_column(&it.name) && ours.table.position_of(&it.name).is_none();
+        let former = wanted.iter().filter(|(it, _)| !is_new(it)).count();
+        let first_local = former.max(shared.map_or(0, |last| last + 1));
         let mut places = 0..;
         present.retain(|(column, _)| {
             let is_local =
@@ -169,6 +182,11 @@ impl Alteration {
 }
 
 impl Depth<'_> {
+    fn adds_column(self, column: &str) -> bool {
+        let adds = |operation: &Operation| matches!(operation, Operation::AddColumn { name, .. } if name.to_lowercase() == column.to_lowercase());
+        matches!(self, Self::Statement(_, operations) if operations.iter().any(adds))
+    }
+
     fn removes_column(self, column: &str) -> bool {
         let removes = |operation: &Operation| match operation {
             Operation::DropColumn { name, .. } | Operation::ChangeColumn { old: name, .. } => {

@@ -135,6 +135,12 @@ impl Definition {
         })
     }
 
+    /// The next `AUTO_INCREMENT` value.
+    pub fn counter(&self) -> u64 {
+        let digits = self.counter.rsplit('=').next();
+        digits.and_then(|it| it.parse().ok()).unwrap_or(1)
+    }
+
     /// The option that gives a column without a collation its own.
     pub fn default_charset(&self) -> &str {
         CHARSET.find(&self.options).map_or("", |it| it.as_str())
@@ -183,6 +189,13 @@ fn split(text: &str) -> Option<(Vec<&str>, &str)> {
 }
 
 impl ColumnText {
+    /// The server prints labels and defaults in `utf8mb3`, with `?` for what that lacks.
+    pub fn may_be_garbled(&self) -> bool {
+        let is_wide = |name: &&str| self.collation.starts_with(name);
+        let uncommented = self.text.split(" COMMENT '").next().unwrap_or_default();
+        ["utf8mb4", "utf16", "utf32", "gb18030"].iter().any(is_wide) && uncommented.contains('?')
+    }
+
     /// Less the character set and the collation, which one server spells in several ways.
     pub fn attributes(&self) -> Vec<Token<'_>> {
         let (mut tokens, mut kept) = (Lexer::new(self.text.as_bytes(), 0), Vec::new());

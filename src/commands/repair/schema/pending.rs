@@ -15,7 +15,9 @@ use crate::catalog::IndirectWriters;
 use crate::commands::repair::refusal::refuse;
 use crate::server::{Replica, Start};
 use crate::session::Session;
-use crate::statement::{Effect, ObjectChange, SchemaChange, Words, classify_event, object_change};
+use crate::statement::{
+    Effect, ObjectChange, Objects, SchemaChange, Words, classify_event, object_change,
+};
 use crate::table::{Layout, Table, TableName};
 
 /// Any statement but a write.
@@ -214,6 +216,13 @@ impl Pending {
             SchemaChange::Rename { .. } => first.table.folded() != table,
             _ => false,
         })
+    }
+
+    pub fn drops_trigger(&self) -> bool {
+        let drops = |it: &ObjectChange| {
+            !it.creates && matches!(it.objects, Objects::Programs("TRIGGER", _))
+        };
+        (self.ddl.iter()).any(|it| !it.is_applied && it.object.as_ref().is_some_and(drops))
     }
 
     pub fn may_write(&self, table: &TableName) -> bool {

@@ -166,6 +166,11 @@ impl Plan {
         self.steps.len()
     }
 
+    /// Whether any but the `first` steps has this text in it.
+    pub fn uses_since(&self, first: usize, text: &str) -> bool {
+        self.steps[first..].iter().any(|it| it.sql.contains(text))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }

@@ -29,9 +29,25 @@ pub async fn triggers_of(sql: &mut Sql, table: &TableName) -> Result<Vec<TableNa
         quote::text(&table.schema),
         quote::text(&table.name)
     );
-    let rows = sql.rows(&query).await?;
-    let name = |row: &TextRow| Some(TableName::new(table.schema.clone(), row.text(0)?));
-    Ok(rows.iter().filter_map(name).collect())
+    names(sql, &query, table).await
+}
+
+/// The triggers that fire for the same event as this one, and after it.
+async fn followers(sql: &mut Sql, trigger: &TableName) -> Result<Vec<TableName>> {
+    let (schema, name) = (quote::text(&trigger.schema), quote::text(&trigger.name));
+    let query = format!(
+        "SELECT later.TRIGGER_NAME FROM information_schema.TRIGGERS own \
+         JOIN information_schema.TRIGGERS later USING (EVENT_OBJECT_TABLE, EVENT_MANIPULATION, ACTION_TIMING) \
+         WHERE own.EVENT_OBJECT_SCHEMA = {schema} AND later.EVENT_OBJECT_SCHEMA = {schema} \
+         AND own.TRIGGER_NAME = {name} AND later.ACTION_ORDER > own.ACTION_ORDER"
+    );
+    names(sql, &query, trigger).await
+}
+
+/// Those that a query gives, in the schema of `beside`.
+async fn names(sql: &mut Sql, query: &str, beside: &TableName) -> Result<Vec<TableName>> {
+    let name = |row: &TextRow| Some(TableName::new(beside.schema.clone(), row.text(0)?));
+    Ok(sql.rows(query).await?.iter().filter_map(name).collect())
 }
 
 struct Program {
@@ -85,6 +101,17 @@ impl Planner<'_> {
                 .is_some()
             {
                 continue;
+            }
+            for later in followers(&mut pair.source.sql, &trigger).await? {
+                if load(&mut pair.replica.sql, "TRIGGER", &later)
+                    .await?
+                    .is_some()
+                {
+                    refuse!(
+                        "the replica lacks the trigger {trigger}, which must fire before its \
+                         {later}; create it with PRECEDES, after `SET sql_log_bin = 0;`"
+                    );
+                }
             }
             let Some(program) = load(&mut pair.source.sql, "TRIGGER", &trigger).await? else {
                 refuse!("the source's trigger {trigger} has just been dropped; run again");

@@ -267,6 +267,15 @@ impl Planner<'_> {
                  different ways, so its effect cannot be proven"
             );
         }
+        // As in the cut-over of an online schema change, where the replica may have either table.
+        let is_renamed = |it: &&TableChange| matches!(it.change, SchemaChange::Rename { .. });
+        let mut renamed = changes.iter().filter(is_renamed);
+        let reuses_name =
+            renamed.any(|it| kept.iter().any(|name| name.folded() == it.table.folded()));
+        if reuses_name {
+            self.require_same_dependants(&kept).await?;
+        }
+        let planned = self.plan.unfilled.len();
         let operations = Vec::from_iter(changes.iter().flat_map(|it| match &it.change {
             SchemaChange::Alter(operations) => operations.clone(),
             _ => Vec::new(),
@@ -275,6 +284,9 @@ impl Planner<'_> {
             self.restore_schema(&name.schema, &kept).await?;
             self.conform(name, Depth::Statement(&ddl.words, &operations))
                 .await?;
+        }
+        for entry in &mut self.plan.unfilled[planned..] {
+            entry.lacks_rows |= reuses_name;
         }
         Ok(())
     }

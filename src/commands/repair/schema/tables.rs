@@ -1,5 +1,6 @@
 //! Plans for tables: to create one, to alter it, or to set it aside.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -43,6 +44,15 @@ async fn references(sql: &mut Sql) -> Result<Arc<[Reference]>> {
         Ok(references) => Ok(references),
         Err(error) => Err(explain_denial(sql, Action::SeeCatalog, error).await),
     }
+}
+
+/// The names of a table's triggers, and of the tables with a foreign key to it.
+async fn dependants(sql: &mut Sql, table: &TableName) -> Result<[BTreeSet<TableName>; 2]> {
+    let references = references(sql).await?;
+    let inbound = references.iter().filter(|it| it.parent == *table);
+    let children = inbound.map(|it| it.child.clone()).collect();
+    let triggers = programs::triggers_of(sql, table).await?;
+    Ok([BTreeSet::from_iter(triggers), children])
 }
 
 impl Planner<'_> {
@@ -118,6 +128,15 @@ impl Planner<'_> {
             Some(ours) => self.alter(&theirs, ours, depth).await?,
             None => self.create(&theirs).await.map(|()| true)?,
         };
+        let mut garbled = theirs.columns.iter().filter(|it| it.may_be_garbled());
+        if let Some(column) = garbled.find(|it| self.plan.uses_since(steps, &it.text)) {
+            refuse!(
+                "the source prints a column of {name} as {}, where a question mark may stand for \
+                 a 4-byte character; give the replica that definition by hand, after \
+                 `SET sql_log_bin = 0;`",
+                column.text
+            );
+        }
         let keys = theirs.table.foreign_keys.iter();
         for key in keys
             .filter(|it| it.parent != *name && self.plan.len() > steps)
@@ -197,6 +216,28 @@ impl Planner<'_> {
         statements.extend(statement(&alteration.after));
         statements.into_iter().for_each(|it| self.plan.push(it));
         Ok(alteration.changes_rows)
+    }
+
+    /// Triggers and the foreign keys of other tables go with a table that is renamed, and not with
+    /// its definition.
+    pub async fn require_same_dependants(&mut self, names: &[TableName]) -> Result<()> {
+        let pair = &mut self.session.pair;
+        for name in names {
+            if Definition::load(&mut pair.replica.sql, name)
+                .await?
+                .is_some()
+                && dependants(&mut pair.replica.sql, name).await?
+                    != dependants(&mut pair.source.sql, name).await?
+            {
+                refuse!(
+                    "the statement gives the name of one table to another, and the replica's \
+                     {name} has other triggers or children than the source's; create the tables \
+                     that it lacks after `SET sql_log_bin = 0;`, start the applier, and run \
+                     `verify --repair`"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Moves the replica's tables to a schema of their own.
@@ -285,7 +326,9 @@ impl Planner<'_> {
             if entry.wait == Wait::Statements {
                 let spreads = self.pending.spread([name.clone()].into_iter()).len() > 1
                     || self.pending.writes.iter().any(|it| it.is_indirect);
-                if spreads || is_parent || has_triggers || gets_triggers {
+                // The source no longer shows which table such a trigger was on.
+                let had_triggers = entry.is_new && self.pending.drops_trigger();
+                if spreads || is_parent || has_triggers || gets_triggers || had_triggers {
                     refuse!(
                         "writes in statement format are pending, so the rows of {name} can be \
                          proven only after them, and other tables may depend on those rows \

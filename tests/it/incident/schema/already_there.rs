@@ -14,6 +14,8 @@ test_on!(main:
     an_effect_that_cannot_be_proven_is_not_passed_over,
     a_kill_never_passes_over_a_second_transaction,
     replicas_below_are_named,
+    what_a_definition_does_not_show_is_not_lost,
+    the_counter_is_set_and_a_last_column_of_its_own_stays,
 );
 
 /// MariaDB would by default replace or pass over some of it, without a word.
@@ -254,4 +256,77 @@ fn replicas_below_are_named(version: Version) {
     let statement = "ALTER TABLE t ADD KEY k (v)";
     let run = get_through(&pair, &home, statement, statement);
     run.says(&format!("own replicas (server_id {})", below.server_id()));
+}
+
+fn what_a_definition_does_not_show_is_not_lost(version: Version) {
+    const CUT_OVER: &str = "RENAME TABLE t TO t_old, t_new TO t";
+    const TRIGGER: &str =
+        "CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW UPDATE gate SET passed = 1";
+    let by_statement = |statements| format!("SET binlog_format = STATEMENT; {statements}");
+    let cases: [[&str; 4]; 6] = [
+        [
+            "CREATE TABLE c (p INT, FOREIGN KEY (p) REFERENCES t (id) ON DELETE CASCADE)",
+            "DROP TABLE t_new",
+            CUT_OVER,
+            "other triggers or children",
+        ],
+        [
+            TRIGGER,
+            "DROP TABLE t_new",
+            CUT_OVER,
+            "other triggers or children",
+        ],
+        [
+            "CREATE TABLE copy LIKE t",
+            "DROP TABLE t_new",
+            &by_statement(format!(
+                "{CUT_OVER}; UPDATE t SET v = 1; INSERT INTO copy SELECT * FROM t"
+            )),
+            "other tables may depend on those rows",
+        ],
+        [
+            TRIGGER,
+            "DROP TABLE t",
+            &by_statement("INSERT INTO t VALUES (9, 9, ''); DROP TRIGGER g".to_owned()),
+            "other tables may depend on those rows",
+        ],
+        [
+            "ALTER TABLE t ADD mood ENUM('a', '😀') CHARSET utf8mb4",
+            "DROP TABLE t",
+            "DELETE FROM t",
+            "4-byte character",
+        ],
+        [
+            "DO 0",
+            "ALTER TABLE t ADD KEY k (note), ADD KEY own (v)",
+            "ALTER TABLE t CHANGE v w INT, ADD KEY k (note)",
+            "name of a column",
+        ],
+    ];
+    for [shared, own, statement, cause] in cases {
+        eprintln!("{statement}");
+        let (pair, home) = (strict(version), Home::new());
+        pair.replicate(format!("CREATE TABLE t_new LIKE t; {shared}"));
+        pair.replica.drift(own);
+        stop_on(&pair, statement);
+        let run = repair_schema(&home, &pair).args(["--allow-triggers", "--allow-inbound-fks"]);
+        assert_refused(&pair, run, cause);
+    }
+}
+
+fn the_counter_is_set_and_a_last_column_of_its_own_stays(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    pair.replicate(
+        "CREATE TABLE n (id INT AUTO_INCREMENT PRIMARY KEY, v INT); INSERT INTO n VALUES (1, 1)",
+    );
+    let own = "ALTER TABLE n ADD KEY k (v), ADD own INT DEFAULT 7";
+    get_through(
+        &pair,
+        &home,
+        own,
+        "ALTER TABLE n ADD w INT, ADD KEY k (v), AUTO_INCREMENT = 5000",
+    );
+    pair.replica.drift("INSERT INTO n (v) VALUES (2)");
+    let rows = pair.replica.lines("SELECT id, own FROM n ORDER BY id");
+    assert_eq!(rows, ["1|7", "5000|7"]);
 }

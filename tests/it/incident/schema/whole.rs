@@ -3,11 +3,12 @@
 use sandbox::{Pair, Relay, Version, When};
 
 use super::super::{assert_stopped, strict};
-use super::{aside, assert_alike, definitions};
+use super::{aside, assert_alike, assert_refused, definitions};
 use crate::support::{Home, Invocation};
 
 test_on!(main:
     every_table_gets_the_sources_definition,
+    a_trigger_is_not_created_out_of_order,
     a_healthy_replica_is_left_alone_while_ddl_is_pending,
     the_next_run_starts_an_applier_that_a_killed_one_stopped,
 );
@@ -77,4 +78,17 @@ fn the_next_run_starts_an_applier_that_a_killed_one_stopped(version: Version) {
     verify(&home, &pair.replica.dsn(), &pair).run().exits(0);
     assert_stopped(&pair);
     assert_eq!(pair.differences(), [""; 0]);
+}
+
+fn a_trigger_is_not_created_out_of_order(version: Version) {
+    let (pair, home) = (strict(version), Home::new());
+    pair.replicate(
+        "CREATE TRIGGER one BEFORE INSERT ON t FOR EACH ROW SET NEW.v = NEW.v + 1;
+         CREATE TRIGGER two BEFORE INSERT ON t FOR EACH ROW SET NEW.v = NEW.v * 10",
+    );
+    pair.replica.drift("DROP TRIGGER one");
+    assert_refused(&pair, verify(&home, &pair.replica.dsn(), &pair), "PRECEDES");
+    pair.replica.drift("DROP TRIGGER two");
+    verify(&home, &pair.replica.dsn(), &pair).run().exits(0);
+    assert_alike(&pair);
 }
