@@ -118,7 +118,7 @@ fn memory_stays_flat_while_the_applier_stays_stopped(version: Version) {
 fn it_rests_between_ranges(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     let relay = Relay::to(&pair.source);
-    let trap = relay.pause(sandbox::When::sends("`id`>3"));
+    let trap = relay.pause(sandbox::When::sends(super::BEYOND_ROW_3));
     let command = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn());
     let options = ["--tables", "d.t", "--duty-cycle", "10"];
     let mut running = command.args(super::ROW_BY_ROW).args(options).spawn();

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use sandbox::{Pair, Relay, Trap, Version, When};
 
-use super::{ROW_BY_ROW, counts, state, verify, verify_through};
+use super::{BEYOND_ROW_3, ROW_BY_ROW, counts, state, verify, verify_through};
 use crate::support::scenario::{seeded, v_of};
 use crate::support::{Home, Running};
 
@@ -11,9 +11,9 @@ test_on!(main: a_lost_connection_is_opened_again, ddl_starts_the_table_again, a_
 test_on!(main: a_wrong_row_is_followed_to_its_new_key);
 test_on!(mariadb: an_interrupted_table_is_unproven, a_table_that_is_filtered_out_meanwhile_is_not_written, it_goes_on_after_a_kill, a_checkpoint_does_not_outlast_ddl);
 
-/// Held up as it asks the source for the end of the range after row 3 of `t`.
+/// Held up as it asks the source about the range after row 3 of `t`.
 fn in_mid_scan(home: &Home, pair: &Pair, relay: &Relay, options: &[&str]) -> (Running, Trap) {
-    let trap = relay.pause(When::sends("`id`>3"));
+    let trap = relay.pause(When::sends(BEYOND_ROW_3));
     let command = verify_through(home, pair, &pair.replica.dsn(), &relay.dsn());
     let mut running = command.json().args(ROW_BY_ROW).args(options).spawn();
     running.reach(&trap);

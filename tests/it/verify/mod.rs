@@ -29,6 +29,8 @@ test_on!(mariadb:
 
 /// Each range is one row.
 const ROW_BY_ROW: [&str; 2] = ["--chunk-time", "0"];
+/// The first read of `t` beyond its third row holds these bytes.
+const BEYOND_ROW_3: &str = "`t` FORCE INDEX (`PRIMARY`) WHERE (`id`>3)";
 
 fn verify_through(home: &Home, pair: &Pair, local: &str, upstream: &str) -> Invocation {
     let command = home.program().arg("verify").dsns(local, upstream);

@@ -2,7 +2,7 @@
 
 use sandbox::{Pair, Relay, Server, Setup, Version, When};
 
-use super::{ROW_BY_ROW, numbers, verify_through};
+use super::{BEYOND_ROW_3, ROW_BY_ROW, numbers, verify_through};
 use crate::support::scenario::seeded;
 use crate::support::{Finished, Home};
 
@@ -94,7 +94,7 @@ fn one_replica_that_fails_holds_no_other_up(version: Version) {
     other.channel("").sync_with(&pair.source);
     pair.replica.drift("DELETE FROM t WHERE id = 5");
     let relay = Relay::to(&other);
-    let trap = relay.pause(When::sends("`id`>3"));
+    let trap = relay.pause(When::sends(BEYOND_ROW_3));
     let command = verify_through(&home, &pair, &relay.dsn(), &pair.source.dsn()).json();
     let command = command.option("--local", pair.replica.dsn());
     let mut running = command.args(ROW_BY_ROW).arg("--repair").spawn();
