@@ -99,8 +99,18 @@ impl Case {
         if !self.schema.contains("CREATE TABLE t ") || self.refusal.is_some() {
             return None;
         }
-        let is_virtual = |text: &str| text.contains("VIRTUAL") || text.contains("(((");
-        if !computes_generated_columns(version) && is_virtual(&self.schema) {
+        let is_left_out = match version {
+            // With triggers, the source can crash by itself on an update.
+            Version::MySql8_0_21 => self.schema.contains(" ARRAY)"),
+            // Its row events do not replace such a row, so the write is rolled back.
+            Version::MySql8_0 => self.schema.contains("STORED PRIMARY KEY"),
+            _ => false,
+        };
+        if is_left_out {
+            return None;
+        }
+        let signs = ["VIRTUAL", "(((", "KEY ((", "UNIQUE (("];
+        if !computes_generated_columns(version) && signs.iter().any(|it| self.schema.contains(it)) {
             self.refusal = Some("virtual column".to_owned());
         }
         self.schema += &alarms("t");
