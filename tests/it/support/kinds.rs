@@ -105,6 +105,10 @@ impl Kind {
                 change: "UPDATE bag SET f = 2 WHERE HEX(s) = '61'; DELETE FROM bag WHERE s IS NULL LIMIT 1",
             },
         ];
+        // This version applies a logged cascade without a look at such a child, so no error names it.
+        kinds.retain(|it| {
+            version != Version::MySql9_6 || it.name != "a stray child beyond a cascade"
+        });
         kinds.extend(version.is_mariadb().then(|| {
             Self {
                 name: "system versioning",
