@@ -4,6 +4,7 @@
 //! [`watch`]'s stretch of the binlog has written. Every other row becomes a suspect, and the engine
 //! decides it.
 
+mod changed;
 mod checkpoint;
 mod conclude;
 mod copy;
@@ -14,6 +15,7 @@ mod options;
 mod pauses;
 mod preview;
 mod ranges;
+mod readers;
 mod scan;
 mod settle;
 mod shared;
@@ -42,12 +44,13 @@ use crate::server::{Replica, StreamError};
 use crate::session::{Outage, Session, Waiting};
 use crate::suspects::ScannedTable;
 use crate::table::TableName;
+use changed::ChangedKeys;
 use findings::Findings;
 use objects::Objects;
 pub use options::Options;
 use pauses::Pauses;
 pub use preview::{Preview, PreviewedTable, preview};
-use scan::Readers;
+use readers::Readers;
 use settle::RANGES_PER_CHECKPOINT;
 pub use shared::{Meeting, Seat};
 pub use standstill::Standstill;
@@ -128,6 +131,8 @@ struct Verifier<'a> {
     tables: BTreeMap<TableName, Entry>,
     suspects: BTreeMap<TableName, ScannedTable>,
     suspect_bytes: usize,
+    /// Of the last busy table that was read.
+    changed: Option<ChangedKeys>,
     /// Read since the replica was last seen not to have gone back.
     unconfirmed: BTreeSet<TableName>,
     findings: Findings,
@@ -205,6 +210,7 @@ pub async fn run_in(
         tables: BTreeMap::new(),
         suspects: BTreeMap::new(),
         suspect_bytes: 0,
+        changed: None,
         unconfirmed: BTreeSet::new(),
         findings: Findings::default(),
         positions: None,

@@ -11,7 +11,7 @@ use protocol::Position;
 use tokio::time::{Instant, sleep};
 
 use super::Verifier;
-use super::scan::Readers;
+use super::readers::Readers;
 use super::standstill::Standstill;
 use super::watch::Watch;
 use crate::connection::{Denial, explain_denial};

@@ -5,15 +5,18 @@ use std::slice;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use tokio::time::{Instant, timeout};
 
 use super::Verifier;
+use super::changed::ChangedKeys;
 use super::scan::Step;
 use super::settle::SUSPECT_BYTES;
 use super::standstill::Standstill;
 use super::table::{ALTERED_AGAIN, Stage};
 use super::watch::Watch;
 use crate::model::BinlogOffset;
+use crate::mysql::BEGIN;
 use crate::suspects::ScannedTable;
 use crate::table::{Key, TableError, TableName};
 
@@ -36,7 +39,8 @@ impl Verifier<'_> {
             if let Some(stage) = self.prepare_step(name, watch).await? {
                 return Ok(stage);
             }
-            let Some(step) = stop.run_until_cancelled(self.step(name)).await.flatten() else {
+            let step = stop.run_until_cancelled(self.step(name, watch)).await;
+            let Some(step) = step.transpose()?.flatten() else {
                 return Ok(Stage::Due);
             };
             self.release_tables().await?;
@@ -126,7 +130,8 @@ impl Verifier<'_> {
         }
         let stop = self.session.engine.stop.clone();
         let stage = loop {
-            let Some(step) = stop.run_until_cancelled(self.step(name)).await.flatten() else {
+            let step = stop.run_until_cancelled(self.step(name, watch)).await;
+            let Some(step) = step.transpose()?.flatten() else {
                 break Some(Stage::Due);
             };
             watch.advance(&mut self.session.servers()).await?;
@@ -167,9 +172,15 @@ impl Verifier<'_> {
         }
     }
 
-    async fn step(&mut self, name: &TableName) -> Option<Result<Step, TableError>> {
-        let entry = self.tables.get(name)?;
-        let scan = entry.scan.as_ref()?;
+    async fn step(
+        &mut self,
+        name: &TableName,
+        watch: &Watch,
+    ) -> Result<Option<Result<Step, TableError>>> {
+        let entry = &self.tables[name];
+        let Some(scan) = &entry.scan else {
+            return Ok(None);
+        };
         let shared = match self
             .seat
             .as_ref()
@@ -180,19 +191,41 @@ impl Verifier<'_> {
         };
         let standstill = self.standstill.as_mut().filter(|_| entry.needs_pauses);
         let paused = self.pauses.snapshots.as_mut().map(|it| &mut it.readers);
-        let jobs = match standstill.and_then(Standstill::readers).or(paused) {
-            Some(readers) => slice::from_mut(readers),
-            None => &mut self.jobs,
-        };
-        let (began, mut step) = (Instant::now(), pin!(scan.step(jobs, shared.as_deref())));
-        // A table that cannot be cut may take hours, and that is progress too.
-        loop {
-            self.report.monitor.tick();
-            if let Ok(step) = timeout(TICK, &mut step).await {
-                self.throttle.note_work(began.elapsed());
-                return Some(step);
-            }
+        let at_one_position = standstill.and_then(Standstill::readers).or(paused);
+
+        (self.changed).take_if(|it| !it.is_of(&scan.ours, watch.floor()));
+        // The keys must be looked up in the snapshot of the checksum, and a shared one is not ours.
+        let is_busy = at_one_position.is_none()
+            && shared.is_none()
+            && watch.has_row_changes(name, watch.floor())
+            && scan.gains_from_changed_keys(watch.row_bytes())
+            && self.changed.as_ref().is_none_or(|it| it.keys().is_some());
+        let jobs = at_one_position.map_or(&mut self.jobs[..], slice::from_mut);
+        if is_busy {
+            try_join_all(jobs.iter_mut().map(|it| it.run(BEGIN))).await?;
+            let new =
+                || ChangedKeys::new(scan.ours.clone(), &entry.on_source, watch.floor().clone());
+            let changed = self.changed.get_or_insert_with(new);
+            changed.advance(&mut self.session.servers()).await?;
         }
+        let changed = (self.changed.as_ref().filter(|_| is_busy)).and_then(ChangedKeys::keys);
+
+        let began = Instant::now();
+        let step = {
+            let mut step = pin!(scan.step(jobs, shared.as_deref(), changed));
+            // A table that cannot be cut may take hours, and that is progress too.
+            loop {
+                self.report.monitor.tick();
+                if let Ok(step) = timeout(TICK, &mut step).await {
+                    break step;
+                }
+            }
+        };
+        self.throttle.note_work(began.elapsed());
+        if is_busy {
+            try_join_all(jobs.iter_mut().map(|it| it.run("COMMIT"))).await?;
+        }
+        Ok(Some(step))
     }
 
     /// The watch has been read on since the step. `None` if the next may follow at once.

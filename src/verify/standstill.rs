@@ -7,7 +7,7 @@ use protocol::Position;
 use tracing::warn;
 
 use super::Verifier;
-use super::scan::Readers;
+use super::readers::Readers;
 use super::watch::Watch;
 use crate::connection::{Sql, SqlError};
 use crate::mysql::{HeldSnapshot, Pair, open_exact_snapshot};

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::{Part, ROW_OVERHEAD, hash};
-use crate::connection::{Sql, TextRow, cells};
-use crate::table::{Cell, Refusal, Row, RowsByKey, Table, TableError, select};
+use super::{Checksum, Part, ROW_OVERHEAD, hash};
+use crate::connection::{Sql, SqlError, TextRow, cells};
+use crate::table::condition::for_keys;
+use crate::table::{Cell, Key, Refusal, Row, RowsByKey, Table, TableError, select};
 
 #[derive(Clone, Default)]
 pub struct Hashes {
@@ -25,28 +26,70 @@ impl Part {
         table: &Table,
         room: usize,
     ) -> Result<Hashes, TableError> {
+        let mut hashes = Hashes::default();
+        let query = self.hash_query(sql, table)?;
+        hashes.fetch(sql, &query, room).await?;
+        Ok(hashes)
+    }
+
+    /// For those of the keys that it has, a row whose only cell is the hash. `None` if they do not
+    /// fit, or cannot be sought.
+    pub async fn hashes_of(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        keys: impl IntoIterator<Item = &Key>,
+        room: usize,
+    ) -> Result<Option<RowsByKey>, TableError> {
+        let Ok(conditions) = for_keys(table, keys, sql.max_packet(), false) else {
+            return Ok(None);
+        };
+        let (mut hashes, all) = (Hashes::default(), self.hash_query(sql, table)?);
+        for condition in conditions {
+            let query = format!("{all} AND ({condition})");
+            hashes.fetch(sql, &query, room).await?;
+        }
+        let rows = (hashes.is_complete()).then(|| parse(hashes.entries().collect(), table));
+        Ok(rows.transpose()?)
+    }
+
+    fn hash_query(&self, sql: &Sql, table: &Table) -> Result<String, Refusal> {
         let keys = table
             .key_columns()
             .iter()
             .map(|&at| select::expression(&table.columns[at]));
         let list = Vec::from_iter(keys.chain([hash::of_row(table, sql.endpoint().role)]));
-        let mut hashes = Hashes::default();
-        let query = self.query(sql, table, &list.join(","))?;
-        sql.scan_encoded(&query, &mut |row| {
-            hashes.bytes += ROW_OVERHEAD + row.len();
-            // One row always fits.
-            if hashes.rows == 0 || hashes.bytes <= room {
-                hashes.encoded.extend_from_slice(row);
-                hashes.ends.push(hashes.encoded.len());
-            }
-            hashes.rows += 1;
+        self.query(sql, table, &list.join(","))
+    }
+}
+
+impl Checksum {
+    /// The checksum of the other rows of a table with a key. `None` if these cannot be among them.
+    pub fn without(&self, hashes: &RowsByKey) -> Option<Self> {
+        let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u64>().ok();
+        let take_out = |sum, hash: &Row| Some(sum ^ number(hash.cell(0).value()?)?);
+        let sum: u64 = hashes.values().try_fold(number(&self.sum)?, take_out)?;
+        Some(Self {
+            rows: self.rows.checked_sub(hashes.len() as u64)?,
+            sum: sum.to_string().into_bytes(),
         })
-        .await?;
-        Ok(hashes)
     }
 }
 
 impl Hashes {
+    async fn fetch(&mut self, sql: &mut Sql, query: &str, room: usize) -> Result<(), SqlError> {
+        sql.scan_encoded(query, &mut |row| {
+            self.bytes += ROW_OVERHEAD + row.len();
+            // One row always fits.
+            if self.rows == 0 || self.bytes <= room {
+                self.encoded.extend_from_slice(row);
+                self.ends.push(self.encoded.len());
+            }
+            self.rows += 1;
+        })
+        .await
+    }
+
     pub fn is_complete(&self) -> bool {
         self.ends.len() as u64 == self.rows
     }

@@ -7,7 +7,11 @@ use crate::support::Home;
 use crate::support::scenario::{BRIEFLY, Gate, seeded, seeded_with, v_of};
 use crate::torture::workload::Workload;
 
-test_on!(core: a_healthy_pair_under_load_is_equal, a_replica_that_is_behind_is_judged_at_its_position);
+test_on!(core:
+    a_healthy_pair_under_load_is_equal,
+    a_replica_that_is_behind_is_judged_at_its_position,
+    lag_costs_no_listing_and_hides_no_drift,
+);
 test_on!(main:
     a_healthy_pair_without_gtids_is_equal,
     a_value_from_the_future_is_found_by_file_and_position,
@@ -85,6 +89,54 @@ fn judged_at_its_position(pair: &Pair) {
     }
     verify(&home, pair).arg("--repair").run().exits(0);
     right.assert_same(&pair.replica.snapshot());
+}
+
+/// The first range has 10,000 rows, and every later one has pending changes.
+fn lag_costs_no_listing_and_hides_no_drift(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    pair.replicate(format!(
+        "CREATE TABLE plain (n INT PRIMARY KEY, v INT); INSERT INTO plain SELECT n, 0 FROM {} WHERE n < 40000;
+         CREATE TABLE named (n INT, v INT, name VARCHAR(9), PRIMARY KEY (name, n));
+         INSERT INTO named SELECT n, v, CONCAT('k', LPAD(n DIV 7, 5, '0')) FROM plain",
+        numbers(5)
+    ));
+    let each = |sql: &str| ["plain", "named"].map(|it| sql.replace("$t", it)).join(";");
+    let scan = |status| {
+        let before = pair.replica.counter("Bytes_sent");
+        let run = verify(&home, &pair).args(["--chunk-time", "5s"]).run();
+        (run.exits(status), pair.replica.counter("Bytes_sent") - before)
+    };
+    let (_, quiet) = scan(0);
+
+    pair.channel().stop_applier();
+    pair.source.run(each(
+        "UPDATE $t SET v = 1 WHERE n > 20000 AND n % 500 = 0; DELETE FROM $t WHERE n = 30001;
+         UPDATE $t SET n = 50000 WHERE n = 30002",
+    ));
+    pair.source
+        .run("UPDATE named SET name = UPPER(name) WHERE n = 30003");
+    let (run, busy) = scan(0);
+    // The checksums of a range's buckets alone would take twice that.
+    assert!(busy < quiet + 60_000, "{busy} against {quiet}");
+    for table in ["d.plain", "d.named"] {
+        assert_eq!(counts(&run, table), [40_000, 0, 0, 0]);
+    }
+
+    // Rows with a pending change: from the future, missing, wrong and extra.
+    pair.replica.drift(each(
+        "UPDATE $t SET v = 1 WHERE n = 21000; DELETE FROM $t WHERE n = 22000; UPDATE $t SET v = 7 WHERE n = 23000",
+    ));
+    pair.replica.drift("INSERT INTO plain VALUES (50000, 0)");
+    let (run, _) = scan(4);
+    assert_eq!(counts(&run, "d.plain"), [40_000, 1, 1, 2]);
+    assert_eq!(counts(&run, "d.named"), [40_000, 1, 0, 2]);
+
+    // And one beside them that has none.
+    pair.replica
+        .drift(each("UPDATE $t SET v = 1 WHERE n = 21001"));
+    let (run, _) = scan(4);
+    assert_eq!(counts(&run, "d.plain"), [40_000, 1, 1, 3]);
+    assert_eq!(counts(&run, "d.named"), [40_000, 1, 0, 3]);
 }
 
 /// Each time the replica already holds what the source holds, and should not.

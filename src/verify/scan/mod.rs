@@ -1,60 +1,41 @@
 //! Compares one table, a step at a time, and gives the keys that differ.
 //!
-//! Both servers checksum a range at once. One that differs is checksummed again by buckets, and
-//! only the rows of the buckets that differ are listed. The next ranges are listed at once, which costs
-//! a server little more than a checksum, until they stop differing.
+//! Both servers checksum a range at once. If it differs, the rows that the binlog has changed are
+//! listed and taken out of both checksums. If the rest differs too, it is checksummed again by buckets,
+//! and only the rows of the buckets that differ are listed. The next ranges are then listed at once,
+//! which costs a server little more than a checksum, until they stop differing.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod compare;
+
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::join;
 
 use super::Options;
+use super::readers::Readers;
 use super::shared::{Plan, SourceReads, ask};
-use crate::connection::{Sql, SqlError};
-use crate::mysql::Pair;
-use crate::rule::Comparer;
-use crate::table::checksum::{self, BUCKETS, Checksum, Hashes, Part, Range};
-use crate::table::{Key, Row, RowsByKey, Table, TableError};
+use crate::table::checksum::{self, Part, Range};
+use crate::table::{Key, Row, Table, TableError};
+use compare::Done;
 
 /// The rows a second that the first range is sized for. It is low, as rows may be huge.
 const FIRST_RATE: f64 = 2000.0;
 const MOST_GROWTH: f64 = 8.0;
 /// More would fill each bucket with many rows.
 const MOST_ROWS: u64 = 1_000_000;
-/// So few are listed sooner than sorted into buckets.
-const FEW_ROWS: u64 = 2000;
 /// The memory for the listed rows of one server, shared by all jobs.
 const ROOM: usize = 12 << 20;
 /// About what a short key and its hash take of that.
 const LISTED_BYTES: usize = 192;
 
+/// Listing a row takes about as long as reading so many bytes of the binlog.
+const BINLOG_BYTES_PER_ROW: u64 = 1000;
+
 /// Together they are about as long as a range that is checksummed.
 const LISTED_AFTER_DIFFERENCE: u8 = 6;
-
-/// A session on each server, for one job.
-pub struct Readers {
-    pub source: Sql,
-    pub replica: Sql,
-}
-
-impl Readers {
-    pub async fn connect(pair: &Pair) -> Result<Self, SqlError> {
-        let connect = async |like: &Sql| {
-            let mut sql = Sql::connect(like.endpoint()).await?;
-            // A read must not queue behind an `ALTER` for as long as that takes.
-            sql.run("SET SESSION lock_wait_timeout = 2").await?;
-            Ok::<_, SqlError>(sql)
-        };
-        let (source, replica) = join!(connect(&pair.source.sql), connect(&pair.replica.sql));
-        Ok(Self {
-            source: source?,
-            replica: replica?,
-        })
-    }
-}
 
 pub struct Scan {
     /// The replica's definition, as its applier fills it.
@@ -106,16 +87,6 @@ impl Step {
     pub fn finds_nothing(&self) -> bool {
         self.differing.is_empty() && self.cursor.todo.is_empty()
     }
-}
-
-#[derive(Default)]
-struct Done {
-    rows: u64,
-    differing: Vec<Key>,
-    more: Vec<Work>,
-    /// For a whole range: by how much the next may be larger.
-    growth: Option<f64>,
-    is_dense: bool,
 }
 
 impl Scan {
@@ -198,11 +169,25 @@ impl Scan {
         }
     }
 
-    /// Gives each job one piece of work.
+    /// Whether the next ranges are worth reading so many bytes of row events once more.
+    pub fn gains_from_changed_keys(&self, row_bytes: usize) -> bool {
+        let Cursor {
+            rows, range_rows, ..
+        } = self.cursor;
+        self.is_hashed
+            && self.has_snapshots()
+            && !self.ours.is_keyless()
+            && self.is_between_ranges()
+            && rows > 0
+            && row_bytes as u64 <= (rows + range_rows).saturating_mul(BINLOG_BYTES_PER_ROW)
+    }
+
+    /// Gives each job one piece of work. With `changed`, each must be in a snapshot.
     pub async fn step(
         &self,
         jobs: &mut [Readers],
         shared: Option<&SourceReads>,
+        changed: Option<&HashSet<Key>>,
     ) -> Result<Step, TableError> {
         let mut cursor = self.cursor.clone();
         let plan = shared.map_or(self.plan(), |it| it.plan);
@@ -238,7 +223,7 @@ impl Scan {
         let first = cursor.todo.len().saturating_sub(jobs.len());
         let work = cursor.todo.split_off(first).into_iter().zip(jobs);
         let running = work.map(async |(work, readers)| match work {
-            Work::Checksum(part) => self.checksum(readers, part, room, shared).await,
+            Work::Checksum(part) => self.checksum(readers, part, room, shared, changed).await,
             Work::List(part) => self.list(readers, part, room, shared).await,
             Work::Narrow(part) => {
                 let done = self.list(readers, part, room, shared).await?;
@@ -260,8 +245,12 @@ impl Scan {
                     range_rows as f64 * growth.min(if was_short { 1.0 } else { MOST_GROWTH });
                 cursor.is_dense = done.is_dense;
                 cursor.range_rows = (rows as u64).clamp(1, MOST_ROWS);
-                cursor.ranges_to_list = match done.more.is_empty() && done.differing.is_empty() {
+                let is_due_to_lag = |key| changed.is_some_and(|it| it.contains(key));
+                let is_alike = done.more.is_empty() && done.differing.iter().all(is_due_to_lag);
+                cursor.ranges_to_list = match is_alike {
                     true => cursor.ranges_to_list.saturating_sub(1),
+                    // The next range may be large enough for the changed keys to be sought.
+                    false if done.is_small && growth >= 2.0 => cursor.ranges_to_list,
                     false => LISTED_AFTER_DIFFERENCE,
                 };
             }
@@ -304,151 +293,4 @@ impl Scan {
         // A key that the server holds greater than itself would end every range from here on.
         Ok(bound.filter(|bound| Some(bound) != rest.after.as_ref()))
     }
-
-    async fn checksum(
-        &self,
-        Readers { source, replica }: &mut Readers,
-        part: Part,
-        room: usize,
-        shared: Option<&SourceReads>,
-    ) -> Result<Done, TableError> {
-        let mut by_bucket = false;
-        loop {
-            let began = Instant::now();
-            let question = || (self.theirs.clone(), part.clone(), by_bucket);
-            let theirs = part.checksums(source, &self.theirs, by_bucket);
-            let (theirs, ours) = join!(
-                ask(shared.map(|it| (&it.checksums, question())), theirs),
-                part.checksums(replica, &self.ours, by_bucket)
-            );
-            let (theirs, ours) = (theirs?, ours?);
-            let rows =
-                |sums: &BTreeMap<u16, Checksum>| sums.values().map(|it| it.rows).sum::<u64>();
-            let parts = if theirs == ours {
-                Vec::new()
-            } else if by_bucket {
-                let groups = differing_buckets(&theirs, &ours, (room / LISTED_BYTES) as u64);
-                groups.into_iter().map(|it| within(&part, it)).collect()
-            } else if rows(&theirs).max(rows(&ours)) <= FEW_ROWS {
-                vec![part.clone()]
-            } else {
-                by_bucket = true;
-                continue;
-            };
-            return Ok(Done {
-                rows: rows(&ours),
-                differing: Vec::new(),
-                more: parts.into_iter().map(Work::Narrow).collect(),
-                growth: Some(self.target.div_duration_f64(began.elapsed())),
-                is_dense: part.range.is_dense(&self.ours, rows(&ours)),
-            });
-        }
-    }
-
-    async fn list(
-        &self,
-        Readers { source, replica }: &mut Readers,
-        part: Part,
-        room: usize,
-        shared: Option<&SourceReads>,
-    ) -> Result<Done, TableError> {
-        let began = Instant::now();
-        let is_smallest = part.buckets.as_ref().is_some_and(|it| it.len() == 1);
-        let limit = if is_smallest { usize::MAX } else { room };
-        let question = || (self.theirs.clone(), part.clone());
-        // Without a key, only the whole row can name a suspect.
-        let (bytes, rows, differing) = if self.is_hashed && !self.ours.is_keyless() {
-            let theirs = part.hashes(source, &self.theirs, limit);
-            let (theirs, ours) = join!(
-                ask(shared.map(|it| (&it.hashes, question())), theirs),
-                part.hashes(replica, &self.ours, limit)
-            );
-            let (theirs, ours) = (theirs?, ours?);
-            let mut differing = None;
-            if theirs.is_complete() && ours.is_complete() {
-                let [theirs, ours] =
-                    Hashes::unshared([&theirs, &ours], [&self.theirs, &self.ours])?;
-                differing = Some(differing_keys(theirs, ours, |theirs, ours| theirs == ours));
-            }
-            (theirs.bytes.max(ours.bytes), ours.rows, differing)
-        } else {
-            let theirs = part.rows(source, &self.theirs, limit);
-            let (theirs, ours) = join!(
-                ask(shared.map(|it| (&it.listings, question())), theirs),
-                part.rows(replica, &self.ours, limit)
-            );
-            let (theirs, ours) = (theirs?, ours?);
-            let bytes = theirs.bytes.max(ours.bytes);
-            match (theirs.rows, ours.rows) {
-                (Some(mut theirs), Some(ours)) => {
-                    let rows = ours.values().map(|row| self.ours.copies_in(row)).sum();
-                    self.ours.convert_selected(&mut theirs)?;
-                    let agree = |theirs: &Row, ours: &Row| self.ours.agree(theirs, ours);
-                    (bytes, rows, Some(differing_keys(theirs, ours, agree)))
-                }
-                _ => (bytes, 0, None),
-            }
-        };
-        let mut more = Vec::new();
-        if differing.is_none() {
-            let buckets = (part.buckets.clone()).unwrap_or_else(|| (0..BUCKETS).collect());
-            let pieces = buckets.chunks((buckets.len() / (bytes / room + 1) * 3 / 4).max(1));
-            more.extend(pieces.map(|it| Work::Narrow(within(&part, it.to_vec()))));
-        }
-        let by_time = self.target.div_duration_f64(began.elapsed());
-        Ok(Done {
-            rows,
-            differing: differing.unwrap_or_default(),
-            more,
-            growth: Some(by_time.min(room as f64 * 0.75 / bytes as f64)),
-            is_dense: part.range.is_dense(&self.ours, rows),
-        })
-    }
-}
-
-fn within(part: &Part, buckets: Vec<u16>) -> Part {
-    Part {
-        range: part.range.clone(),
-        buckets: Some(buckets),
-    }
-}
-
-/// In groups of at most so many rows, where one bucket has no more.
-fn differing_buckets(
-    theirs: &BTreeMap<u16, Checksum>,
-    ours: &BTreeMap<u16, Checksum>,
-    most_rows: u64,
-) -> Vec<Vec<u16>> {
-    let (mut groups, mut rows_in_last) = (Vec::<Vec<u16>>::new(), 0);
-    for bucket in BTreeSet::from_iter(theirs.keys().chain(ours.keys())) {
-        let sums = [theirs.get(bucket), ours.get(bucket)];
-        if sums[0] == sums[1] {
-            continue;
-        }
-        let rows = sums.iter().flatten().map(|it| it.rows).max().unwrap_or(0);
-        rows_in_last += rows;
-        match groups.last_mut().filter(|_| rows_in_last <= most_rows) {
-            Some(last) => last.push(*bucket),
-            None => {
-                groups.push(vec![*bucket]);
-                rows_in_last = rows;
-            }
-        }
-    }
-    groups
-}
-
-fn differing_keys(
-    mut theirs: RowsByKey,
-    ours: RowsByKey,
-    agree: impl Fn(&Row, &Row) -> bool,
-) -> Vec<Key> {
-    let differs = |(key, ours): &(Key, Row)| !theirs.remove(key).is_some_and(|it| agree(&it, ours));
-    let mut keys: Vec<_> = ours
-        .into_iter()
-        .filter(differs)
-        .map(|(key, _)| key)
-        .collect();
-    keys.extend(theirs.into_keys());
-    keys
 }
