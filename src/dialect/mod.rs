@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use action::Action;
 pub use service::{Procedure, Service};
-pub use variables::Variables;
+pub use variables::{BinlogFormat, Variables};
 
 /// Which of the two server families a server belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,6 +1,7 @@
 //! A server's settings.
 
 use std::collections::HashMap;
+use std::fmt;
 
 /// Global variables by name. One that this server does not have is absent, which is no error.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,37 @@ impl Variables {
 
     pub fn is_on(&self, name: &str) -> bool {
         !matches!(self.text(name), "" | "OFF" | "0")
+    }
+}
+
+/// A source's `binlog_format`. A session can set another for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BinlogFormat {
+    Row,
+    Mixed,
+    Statement,
+}
+
+impl BinlogFormat {
+    pub const VARIABLE: &str = "binlog_format";
+
+    /// A value that is not known may log statements.
+    pub fn of(variables: &Variables) -> Self {
+        match variables.text(Self::VARIABLE) {
+            "ROW" => Self::Row,
+            "STATEMENT" => Self::Statement,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+impl fmt::Display for BinlogFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Row => "ROW",
+            Self::Mixed => "MIXED",
+            Self::Statement => "STATEMENT",
+        })
     }
 }
 

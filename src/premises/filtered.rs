@@ -3,6 +3,7 @@
 //! Such a row is meant to hold what the changes that do reach the replica have made of it. Those
 //! that do not may lie before the binlog that was read, so the source's own row proves nothing.
 
+use crate::dialect::BinlogFormat;
 use crate::model::{ApplyState, Filter};
 use crate::rule::{Change, Comparer, Held, Step, StepKind, image_at};
 use crate::server::{Servers, SqlError};
@@ -32,8 +33,8 @@ pub async fn filter_in_force(servers: &mut Servers<'_>) -> Result<Option<Filter>
     if of_transactions.is_some() || !servers.replica.filters().has_table_rules() {
         return Ok(of_transactions);
     }
-    let source = servers.source.variables(&["binlog_format"]).await?;
-    Ok((source.text("binlog_format") != "ROW").then_some(Filter::OtherTable))
+    let format = servers.source.binlog_format().await?;
+    Ok((format != BinlogFormat::Row).then_some(Filter::OtherTable))
 }
 
 /// `history` has each step with the filter that keeps it from the replica. `in_force` is one that

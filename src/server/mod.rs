@@ -14,7 +14,7 @@ use protocol::{Event, MariaDbGtid, MySqlGtidSet, Position};
 
 use crate::catalog::{IndirectWriters, Reference, TableHazards};
 pub use crate::connection::SqlError;
-use crate::dialect::{Action, Dialect, Variables};
+use crate::dialect::{Action, BinlogFormat, Dialect, Variables};
 pub use crate::fake_replica::{Start, StreamError};
 use crate::model::{
     Applied, Channel, Filters, LoggedGtids, Progress, ReplicaStatus, ServerClock, ServerFacts,
@@ -81,6 +81,17 @@ pub trait Server: Send + Sync {
 pub trait Source: Server {
     /// Where the binlog ends now; `None` if the account may not ask.
     async fn binlog_end(&mut self) -> Result<Option<Position>, SqlError>;
+
+    async fn binlog_format(&mut self) -> Result<BinlogFormat, SqlError> {
+        let variables = self.variables(&[BinlogFormat::VARIABLE]).await?;
+        Ok(BinlogFormat::of(&variables))
+    }
+
+    /// Whether its `binlog_row_image` has every column in both images.
+    async fn logs_full_images(&mut self) -> Result<bool, SqlError> {
+        let name = "binlog_row_image";
+        Ok(self.variables(&[name]).await?.text(name) == "FULL")
+    }
 
     /// How many `RESET` statements of any kind it has run since it started.
     async fn count_resets(&mut self) -> Result<u64, SqlError>;

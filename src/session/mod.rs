@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::dialect::Variables;
+use crate::dialect::BinlogFormat;
 use crate::engine::{Conclusion, Engine, Limit};
 use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
@@ -28,7 +28,7 @@ use crate::record::{
     self, ChannelId, Checkpoint, KnownReplica, PatchLog, SavedRows, StateDir, WriteTarget,
 };
 use crate::report::{Exit, Report, Summary};
-use crate::server::{BinlogCursor, Replica, Server, Servers};
+use crate::server::{BinlogCursor, Replica, Server, Servers, Source};
 use crate::settings::ConnectionArgs;
 use crate::suspects::{Origin, error_log};
 use crate::write::{LocalWriter, ReadOnlyOverride, UpstreamWriter, Writer};
@@ -240,10 +240,7 @@ impl Session {
         {
             summary.remarks.push(advice.to_owned());
         }
-        let source = Variables::read(&mut self.pair.source.sql, &["binlog_format"]).await;
-        let format = source
-            .as_ref()
-            .map_or("ROW", |source| source.text("binlog_format"));
+        let format = (self.pair.source.binlog_format().await).unwrap_or(BinlogFormat::Row);
         let unseen = format!(
             "the source has binlog_format={format}, and a write that is logged as a statement names \
              no rows, so drift in those rows is neither seen nor repaired; `verify` finds it, and the \
@@ -256,9 +253,9 @@ impl Session {
         match format {
             // `verify` names the tables that statements keep it from proving.
             _ if summary.verdict.is_some() => {}
-            "STATEMENT" => summary.warnings.push(unseen),
-            "MIXED" => summary.remarks.push(unseen),
-            _ => {}
+            BinlogFormat::Statement => summary.warnings.push(unseen),
+            BinlogFormat::Mixed => summary.remarks.push(unseen),
+            BinlogFormat::Row => {}
         }
         if summary.total.of(Outcome::Refused) > 0
             && let Ok(Some(unset @ BinlogRetention::Unset(_))) =

@@ -8,11 +8,11 @@ use super::diagnosis::{Plan, Way};
 use super::target::{Target, describe, gtid_set, subtract};
 use super::{Rejoin, xa};
 use crate::commands::repair::position::{Place, Settings, execute, wait_for_receiver};
-use crate::dialect::Dialect;
+use crate::dialect::{BinlogFormat, Dialect};
 use crate::model::{GtidProgress, IoThread, ReplicaStatus};
 use crate::mysql::Errant;
 use crate::record::BinlogCopies;
-use crate::server::{Replica, Server};
+use crate::server::{Replica, Server, Source};
 use crate::verify::{self, Preview, Standstill};
 
 /// The way in which the channel finds its place now, and `otherwise` if that is by file.
@@ -80,19 +80,14 @@ impl Rejoin<'_> {
         Ok(standstill)
     }
 
-    async fn source_is_set_to(&mut self, name: &str, value: &str) -> Result<bool> {
-        let variables = self.session.pair.source.variables(&[name]).await?;
-        Ok(variables.text(name) == value)
-    }
-
     pub(super) async fn logs_statements(&mut self) -> Result<bool> {
-        Ok(!self.source_is_set_to("binlog_format", "ROW").await?)
+        Ok(self.session.pair.source.binlog_format().await? != BinlogFormat::Row)
     }
 
     /// A long snapshot holds back the source's purge, so it is only for what row images cannot prove
     /// while the SQL thread stands still.
     pub(super) async fn needs_snapshot(&mut self, plan: &Plan, preview: &Preview) -> Result<bool> {
-        let has_full_images = self.source_is_set_to("binlog_row_image", "FULL").await?;
+        let has_full_images = self.session.pair.source.logs_full_images().await?;
         Ok(plan.has_statements
             || (plan.way == Way::Skip && (!has_full_images || preview.calls_for_snapshot())))
     }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use protocol::Position;
 
 use super::{BrokenRow, Comparison};
+use crate::dialect::BinlogFormat;
 use crate::history::{History, Suspect};
 use crate::model::{AppliedGtids, ApplyState, BinlogOffset, SnapshotPosition, SourceSnapshot};
 use crate::reason::Reason;
@@ -127,9 +128,13 @@ impl Comparison<'_, '_> {
 
     /// A statement on such a table is logged only when the transaction around it commits.
     async fn late_logging(&mut self, table: &Table) -> Result<Option<Reason>, Fault> {
-        let names = ["binlog_format", "binlog_direct_non_transactional_updates"];
+        let names = [
+            BinlogFormat::VARIABLE,
+            "binlog_direct_non_transactional_updates",
+        ];
         let variables = self.servers.source.variables(&names).await?;
-        let is_direct = variables.text(names[0]) == "ROW" || variables.is_on(names[1]);
+        let is_direct =
+            BinlogFormat::of(&variables) == BinlogFormat::Row || variables.is_on(names[1]);
         Ok((!is_direct).then(|| Reason::LoggedLate {
             table: table.name.clone(),
             engine: table.engine.clone(),

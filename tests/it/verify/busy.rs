@@ -104,7 +104,10 @@ fn lag_costs_no_listing_and_hides_no_drift(version: Version) {
     let scan = |status| {
         let before = pair.replica.counter("Bytes_sent");
         let run = verify(&home, &pair).args(["--chunk-time", "5s"]).run();
-        (run.exits(status), pair.replica.counter("Bytes_sent") - before)
+        (
+            run.exits(status),
+            pair.replica.counter("Bytes_sent") - before,
+        )
     };
     let (_, quiet) = scan(0);
 

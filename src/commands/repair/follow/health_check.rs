@@ -7,11 +7,11 @@ use protocol::Position;
 use tokio::time::{Instant, timeout};
 
 use crate::connection::Sql;
-use crate::dialect::Variables;
+use crate::dialect::BinlogFormat;
 use crate::model::ReplicaStatus;
 use crate::mysql::{Pair, hidden_errors};
 use crate::report::Report;
-use crate::server::Replica;
+use crate::server::{Replica, Source};
 use crate::session::Session;
 
 /// A server that takes longer over the simplest question is taken for gone.
@@ -68,8 +68,7 @@ impl HealthCheck {
         report: &mut Report,
     ) -> Result<()> {
         let mut notices = Vec::new();
-        let source = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
-        if source.text("binlog_format") == "STATEMENT" {
+        if pair.source.binlog_format().await? == BinlogFormat::Statement {
             notices.push(LOGS_STATEMENTS.to_owned());
         }
         if let Some(has_log) = has_log {

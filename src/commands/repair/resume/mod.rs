@@ -124,12 +124,6 @@ pub async fn run(
     Ok(())
 }
 
-async fn logs_partial_images(source: &mut dyn Source) -> Result<bool> {
-    let name = "binlog_row_image";
-    let variables = source.variables(&[name]).await?;
-    Ok(variables.text(name) != "FULL")
-}
-
 impl Resumer {
     /// One cycle, for a caller that does not see the applier through its backlog.
     pub async fn revive(
@@ -347,7 +341,7 @@ impl Resumer {
             return Ok(());
         }
         let end = session.servers().binlog_end().await?;
-        let is_partial = logs_partial_images(&mut session.pair.source).await?;
+        let is_partial = !session.pair.source.logs_full_images().await?;
         self.postponed.clear();
         let note = |conclusion: Conclusion| {
             self.postponed.extend(conclusion.postponed);

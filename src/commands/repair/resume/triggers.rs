@@ -7,14 +7,13 @@ use protocol::Body;
 
 use crate::catalog::{MaybeHidden, Triggers};
 use crate::connection::SqlError;
-use crate::dialect::Variables;
+use crate::dialect::BinlogFormat;
 
 use crate::fake_replica::Start;
 use crate::mysql::Pair;
-use crate::server::Replica;
 
 use crate::report::Summary;
-use crate::server::{Servers, is_absent_or_bad};
+use crate::server::{Replica, Servers, Source, is_absent_or_bad};
 use crate::session::Session;
 use crate::statement::{Effect, classify_event};
 
@@ -22,13 +21,12 @@ use crate::table::TableName;
 
 /// Names a trigger that the replica lacks on a table whose rows this run has looked at.
 pub async fn missing(session: &mut Session, summary: &Summary) -> Result<Option<String>> {
-    let variables = Variables::read(&mut session.pair.source.sql, &["binlog_format"]).await?;
-    let format = variables.text("binlog_format");
+    let format = session.pair.source.binlog_format().await?;
     for table in summary.tables.keys() {
         let Some(trigger) = lacking(&mut session.pair, table).await? else {
             continue;
         };
-        let cause = if format != "ROW" {
+        let cause = if format != BinlogFormat::Row {
             format!("With binlog_format={format}")
         } else if has_pending_statement(&mut session.servers(), table).await? {
             "For a statement in its backlog".to_owned()
