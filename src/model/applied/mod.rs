@@ -1,43 +1,19 @@
 //! The set of the source's transactions that a server has taken in, as far as it can be known.
 
+mod offset;
 mod order;
+mod source_snapshot;
 mod target_position;
 
 use std::sync::Arc;
 
-use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet, Position};
+use protocol::{Gtid, MariaDbGtid, MariaDbGtidSet, MySqlGtidSet};
 
 use super::{Filter, ThreadError};
+pub use offset::{BinlogOffset, series};
 pub use order::{DomainPosition, GtidOrder};
+pub use source_snapshot::{SnapshotPosition, SourceSnapshot};
 pub use target_position::{LoggedGtids, TargetPosition};
-
-/// A binlog position without the file's name, so that millions are cheap to keep and compare.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BinlogOffset {
-    pub file: u32,
-    pub offset: u64,
-}
-
-impl From<&Position> for BinlogOffset {
-    fn from(position: &Position) -> Self {
-        Self {
-            file: position.file_number(),
-            offset: position.offset,
-        }
-    }
-}
-
-impl BinlogOffset {
-    /// This place in the log that `sibling` is a file of.
-    pub fn beside(self, sibling: &str) -> Position {
-        Position::new(format!("{}{:06}", series(sibling), self.file), self.offset)
-    }
-}
-
-/// A binlog file's name without its number.
-pub fn series(file: &str) -> &str {
-    file.trim_end_matches(|c: char| c.is_ascii_digit())
-}
 
 /// Names one transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -386,42 +362,6 @@ impl Applied {
             ApplyState::InDoubt
         } else {
             ApplyState::Pending
-        }
-    }
-}
-
-/// The transactions that a SELECT on the source saw.
-#[derive(Clone, Debug)]
-pub struct SourceSnapshot {
-    pub certain: SnapshotPosition,
-    /// Nothing that starts here or later.
-    pub end: BinlogOffset,
-}
-
-#[derive(Clone, Debug)]
-pub enum SnapshotPosition {
-    /// All that start before this place, and no other.
-    Exactly(BinlogOffset),
-    /// At least those that start before this place.
-    Before(BinlogOffset),
-    Gtids(MySqlGtidSet),
-}
-
-impl SourceSnapshot {
-    pub fn apply_state(&self, trx: &TransactionHeader) -> ApplyState {
-        let TransactionId { start, gtid } = trx.id;
-        match (&self.certain, gtid) {
-            _ if start >= self.end => ApplyState::Pending,
-            (SnapshotPosition::Exactly(end) | SnapshotPosition::Before(end), _) if start < *end => {
-                ApplyState::Applied
-            }
-            (SnapshotPosition::Exactly(_), _) => ApplyState::Pending,
-            (SnapshotPosition::Gtids(set), Some(Gtid::MySql(gtid))) if set.contains(&gtid) => {
-                ApplyState::Applied
-            }
-            // Logged before the source turned GTIDs on.
-            (SnapshotPosition::Gtids(_), None) => ApplyState::Applied,
-            _ => ApplyState::InDoubt,
         }
     }
 }
