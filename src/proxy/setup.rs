@@ -8,7 +8,7 @@ use crate::dialect::Variables;
 use crate::model::{ReplicaStatus, SourceSettings, Topology};
 use crate::mysql::Pair;
 use crate::quote;
-use crate::reason::Reason;
+use crate::reason::ProxyReason;
 use crate::server::{Replica, Server};
 use crate::settings::Address;
 
@@ -58,7 +58,7 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
         .await?
         .has_replicas
     {
-        return Err(UnsafeSetup(Reason::StreamWithReplicas.to_string()).into());
+        return Err(UnsafeSetup(ProxyReason::StreamWithReplicas.to_string()).into());
     }
     if pair.replica.facts.writes_binlog && logs_updates.iter().any(|name| variables.is_on(name)) {
         tracing::warn!(

@@ -4,7 +4,7 @@ use super::{Capabilities, Repair};
 use crate::catalog::TableHazards;
 use crate::dialect::Dialect;
 use crate::model::Filters;
-use crate::reason::Reason;
+use crate::reason::{ProxyReason, Reason};
 use crate::settings::Role;
 use crate::table::Table;
 
@@ -23,7 +23,7 @@ pub fn permit(
     }
     hazards.permit(writer.allowed)?;
     if !table.is_transactional() && !writer.locks_tables {
-        return Err(Reason::NeedsTableLock);
+        return Err(ProxyReason::NeedsTableLock.into());
     }
     // One saved row stands for all of its copies.
     let is_unsaved =

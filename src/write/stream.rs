@@ -15,7 +15,7 @@ use super::{Capabilities, FinalCheck, Plan, Repair, WriteEffect, Writer, guards}
 use crate::catalog::Allowed;
 use crate::events::Sink;
 use crate::premises::Premises;
-use crate::reason::Reason;
+use crate::reason::ProxyReason;
 use crate::record::{SavedChange, SavedRows, SavedTable, SavedWrite};
 use crate::server::{Fault, Servers};
 use crate::settings::Role;
@@ -98,7 +98,7 @@ impl StreamWriter {
         let encoder = self.patch_buffer.buffer_state().encoder.clone();
         encoder
             .unwrap_or(Err("no transaction is held"))
-            .map_err(|why| Fault::refused(Reason::NoCarrier(why)))
+            .map_err(|why| Fault::refused(ProxyReason::NoCarrier(why)))
     }
 }
 
@@ -120,7 +120,9 @@ impl Writer for StreamWriter {
             .iter()
             .flat_map(|it| it.insertions(&plan.table));
         if let Some(column) = rows.find_map(|row| plan.table.may_not_take(&row)) {
-            return Err(Fault::refused(Reason::PatchMayFail(column.name.clone())));
+            return Err(Fault::refused(ProxyReason::PatchMayFail(
+                column.name.clone(),
+            )));
         }
         encode(&self.encoder()?, plan, &plan.repairs).map(drop)
     }
@@ -134,7 +136,7 @@ impl Writer for StreamWriter {
         _: &mut dyn Sink,
     ) -> Result<WriteEffect, Fault> {
         if servers.replica.has_replicas().await? {
-            return Err(Fault::refused(Reason::StreamWithReplicas));
+            return Err(Fault::refused(ProxyReason::StreamWithReplicas));
         }
         let hazards = servers.replica.confirm_hazards(&plan.table).await?;
         guards::permit(
@@ -163,7 +165,7 @@ impl Writer for StreamWriter {
                 Some(RowAtCarrier::Unchanged) => due.push(repair.clone()),
                 Some(RowAtCarrier::Repaired) => {}
                 Some(RowAtCarrier::MayChange) | None => {
-                    return Err(Fault::wait_for_applier(Reason::EarlierTransaction));
+                    return Err(Fault::wait_for_applier(ProxyReason::EarlierTransaction));
                 }
             }
         }
@@ -178,7 +180,7 @@ impl Writer for StreamWriter {
             .sum::<usize>()
             > MOST_PATCH_BYTES
         {
-            return Err(Fault::refused(Reason::PatchFull));
+            return Err(Fault::refused(ProxyReason::PatchFull));
         }
         let [deletes, inserts] = encode(&encoder, plan, &due)?;
         let changes = due.iter().map(|repair| SavedChange {
@@ -202,7 +204,7 @@ impl Writer for StreamWriter {
 /// The statements that delete the old rows, and those that insert the new ones.
 fn encode(encoder: &Encoder, plan: &Plan, repairs: &[Repair]) -> Result<[Vec<Bytes>; 2], Fault> {
     let table = &*plan.table;
-    let refuse = |why: &dyn Display| Fault::refused(Reason::Unencodable(why.to_string()));
+    let refuse = |why: &dyn Display| Fault::refused(ProxyReason::Unencodable(why.to_string()));
     // The source's own map is one that the applier is known to take.
     let logged = match plan.map.as_deref().filter(|_| !table.is_mapped()) {
         Some(map) => Some(

@@ -17,7 +17,7 @@ use crate::events::{Outcome, Subject};
 use crate::model::{Identity, ServerFacts};
 use crate::monitor::Monitor;
 use crate::mysql::{advise_on_connecting, is_super_read_only, prepare_replica_session};
-use crate::reason::Reason;
+use crate::reason::UndoReason;
 use crate::record::{PatchLog, RunFile, RunHeader, SavedRows, WriteResult, WriteTarget};
 use crate::report::{Exit, Report};
 use crate::session::options::{RecordArgs, parse_duration};
@@ -98,7 +98,7 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
         report.unsettled(
             Subject::Other(&subject),
             Outcome::Refused,
-            &Reason::RunCannotBeUndone(reason),
+            &UndoReason::RunCannotBeUndone(reason).into(),
         );
         return Ok(report.finish()?);
     }

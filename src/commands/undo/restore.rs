@@ -14,7 +14,7 @@ use crate::connection::Sql;
 use crate::events::{Damage, Outcome, RowReport, Sink, Subject};
 use crate::model::ReplicaStatus;
 use crate::mysql::SqlWriteSession;
-use crate::reason::Reason;
+use crate::reason::{Reason, UndoReason};
 use crate::record::{PatchLog, RunId, SavedRows, SavedTable};
 use crate::report::Report;
 use crate::server::{Fault, WriteSession};
@@ -128,11 +128,11 @@ impl Restorer {
     /// Each saved change turned round: `old` is what the run wrote, and `new` what it found.
     async fn reversals(&mut self, saved: &SavedTable) -> Result<(Arc<Table>, Vec<Repair>), Fault> {
         let Some(table) = Table::load(&mut self.session.sql, &saved.name).await? else {
-            return Err(Fault::refused(Reason::TableGone));
+            return Err(Fault::refused(UndoReason::TableGone));
         };
         let table = table.with_local_columns(&saved.local);
         if !saved.fits(&table) {
-            return Err(Fault::refused(Reason::SavedRowsOutdated));
+            return Err(Fault::refused(UndoReason::SavedRowsOutdated));
         }
         let reversals = saved.changes.iter().filter_map(|change| {
             // A repair that the applier overtook is saved as no row before and after.
@@ -144,7 +144,7 @@ impl Restorer {
             }))
         });
         let reversals: Option<_> = reversals.collect();
-        let reversals = reversals.ok_or_else(|| Fault::refused(Reason::SavedRowWithoutKey))?;
+        let reversals = reversals.ok_or_else(|| Fault::refused(UndoReason::SavedRowWithoutKey))?;
         Ok((Arc::new(table), reversals))
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::catalog::{Allowed, TableHazards};
 use crate::connection::Sql;
 use crate::events::Outcome;
-use crate::reason::Reason;
+use crate::reason::{Reason, UndoReason};
 use crate::rule::{Comparer, Held};
 use crate::server::Fault;
 use crate::settings::Role;
@@ -76,7 +76,7 @@ impl Sorted {
                 let new = table.keeping_local_values(reversal.new.clone(), old.as_ref());
                 sorted.reversals.push(Repair { key, old, new });
             } else {
-                let reason = Reason::ChangedSinceRun;
+                let reason = Reason::from(UndoReason::ChangedSinceRun);
                 sorted.leave(key, reason.into());
             }
         }
@@ -118,10 +118,10 @@ impl Sorted {
         };
         for missing in lookup::missing_parents(sql, table, checked).await? {
             let key = &table.foreign_keys[missing.foreign_key];
-            let reason = Reason::OldRowLacksParent {
+            let reason = Reason::from(UndoReason::OldRowLacksParent {
                 parent: key.parent.clone(),
                 key: key.name.to_string(),
-            };
+            });
             reasons.insert(&keys[missing.of], reason.into());
         }
 
@@ -136,7 +136,8 @@ impl Sorted {
                     && !pretended.0.contains_key(&collision.key)
             });
             let explained = blocked.map(|collision| {
-                let reason = Reason::OldValueTaken(table.key_text(&collision.key));
+                let reason =
+                    Reason::from(UndoReason::OldValueTaken(table.key_text(&collision.key)));
                 (&keys[collision.with], reason.into())
             });
             reasons = explained.collect();

@@ -16,7 +16,7 @@ use crate::proxy::front::refusal;
 use crate::proxy::journal::Resumption;
 use crate::proxy::relay::{Completeness, Outgoing, Outlet, Piece, Transaction};
 use crate::proxy::splice::Splice;
-use crate::reason::Reason;
+use crate::reason::ProxyReason;
 use crate::server::Replica;
 
 const UNKNOWN_PART: &str = "the replica may have received part of a transaction with a repair in it, which this proxy \
@@ -118,7 +118,7 @@ impl Checker<'_> {
                 .unchecked(self.report, &transaction.start, reason);
         }
         for (table, reason) in finding.unreadable {
-            let reason = Reason::RowsPassedOn(reason);
+            let reason = ProxyReason::RowsPassedOn(reason).into();
             self.report
                 .unsettled(Subject::Table(&table), events::Outcome::Refused, &reason);
         }
@@ -222,7 +222,7 @@ impl Checker<'_> {
                 if is_last {
                     flow.splice = None;
                     if event.ends() != Some(&Outcome::Commit) {
-                        let why = Reason::PatchRolledBack;
+                        let why = ProxyReason::PatchRolledBack.into();
                         self.notes.void_last_patch(self.report, &why);
                     }
                 }

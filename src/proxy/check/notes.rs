@@ -12,7 +12,7 @@ use crate::events::{CommitResult, Outcome, RepairEvent, RowReport, Sink, Subject
 use crate::model::{ReplicaStatus, TargetPosition};
 use crate::monitor::RowNote;
 use crate::proxy::relay::Transaction;
-use crate::reason::Reason;
+use crate::reason::{ProxyReason, Reason};
 use crate::report::Report;
 
 /// An unchecked stretch ends once nothing has joined it for this long.
@@ -96,7 +96,7 @@ impl Notes {
                 1 => format!("the transaction at {first}"),
                 _ => format!("{transactions} transactions between {first} and {last}"),
             };
-            let reason = Reason::PassedOn { reason, first };
+            let reason = ProxyReason::PassedOn { reason, first }.into();
             report.unsettled(Subject::Other(&subject), Outcome::Deferred, &reason);
         }
     }
@@ -169,10 +169,10 @@ impl Notes {
             let is_same_route =
                 patch.route.0 == status.source.host && patch.route.1 == status.source.port;
             let doubt = match is_same_route {
-                true => patch.has_met_stop.then_some(Reason::PatchMayBeSkipped),
-                false => Some(Reason::PatchBypassed),
+                true => patch.has_met_stop.then_some(ProxyReason::PatchMayBeSkipped),
+                false => Some(ProxyReason::PatchBypassed),
             };
-            patch.report(report, doubt.as_ref());
+            patch.report(report, doubt.map(Reason::from).as_ref());
         }
         for patch in &mut self.patches {
             patch.has_met_stop |= status.has_stopped_on_error();
@@ -189,7 +189,7 @@ impl Notes {
     pub fn finish(&mut self, report: &mut Report) {
         self.close_gap(report);
         while self.has_patches() {
-            let why = Reason::PatchNotApplied;
+            let why = ProxyReason::PatchNotApplied.into();
             self.void_last_patch(report, &why);
         }
     }

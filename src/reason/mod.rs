@@ -1,11 +1,16 @@
 //! Why a row, a table or an error has the outcome that it has.
 
+mod proxy;
+mod undo;
+
 use std::hash::Hash;
-use std::mem::discriminant;
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use protocol::Position;
 
+pub use self::proxy::ProxyReason;
+pub use self::undo::UndoReason;
 use crate::catalog::GuardRefusal;
 use crate::model::LocalWriteRisk;
 use crate::rule::Doubt;
@@ -297,11 +302,6 @@ pub enum Reason {
          columns the same type on both servers"
     )]
     MayBeFiner,
-    #[error(
-        "the replica's definition of column {0} could make a repair in the stream fail unseen; \
-         use --repair-on local"
-    )]
-    PatchMayFail(String),
     #[error("repairs are paused; run RESUME on the console to let them go on")]
     Paused,
     #[error(
@@ -389,47 +389,6 @@ pub enum Reason {
     #[error("the source's row changed while it was being checked")]
     SourceRowChanged,
 
-    // The proxy.
-    #[error(
-        "--repair-on stream would log the repairs under the source's GTIDs, which would stop the \
-         replicas that this replica has of its own; use --repair-on local"
-    )]
-    StreamWithReplicas,
-    #[error(
-        "the table has no transactions, so a repair in the stream would not roll back with the \
-         transaction that carries it; use --repair-on local"
-    )]
-    NeedsTableLock,
-    #[error("a transaction that was sent earlier may still change the row")]
-    EarlierTransaction,
-    #[error("one transaction can carry no more repairs; use --repair-on local")]
-    PatchFull,
-    #[error("{0}")]
-    NoCarrier(&'static str),
-    #[error("{0}; use --repair-on local")]
-    Unencodable(String),
-    #[error(
-        "passed on unchecked: {reason}; to check the rows, stop the proxy and run \
-         `st-replication-patcher --audit --from {first}`"
-    )]
-    PassedOn { reason: Arc<str>, first: Position },
-    #[error("its rows are passed on unchecked: {0}")]
-    RowsPassedOn(Arc<Reason>),
-    #[error(
-        "the replica was pointed elsewhere, and may have applied the transaction without the \
-         repair; check the row with --audit"
-    )]
-    PatchBypassed,
-    #[error(
-        "the SQL thread stopped on an error while its repair was on its way, and may have been \
-         made to skip that transaction; check the row with --audit"
-    )]
-    PatchMayBeSkipped,
-    #[error("its repair was sent in a transaction that the replica has not applied yet")]
-    PatchNotApplied,
-    #[error("the transaction that carried its repair did not commit")]
-    PatchRolledBack,
-
     // Errors, and `--resume`.
     #[error("{0}")]
     UnreadableRecord(&'static str),
@@ -461,27 +420,11 @@ pub enum Reason {
     #[error("some of the changes that the replica has yet to apply to it are unchecked: {0}")]
     BacklogUnchecked(Arc<Reason>),
 
-    // `undo`.
-    #[error("{0}")]
-    RunCannotBeUndone(String),
-    #[error("the table no longer exists under this name")]
-    TableGone,
-    #[error(
-        "its columns or its key have changed since the run, so the saved rows no longer fit; \
-         take them from the run's file by hand"
-    )]
-    SavedRowsOutdated,
-    #[error("a saved row has no key")]
-    SavedRowWithoutKey,
-    #[error("the row has changed since the run wrote it, so it is left alone")]
-    ChangedSinceRun,
-    #[error(
-        "the old row has no parent in {parent}, which foreign key {key} requires; put that back \
-         first, or add --allow-inbound-fks"
-    )]
-    OldRowLacksParent { parent: TableName, key: String },
-    #[error("row ({0}) now holds a unique value of the old row; change or remove it first")]
-    OldValueTaken(String),
+    // Modes with reasons of their own.
+    #[error(transparent)]
+    Proxy(#[from] ProxyReason),
+    #[error(transparent)]
+    Undo(#[from] UndoReason),
 }
 
 impl Reason {
@@ -489,29 +432,34 @@ impl Reason {
     pub fn kind(&self) -> impl Hash + Eq + use<> {
         let mut inner = self;
         while let Self::RelativeUnknown(_, next)
-        | Self::RowsPassedOn(next)
+        | Self::Proxy(ProxyReason::RowsPassedOn(next))
         | Self::BacklogUnchecked(next) = inner
         {
             inner = next;
         }
-        let (mut table, mut doubt, mut guard, mut server, mut record) =
-            (None, None, None, None, None);
-        match inner {
-            Self::Table(it) => table = Some(discriminant(it)),
-            Self::Unproven(it) => doubt = Some(discriminant(it)),
-            Self::Guard(refusal) | Self::GuardOn { refusal, .. } => guard = Some(refusal.kind()),
-            Self::Server { code, .. } => server = Some(*code),
-            Self::UnreadableRecord(why) => record = Some(*why),
-            _ => {}
-        }
-        (
-            discriminant(self),
-            discriminant(inner),
-            table,
-            doubt,
-            guard,
-            server,
-            record,
-        )
+        let detail = match inner {
+            Self::Table(it) => Detail::Table(discriminant(it)),
+            Self::Unproven(it) => Detail::Doubt(discriminant(it)),
+            Self::Guard(refusal) | Self::GuardOn { refusal, .. } => Detail::Guard(refusal.kind()),
+            Self::Server { code, .. } => Detail::Server(*code),
+            Self::UnreadableRecord(why) => Detail::Record(why),
+            Self::Proxy(it) => Detail::Proxy(discriminant(it)),
+            Self::Undo(it) => Detail::Undo(discriminant(it)),
+            _ => Detail::None,
+        };
+        (discriminant(self), discriminant(inner), detail)
     }
+}
+
+/// What tells apart the kinds within one variant of [`Reason`].
+#[derive(PartialEq, Eq, Hash)]
+enum Detail<GuardKind> {
+    None,
+    Table(Discriminant<Refusal>),
+    Doubt(Discriminant<Doubt>),
+    Guard(GuardKind),
+    Server(u16),
+    Record(&'static str),
+    Proxy(Discriminant<ProxyReason>),
+    Undo(Discriminant<UndoReason>),
 }
