@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::definitions::Differences;
 use crate::connection::{Sql, SqlError};
 use crate::quote;
 use crate::table::{Column, DataType, Table};
@@ -44,20 +45,21 @@ fn holds_less(ours: &DataType, theirs: &DataType) -> bool {
 /// What a unique index compares: each column's name in lower case, with the length of its prefix.
 type Parts = BTreeMap<String, Option<u32>>;
 
-/// The replica's unique indexes on which two rows of the source can collide.
-pub async fn stricter_indexes(
+/// Finds the replica's unique indexes on which two rows of the source can collide.
+pub async fn compare_indexes(
     (replica, ours): (&mut Sql, &Table),
     (source, theirs): (&mut Sql, &Table),
-) -> Result<Vec<String>, SqlError> {
+    found: &mut Differences,
+) -> Result<(), SqlError> {
     if (&ours.columns, &ours.unique_indexes) == (&theirs.columns, &theirs.unique_indexes) {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let is_text = |name: &String| {
         namesake(ours, name).is_some_and(|column| column.data_type.text_charset().is_some())
     };
     let own = unique_indexes(replica, ours).await?;
     let others = unique_indexes(source, theirs).await?;
-    let (mut found, mut texts) = (Vec::new(), BTreeSet::new());
+    let mut texts = BTreeSet::new();
     for (name, parts) in &own {
         let is_counter =
             |name| namesake(ours, name).is_some_and(|it| it.is_local && it.is_auto_increment);
@@ -73,29 +75,38 @@ pub async fn stricter_indexes(
             implying.map(|other| Vec::from_iter(other.keys().filter(|it| is_text(it))));
         match their_texts.min_by_key(Vec::len) {
             Some(names) => texts.extend(names),
-            None => found.push(format!(
+            None => found.stricter.push(format!(
                 "the index {} is unique only on the replica",
                 quote::identifier(name)
             )),
         }
     }
+    for (name, parts) in &others {
+        if !own.values().any(|it| implies(it, parts)) {
+            let name = quote::identifier(name);
+            (found.harmless).push(format!("the index {name} is unique only on the source"));
+        }
+    }
     if texts.is_empty() {
-        return Ok(found);
+        return Ok(());
     }
     let own = collations(replica, ours).await?;
     let others = collations(source, theirs).await?;
     for name in texts {
         if let Some((ours, theirs)) = own.get(name).zip(others.get(name))
             && rules_of(ours) != rules_of(theirs)
-            && (!ours.ends_with("_bin") || (pads(ours) && !pads(theirs)))
         {
-            found.push(format!(
+            let list = match is_as_exact(ours, theirs) {
+                true => &mut found.harmless,
+                false => &mut found.stricter,
+            };
+            list.push(format!(
                 "the unique column {} has the collation {theirs} on the source and {ours} on the replica",
                 quote::identifier(name)
             ));
         }
     }
-    Ok(found)
+    Ok(())
 }
 
 /// Whether rows that differ in `unique` also differ in `wider`.
@@ -111,6 +122,21 @@ fn implies(unique: &Parts, wider: &Parts) -> bool {
 /// A collation's name less its character set, which differs after an upgrade from utf8mb3.
 fn rules_of(collation: &str) -> &str {
     collation.split_once('_').map_or(collation, |(_, it)| it)
+}
+
+/// Whether values that differ under `theirs` also differ under `ours`.
+fn is_as_exact(ours: &str, theirs: &str) -> bool {
+    let [own, others] = [ours, theirs].map(|name| {
+        let is_sensitivity = |part: &&str| ["ai", "as", "ci", "cs", "ks"].contains(part);
+        rules_of(name)
+            .split('_')
+            .partition::<Vec<_>, _>(is_sensitivity)
+    });
+    let is_kept = |part: &&str| ["ai", "ci"].contains(part) || own.0.contains(part);
+    match ours.ends_with("_bin") {
+        true => !pads(ours) || pads(theirs),
+        false => own.1 == others.1 && others.0.iter().all(is_kept),
+    }
 }
 
 /// Whether values that differ only in trailing spaces are equal.

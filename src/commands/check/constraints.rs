@@ -1,57 +1,115 @@
-//! Constraints and partitions on which the replica can reject a row that the source takes.
+//! Foreign keys and `CHECK` constraints. Only those of the replica can reject a row there.
 
-use anyhow::Result;
-
-use crate::commands::rejoin::definitions::{load, partitions_and_checks};
+use super::definitions::Differences;
+use super::terms::{bracketed, terms, without_brackets};
 use crate::commands::repair::schema::{Definition, KeyKind};
-use crate::mysql::Pair;
+use crate::lexer::Lexer;
+use crate::model::Filters;
 use crate::quote;
-use crate::table::Table;
+use crate::table::{DataType, ForeignKey, Table, TableName};
 
-pub async fn differences(pair: &mut Pair, ours: &Table, theirs: &Table) -> Result<Vec<String>> {
-    let mut found = partitions_and_checks(pair, &[ours.clone(), theirs.clone()]).await?;
-    let own = load(&mut pair.replica.sql, &ours.name).await?;
-    let own = Vec::from_iter(own.iter().flat_map(constraints));
-    if !own.is_empty()
-        && let Some(theirs) = load(&mut pair.source.sql, &theirs.name).await?
-    {
-        let others = constraints(&theirs);
-        let only = (own.iter()).filter(|it| others.iter().all(|other| other.rule != it.rule));
-        found.extend(only.map(|it| format!("only the replica has {}", it.label)));
-    }
-    Ok(found)
-}
-
-struct Constraint {
-    label: String,
-    rule: String,
-}
-
-/// Foreign keys, and the checks that MariaDB prints as part of a column.
-fn constraints(definition: &Definition) -> Vec<Constraint> {
-    let keys = (definition.keys.iter()).filter(|key| key.kind == KeyKind::Foreign);
-    let keys = keys.map(|key| {
-        // Servers differ in which of these defaults they print.
-        let mut rule = key.without_name().to_lowercase();
-        for event in ["delete", "update"] {
-            for action in ["restrict", "no action"] {
-                rule = rule.replace(&format!(" on {event} {action}"), "");
-            }
+pub fn compare_foreign_keys(
+    ours: &Table,
+    theirs: &Table,
+    filters: &Filters,
+    found: &mut Differences,
+) {
+    let rule = |table: &Table, key: &ForeignKey, parent: &TableName| {
+        let columns = key.columns.iter().map(|&at| &table.columns[at].name);
+        let columns = columns.chain(&key.parent_columns);
+        Constraint {
+            label: format!("the foreign key {}", quote::identifier(&key.name)),
+            rule: (
+                parent.clone(),
+                Vec::from_iter(columns.map(|it| it.to_lowercase())),
+                (key.on_delete, key.on_update),
+            ),
         }
-        let label = format!(
-            "the foreign key {} as it is defined there",
-            quote::identifier(&key.name)
-        );
-        Constraint { label, rule }
+    };
+    let own = (ours.foreign_keys.iter()).map(|key| rule(ours, key, &key.parent));
+    let others = theirs.foreign_keys.iter().map(|key| {
+        let parent = filters.local_name(&key.parent.schema, &key.parent.name);
+        rule(theirs, key, &parent)
+    });
+    let (own, others) = (Vec::from_iter(own), Vec::from_iter(others));
+    found.stricter.extend(only("replica", &own, &others));
+    found.harmless.extend(only("source", &others, &own));
+}
+
+/// `ours` has the table that is mapped from the source's.
+pub fn compare_checks(
+    ours: &Definition,
+    theirs: &Definition,
+    is_one_flavour: bool,
+    found: &mut Differences,
+) {
+    let own = checks(ours, &theirs.table, is_one_flavour);
+    let others = checks(theirs, &ours.table, is_one_flavour);
+    let (on_replica, on_source) = (
+        only("replica", &own, &others),
+        only("source", &others, &own),
+    );
+    // The flavours have different names for some functions.
+    if !is_one_flavour && !on_replica.is_empty() && on_replica.len() <= on_source.len() {
+        let remark = "MySQL and MariaDB print its CHECK constraints differently, so they could not \
+                      be compared";
+        return found.harmless.push(remark.to_owned());
+    }
+    found.stricter.extend(on_replica);
+    found.harmless.extend(on_source);
+}
+
+struct Constraint<Rule> {
+    label: String,
+    rule: Rule,
+}
+
+/// Names do not count, as servers make them up in different ways.
+fn only<Rule: PartialEq>(
+    role: &str,
+    own: &[Constraint<Rule>],
+    others: &[Constraint<Rule>],
+) -> Vec<String> {
+    let only = (own.iter()).filter(|it| others.iter().all(|other| other.rule != it.rule));
+    only.map(|it| format!("only the {role} has {} as it is defined there", it.label))
+        .collect()
+}
+
+/// Those that are enforced. MariaDB prints some as part of a column.
+fn checks(
+    definition: &Definition,
+    other: &Table,
+    keeps_brackets: bool,
+) -> Vec<Constraint<Vec<String>>> {
+    let keys = (definition.keys.iter()).filter(|key| key.kind == KeyKind::Check);
+    let of_table = keys.filter_map(|key| {
+        let label = format!("the CHECK constraint {}", quote::identifier(&key.name));
+        Some((label, enforced_check(&key.text)?))
     });
     let columns = definition.columns.iter().zip(&definition.table.columns);
-    let checks = columns.filter_map(|(printed, column)| {
-        let (_, rule) = printed.text.rsplit_once(" CHECK (")?;
-        // That is how MariaDB prints the type JSON.
-        (!rule.starts_with("json_valid(")).then(|| Constraint {
-            label: format!("the CHECK on {}", quote::identifier(&column.name)),
-            rule: rule.to_owned(),
-        })
+    let of_columns = columns.filter_map(|(printed, column)| {
+        let rule = enforced_check(&printed.text)?;
+        // That is how MariaDB prints the type JSON. Only text from the other server can fail it.
+        let is_json = rule.first().is_some_and(|it| it == "json_valid") && rule.len() == 4;
+        let has_text = (other.columns.iter())
+            .any(|it| it.is_named(&column.name) && it.data_type != DataType::Json);
+        let label = format!("the CHECK on {}", quote::identifier(&column.name));
+        (!is_json || has_text).then_some((label, rule))
     });
-    keys.chain(checks).collect()
+    let constraint = |(label, rule): (_, Vec<_>)| match keeps_brackets {
+        true => Constraint { label, rule },
+        false => Constraint {
+            label,
+            rule: without_brackets(&rule),
+        },
+    };
+    of_table.chain(of_columns).map(constraint).collect()
+}
+
+fn enforced_check(text: &str) -> Option<Vec<String>> {
+    let mut lexer = Lexer::new(text.as_bytes(), 0);
+    lexer.find(|token| token.is("CHECK"))?;
+    let terms = terms(lexer);
+    let is_enforced = terms.last().is_some_and(|it| it != "enforced");
+    is_enforced.then(|| bracketed(&terms).concat())
 }

@@ -4,12 +4,16 @@ mod binlog;
 mod checklist;
 mod columns;
 mod constraints;
+mod definitions;
 mod grants;
+mod partitions;
 mod premises;
 mod replica;
 mod tables;
+mod terms;
 mod triggers;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -22,7 +26,7 @@ use crate::connection::Denial;
 use crate::model::ClusterMember;
 use crate::mysql::Pair;
 use crate::report::{Exit, Format};
-use crate::server::Replica;
+use crate::server::{Replica, type_conversions};
 use crate::session::options::RecordArgs;
 use crate::settings::ConnectionArgs;
 use crate::table::TableFilter;
@@ -89,6 +93,8 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     replica::check_writers(&mut pair, &mut replica_account, &mut list).await?;
     replica::check_errors(&mut pair, &args.log_error, &mut list).await?;
     let tables = TableCheck {
+        conversions: type_conversions(&mut pair.replica).await?,
+        logged_schemas: HashMap::new(),
         pair: &mut pair,
         replica_account: &mut replica_account,
         source_account: &mut source_account,

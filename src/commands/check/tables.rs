@@ -1,12 +1,15 @@
 //! The replicated tables on which a repair would be refused.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
+use super::definitions::{self, PrintedTable};
 use super::grants::CheckedAccount;
-use super::{columns, constraints, triggers};
+use super::triggers;
 use crate::catalog::{Allowed, Catalog};
 use crate::connection::{Sql, SqlError};
 use crate::dialect::Action;
@@ -15,9 +18,9 @@ use crate::mysql::Pair;
 use crate::premises::{
     require_mirror, require_no_merge_table, require_same_end_of_time, require_stored,
 };
-use crate::server::{Replica, Server, Source, type_conversions};
+use crate::server::{Replica, Server, Source};
 use crate::settings::Role;
-use crate::table::{Refusal, Table, TableError, TableFilter, TableName};
+use crate::table::{Refusal, Table, TableError, TableFilter, TableName, TypeConversions};
 use crate::write::guards::permit_binlog_statement;
 
 const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
@@ -28,6 +31,8 @@ pub struct TableCheck<'a> {
     pub source_account: &'a mut CheckedAccount,
     pub allowed: Allowed,
     pub catalog: Catalog,
+    pub conversions: TypeConversions,
+    pub logged_schemas: HashMap<Arc<str>, Option<bool>>,
 }
 
 enum TableStatus {
@@ -57,12 +62,17 @@ impl TableCheck<'_> {
             }
         }
 
+        // One list of patterns may serve many replicas, but a check of no table proves nothing.
+        let unmatched = match tables.keys().any(|it| filter.includes(it)) {
+            true => Status::Note,
+            false => Status::Problem,
+        };
         for pattern in filter.unmatched(tables.keys()) {
             let message = format!(
                 "no replicated table matches {pattern}; a pattern is db.table by the replica's \
                  names, and letter case counts"
             );
-            list.add(Topic::Tables, Status::Problem, message);
+            list.add(Topic::Tables, unmatched, message);
         }
 
         let (mut total, mut repairable, mut unseen) = (0, 0, 0);
@@ -71,9 +81,10 @@ impl TableCheck<'_> {
             total += 1;
             let mut definitions = None;
             let status = self.judge(local, upstream, &mut definitions).await?;
-            if let (Some((ours, theirs)), [upstream]) = (&definitions, &upstream[..]) {
+            if let (Some(both), [upstream]) = (definitions, &upstream[..]) {
                 on_both.push((local, upstream));
-                if let Some((status, message)) = self.compare(ours, theirs).await? {
+                let found = definitions::compare(self.pair, both, self.conversions).await?;
+                if let Some((status, message)) = found {
                     list.add(Topic::Tables, status, message).table(local);
                 }
             }
@@ -157,34 +168,12 @@ impl TableCheck<'_> {
         Ok(tables)
     }
 
-    /// Of definitions that replication accepts. The others make the table refused.
-    async fn compare(&mut self, ours: &Table, theirs: &Table) -> Result<Option<(Status, String)>> {
-        let conversions = type_conversions(&mut self.pair.replica).await?;
-        let Ok(mapped) = ours.mapped_from(theirs, conversions) else {
-            return Ok(None);
+    async fn is_unlogged(&mut self, schema: &Arc<str>) -> Result<bool> {
+        let is_logged = match self.logged_schemas.entry(schema.clone()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(self.pair.source.logs_schema(schema).await?),
         };
-        let (replica, source) = (&mut self.pair.replica.sql, &mut self.pair.source.sql);
-        let mut stricter = columns::stricter_columns(&mapped, theirs);
-        stricter.extend(columns::stricter_indexes((replica, &mapped), (source, theirs)).await?);
-        stricter.extend(constraints::differences(self.pair, ours, theirs).await?);
-        let (name, differences) = (&ours.name, ours.differences_from(theirs));
-        Ok(if !stricter.is_empty() {
-            let message = format!(
-                "{name} may not hold every row of the source: {}. Such a row stops the SQL thread or \
-                 is stored wrongly, and cannot be repaired; unless the replica has yet to apply the \
-                 DDL, alter its table after `SET sql_log_bin = 0;`",
-                stricter.join("; ")
-            );
-            Some((Status::Problem, message))
-        } else if !differences.is_empty() {
-            let message = format!(
-                "the servers define {name} differently, in ways that replication accepts: {}",
-                differences.join("; ")
-            );
-            Some((Status::Note, message))
-        } else {
-            None
-        })
+        Ok(is_logged == Some(false))
     }
 
     /// `definitions` gets the replica's and the source's, if the table is replicated and both are seen.
@@ -192,7 +181,7 @@ impl TableCheck<'_> {
         &mut self,
         local: &TableName,
         upstream: &[TableName],
-        definitions: &mut Option<(Table, Table)>,
+        definitions: &mut Option<[PrintedTable; 2]>,
     ) -> Result<TableStatus> {
         let upstream = match upstream {
             [one, other, ..] => {
@@ -221,31 +210,32 @@ impl TableCheck<'_> {
         if !can_write {
             self.replica_account.lacks(Action::WriteRows);
         }
-        let table = match ours {
-            Ok(table) => table,
+        let ours = match ours {
+            Ok(ours) => ours,
             Err(verdict) => return Ok(verdict),
         };
+        let (table, their_table) = (&ours.table, theirs.as_ref().ok().map(|it| &it.table));
         if let Err(sequence @ Refusal::Sequence(_)) = table.require_rows() {
             return Ok(TableStatus::Sequence(sequence.to_string()));
         }
-        let mirror = require_mirror(&mut self.pair.replica, &table, theirs.as_ref().ok()).await?;
+        let mirror = require_mirror(&mut self.pair.replica, table, their_table).await?;
         let (source, replica) = (self.pair.source.dialect(), self.pair.replica.dialect());
-        let mirror = mirror.and(require_same_end_of_time(&table, source, replica));
-        let on_source = match &theirs {
-            Ok(theirs) => require_stored(theirs, Role::Source)
+        let mirror = mirror.and(require_same_end_of_time(table, source, replica));
+        let on_source = match their_table {
+            Some(theirs) => require_stored(theirs, Role::Source)
                 .and(require_no_merge_table(&mut self.pair.source, theirs).await?),
-            Err(_) => Ok(()),
+            None => Ok(()),
         };
         if let Err(why) = on_source.and(mirror) {
             return Ok(TableStatus::Refused(why));
         }
-        if self.pair.source.logs_schema(&upstream.schema).await? == Some(false) {
+        if self.is_unlogged(&upstream.schema).await? {
             return Ok(TableStatus::Unlogged);
         }
-        *definitions = (theirs.as_ref().ok()).map(|theirs| (table.clone(), theirs.clone()));
+        *definitions = (theirs.as_ref().ok()).map(|theirs| [ours.clone(), theirs.clone()]);
         let hazards = self
             .catalog
-            .inspect(&mut self.pair.replica.sql, &table)
+            .inspect(&mut self.pair.replica.sql, table)
             .await?;
         match hazards.permit(self.allowed) {
             Ok(()) => {}
@@ -262,11 +252,10 @@ impl TableCheck<'_> {
             Err(refusal) => return Ok(TableStatus::Refused(refusal.to_string())),
         }
         let theirs = match theirs {
-            Ok(theirs) => theirs,
+            Ok(theirs) => theirs.table,
             Err(verdict) => return Ok(verdict),
         };
-        let conversions = type_conversions(&mut self.pair.replica).await?;
-        let mapped = match table.mapped_from(&theirs, conversions) {
+        let mapped = match table.mapped_from(&theirs, self.conversions) {
             Ok(mapped) => mapped,
             Err(disagreement) => return Ok(TableStatus::Refused(disagreement.to_string())),
         };
@@ -286,7 +275,7 @@ impl TableCheck<'_> {
             };
         lacking.into_iter().for_each(|action| account.lacks(action));
         Ok(match lacking {
-            None if can_write => TableStatus::Repairable(cost_of(&table, &theirs)),
+            None if can_write => TableStatus::Repairable(cost_of(table, &theirs)),
             _ => TableStatus::Unseen,
         })
     }
@@ -324,13 +313,13 @@ async fn load(
     sql: &mut Sql,
     account: &mut CheckedAccount,
     name: &TableName,
-) -> Result<Result<Table, TableStatus>, SqlError> {
+) -> Result<Result<PrintedTable, TableStatus>, SqlError> {
     if !account.has_on("SELECT", name) {
         account.lacks(Action::ReadRows);
         return Ok(Err(TableStatus::Unseen));
     }
-    match Table::load(sql, name).await {
-        Ok(Some(table)) => Ok(Ok(table)),
+    match Table::load_with_text(sql, name).await {
+        Ok(Some((table, text))) => Ok(Ok(PrintedTable { table, text })),
         Ok(None) => Ok(Err(TableStatus::Refused(format!(
             "the {} has no table {name}; {}",
             sql.endpoint().role,

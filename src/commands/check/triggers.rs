@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::checklist::{Checklist, Status, Topic};
 use crate::catalog::Triggers;
 use crate::connection::Sql;
+use crate::dialect::Variables;
 use crate::mysql::Pair;
 use crate::quote;
 use crate::settings::Role;
@@ -18,6 +19,12 @@ pub async fn compare(
     tables: &[(&TableName, &TableName)],
     list: &mut Checklist,
 ) -> Result<()> {
+    // A row event fires no trigger: it carries what the source's have done.
+    let settings = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
+    let status = match settings.text("binlog_format") {
+        "ROW" => Status::Note,
+        _ => Status::Problem,
+    };
     let theirs = Triggers::read(&mut pair.source.sql, None).await?;
     let ours = Triggers::read(&mut pair.replica.sql, None).await?;
     let (on_source, on_replica) = (by_table(&theirs), by_table(&ours));
@@ -39,8 +46,7 @@ pub async fn compare(
                          TRIGGER` gives on the source, after `SET sql_log_bin = 0;`",
                         quote::identifier(name)
                     );
-                    list.add(Topic::Tables, Status::Problem, message)
-                        .table(local);
+                    list.add(Topic::Tables, status, message).table(local);
                 }
                 (ours, _) => {
                     let role = ours.map_or(Role::Replica, |_| Role::Source);
@@ -65,12 +71,8 @@ pub async fn compare(
             if may_be_hidden {
                 blind.extend((!blind.contains(&other_role)).then_some(other_role));
             } else if !only.is_empty() {
-                list.add(
-                    Topic::Tables,
-                    Status::Problem,
-                    one_sided(local, role, &only),
-                )
-                .table(local);
+                list.add(Topic::Tables, status, one_sided(local, role, &only))
+                    .table(local);
             }
         }
     }

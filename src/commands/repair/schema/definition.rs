@@ -91,6 +91,11 @@ impl Definition {
         }
     }
 
+    /// From `SHOW CREATE TABLE` alone, for a look at its constraints and partitions.
+    pub fn without_collations(table: Table, text: &str) -> Option<Self> {
+        Self::parse(table, text, "", &HashMap::new())
+    }
+
     pub(super) fn parse(
         table: Table,
         text: &str,

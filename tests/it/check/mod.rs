@@ -1,5 +1,7 @@
 //! `check`, and the accounts that the manual prescribes.
 
+mod definitions;
+
 use sandbox::{Pair, Server, Version};
 use serde_json::Value;
 
@@ -9,9 +11,8 @@ use crate::support::{Finished, Home, Invocation};
 
 test_on!(core: the_documented_accounts_suffice, the_printed_grants_make_the_pair_ready);
 test_on!(main: a_ready_pair_is_left_unchanged, the_printed_settings_make_the_pair_ready, tables_that_would_be_refused_are_listed, a_replica_behind_the_oldest_binlog_is_a_problem, a_writable_stopped_replica_needs_its_own_binlog);
-test_on!(core: one_sided_triggers_and_stricter_definitions_are_problems);
 
-const MANUAL: &str = include_str!("../../docs/privileges.md");
+const MANUAL: &str = include_str!("../../../docs/privileges.md");
 
 fn check(home: &Home, pair: &Pair) -> Invocation {
     home.program()
@@ -114,7 +115,10 @@ fn a_ready_pair_is_left_unchanged(version: Version) {
     let (pair, home) = (seeded(version), Home::new());
     let state = || [&pair.source, &pair.replica].map(|server| (server.snapshot(), server.gtids()));
     let before = state();
+    let loads = || [&pair.source, &pair.replica].map(|it| it.counter("Com_show_create_table"));
+    let loaded = loads();
     let run = check(&home, &pair).run().exits(0);
+    assert_eq!(loads(), loaded.map(|it| it + 2), "one for each table");
     assert_eq!(run.count("problem"), 0);
     assert_eq!(
         run.count("ok") + run.count("note"),
@@ -219,109 +223,4 @@ fn a_writable_stopped_replica_needs_its_own_binlog(version: Version) {
     as_patcher(home.program(), &pair).run().exits(0);
     pair.channel().start();
     pair.assert_same();
-}
-
-/// The source's columns after `id`, the replica's change, the values of two rows that the source
-/// takes, and the words of the problem. The SQL thread is the judge of whether there is one.
-#[rustfmt::skip]
-const DEFINITIONS: [(&str, &str, [&str; 2], Option<&str>); 10] = [
-    ("a INT", "MODIFY a INT NOT NULL", ["NULL", "2"], Some("NULL only on the source")),
-    ("a ENUM('x', 'y')", "MODIFY a ENUM('x')", ["'x'", "'y'"], Some("only enum('x')")),
-    ("a INT", "ADD UNIQUE one (a)", ["1", "1"], Some("`one` is unique only")),
-    ("a VARCHAR(9) UNIQUE", "ADD UNIQUE short (a(1))", ["'ab'", "'ac'"], Some("`short` is unique only")),
-    ("a INT", "ADD b INT NOT NULL DEFAULT 7 UNIQUE", ["1", "2"], Some("`b` is unique only")),
-    ("a VARCHAR(9) COLLATE latin1_bin UNIQUE", "MODIFY a VARCHAR(9) COLLATE latin1_general_ci", ["'a'", "'A'"], Some("collation")),
-    ("a VARCHAR(9) COLLATE latin1_general_ci UNIQUE", "MODIFY a VARCHAR(9) COLLATE latin1_bin", ["'a'", "'b'"], None),
-    ("a INT", "ADD UNIQUE wider (a, id)", ["1", "1"], None),
-    ("a INT", "ADD b INT UNIQUE", ["1", "1"], None),
-    ("a INT", "ADD b INT NOT NULL", ["1", "2"], None),
-];
-
-fn one_sided_triggers_and_stricter_definitions_are_problems(version: Version) {
-    let (pair, home) = (seeded(version), Home::new());
-    for (number, (columns, change, ..)) in DEFINITIONS.iter().enumerate() {
-        pair.replicate(format!(
-            "CREATE TABLE c{number} (id INT PRIMARY KEY, {columns})"
-        ));
-        pair.replica
-            .drift(format!("ALTER TABLE c{number} {change}"));
-    }
-    let trigger = |name| format!("CREATE TRIGGER {name} FOR EACH ROW SET @x = 1");
-    pair.replicate(trigger("shared BEFORE INSERT ON t"));
-    pair.source.drift(trigger("theirs BEFORE UPDATE ON t"));
-    pair.replica.drift(trigger("ours BEFORE DELETE ON gate"));
-    pair.source.drift(trigger("twin AFTER DELETE ON t"));
-    pair.replica
-        .drift(trigger("twin AFTER DELETE ON t") + " + 1");
-    pair.replicate(
-        "CREATE TABLE child (id INT PRIMARY KEY); CREATE TABLE cut (id INT PRIMARY KEY)",
-    );
-    pair.replica.drift(
-        "ALTER TABLE child ADD CONSTRAINT own FOREIGN KEY (id) REFERENCES t (id);
-         ALTER TABLE cut PARTITION BY RANGE (id) (PARTITION p VALUES LESS THAN (2))",
-    );
-    let no_pad = match version {
-        Version::MySql5_7 => None,
-        _ if version.is_mysql() => Some("utf8mb4_0900_bin"),
-        _ => Some("utf8mb4_nopad_bin"),
-    };
-    if let Some(collation) = no_pad {
-        pair.replicate(format!(
-            "CREATE TABLE padded (a VARCHAR(9) COLLATE {collation} PRIMARY KEY, b INT)"
-        ));
-        pair.replica
-            .drift("ALTER TABLE padded MODIFY a VARCHAR(9) COLLATE utf8mb4_bin, ADD CHECK (b > 0)");
-    }
-
-    let run = home.check_of(&pair.replica, &pair.source).args([
-        "--allow-triggers",
-        "--allow-inbound-fks",
-        "--tables",
-        "d.%,typo.%",
-    ]);
-    let run = run.run().exits(3);
-    run.says("define the trigger `twin` on d.t differently")
-        .says("only the replica has the foreign key `own`")
-        .says("its partitions differ")
-        .says("no replicated table matches typo.%");
-    if no_pad.is_some() {
-        run.says("and utf8mb4_bin on the replica")
-            .says("CHECK constraints differ");
-    }
-    run.says("only the source has the trigger `theirs` on d.t")
-        .says("only the replica has the trigger `ours` on d.gate")
-        .never_says("`shared`");
-    let is_ok_of_tables = |it: &Value| it["topic"] == "tables" && it["status"] == "ok";
-    assert!(!run.records().iter().any(is_ok_of_tables));
-
-    let problems = problems(&run);
-    for (number, (_, change, [first, second], words)) in DEFINITIONS.into_iter().enumerate() {
-        let found = problems
-            .iter()
-            .find(|it| it["table"] == format!("d.c{number}"));
-        let message = found.map(|it| it["message"].as_str().unwrap());
-        assert_eq!(message.is_some(), words.is_some(), "{change}");
-        assert!(
-            message
-                .unwrap_or_default()
-                .contains(words.unwrap_or_default())
-        );
-
-        pair.replicate(format!(
-            "INSERT INTO c{number} VALUES (1, {first}); INSERT INTO c{number} VALUES (2, {second})"
-        ));
-        let rows =
-            |server: &Server| server.lines(format!("SELECT id, a FROM c{number} ORDER BY id"));
-        assert_eq!(
-            rows(&pair.source) != rows(&pair.replica),
-            words.is_some(),
-            "{change}"
-        );
-    }
-
-    // The manual's account sees no triggers on the source, which must not pass for there being none.
-    create_documented_accounts(&pair);
-    let run = as_patcher(home.program().arg("check"), &pair).run();
-    run.says("triggers were not compared in full")
-        .never_says("only the replica has the trigger");
 }

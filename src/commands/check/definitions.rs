@@ -1,0 +1,75 @@
+//! Sorts the differences between two definitions of a table by whether a row can fail on them.
+
+use anyhow::Result;
+
+use super::checklist::Status;
+use super::{columns, constraints, partitions};
+use crate::commands::repair::schema::Definition;
+use crate::mysql::Pair;
+use crate::server::Replica;
+use crate::table::{Table, TypeConversions};
+
+/// A table with its `SHOW CREATE TABLE`.
+#[derive(Clone)]
+pub struct PrintedTable {
+    pub table: Table,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Differences {
+    /// The replica can reject or change a row that the source takes.
+    pub stricter: Vec<String>,
+    pub harmless: Vec<String>,
+}
+
+/// Of definitions that replication accepts. The others make the table refused.
+pub async fn compare(
+    pair: &mut Pair,
+    [ours, theirs]: [PrintedTable; 2],
+    conversions: TypeConversions,
+) -> Result<Option<(Status, String)>> {
+    let Ok(mapped) = ours.table.mapped_from(&theirs.table, conversions) else {
+        return Ok(None);
+    };
+    let mut found = Differences {
+        stricter: columns::stricter_columns(&mapped, &theirs.table),
+        harmless: ours.table.differences_from(&theirs.table),
+    };
+    let (replica, source) = (&mut pair.replica.sql, &mut pair.source.sql);
+    let is_one_flavour = replica.dialect().flavour == source.dialect().flavour;
+    columns::compare_indexes((replica, &mapped), (source, &theirs.table), &mut found).await?;
+    constraints::compare_foreign_keys(&mapped, &theirs.table, pair.replica.filters(), &mut found);
+    if ours.text != theirs.text {
+        let ours = Definition::without_collations(mapped.clone(), &ours.text);
+        match ours.zip(Definition::without_collations(theirs.table, &theirs.text)) {
+            Some((ours, theirs)) => {
+                constraints::compare_checks(&ours, &theirs, is_one_flavour, &mut found);
+                partitions::compare(&ours.partitioning, &theirs.partitioning, &mut found);
+            }
+            None => (found.harmless)
+                .push("its CHECK constraints and partitions could not be compared".to_owned()),
+        }
+    }
+
+    let name = &mapped.name;
+    Ok(if !found.stricter.is_empty() {
+        let message = format!(
+            "the replica's {name} is stricter than the source's: {}. The SQL thread or a repair \
+             fails on a row that does not fit, or stores it wrongly. Unless the replica has yet to \
+             apply the DDL, compare `SHOW CREATE TABLE {};` on both servers, and alter the \
+             replica's after `SET sql_log_bin = 0;`",
+            found.stricter.join("; "),
+            name.quoted()
+        );
+        Some((Status::Problem, message))
+    } else if !found.harmless.is_empty() {
+        let message = format!(
+            "the servers define {name} differently, in ways that replication accepts: {}",
+            found.harmless.join("; ")
+        );
+        Some((Status::Note, message))
+    } else {
+        None
+    })
+}
