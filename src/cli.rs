@@ -24,7 +24,7 @@ Examples:
   st-replication-patcher --dry-run
   # Repair it
   st-replication-patcher
-  # Get a stopped SQL thread through its backlog
+  # Start a stopped SQL thread, and get it through its errors
   st-replication-patcher --resume
   # Also through a missing table, or DDL that is already there
   st-replication-patcher --resume --repair-schema
@@ -80,14 +80,14 @@ Examples:
   st-replication-patcher verify --pause-applier
   # Two replicas, for ever, with metrics
   st-replication-patcher verify --follow --local h=db2 --local h=db3 --metrics-listen 9306
-  # Give way to production
+  # Pause while the servers are busy
   st-replication-patcher verify --max-lag 10s --max-load Threads_running=25
 
 Exit status:
   0  every table is equal or repaired
   1  the run failed
   2  wrong usage
-  3  something is unproven or refused
+  3  something could not be compared (unproven), or was refused
   4  differences were found";
 
 const REJOIN_EXAMPLES: &str = "\

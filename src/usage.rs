@@ -19,7 +19,8 @@ const CLIENT_OPTIONS: [&str; 9] = [
 ];
 
 const DSN_TIP: &str = "name the replica with --local h=HOST,P=PORT,u=USER and its source with \
-     --upstream; add --ask-pass for the passwords, and quote a DSN that holds a space";
+                       --upstream; add --ask-pass for the passwords, and quote a DSN that \
+                       contains a space";
 
 pub fn explain(error: clap::Error, command: &clap::Command, arguments: &[String]) -> clap::Error {
     let mut error = hide_passwords(error);

@@ -30,9 +30,9 @@ pub enum GuardRefusal {
     #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join(". Also, "))]
     Several(Vec<GuardRefusal>),
     #[error(
-        "{table} uses the {engine} engine, whose locks may not keep the SQL thread from a row \
-         under repair; run `SET sql_log_bin = 0; ALTER TABLE {} ENGINE = InnoDB;` on the replica, \
-         or copy the table from the source",
+        "{table} uses the {engine} engine, whose locks may not stop the SQL thread from changing \
+         a row during its repair; run `SET sql_log_bin = 0; ALTER TABLE {} ENGINE = InnoDB;` on \
+         the replica, or copy the table from the source",
         .table.quoted()
     )]
     Engine { table: TableName, engine: String },
@@ -74,7 +74,7 @@ pub enum GuardRefusal {
     )]
     NotRewritable { table: TableName, cause: String },
     #[error(
-        "{table} has {what} that the account cannot see, and a repair would set them off; to let \
+        "{table} has {what} that the account cannot see, and a repair would activate them; to let \
          it see them, run `{grant}`"
     )]
     Unlisted {

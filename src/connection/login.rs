@@ -154,7 +154,7 @@ fn read_server_key(path: &Path) -> Result<Vec<u8>, Failure> {
     let key = small_file::read(path, small_file::SETTINGS_MIB).map_err(|error| unusable(&error))?;
     match mysql_common::crypto::encrypt(b"", &key) {
         Ok(_) => Ok(key),
-        Err(_) => Err(unusable(&"it holds no RSA public key in PEM format")),
+        Err(_) => Err(unusable(&"it contains no RSA public key in PEM format")),
     }
 }
 

@@ -47,7 +47,7 @@ impl Counters {
             ),
             holds: counter(
                 "proxy_holds",
-                "Times that a transaction was held back for a repair.",
+                "Times that a transaction waited in the proxy for a repair.",
             ),
             dumps: counter("proxy_dumps", "Times that the replica has connected."),
             refused_logins: counter(

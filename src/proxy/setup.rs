@@ -5,35 +5,52 @@ use std::net::{SocketAddr, UdpSocket};
 use anyhow::Result;
 
 use crate::dialect::Variables;
-use crate::model::{ReplicaStatus, SourceSettings, Topology};
+use crate::model::{SourceSettings, Topology};
 use crate::mysql::Pair;
 use crate::quote;
 use crate::reason::ProxyReason;
 use crate::server::{Replica, Server};
 use crate::settings::Address;
 
-pub const NO_SEMI_SYNC: &str = "the proxy does not serve a semi-synchronous replica, as commits on the source would wait for \
-     each repair; turn semi-sync off on the replica, or use --follow";
-
 /// A set-up that cannot be served safely.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UnsafeSetup(pub String);
 
+/// `way_out` turns semi-synchronous replication off.
+pub fn no_semi_sync(way_out: &str) -> String {
+    format!(
+        "the proxy does not serve a semi-synchronous replica, as commits on the source would wait \
+         for each repair; use `st-replication-patcher --follow` instead, or {way_out}"
+    )
+}
+
+/// The statements that restart both threads of the channel, with `between` in the middle.
+pub fn restart(pair: &Pair, between: Option<String>) -> String {
+    let on_replica = |verb| pair.replica.dialect().on_replica(verb, pair.channel(), "");
+    let statements = [Some(on_replica("STOP")), between, Some(on_replica("START"))];
+    Vec::from_iter(statements.into_iter().flatten()).join("; ") + ";"
+}
+
 /// What rules the channel out. It is asked again while the replica is served.
-pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(), UnsafeSetup> {
+pub fn check_channel(pair: &Pair, patches_stream: bool) -> Result<(), UnsafeSetup> {
+    let status = &pair.replica.channel().status;
     if !status.delay.is_zero() {
-        return Err(UnsafeSetup(
+        let dialect = pair.replica.dialect();
+        let (verb, word) = dialect.change_source();
+        let change = dialect.on_channel(verb, pair.channel(), &format!("TO {word}_DELAY = 0"));
+        return Err(UnsafeSetup(format!(
             "the proxy does not serve a delayed replica, whose rows it would check long before \
-             they are used; remove the delay, or use --follow"
-                .into(),
-        ));
+             they are used; use `st-replication-patcher --follow` instead, or remove the delay \
+             with `{}` on the replica",
+            restart(pair, Some(change))
+        )));
     }
     if patches_stream && !status.uses_gtid {
         return Err(UnsafeSetup(
-            "--repair-on stream needs a replica that goes by GTID: one that goes by file and \
-             position would resume inside a patched transaction at an offset that the source does \
-             not have; use --repair-on local"
+            "--repair-on stream needs a replica that replicates by GTID: one that uses file and \
+             position could reconnect inside a transaction that has a repair in it, at an offset \
+             that the source does not have; use --repair-on local"
                 .into(),
         ));
     }
@@ -41,15 +58,17 @@ pub fn check_channel(status: &ReplicaStatus, patches_stream: bool) -> Result<(),
 }
 
 pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
-    check_channel(&pair.replica.channel().status, patches_stream)?;
+    check_channel(pair, patches_stream)?;
     let names = [
         "rpl_semi_sync_slave_enabled",
         "rpl_semi_sync_replica_enabled",
     ];
     let logs_updates = ["log_slave_updates", "log_replica_updates"];
     let variables = Variables::read(&mut pair.replica.sql, &[names, logs_updates].concat()).await?;
-    if names.iter().any(|name| variables.is_on(name)) {
-        return Err(UnsafeSetup(NO_SEMI_SYNC.into()).into());
+    if let Some(name) = names.iter().find(|name| variables.is_on(name)) {
+        let statements = restart(pair, Some(format!("SET GLOBAL {name} = OFF")));
+        let way_out = format!("run `{statements}` on the replica");
+        return Err(UnsafeSetup(no_semi_sync(&way_out)).into());
     }
     if !patches_stream {
         return Ok(());
@@ -62,8 +81,9 @@ pub async fn check_pair(pair: &mut Pair, patches_stream: bool) -> Result<()> {
     }
     if pair.replica.facts.writes_binlog && logs_updates.iter().any(|name| variables.is_on(name)) {
         tracing::warn!(
-            "the replica's own binlog will have the patches' extra rows, which would stop a server \
-             that reads them later, or give it duplicates; if one may, use --repair-on local"
+            "log_slave_updates is on, so the replica's own binlog will have the repairs' row \
+             events, which would stop a server that replicates from it later, or give that one \
+             duplicates; if one may, use --repair-on local"
         );
     }
     Ok(())

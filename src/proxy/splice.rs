@@ -26,8 +26,8 @@ pub fn encoder_for(transaction: &Transaction) -> Result<Encoder, &'static str> {
     };
     if !commits || transaction.gtid.is_none() {
         return Err(
-            "its transaction has no GTID, is an XA transaction or does not commit, so it \
-                    cannot carry a repair; use --repair-on local",
+            "its transaction has no GTID, is an XA transaction or does not commit, so no repair \
+             can be added to it; use --repair-on local",
         );
     }
     if transaction.is_partly_sent {

@@ -44,7 +44,7 @@ pub enum Reason {
     HiddenRewrites,
     #[error(
         "replicate-rewrite-db merges {one} and {other} into {local}, so no single table of the \
-         source says what it should hold; leave it out with --ignore-tables {}",
+         source says what it should contain; leave it out with --ignore-tables {}",
         .local.as_argument()
     )]
     MergedTables {
@@ -73,7 +73,7 @@ pub enum Reason {
     )]
     PurgedRange { from: Position, start: Position },
     #[error(
-        "it cannot be read, so all from {from} to {resumption} went unchecked; \
+        "it cannot be read, so the transactions from {from} to {resumption} went unchecked; \
          `st-replication-patcher verify` checks every row"
     )]
     UnreadableRange {
@@ -88,10 +88,10 @@ pub enum Reason {
     )]
     PurgedFile { file: Arc<str>, oldest: Arc<str> },
     #[error(
-        "the source's binlog has no event that matches its position, GTID, table and kind, as \
-         after a binlog reset or a failover. Run `st-replication-patcher verify --repair`, which \
-         finds the rows without it; then copy the error's record from the error log into the \
-         patch log, so that later runs pass over it"
+        "the source's binlog has no event that matches this error's position, GTID, table and \
+         kind, as after a binlog reset or a failover. Run `st-replication-patcher verify \
+         --repair`, which finds the rows without it; then copy the error's line from the error \
+         log into the patch log (--patch-log), so that later runs ignore it"
     )]
     NoMatchingEvent,
     #[error(
@@ -113,7 +113,8 @@ pub enum Reason {
     #[error("the replica has yet to apply {what}, which changes {name}")]
     DdlAhead { name: TableName, what: Arc<str> },
     #[error(
-        "{name} cannot be followed across {what}; compare the whole table instead, with {}",
+        "the rows of {name} cannot be identified after {what}; compare the whole table instead, \
+         with {}",
         .name.repair_command()
     )]
     LostAcrossDdl { name: TableName, what: Arc<str> },
@@ -124,7 +125,7 @@ pub enum Reason {
     )]
     KeyAltered(TableName),
     #[error(
-        "{0} has no key, so its rows cannot be followed across the ALTER TABLE that has changed \
+        "{0} has no key, so its rows cannot be identified after the ALTER TABLE that has changed \
          them since; compare the whole table instead, with {command}",
         command = .0.repair_command()
     )]
@@ -165,17 +166,18 @@ pub enum Reason {
     #[error(transparent)]
     Unproven(#[from] Doubt),
     #[error(
-        "the replica does not show exactly which transactions it has applied, and one of those in \
-         doubt changes this row. Run again when the SQL thread is idle. For an exact position, \
-         set relay_log_info_repository=TABLE on MySQL 5.7, replica_preserve_commit_order=ON with \
-         parallel workers, and give the account SELECT on mysql.*"
+        "the replica does not show exactly which transactions it has applied, and one that it may \
+         have applied changes this row. Run again when the SQL thread is idle. For an exact \
+         position, set relay_log_info_repository=TABLE on MySQL 5.7, \
+         replica_preserve_commit_order=ON with parallel workers, and give the account SELECT on \
+         mysql.*"
     )]
     PositionInDoubt,
     #[error("the replica's position was changed while its rows were being checked")]
     PositionChanged,
     #[error(
-        "the source's row differs from its own binlog, so it was changed off the log \
-         (sql_log_bin=0); if the source's present row is the right one, add --trust-upstream"
+        "the source's row differs from its own binlog, so it was changed with sql_log_bin=0; if \
+         the source's present row is the right one, add --trust-upstream"
     )]
     SourceChangedOffLog,
     #[error(
@@ -207,25 +209,24 @@ pub enum Reason {
     // A proof that is not the usual one.
     #[error("as a SELECT on the source shows; the binlog has no full row image for it")]
     BySelect,
-    #[error("by what the source shows beyond {0}")]
+    #[error("as the source shows after {0}")]
     BySourceBeyond(Arc<str>),
     #[error(
         "by its row image alone, as the source may have changed the row since, through {0}; no \
-         action is needed, and `verify` can confirm it later"
+         action is needed, and `st-replication-patcher verify` can confirm it later"
     )]
     ByImage(Arc<str>),
     #[error(
-        "the table has no key; copies of the row on the replica: {had}, for {wanted} on the \
-         source"
+        "the table has no key; copies of the row: {had} on the replica, {wanted} on the source"
     )]
     Copies { had: u64, wanted: u64 },
-    #[error("as a SELECT on the source shows, which --trust-upstream puts above its binlog")]
+    #[error("as a SELECT on the source shows, which --trust-upstream prefers to the binlog")]
     ByTrustedSelect,
 
     // Other rows.
     #[error(
-        "the replica's row with {0} has a unique value that this row needs, and was refused; see \
-         that row's line"
+        "the replica's row with {0} has a unique value that this row needs, and was refused; do \
+         what that row's line says, and run again"
     )]
     HolderRefused(String),
     #[error("the replica's row with {0} has a unique value that this row needs, and is deferred")]
@@ -235,21 +236,31 @@ pub enum Reason {
          the unique keys in SHOW CREATE TABLE on both servers"
     )]
     HolderIsRight(String),
-    #[error("{0}, and was refused")]
+    #[error("{0}, and that row was refused; do what its line says, and run again")]
     RelativeRefused(Relative),
-    #[error("{0}, and is not yet repaired")]
+    #[error("{0}, and that row is not yet repaired")]
     RelativePending(Relative),
     #[error("{0}, and which row that is cannot be told until the replica has caught up")]
     ParentInDoubt(Relative),
     #[error("{0}, and {1}")]
     RelativeUnknown(Relative, Arc<Reason>),
-    #[error("that table is not replicated from one table of the source")]
+    #[error(
+        "that table is not replicated from one table of the source; correct its row by hand after \
+         `SET sql_log_bin = 0;`, and run again"
+    )]
     RelativeNotReplicated,
-    #[error("binlog-do-db or binlog-ignore-db on the source keeps that table from the replica")]
+    #[error(
+        "binlog-do-db or binlog-ignore-db on the source keeps that table from the replica; \
+         correct its row by hand after `SET sql_log_bin = 0;`, and run again"
+    )]
     RelativeNotLogged,
-    #[error("--tables or --ignore-tables leaves that table out")]
+    #[error("--tables or --ignore-tables leaves that table out; run again with it included")]
     RelativeLeftOut,
-    #[error("the source does not have it either")]
+    #[error(
+        "the source does not have it either; run again once the replica has caught up. If the \
+         source has this row without a parent, copy it after `SET sql_log_bin = 0, \
+         foreign_key_checks = 0;`"
+    )]
     ParentNotOnSource,
     #[error(
         "the cascade that the SQL thread skipped would have given that row another key, under \
@@ -264,8 +275,9 @@ pub enum Reason {
     #[error("on the {role}, {refusal}")]
     GuardOn { role: Role, refusal: GuardRefusal },
     #[error(
-        "an error that is excluded in the patch log protects this row. If that is meant, there is \
-         nothing to do; to have the row repaired, delete that line of the patch log"
+        "the patch log (--patch-log) has a pasted error that names this row, so the row is left \
+         alone. If that is meant, there is nothing to do; to have the row repaired, delete that \
+         line of the patch log"
     )]
     Excluded,
     #[error("{0}")]
@@ -297,9 +309,9 @@ pub enum Reason {
     )]
     RespelledKey,
     #[error(
-        "it differs only in columns that are more exact on the replica than on the source, so a \
-         replicated statement may have stored another value there, which is no drift; give those \
-         columns the same type on both servers"
+        "it differs only in columns that have more precision or length on the replica than on the \
+         source, where a replicated statement can rightly store another value; give those columns \
+         the same type on both servers"
     )]
     MayBeFiner,
     #[error("repairs are paused; run RESUME on the console to let them go on")]
@@ -379,10 +391,13 @@ pub enum Reason {
     OnlyOnReplica,
     #[error("the source has deleted the row since")]
     DeletedOnSource,
-    #[error("the row has pending changes, which a write in another GTID domain could overtake")]
+    #[error(
+        "the replica has yet to apply changes of the row, which a write in another GTID domain \
+         could overtake"
+    )]
     PendingInOtherDomain,
     #[error(
-        "another row of the replica holds one of its present unique values, so the insert could \
+        "another row of the replica has one of its present unique values, so the insert could \
          stop the SQL thread"
     )]
     InsertWouldStopReplica,

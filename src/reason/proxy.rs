@@ -9,18 +9,18 @@ use super::Reason;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum ProxyReason {
     #[error(
-        "--repair-on stream would log the repairs under the source's GTIDs, which would stop the \
-         replicas that this replica has of its own; use --repair-on local"
+        "--repair-on stream would log the repairs under the source's GTIDs, which would stop this \
+         replica's own replicas; use --repair-on local"
     )]
     StreamWithReplicas,
     #[error(
-        "the table has no transactions, so a repair in the stream would not roll back with the \
-         transaction that carries it; use --repair-on local"
+        "the table's engine is not transactional, so a repair in the stream would not roll back \
+         with the transaction that it is added to; use --repair-on local"
     )]
     NeedsTableLock,
     #[error("a transaction that was sent earlier may still change the row")]
     EarlierTransaction,
-    #[error("one transaction can carry no more repairs; use --repair-on local")]
+    #[error("the repairs are too large to be added to one transaction; use --repair-on local")]
     PatchFull,
     #[error("{0}")]
     NoCarrier(&'static str),
@@ -34,22 +34,29 @@ pub enum ProxyReason {
     #[error("its rows are passed on unchecked: {0}")]
     RowsPassedOn(Arc<Reason>),
     #[error(
-        "the replica was pointed elsewhere, and may have applied the transaction without the \
-         repair; check the row with --audit"
+        "the replica was pointed at another source, and may have applied the transaction without \
+         the repair; to check the row, stop the proxy and run `st-replication-patcher --audit`"
     )]
     PatchBypassed,
     #[error(
-        "the SQL thread stopped on an error while its repair was on its way, and may have been \
-         made to skip that transaction; check the row with --audit"
+        "the SQL thread stopped on an error before it had applied the repair, and may have been \
+         made to skip that transaction; to check the row, stop the proxy and run \
+         `st-replication-patcher --audit`"
     )]
     PatchMayBeSkipped,
-    #[error("its repair was sent in a transaction that the replica has not applied yet")]
+    #[error(
+        "its repair was sent in a transaction that the replica has not applied yet; once it has, \
+         `st-replication-patcher --audit` confirms the row"
+    )]
     PatchNotApplied,
-    #[error("the transaction that carried its repair did not commit")]
+    #[error(
+        "the transaction that its repair was added to did not commit; to repair the row now, stop \
+         the proxy and run `st-replication-patcher verify --repair`"
+    )]
     PatchRolledBack,
     #[error(
-        "the replica's definition of column {0} could make a repair in the stream fail unseen; \
-         use --repair-on local"
+        "the replica's definition of column {0} could make a repair in the stream fail without an \
+         error; use --repair-on local"
     )]
     PatchMayFail(String),
 }

@@ -172,7 +172,8 @@ fn next_steps(summary: &Summary) -> impl Iterator<Item = String> {
     let steps = [
         (
             Outcome::Refused,
-            "What is refused stays so until you act. Each `refused` line says why.",
+            "What is refused stays so until you act. Each `refused` line says why, and what to \
+             do. Give any command in it this run's connection options too.",
         ),
         (
             Outcome::Deferred,

@@ -162,12 +162,13 @@ pub enum Doubt {
     )]
     Opaque(Arc<str>),
     #[error(
-        "it differs from its last row image, which the source cannot confirm until the replica has applied {0}"
+        "it differs from its last row image, and whether that image is still right cannot be told \
+         until the replica has applied {0}"
     )]
     OldImage(Arc<str>),
     #[error(
-        "the replica has yet to apply a partial row image, which does not show what the row \
-         should hold now; binlog_row_image=FULL on the source avoids this"
+        "the replica has yet to apply a partial row image, which does not show the row's present \
+         values; binlog_row_image=FULL on the source avoids this"
     )]
     PartialImage,
     #[error("the replica has applied transactions that a SELECT on the source does not see yet")]

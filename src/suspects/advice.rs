@@ -14,11 +14,13 @@ const CAUSES: &[(&[u16], &str)] = &[
      "A disk or a table is full. Free space in the data directory and in tmpdir; for a MEMORY table, raise \
       max_heap_table_size and run `SET sql_log_bin = 0; ALTER TABLE {table} ENGINE = MEMORY;`"),
     (&[126, 144, 145, 1034, 1194, 1195, 1712],
-     "A table or an index is damaged. Run `SET sql_log_bin = 0; CHECK TABLE {table};`, then `REPAIR TABLE {table};` \
-      for MyISAM and Aria or `ALTER TABLE {table} FORCE;` for InnoDB, and afterwards `verify --repair`"),
+     "A table or an index is damaged. Run `SET sql_log_bin = 0; CHECK TABLE {table};`, then \
+      `REPAIR TABLE {table};` for MyISAM and Aria or `ALTER TABLE {table} FORCE;` for InnoDB, and \
+      afterwards `st-replication-patcher verify --repair`"),
     (&[1053, 1317, 1927],
-     "The SQL thread was killed, or the server shut down, in mid-transaction. Nothing needs changing, but if the table has \
-      no transactions, run `verify --repair` afterwards"),
+     "The SQL thread was killed, or the server shut down, in mid-transaction. Nothing needs \
+      changing, but if the table's engine is not transactional, run `st-replication-patcher \
+      verify --repair` afterwards"),
     (&[1044, 1045, 1142, 1143, 1227],
      "The channel's PRIVILEGE_CHECKS_USER lacks a privilege. Grant the one that is named, after `SET sql_log_bin = 0;`"),
     (&[1153, 1301],
@@ -44,19 +46,22 @@ const CAUSES: &[(&[u16], &str)] = &[
      "The source has syntax, a collation or an engine that the replica lacks. Upgrade the replica or install the plugin; \
       or run an equivalent statement after `SET sql_log_bin = 0;`, and {skip}"),
     (&[1950],
-     "A write on the replica has taken this GTID's number. `rejoin --dry-run` shows what it wrote, and \
-      `rejoin --discard-errant` takes it back. To keep it, run `SET GLOBAL gtid_strict_mode = OFF;`"),
+     "A write on the replica has taken this GTID's number. `st-replication-patcher rejoin \
+      --dry-run` shows what it wrote, and `st-replication-patcher rejoin --discard-errant` takes \
+      it back. To keep it, run `SET GLOBAL gtid_strict_mode = OFF;`"),
     (&[1781, 1782, 1783],
      "The servers differ in gtid_mode. Compare `SELECT @@gtid_mode;` on both, and bring the replica's to the source's, \
       one step at a time"),
     (&[1590, 13119],
-     "The source has made changes that it could not log, and its error log says which. `rejoin` copies them. \
-      To go on by hand, {skip}"),
+     "The source has made changes that it could not log, and its error log says which. \
+      `st-replication-patcher rejoin` copies them. To go on by hand, {skip}"),
 ];
 
-const STATEMENT: &str = "It was logged as a statement, which names no rows, and has met other data than on the \
-     source. Run `SET GLOBAL binlog_format = ROW;` on the source to keep that from recurring. Then run \
-     `rejoin --dry-run` to see how it would bring the replica back, and `rejoin`. To go on by hand, {skip}";
+const STATEMENT: &str = "It was logged as a statement, which names no rows, and found other data \
+                         than on the source. Run `SET GLOBAL binlog_format = ROW;` on the source \
+                         to keep that from recurring. Then run `st-replication-patcher rejoin \
+                         --dry-run` to see how it would bring the replica back, and \
+                         `st-replication-patcher rejoin`. To go on by hand, {skip}";
 
 const UNKNOWN: &str = "This tool knows no cause for that code; the replica's error log may say more. Remove the \
      cause after `SET sql_log_bin = 0;`, or as a last resort {skip}";
@@ -124,8 +129,8 @@ pub fn skip(error: &ErrorRecord, gtid: Option<Gtid>, dialect: Dialect) -> String
         false => "",
     };
     format!(
-        "skip the whole transaction with `{skip}`{otherwise}, and once the replica has caught up have \
-         `verify --repair` make good its rows"
+        "skip the whole transaction with `{skip}`{otherwise}, and once the replica has caught up, \
+         repair its rows with `st-replication-patcher verify --repair`"
     )
 }
 
@@ -134,11 +139,11 @@ pub fn for_receiver(code: u16) -> &'static str {
     match code {
         code if CANNOT_SEND.contains(&code) => {
             "The source cannot send what the replica asks for: that binlog is purged, reset or \
-             damaged, or the replica has GTIDs that the source lacks. `rejoin --dry-run` says \
-             which, and how `rejoin` would bring the replica back"
+             damaged, or the replica has GTIDs that the source lacks. `st-replication-patcher \
+             rejoin --dry-run` says which, and how `rejoin` would bring the replica back"
         }
         1045 | 2061 => {
-            "The source turns the replication account down. Check its password, its host and its \
+            "The source rejects the replication account. Check its password, its host and its \
              need for TLS"
         }
         1593 | 13117 => "Two servers may share a server_id or a server_uuid. Give each its own",

@@ -97,7 +97,9 @@ impl StreamWriter {
     fn encoder(&self) -> Result<Encoder, Fault> {
         let encoder = self.patch_buffer.buffer_state().encoder.clone();
         encoder
-            .unwrap_or(Err("no transaction is held"))
+            .unwrap_or(Err(
+                "no transaction is waiting in the proxy; use --repair-on local",
+            ))
             .map_err(|why| Fault::refused(ProxyReason::NoCarrier(why)))
     }
 }

@@ -218,7 +218,7 @@ fn a_source_changed_off_the_log_is_refused_unless_trusted(version: Version) {
     let run = home.repair(&pair).run().exits(3);
     assert_eq!(run.keys("refused"), ["t:1"]);
     run.says("as logged")
-        .says("off the log")
+        .says("changed with sql_log_bin=0")
         .says("--trust-upstream");
     assert_eq!(v_of(&pair.replica, 1), None);
 

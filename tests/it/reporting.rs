@@ -100,7 +100,8 @@ fn a_refusal_prints_the_command_that_ends_it(version: Version) {
     );
     let (local, upstream) = (pair.replica.dsn(), pair.source.dsn());
     let run = home.program().dsns(&local, &upstream).run().exits(3);
-    run.says("What is refused stays so until you act");
+    run.says("What is refused stays so until you act")
+        .says("this run's connection options");
 
     let (_, rest) = run.stdout.split_once("`st-replication-patcher ").unwrap();
     let script = format!(r#""$0" {} "$@""#, rest.split('`').next().unwrap());

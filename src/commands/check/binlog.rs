@@ -123,7 +123,7 @@ fn note_newer_source(dialect: Dialect, list: &mut Checklist) {
     if (dialect.version.major, dialect.version.minor) > (major, minor) {
         let message = format!(
             "the source is {dialect}, and the newest that is tested is {major}.{minor}; a row is \
-             left as it is if the binlog holds an unknown kind of event that may have changed it"
+             left as it is if the binlog has an unknown kind of event that may have changed it"
         );
         list.add(Topic::Binlog, Status::Note, message);
     }

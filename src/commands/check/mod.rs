@@ -34,7 +34,8 @@ use crate::table::TableFilter;
 #[derive(clap::Args)]
 #[command(
     mut_arg("allow_triggers", |arg| arg.help("Judge tables with triggers as a repair with this option would")),
-    mut_arg("allow_inbound_fks", |arg| arg.help("The same for tables that foreign keys point at")),
+    mut_arg("allow_inbound_fks", |arg| arg.help("Judge tables that foreign keys point at as a \
+         repair with this option would")),
     mut_arg("state_dir", |arg| arg.help("The folder in which rejoin keeps its state [default: ~/.st-replication-patcher]")),
     mut_arg("patch_log", |arg| arg.hide(true))
 )]

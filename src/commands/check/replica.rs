@@ -113,7 +113,8 @@ pub async fn check_writers(
     let status = pair.replica.channel().status.clone();
     let topology = Topology::read(&mut pair.source, &mut pair.replica).await?;
     if topology.has_replicas {
-        let message = "the replica has replicas of its own, which do not get its repairs; run `verify --repair` on each of them too";
+        let message = "the replica has replicas of its own, which do not get its repairs; run \
+                       `st-replication-patcher verify --repair` on each of them too";
         list.add(Topic::Replica, Status::Note, message);
     }
     let Some(write_risk) = LocalWriteRisk::within(topology, &mut pair.replica, &status).await?
@@ -141,7 +142,7 @@ pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checkli
         list.add(
             Topic::Errors,
             Status::Ok,
-            "the replica stops on errors, so they are found in its status",
+            "the replica stops on errors, so its replication status shows them",
         );
     } else if visibility.hiding.is_empty() {
         list.add(
@@ -152,7 +153,9 @@ pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checkli
     }
     for HidingSetting { name, value, fix } in &visibility.hiding {
         let message = format!(
-            "the replica skips errors, and {name}={value} keeps them out of its log; --audit finds the rows of past errors, and this has future ones logged"
+            "the replica skips errors, and {name}={value} keeps them out of its log; \
+             `st-replication-patcher --audit` finds the rows of past errors; to have future ones \
+             logged, run this on the replica"
         );
         list.add(Topic::Errors, Status::Problem, message).fix(fix);
     }

@@ -197,7 +197,7 @@ impl TableCheck<'_> {
             if let Some(line) = account.withholding(needed, table) {
                 return Ok(TableStatus::Refused(format!(
                     "the account on the {role} may be kept from {table}, as its SHOW GRANTS has \
-                     \"{line}\"; take that back, or name another account"
+                     \"{line}\"; remove that restriction, or name another account"
                 )));
             }
         }

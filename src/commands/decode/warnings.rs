@@ -138,8 +138,10 @@ impl Warnings {
     pub fn finish(&self, has_succeeded: bool) {
         match self.rows_events {
             _ if self.shown_events > 0 || !has_succeeded => {}
-            0 => tracing::info!("there is no row change in the stretch that was asked for"),
-            count => tracing::info!("the choice of tables left out every rows event, of {count}"),
+            0 => tracing::info!("there is no row change in the range that was asked for"),
+            count => tracing::info!(
+                "--tables or --ignore-tables left out every rows event; there were {count}"
+            ),
         }
         if !self.is_on {
             return;

@@ -124,7 +124,8 @@ pub async fn run(
             _ => String::new(),
         };
         report.summary.remarks.push(format!(
-            "the SQL thread is still stopped; --resume checks its backlog and starts it{or_start}"
+            "the SQL thread is still stopped; `st-replication-patcher --resume` checks the rows \
+             that it has yet to apply, and starts it{or_start}"
         ));
     }
     Ok(())
@@ -154,13 +155,14 @@ pub async fn limit_of(
     Ok(match (reach.has_dropped_records, skips_errors) {
         (true, true) => Some(LogLimit::HidesErrors(format!(
             "{reach}, so errors that the replica skipped before then are not repaired; run \
-             `verify --repair` once, and from then on give a --since that the table covers"
+             `st-replication-patcher verify --repair` once, and from then on give a --since that \
+             the table covers"
         ))),
         (false, false) => None,
         // A restart can empty the table, and nothing tells that from a first start.
         (false, true) => Some(LogLimit::Remark(format!(
-            "{reach}, so any errors that the replica skipped before then, as before a restart, are \
-             unknown; `verify` finds their rows"
+            "{reach}, so any errors that the replica skipped before then, as before a restart, \
+             are unknown; `st-replication-patcher verify` finds their rows"
         ))),
         (true, false) => Some(LogLimit::Remark(reach.to_string())),
     })

@@ -267,7 +267,7 @@ impl Triage {
                 StopOutcome::Pending => String::new(),
                 StopOutcome::Skipped => "the transaction has been skipped, and ".to_owned(),
                 StopOutcome::Unproven(cause) => {
-                    format!("the SQL thread is past it, perhaps by a skip ({cause}), and ")
+                    format!("the SQL thread is past it, and may have skipped it ({cause}), and ")
                 }
                 StopOutcome::Applied => {
                     if self.memory().counted.is_news(&error, "over") {

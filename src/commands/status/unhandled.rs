@@ -92,8 +92,8 @@ pub async fn count(
         && visibility.skips_errors()
     {
         counts.incomplete = Some(anyhow!(
-            "{reach}, so earlier ones are unknown; run `verify` once, and give a --since that the \
-             table covers"
+            "{reach}, so earlier ones are unknown; run `st-replication-patcher verify` once, and \
+             give a --since that the table covers"
         ));
     }
     for name in channels.iter().map(|it| it.status.channel.clone()) {

@@ -39,7 +39,8 @@ pub fn find(
     }
     let which = if is_last { "of this replica" } else { wanted };
     bail!(
-        "{} holds no run {which}; `undo` alone lists the runs, and --state-dir names another folder{}",
+        "{} has no run {which}; `st-replication-patcher undo` lists the runs, and --state-dir \
+         names another folder{}",
         state.path().display(),
         hint.unwrap_or_default()
     )

@@ -91,7 +91,7 @@ fn read_file<T: PemObject>(option: &str, path: &Path) -> Result<Vec<T>, Failure>
         _ => Err(unusable(
             option,
             path,
-            "it holds nothing of that kind in unencrypted PEM form",
+            "it contains nothing of that kind in unencrypted PEM form",
         )),
     }
 }

@@ -15,12 +15,10 @@ use crate::model::GtidProgress;
 use crate::proxy::front::refusal;
 use crate::proxy::journal::Resumption;
 use crate::proxy::relay::{Completeness, Outgoing, Outlet, Piece, Transaction};
+use crate::proxy::setup::restart;
 use crate::proxy::splice::Splice;
 use crate::reason::ProxyReason;
 use crate::server::Replica;
-
-const UNKNOWN_PART: &str = "the replica may have received part of a transaction with a repair in it, which this proxy \
-     cannot complete; stop and start BOTH replication threads: STOP SLAVE; START SLAVE";
 
 /// The state of one dump.
 pub struct DumpState {
@@ -70,7 +68,11 @@ impl DumpState {
 
     /// Ends the dump, after which the replica asks for the transaction again.
     fn abandon(&mut self, why: impl std::fmt::Display) {
-        tracing::warn!("cannot send the transaction at {}: {why}", self.place);
+        tracing::warn!(
+            "cannot send the transaction at {}: {why}; the IO thread will connect again and ask \
+             for it",
+            self.place
+        );
         self.is_broken = true;
     }
 }
@@ -166,7 +168,8 @@ impl Checker<'_> {
             }
             // Later transactions of the run count on the patch, so none may go on without it.
             Err(error) => flow.refuse(&format!(
-                "the proxy cannot put a repair into the transaction at {}: {error:#}",
+                "the proxy cannot put a repair into the transaction at {}: {error:#}; run the \
+                 proxy with --repair-on local, and start the IO thread",
                 transaction.start
             )),
         }
@@ -188,7 +191,11 @@ impl Checker<'_> {
                 first.is_partly_sent = true;
                 return false;
             }
-            Resumption::Unknown => flow.refuse(UNKNOWN_PART),
+            Resumption::Unknown => flow.refuse(&format!(
+                "the replica may have received part of a transaction with a repair in it, which \
+                 this proxy cannot complete; stop and start BOTH replication threads, with `{}`",
+                restart(&self.session.pair, None)
+            )),
             Resumption::Patched(patch) => {
                 self.report.notice(format!(
                     "the replica was cut off inside the transaction at {}, so the repair of {} \

@@ -184,12 +184,16 @@ impl Checker<'_> {
         }
         let mut is_current = is_stale;
         if self.unapplied.is_full() {
-            let reason = format!("the replica has yet to apply changes of {MOST_KEYS} rows");
+            let reason = format!(
+                "the replica is too far behind: it has yet to apply changes of {MOST_KEYS} rows"
+            );
             return Ok(Err(reason.into()));
         }
         if self.session.engine.is_paused() {
             self.load_tables(pieces).await?;
-            return Ok(Err("repairs are paused".into()));
+            return Ok(Err(
+                "repairs are paused until RESUME is run on the console".into()
+            ));
         }
         // A row that seems to be taken care of may have been applied since, and have drifted. The
         // status is read only then, as it costs as much as the lookup.

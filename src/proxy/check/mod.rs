@@ -166,9 +166,8 @@ impl<'a> Checker<'a> {
         flow: &mut DumpState,
     ) {
         // MySQL can be given a delay while it is connected.
-        let status = &self.session.pair.replica.channel().status;
         let patches_stream = matches!(self.terms.method, Method::Stream(_));
-        if let Err(why) = setup::check_channel(status, patches_stream) {
+        if let Err(why) = setup::check_channel(&self.session.pair, patches_stream) {
             return flow.refuse(&why.0);
         }
         let Arrival {

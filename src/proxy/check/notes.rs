@@ -127,7 +127,7 @@ impl Notes {
                 &table.name,
                 &table.key_text(&repair.key),
                 what,
-                "its repair is on its way",
+                "its repair was sent, and the SQL thread has yet to apply it",
             )
         });
         report.monitor.set_pending(repairs().count() as u64, rows);

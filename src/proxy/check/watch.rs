@@ -138,7 +138,7 @@ impl Checker<'_> {
             }
             self.tables.forget();
             self.health.has_given_way = false;
-            tracing::info!("the sessions on both servers are open again, and checks have resumed");
+            tracing::info!("both servers are connected again, and checks have resumed");
         }
         match timeout_at(deadline, work(self)).await {
             Ok(Ok(value)) => Ok(value),

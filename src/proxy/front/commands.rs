@@ -17,7 +17,7 @@ use super::{DumpRequest, Front, packets};
 use crate::connection::{Failure, PacketConnection, SqlError, Wire};
 use crate::model::Identity;
 use crate::proxy::journal::Request;
-use crate::proxy::setup::NO_SEMI_SYNC;
+use crate::proxy::setup::no_semi_sync;
 
 const QUIT: u8 = 0x01;
 const QUERY: u8 = 0x03;
@@ -136,7 +136,7 @@ pub async fn serve(
                     Question::CharacterSet => Ok(ok()),
                     // An error here would stop the replica with no word of why.
                     Question::SemiSync => {
-                        refusal = Some(NO_SEMI_SYNC.to_owned());
+                        refusal = Some(no_semi_sync("turn semi-sync off on the replica"));
                         Ok(ok())
                     }
                     Question::Other => Ok(unsupported()),

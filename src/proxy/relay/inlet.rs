@@ -40,7 +40,10 @@ pub async fn run(source: Wire, arrivals: mpsc::UnboundedSender<Arrival>, counter
         arrivals,
     };
     if let Err(failure) = inlet.read(source, &counters).await {
-        tracing::warn!("lost the source's stream, so the replica must connect again: {failure}");
+        tracing::warn!(
+            "lost the binlog connection to the source, so the IO thread will connect again: \
+             {failure}"
+        );
     }
     inlet.deliver().await;
 }

@@ -22,8 +22,9 @@ impl Fixer for StrayChild {
     }
 
     fn other_causes(&self) -> &'static str {
-        "a foreign key that only the replica has, or that cascades only on the source, keeps a \
-         parent that the source lets go. Compare SHOW CREATE TABLE of the child table on both \
-         servers. On the replica, with sql_log_bin=0, make the foreign keys the same"
+        "a foreign key that only the replica has, or that cascades only on the source, blocks the \
+         change of a parent row that the source allows. Compare SHOW CREATE TABLE of the child \
+         table on both servers. On the replica, with sql_log_bin=0, make the foreign keys the \
+         same"
     }
 }

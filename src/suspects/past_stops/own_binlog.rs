@@ -73,7 +73,7 @@ pub async fn stop_outcome(
     match has_changes(&*own_binlog, start, identity).await {
         Ok(Some(true)) => Ok(StopOutcome::Applied),
         Ok(Some(false)) => Ok(StopOutcome::Skipped),
-        Ok(None) => unproven("the replica's own binlog does not hold the transaction"),
+        Ok(None) => unproven("the replica's own binlog does not contain the transaction"),
         Err(StreamError::Connection(error)) if error.is_connection_lost() => Err(error.into()),
         Err(error) => unproven(&format!("the replica's own binlog cannot be read: {error}")),
     }

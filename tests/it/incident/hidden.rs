@@ -191,7 +191,7 @@ fn rows_in_the_way_are_proven_across_alters(version: Version) {
     );
     assert_eq!(code, 1062);
     let run = repair(&pair).exits(0);
-    run.says("by what the source shows beyond the DDL");
+    run.says("as the source shows after the DDL");
     let rows = "SELECT CONCAT_WS(' ', id, code, v) FROM u ORDER BY id";
     assert_eq!(pair.replica.lines(rows), ["1 101 1", "2 102 2", "3 103 3"]);
 

@@ -57,7 +57,7 @@ fn assert_only_a_skip_stays(pair: &Pair) {
     skip(pair);
     let run = Home::new().repair(pair).run().exits(3);
     assert_eq!(run.summary()["errors"]["without_fixer"]["1060"], 1);
-    assert!(run.contains("has been skipped") || run.contains("perhaps by a skip"));
+    assert!(run.contains("has been skipped") || run.contains("may have skipped it"));
 }
 
 fn a_mended_stop_is_over_and_a_skipped_one_is_not(version: Version) {

@@ -163,7 +163,7 @@ fn unsafe_set_ups_are_refused(version: Version) {
         .args(STREAM)
         .run()
         .exits(3)
-        .says("goes by GTID");
+        .says("needs a replica that replicates by GTID");
     rig.command()
         .args(["--repair-on", "upstream"])
         .run()
@@ -172,7 +172,10 @@ fn unsafe_set_ups_are_refused(version: Version) {
     rig.point_at(rig.port.number);
     rig.assert_turned_away("SOURCE_DELAY = 60", "delayed replica");
     rig.stop();
-    rig.command().run().exits(3).says("delayed replica");
+    let run = rig.command().run().exits(3);
+    run.says("delayed replica");
+    rig.pair.replica.run(run.quoted_after("remove the delay"));
+    assert_eq!(rig.pair.channel().status().field("SQL_Delay"), "0");
     drop(rig);
 
     let rig = Rig::of(strict(version));
@@ -186,7 +189,7 @@ fn unsafe_set_ups_are_refused(version: Version) {
         .args(STREAM)
         .run()
         .exits(3)
-        .says("has of its own");
+        .says("would stop this replica's own replicas; use --repair-on local");
 }
 
 fn a_delay_is_noticed_without_a_new_login(version: Version) {
@@ -221,7 +224,11 @@ fn semi_sync_is_refused(version: Version) {
         .run(format!("SET GLOBAL rpl_semi_sync_{replica}_enabled = ON"));
     rig.assert_turned_away("SOURCE_CONNECT_RETRY = 1", "semi-synchronous");
     rig.stop();
-    rig.command().run().exits(3).says("semi-synchronous");
+    let run = rig.command().run().exits(3);
+    run.says("semi-synchronous");
+    rig.pair.replica.run(run.quoted_after("instead, or run"));
+    rig.launch(rig.command());
+    rig.pair.replicate("UPDATE t SET v = 0");
 }
 
 fn the_proxy_notices_that_it_would_be_its_own_source(version: Version) {

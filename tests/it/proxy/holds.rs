@@ -90,7 +90,8 @@ fn the_stream_outlives_the_proxys_sql_sessions(version: Version) {
     rig.proxy().wait_for_output("unchecked");
 
     replica.refuse_connections(false);
-    rig.proxy().wait_for_output("checks have resumed");
+    rig.proxy()
+        .wait_for_output("both servers are connected again, and checks have resumed");
     rig.pair.replica.drift("DELETE FROM t WHERE id = 2");
     rig.pair.source.run("UPDATE t SET v = 1");
     assert_eq!(rig.conclude().keys("repaired"), ["t:2"]);
@@ -137,8 +138,14 @@ fn the_metrics_and_the_console_work(version: Version) {
         "proxy_transactions_total 2",
         "proxy_unchecked_transactions_total 1",
         "proxy_holds_total 1",
+        "Times that a transaction waited in the proxy for a repair.",
     ] {
         assert!(page.contains(line), "{page}");
     }
-    assert_eq!(rig.conclude().says("paused").keys("repaired"), ["t:1"]);
+    let finished = rig.conclude();
+    finished
+        .says("repairs are paused until RESUME is run on the console")
+        .says("stop the proxy and run `st-replication-patcher --audit --from binlog.")
+        .says("the replica's IO thread receives nothing until the proxy is back");
+    assert_eq!(finished.keys("repaired"), ["t:1"]);
 }

@@ -266,7 +266,9 @@ fn a_half_sent_patch_is_completed_or_refused(version: Version) {
     rig.launch(rig.command());
     trap.cut();
     rig.assert_healthy();
-    rig.stop().says("sent again");
+    rig.stop()
+        .says("the replica was cut off inside the transaction at")
+        .says("the repair of 1 rows in it is sent again");
 
     rig.launch(rig.command().args(STREAM));
     let trap = send_half(&rig, &relay, 2);
@@ -287,8 +289,8 @@ fn a_half_sent_patch_is_completed_or_refused(version: Version) {
                 && status.field("Last_IO_Error").contains("BOTH")
         });
     }
-    rig.pair.channel().stop();
-    rig.pair.channel().start();
+    let error = rig.pair.channel().status().field("Last_IO_Error");
+    rig.pair.replica.run(error.split('`').nth(1).unwrap());
     assert_eq!(rig.conclude().keys("repaired"), ["t:2"]);
 }
 
@@ -360,6 +362,7 @@ fn an_xa_transaction_carries_nothing(version: Version) {
         "XA START 'x'; UPDATE t SET v = 0 WHERE id = 1; XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x'",
     );
     let finished = rig.conclude();
+    finished.says("so no repair can be added to it; use --repair-on local");
     assert_eq!(finished.says("XA transaction").keys("refused"), ["t:1"]);
 }
 
@@ -385,6 +388,7 @@ fn a_patch_in_a_skipped_transaction_is_no_repair(version: Version) {
     pair.sync();
     rig.proxy().wait_for_output("made to skip");
     let run = rig.stop();
+    run.says("stop the proxy and run `st-replication-patcher --audit`");
     assert_eq!(
         (run.keys("repaired").len(), run.keys("deferred")),
         (0, vec!["t:1".to_owned()])
@@ -407,9 +411,9 @@ fn a_patch_that_could_fail_unseen_is_refused(version: Version) {
         .replicate("UPDATE tagged SET v = 1 WHERE id = 1; UPDATE filled SET v = 1");
     let finished = rig.stop();
     assert_eq!(
-        finished.says("fail unseen").keys("refused"),
+        finished.says("fail without an error").keys("refused"),
         ["filled:1", "tagged:1"]
     );
     assert_eq!(finished.count("repaired"), 0);
-    finished.says("own binlog will have the patches' extra rows");
+    finished.says("own binlog will have the repairs' row events");
 }

@@ -60,6 +60,15 @@ impl Finished {
         self
     }
 
+    /// The first text in backticks after these words, as a user would paste it.
+    #[track_caller]
+    pub fn quoted_after(&self, words: &str) -> &str {
+        let found = [&self.stdout, &self.stderr].map(|stream| stream.split_once(words));
+        let rest = found.into_iter().flatten().next();
+        let quoted = rest.and_then(|(_, rest)| rest.split('`').nth(1));
+        quoted.unwrap_or_else(|| panic!("the output quotes nothing after `{words}`"))
+    }
+
     pub fn contains(&self, text: &str) -> bool {
         let text = text.to_lowercase();
         [&self.stdout, &self.stderr]

@@ -313,7 +313,7 @@ fn digits_that_a_statement_stored_are_kept(version: Version) {
     pair.replicate(
         "INSERT INTO t VALUES (1, 10); SET binlog_format = STATEMENT; UPDATE t SET d = d / 3",
     );
-    assert_left_alone(&pair, "more exact on the replica");
+    assert_left_alone(&pair, "more precision or length on the replica");
 
     // After a row event there is only one right value.
     pair.replicate("UPDATE t SET d = 5");

@@ -110,7 +110,7 @@ fn a_source_that_was_changed_off_its_log_is_not_copied(version: Version) {
         .arg("--audit")
         .run()
         .exits(3)
-        .says("off the log");
+        .says("changed with sql_log_bin=0");
     assert_eq!(copies(&pair, 1), 2);
     audit()
         .repair(&pair)

@@ -195,7 +195,7 @@ fn a_copy_by_statement_is_refused_whenever_it_was_made(version: Version) {
              RENAME TABLE t TO o, n TO t; DROP TABLE o",
         );
         let run = Home::new().repair(&pair).run().exits(3);
-        run.says("cannot be followed");
+        run.says("cannot be identified");
     }
 
     // The error is about a table that takes the name first, and loses it to such a copy later.
@@ -207,7 +207,7 @@ fn a_copy_by_statement_is_refused_whenever_it_was_made(version: Version) {
          CREATE TABLE n LIKE t; {copy}; RENAME TABLE t TO o, n TO t; DROP TABLE o"
     ));
     let run = Home::new().repair(&pair).run().exits(3);
-    run.says("cannot be followed");
+    run.says("cannot be identified");
 }
 
 fn statements_that_fire_the_triggers_of_a_copy_are_refused(version: Version) {
@@ -220,5 +220,5 @@ fn statements_that_fire_the_triggers_of_a_copy_are_refused(version: Version) {
     assert_ne!(pair.differences(), [""; 0]);
 
     let run = Home::new().repair(&pair).run().exits(3);
-    run.says("cannot be followed");
+    run.says("cannot be identified");
 }

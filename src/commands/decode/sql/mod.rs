@@ -380,7 +380,8 @@ impl SqlScript {
             .tables
             .iter()
             .filter(|(_, table)| table.kinds.is_empty());
-        let sequences = sequences.map(|(name, _)| format!("the sequence {name} is not wound back"));
+        let sequences = sequences
+            .map(|(name, _)| format!("the sequence {name} is not set back to its earlier value"));
         omissions.into_iter().flatten().chain(sequences).collect()
     }
 

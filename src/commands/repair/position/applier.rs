@@ -53,9 +53,9 @@ async fn objection_to_both_threads(
     let mut names = files.iter().filter_map(|file| file.text(0));
     let can_refetch = (status.executed.as_ref()).is_some_and(|at| names.any(|it| *it == *at.file));
     Ok((!can_refetch).then_some(
-        "this service restarts both threads together, at which MariaDB deletes its relay logs, and \
-         the source may have purged what they hold; make sure that the source has the binlog that \
-         Relay_Master_Log_File names",
+        "this service restarts both threads together, and MariaDB deletes its relay logs when it \
+         does, but the source may have purged those transactions; make sure that the source has \
+         the binlog that Relay_Master_Log_File names",
     ))
 }
 
@@ -99,9 +99,10 @@ pub async fn stop_applier(session: &mut Session, report: &mut Report) -> Result<
         && !replica.variables(&["read_only"]).await?.is_on("read_only")
     {
         refuse!(
-            "{service} stops both threads together, and no row is written to a writable replica \
-             that is so cut off and has no binlog, as it may have been promoted; turn its binlog \
-             on, or run `--resume --repair-schema` once the SQL thread has stopped on an error"
+            "{service} stops both threads together, and a replica that has both stopped, \
+             read_only=OFF and no binlog may have been promoted, so no row would be written to \
+             it; turn its binlog on, or run `st-replication-patcher --resume --repair-schema` \
+             once the SQL thread has stopped on an error"
         );
     }
     let mut thread = SqlThread::new(&mut replica.sql, &channel);

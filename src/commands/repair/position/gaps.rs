@@ -105,7 +105,8 @@ fn by_hand(dialect: Dialect, status: &ReplicaStatus, from: &Position) -> String 
     );
     let change = on_channel(verb, &format!("TO {place}, {prefix}_DELAY = {delay}"));
     format!(
-        "run `{stop}; {reset}; {change};`, start the IO thread, and run `verify --repair` once it has caught up"
+        "run `{stop}; {reset}; {change};`, start the IO thread, and run `st-replication-patcher \
+         verify --repair` once it has caught up"
     )
 }
 

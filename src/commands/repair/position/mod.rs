@@ -194,8 +194,9 @@ impl Note {
         if self.is_expired() {
             let first = restore.map_or(String::new(), |it| format!("run `{it};`, "));
             refuse!(
-                "a run began to change its position at {written:.0}, which is too long ago to go \
-                 on unasked; if nobody has changed the replica since, {first}start the IO thread"
+                "a run began to change its position at {written:.0}, which is too long ago to \
+                 finish that change automatically; if nobody has changed the replica since, \
+                 {first}start the IO thread"
             );
         } else if session.engine.policy.dry_run {
             report.summary.has_planned_changes = true;
@@ -300,8 +301,9 @@ async fn require_no_temporary_tables(session: &mut Session) -> Result<()> {
     let rows = session.pair.replica.sql.rows(query).await?;
     if rows.iter().any(|row| row.parse(1) != Some(0_u64)) {
         refuse!(
-            "it takes a reset of the channel, which would drop the temporary tables that the \
-             SQL thread has open; reset it by hand, and afterwards run `verify --repair`"
+            "it takes a reset of the channel, which would drop the temporary tables that the SQL \
+             thread has open; reset it by hand, and afterwards run `st-replication-patcher verify \
+             --repair`"
         );
     }
     Ok(())

@@ -244,8 +244,9 @@ async fn name_replicas_below(session: &mut Session, report: &mut Report) -> Resu
         format!(" (server_id {ids})")
     };
     report.notice(format!(
-        "this replica's own replicas{named} do not get these changes; run `--resume \
-         --repair-schema` beside any that stops, and `verify --repair --repair-schema` beside each"
+        "this replica's own replicas{named} do not get these changes; run `st-replication-patcher \
+         --resume --repair-schema` beside any that stops, and `st-replication-patcher verify \
+         --repair --repair-schema` beside each"
     ));
     Ok(())
 }

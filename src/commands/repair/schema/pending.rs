@@ -132,9 +132,9 @@ impl Pending {
         for map in maps.filter(|it| *it.schema() == *name.schema) {
             if let Err(mismatch) = Layout::new(table, map) {
                 refuse!(
-                    "the source's {name} is not as it was when pending rows of it were logged \
-                     ({mismatch}), so it was altered off the binlog; give the replica its former \
-                     definition by hand, after `SET sql_log_bin = 0;`"
+                    "the source's {name} does not fit the row events that the replica has yet to \
+                     apply ({mismatch}), so it was altered with sql_log_bin=0; give the replica \
+                     its former definition by hand, after `SET sql_log_bin = 0;`"
                 );
             }
         }

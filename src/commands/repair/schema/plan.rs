@@ -73,7 +73,8 @@ impl<'a> Planner<'a> {
             refuse!("{}", Reason::HiddenRewrites);
         } else if pair.source.dialect().flavour != pair.replica.dialect().flavour {
             refuse!(
-                "the servers are of different flavours, so one's definitions may not suit the other"
+                "one server is MySQL and the other MariaDB, so one's definitions may not suit the \
+                 other"
             );
         }
         let name = "lower_case_table_names";

@@ -210,7 +210,9 @@ impl Planner<'_> {
 
     fn pass(&mut self, ddl: &Ddl) -> Result<()> {
         if ddl.end.is_none() || ddl.failed_on_source {
-            refuse!("its transaction holds more than that statement, or failed on the source too");
+            refuse!(
+                "its transaction contains more than that statement, or failed on the source too"
+            );
         }
         self.passed = Some(ddl.start.clone());
         Ok(())

@@ -111,7 +111,8 @@ impl Planner<'_> {
             match definition.map(|it| &it.table) {
                 Some(table) if table.is_sequence() => refuse!(
                     "{name} is a sequence; copy what `SHOW CREATE SEQUENCE` gives on the source, \
-                     after `SET sql_log_bin = 0;`, and run `verify --repair`"
+                     after `SET sql_log_bin = 0;`, and run `st-replication-patcher verify \
+                     --repair`"
                 ),
                 Some(table) => require_stored(table, role).map_err(Refused)?,
                 None => {}
@@ -233,7 +234,7 @@ impl Planner<'_> {
                     "the statement gives the name of one table to another, and the replica's \
                      {name} has other triggers or children than the source's; create the tables \
                      that it lacks after `SET sql_log_bin = 0;`, start the SQL thread, and run \
-                     `verify --repair`"
+                     `st-replication-patcher verify --repair`"
                 );
             }
         }
@@ -330,9 +331,10 @@ impl Planner<'_> {
                 let had_triggers = entry.is_new && self.pending.drops_trigger();
                 if spreads || is_parent || has_triggers || gets_triggers || had_triggers {
                     refuse!(
-                        "writes in statement format are pending, so the rows of {name} can be \
-                         proven only after them, and other tables may depend on those rows \
-                         meanwhile; load the table from a backup or another replica at {}",
+                        "the replica has yet to apply writes in statement format, so the rows of \
+                         {name} can be proven only after them, and other tables may depend on \
+                         those rows meanwhile; load the table from a backup or another replica at \
+                         {}",
                         entry.since
                     );
                 }

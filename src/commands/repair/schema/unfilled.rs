@@ -180,7 +180,8 @@ pub async fn settle(session: &mut Session, report: &mut Report) -> Result<Vec<St
     match spread(session, &entries).await {
         Ok(reached) => entries.extend(reached),
         Err(error) => warnings.push(format!(
-            "statements may have carried wrong rows into other tables, so run `verify --repair`: {}",
+            "statements may have carried wrong rows into other tables, so run \
+             `st-replication-patcher verify --repair`: {}",
             reason_of(error)?
         )),
     }
@@ -203,7 +204,8 @@ pub async fn settle(session: &mut Session, report: &mut Report) -> Result<Vec<St
             .map_or(&[][..], |it| &it.differences);
         if doubt.is_none() && !differences.is_empty() {
             warnings.push(format!(
-                "{} still differs: {}; run `verify --repair --repair-schema`",
+                "{} still differs: {}; run `st-replication-patcher verify --repair \
+                 --repair-schema`",
                 entry.name(),
                 differences.join(", ")
             ));

@@ -181,7 +181,7 @@ fn sequences_are_left_alone_and_versioned_tables_refused(version: Version) {
     fixture.server.run("INSERT INTO fine VALUES (NEXTVAL(s))");
     let undo = fixture.live().arg("--flashback").run().exits(0);
     fixture
-        .client("utf8mb4", &undo.says("d.s is not wound back").stdout)
+        .client("utf8mb4", &undo.says("d.s is not set back").stdout)
         .exits(0);
     assert_eq!(fixture.server.number("SELECT COUNT(*) FROM fine"), 0);
     log_names(&fixture.server);

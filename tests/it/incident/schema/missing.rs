@@ -148,7 +148,7 @@ fn later_ddl_leaves_the_definition_unproven(version: Version) {
     assert_refused(
         &pair,
         repair_schema(&Home::new(), &pair),
-        "altered off the binlog",
+        "altered with sql_log_bin=0",
     );
 
     // It comes while the plan is being made.

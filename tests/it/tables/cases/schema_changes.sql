@@ -206,7 +206,7 @@ UPDATE t SET a = 11 WHERE id = 1;
 CREATE TABLE new (id INT PRIMARY KEY, b INT, a INT);
 SET binlog_format = STATEMENT; INSERT INTO new SELECT id, b, a FROM t;
 RENAME TABLE t TO old, new TO t; DROP TABLE old;
--- refused cannot be followed
+-- refused cannot be identified
 
 -- case swapped_for_a_copy
 -- on mariadb
@@ -218,7 +218,7 @@ DELETE FROM t WHERE id = 1;
 UPDATE t SET a = 11 WHERE id = 1;
 SET binlog_format = STATEMENT; CREATE TABLE new (PRIMARY KEY (id)) SELECT * FROM t;
 RENAME TABLE t TO old, new TO t; DROP TABLE old;
--- refused cannot be followed
+-- refused cannot be identified
 
 -- case copied_back_under_its_name
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
@@ -229,7 +229,7 @@ DELETE FROM t WHERE id = 1;
 UPDATE t SET a = 11 WHERE id = 1;
 RENAME TABLE t TO old; CREATE TABLE t LIKE old;
 SET binlog_format = STATEMENT; INSERT INTO t SELECT * FROM old; DROP TABLE old;
--- refused cannot be followed
+-- refused cannot be identified
 
 -- case report_from_another_table
 -- on mariadb
@@ -250,7 +250,7 @@ DELETE FROM t WHERE id = 1;
 -- change
 UPDATE t SET a = 11 WHERE id = 1;
 CREATE TABLE u (id INT PRIMARY KEY, a INT, b INT); ALTER TABLE t EXCHANGE PARTITION p1 WITH TABLE u;
--- refused cannot be followed
+-- refused cannot be identified
 
 -- case converted_to_a_partition
 -- on mariadb
@@ -263,7 +263,7 @@ DELETE FROM t WHERE id = 1;
 UPDATE t SET a = 11 WHERE id = 1;
 CREATE TABLE u (id INT PRIMARY KEY, a INT, b INT) PARTITION BY LIST (id) (PARTITION p VALUES IN (9));
 ALTER TABLE u CONVERT TABLE t TO PARTITION q VALUES IN (1, 2);
--- refused cannot be followed
+-- refused cannot be identified
 
 -- case written_by_a_function_in_a_view
 CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT);
