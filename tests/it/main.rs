@@ -38,4 +38,5 @@ mod topology;
 mod torture;
 mod undo;
 mod verify;
+mod wording;
 mod writes;
