@@ -139,8 +139,8 @@ impl Dialect {
         let (service, statement) = (self.service?, self.change_source().0);
         Some(format!(
             "that takes {statement} TO, which {service} lets no account run; set the position \
-             with the service's own procedures and then run `verify --repair`, or create the \
-             replica anew"
+             with the service's own procedures and then run `st-replication-patcher verify \
+             --repair`, or create the replica anew"
         ))
     }
 }

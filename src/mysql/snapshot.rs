@@ -138,8 +138,9 @@ impl SnapshotReader {
             after,
             is_delayed,
         };
-        Progress::new(&self.settings, seen)
-            .ok_or_else(|| SqlError::unexpected(sql.endpoint(), "it changed its flavour"))
+        Progress::new(&self.settings, seen).ok_or_else(|| {
+            SqlError::unexpected(sql.endpoint(), "it has changed between MySQL and MariaDB")
+        })
     }
 
     async fn look_for_xa(&mut self, sql: &mut Sql) -> Result<(), SqlError> {

@@ -20,8 +20,8 @@ pub enum OneHistory {
 pub(super) fn was_reset(finding: &str) -> String {
     format!(
         "the replica's position is not in the source's binlog: {finding}. The binlog was reset or \
-         cut short, or is another server's; run `rejoin --dry-run` to see how the replica can \
-         be brought back"
+         cut short, or is another server's; run `st-replication-patcher rejoin --dry-run` to see \
+         how the replica can be brought back"
     )
 }
 

@@ -242,9 +242,9 @@ impl Session {
         }
         let format = (self.pair.source.binlog_format().await).unwrap_or(BinlogFormat::Row);
         let unseen = format!(
-            "the source has binlog_format={format}, and a write that is logged as a statement names \
-             no rows, so drift in those rows is neither seen nor repaired; `verify` finds it, and the \
-             source logs rows with: {}",
+            "the source has binlog_format={format}, and a write that is logged as a statement \
+             names no rows, so drift in those rows is neither seen nor repaired; \
+             `st-replication-patcher verify` finds it, and the source logs rows with: {}",
             self.pair
                 .source
                 .dialect()
@@ -273,8 +273,8 @@ impl Session {
             && self.pair.replica.has_replicas().await.unwrap_or(false)
         {
             summary.remarks.push(
-                "this replica has replicas of its own, and they did not get the repair; run `verify \
-                 --repair` beside each of them"
+                "this replica has replicas of its own, and they did not get the repair; run \
+                 `st-replication-patcher verify --repair` beside each of them"
                     .to_owned(),
             );
         }

@@ -69,7 +69,7 @@ pub enum Refusal {
         limit: usize,
     },
     #[error(
-        "column {column} of {table} holds JSON with {what} inside, which SQL cannot produce on \
+        "column {column} of {table} contains JSON with {what} inside, which SQL cannot produce on \
          this server; copy the table's files or restore a physical backup, or leave it out with \
          --ignore-tables"
     )]

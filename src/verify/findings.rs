@@ -139,7 +139,7 @@ impl Sink for Rounds<'_> {
             RepairEvent::Row(row) => self.row(row),
             RepairEvent::Unreached(table) => {
                 let table = self.findings.tables.entry(table.clone()).or_default();
-                let reason = || "the run ended before all its rows were judged".to_owned();
+                let reason = || "the run ended before all its rows were checked".to_owned();
                 table.verified.unproven.get_or_insert_with(reason);
             }
             RepairEvent::Unsettled {

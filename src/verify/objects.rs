@@ -137,7 +137,8 @@ pub async fn compare(session: &mut Session, mut watch: Option<&mut Watch>) -> Re
     let remarks = [
         (
             pending,
-            "triggers, views and routines that pending DDL names, and that were not compared",
+            "triggers, views and routines that were not compared, as the replica has yet to apply \
+             DDL that names them",
         ),
         (
             unseen,

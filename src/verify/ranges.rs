@@ -164,7 +164,7 @@ impl Verifier<'_> {
         match (watch.ddl_on(name), watch.hard_obstacle(name)) {
             (Some((what, _)), _) => Stage::behind(&what),
             (None, Some(obstacle)) if has_snapshots && !self.options.pause_applier => {
-                let way_out = format!("verify it once the replica is further, or {TRY_PAUSES}");
+                let way_out = format!("verify it once the replica has caught up, or {TRY_PAUSES}");
                 Stage::behind_unless(&obstacle.what, &way_out)
             }
             (None, Some(obstacle)) => Stage::behind(&obstacle.what),

@@ -155,7 +155,7 @@ impl Verifier<'_> {
             let by_statement = entry.needs_pauses || watch.hard_obstacle(&name).is_some();
             if by_statement || entry.untaken_changes(&name, watch).is_some() {
                 let mut why =
-                    "rows that differed were changed again and again before they could be judged"
+                    "rows that differed were changed again and again before they could be checked"
                         .to_owned();
                 if by_statement && !self.options.pause_applier {
                     why += &format!("; {TRY_PAUSES}");

@@ -59,7 +59,7 @@ impl Rejoin<'_> {
             let folder = copies.path().display();
             self.report.notice(format!(
                 "the binlogs with the transactions that the source lacks are copied to {folder}; \
-                 `decode {folder}/*` shows them"
+                 `st-replication-patcher decode {folder}/*` shows them"
             ));
         }
         let mut standstill = None;

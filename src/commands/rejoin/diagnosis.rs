@@ -88,7 +88,8 @@ impl Rejoin<'_> {
             format!("the SQL thread is stopped on {record}, which names no rows: {message}")
         }));
         if statement.is_some_and(|stop| is_about_schema(stop.record.code)) && self.note.is_none() {
-            let first = "`--resume --repair-schema` may get through that stop with nothing skipped";
+            let first = "`st-replication-patcher --resume --repair-schema` may get through that \
+                         stop with nothing skipped";
             findings.push(first.to_owned());
         }
         let loss = match supply {
@@ -132,7 +133,8 @@ impl Rejoin<'_> {
         if let (Some(StoppingError { record, .. }), true) = (stops.first(), findings.is_empty()) {
             refuse!(
                 "the SQL thread is stopped on {record}, and the source has all that the replica \
-                 needs, so no transaction has to be skipped; run `--resume`, and not `rejoin`"
+                 needs, so no transaction has to be skipped; run `st-replication-patcher \
+                 --resume`, and not `rejoin`"
             );
         }
         let has_statements = statement.is_some() || self.logs_statements().await?;
@@ -229,7 +231,7 @@ impl Rejoin<'_> {
             (self.session.binlog).scout(Start::Oldest, |event| event.end_position() < end);
         match reading.await {
             Err(error @ (StreamError::Archive { .. } | StreamError::Corrupt(_))) => {
-                refuse!("{error}; to skip what it should hold, leave --binlog-dir out")
+                refuse!("{error}; to skip its transactions, leave --binlog-dir out")
             }
             Err(error) => Err(error.into()),
             Ok(()) => match first {

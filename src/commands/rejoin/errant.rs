@@ -172,7 +172,7 @@ impl Surplus {
             ..
         } = &self.logged;
         if *transactions == 0 {
-            return "no binlog of the replica holds them".to_owned();
+            return "no binlog of the replica contains them".to_owned();
         }
         let mut names = Vec::from_iter(tables.iter().take(MOST_TABLES).map(ToString::to_string));
         if tables.len() > MOST_TABLES {
@@ -304,7 +304,8 @@ async fn read_file(
     let cannot_read = |error: StreamError| match error {
         StreamError::Connection(error) => anyhow::Error::from(error),
         error => crate::commands::repair::refusal::Refused(format!(
-            "cannot read the replica's own binlog {}, which may hold errant transactions: {error}",
+            "cannot read the replica's own binlog {}, which may contain errant transactions: \
+             {error}",
             start.file
         ))
         .into(),

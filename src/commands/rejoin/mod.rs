@@ -38,7 +38,7 @@ use note::Note;
     mut_arg("pause_applier", |it| it.hide(true)),
 )]
 pub struct RejoinArgs {
-    /// Take back the transactions that only the replica has, after copying the binlogs that hold them
+    /// Take back the transactions that only the replica has, after copying the binlogs that contain them
     #[arg(long)]
     discard_errant: bool,
 
@@ -128,8 +128,9 @@ pub async fn run(mut args: RejoinArgs) -> Result<Exit> {
 impl Rejoin<'_> {
     async fn run(&mut self) -> Result<()> {
         let Some(plan) = self.diagnose().await? else {
-            let nothing = "the replica can go on from its position, and shows no errant transactions, \
-                           so there is nothing to do; `verify` compares its data";
+            let nothing = "the replica can go on from its position, and shows no errant \
+                           transactions, so there is nothing to do; `st-replication-patcher \
+                           verify` compares its data";
             self.report.summary.remarks.push(nothing.to_owned());
             return Ok(());
         };
@@ -147,10 +148,12 @@ impl Rejoin<'_> {
             return Ok(());
         };
         let left = match self.note {
-            None => "nothing was changed; see to the above, and run `rejoin` again",
+            None => {
+                "nothing was changed; do what the lines above say, and run the same command again"
+            }
             Some(_) => {
-                "the rejoin is not finished, so do not trust this replica's data; see to the above, and \
-                 run `rejoin` again"
+                "the rejoin is not finished, so do not trust this replica's data; do what the \
+                 lines above say, and run the same command again"
             }
         };
         match reason_of(error) {

@@ -48,7 +48,7 @@ impl Rejoin<'_> {
         if let Some(service) = self.session.pair.replica.facts.service() {
             refuse!(
                 "{service} lets no account change a replica's position by SQL; move it with the \
-                 service's own procedures, and then run `verify --repair`"
+                 service's own procedures, and then run `st-replication-patcher verify --repair`"
             );
         }
         // A backlog that only the relay log has cannot be read for its DDL.
@@ -68,7 +68,10 @@ impl Rejoin<'_> {
         self.check_tables(plan, &preview, &mut demands).await?;
         let needs_snapshot = self.needs_snapshot(plan, &preview).await?;
         if needs_snapshot {
-            self.report.notice("plan: hold one snapshot on the source for the comparison, as mysqldump --single-transaction does");
+            self.report.notice(
+                "plan: keep one snapshot open on the source for the comparison, as mysqldump \
+                 --single-transaction does",
+            );
         }
         self.check_grants(needs_snapshot, &mut demands).await?;
         // A dry run is there to show what the flag would cost.
@@ -118,7 +121,7 @@ impl Rejoin<'_> {
                 let replica = &mut self.session.pair.replica.sql;
                 let skipped = target.skipped(replica, &plan.status, surplus.follows_reset).await?;
                 lines.push(format!(
-                    "plan: move on to the source's present, which as of now skips {}",
+                    "plan: move on to the source's current position, which as of now skips {}",
                     describe(&skipped)
                 ));
                 if plan.has_statements {
@@ -152,7 +155,8 @@ impl Rejoin<'_> {
         if plan.topology.has_second_source {
             refuse(
                 "the replica has several sources, so a row that this one lacks may be right; move \
-                 this channel by hand, and run `verify --repair --channel NAME`",
+                 this channel by hand, and run `st-replication-patcher verify --repair --channel \
+                 NAME`",
             );
         }
         if plan.topology.may_be_ring {
@@ -164,9 +168,10 @@ impl Rejoin<'_> {
         }
         if plan.topology.has_replicas && (plan.way == Way::Skip || !plan.surplus.is_empty()) {
             refuse(
-                "the replica has replicas of its own, which would get neither the skipped transactions \
-                 nor the repairs; point them at another source. Or stop them, and afterwards run \
-                 `rejoin` and `verify --repair` beside each",
+                "the replica has replicas of its own, which would get neither the skipped \
+                 transactions nor the repairs; point them at another source. Or stop them, and \
+                 afterwards run `st-replication-patcher rejoin` and `st-replication-patcher \
+                 verify --repair` beside each",
             );
         }
         if drops_what_it_replicates(&mut self.session.pair.source).await? {

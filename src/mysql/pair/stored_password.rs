@@ -85,7 +85,7 @@ fn from_file(facts: &ServerFacts, status: &ReplicaStatus) -> Result<SecretString
         }
     }
     bail!(
-        "no master.info in {} holds this channel's present settings",
+        "no master.info in {} has this channel's present settings",
         datadir.display()
     )
 }

@@ -233,7 +233,8 @@ impl PendingSearch {
             (Err(missing), None) => bail!(NotInBinlog(format!(
                 "the replica's position is not in the source's binlog: {missing}. The binlog was \
                  reset, or the replica has had transactions from elsewhere; let it apply a \
-                 transaction of this source and run again, or if it cannot, run `rejoin --dry-run`"
+                 transaction of this source and run again, or if it cannot, run \
+                 `st-replication-patcher rejoin --dry-run`"
             ))),
         }
     }

@@ -75,7 +75,8 @@ pub async fn find(
             (Some(first), domains)
         }
         _ => bail!(NotInBinlog(
-            "the replica follows by GTID a source of the other flavour".to_owned()
+            "the replica replicates by GTID, and one server is MySQL and the other MariaDB"
+                .to_owned()
         )),
     };
     let start = first.as_ref().map(BinlogOffset::from).unwrap_or_default();

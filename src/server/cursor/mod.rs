@@ -271,7 +271,7 @@ impl BinlogCursor {
         // The new log may have outgrown the old one since the last look.
         ensure!(
             resets == self.resets() || self.is_unchanged().await?,
-            "the source's binlog has been reset: it no longer holds what was read of it"
+            "the source's binlog has been reset: it no longer contains what was read of it"
         );
         (self.reset_check.resets, self.reset_check.end) = (resets, Some(end.clone()));
         Ok(())

@@ -341,7 +341,7 @@ impl<'a> Follower<'a> {
         };
         self.report.set_retrying(false);
         debug!(
-            "{} of {} suspects wait after a step of {:?}: {:?}",
+            "{} of {} rows wait after a step of {:?}: {:?}",
             open.driver.round.waiting(),
             open.driver.round.suspects(),
             began.elapsed(),

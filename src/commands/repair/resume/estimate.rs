@@ -39,12 +39,12 @@ impl Estimate {
     /// `running` is how long the applier has run since the first call.
     pub fn describe(&mut self, at: Option<BinlogOffset>, running: Duration) -> String {
         let Some(left) = at.and_then(|at| self.bytes_left(at)) else {
-            return "applying the backlog".to_owned();
+            return "the SQL thread is catching up".to_owned();
         };
         let whole = left.max(*self.whole.get_or_insert(left));
         let done = whole - left;
         let mut text = format!(
-            "applying the backlog: {}% done, {} to go",
+            "the SQL thread is catching up: {}% done, {} to go",
             done * 100 / whole.max(1),
             HumanBytes(left)
         );
@@ -67,7 +67,7 @@ mod tests {
         let mut estimate = Estimate::new(place(3, 100), vec![place(1, 500), place(2, 600)]);
         let mut at = |file, offset, seconds| {
             let text = estimate.describe(Some(place(file, offset)), Duration::from_secs(seconds));
-            text.replace("applying the backlog", "")
+            text.replace("the SQL thread is catching up", "")
         };
         assert_eq!(at(1, 200, 0), ": 0% done, 1000 B to go");
         assert_eq!(at(1, 200, 5), ": 0% done, 1000 B to go");

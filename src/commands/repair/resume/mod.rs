@@ -137,8 +137,8 @@ impl Resumer {
             .for_each(|remark| report.notice(remark));
         if let Some(from) = self.damaged_since.take() {
             report.notice(format!(
-                "some rows of the backlog cannot be checked yet; once the SQL thread has caught \
-                 up, run `st-replication-patcher --audit --from {from}`"
+                "some rows that the SQL thread has yet to change cannot be checked yet; once the \
+                 SQL thread has caught up, run `st-replication-patcher --audit --from {from}`"
             ));
         }
         Ok(restart)
@@ -149,8 +149,10 @@ impl Resumer {
             .into_iter()
             .map(|(table, reason)| {
                 format!(
-                    "some rows of {table} could not be checked beforehand, so the SQL thread applied \
-                 their changes unchecked; `verify --tables {table}` checks them. The cause: {reason}"
+                    "some rows of {table} could not be checked beforehand, so the SQL thread \
+                     applied their changes unchecked; `st-replication-patcher verify --tables {}` \
+                     checks them. The cause: {reason}",
+                    table.as_argument()
                 )
             })
     }

@@ -80,8 +80,9 @@ pub async fn refetch(
     if !is_unopened && let Some(table) = may_be_half_written(session, &backlog).await? {
         refuse!(
             "the next transaction writes {table} by a statement that cannot be rolled back, and \
-             the SQL thread may have run that before it came to the damage; to go on all the same, \
-             run `{};`, start the SQL thread, and run `verify --repair` once it has caught up",
+             the SQL thread may have run that before it came to the damage; to go on all the \
+             same, run `{};`, start the SQL thread, and run `st-replication-patcher verify \
+             --repair` once it has caught up",
             refetch.statements().join("; ")
         );
     }

@@ -29,7 +29,7 @@ pub async fn missing(session: &mut Session, summary: &Summary) -> Result<Option<
         let cause = if format != BinlogFormat::Row {
             format!("With binlog_format={format}")
         } else if has_pending_statement(&mut session.servers(), table).await? {
-            "For a statement in its backlog".to_owned()
+            "For a statement that it has yet to apply,".to_owned()
         } else {
             continue;
         };
