@@ -6,7 +6,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use jiff::Timestamp;
-use sandbox::{Server, Setup, Version};
+use rustix::process::{Pid, Signal, kill_process};
+use sandbox::{Pair, Server, Setup, Version};
 
 use crate::support::Home;
 use crate::support::scenario::{lose_row, seeded_with};
@@ -24,15 +25,20 @@ struct Journal<'a> {
 
 impl<'a> Journal<'a> {
     fn new(home: &'a Home) -> Self {
-        let folder = home.path().join("journal");
-        fs::create_dir(&folder).unwrap();
-        let directory = format!("--directory='{}'", folder.display());
-        program(
-            home,
-            "journalctl",
-            &format!("exec /bin/journalctl {directory} \"$@\""),
+        fs::create_dir(home.path().join("journal")).unwrap();
+        let journal = Self { home, copied: 0 };
+        journal.before_following(":");
+        journal
+    }
+
+    /// Has `journalctl --follow` begin with this shell command.
+    fn before_following(&self, command: &str) {
+        let home = self.home.path().display().to_string();
+        let script = format!(
+            "case \"$*\" in *--follow*) {command};; esac\n\
+             exec /bin/journalctl --directory='{home}/journal' \"$@\""
         );
-        Self { home, copied: 0 }
+        program(self.home, "journalctl", &script);
     }
 
     /// One entry for each line.
@@ -150,7 +156,34 @@ fn the_servers_unit_is_read_from_the_journal(version: Version) {
         .exits(0)
         .says("unhandled=0");
 
+    the_end_of_journalctl_is_noticed(&home, &pair, &journal);
+
     let denial = "echo 'No journal files were opened due to insufficient permissions.' >&2; exit 1";
     program(&home, "journalctl", denial);
     repair().run().exits(1).says("group systemd-journal");
+}
+
+fn the_end_of_journalctl_is_noticed(home: &Home, pair: &Pair, journal: &Journal) {
+    let follow = || {
+        let command = home.repair(pair).arg("--follow");
+        command.env("PATH", home.path().join("bin"))
+    };
+    journal.before_following("echo $$ >reader.pid");
+    let mut running = follow().spawn();
+    running.wait_for_output("rate limit");
+    let reader = fs::read_to_string(home.path().join("reader.pid")).unwrap();
+    let reader = Pid::from_raw(reader.trim().parse().unwrap()).unwrap();
+    kill_process(reader, Signal::KILL).unwrap();
+    running.finish().exits(1).says("journalctl has ended");
+
+    // Nor is it the end of the log if journalctl reports success.
+    journal.before_following("echo 'No more entries' >&2; exit 0");
+    let run = follow().run().exits(1);
+    run.says("journalctl has ended").says("No more entries");
+
+    let mut auditing = follow().arg("--audit").spawn();
+    auditing.wait_for_output("the audit goes on without it");
+    lose_row(pair, 4);
+    auditing.wait_until("the audit's repair", |_| pair.differences().is_empty());
+    auditing.terminate().exits(0).says("journalctl has ended");
 }
