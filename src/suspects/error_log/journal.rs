@@ -108,10 +108,10 @@ impl Journal {
         tokio::try_join!(self.pass_on(stdout, &lane), complaining)?;
         let status = child.wait().await?;
         if follows || !status.success() {
-            bail!(
-                "journalctl has ended ({status}): {}",
-                text::lossy(&complaint).trim()
-            );
+            match text::lossy(&complaint).trim() {
+                "" => bail!("journalctl has ended ({status})"),
+                complaint => bail!("journalctl has ended ({status}): {complaint}"),
+            }
         }
         Ok(())
     }
