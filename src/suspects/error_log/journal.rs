@@ -7,9 +7,10 @@ use std::{fmt, fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use super::line::Payload;
 use super::reader::{CHUNK_BYTES, LogInput, LogSequence};
@@ -43,6 +44,22 @@ struct Entry {
     user_unit: Option<String>,
     #[serde(rename = "N_DROPPED")]
     dropped: Option<String>,
+}
+
+/// Gone before we are, or systemd would log at every stop that it had to kill it.
+struct Reader(Child);
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some(pid) = self.0.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+            && self.0.start_kill().is_ok()
+        {
+            let _ = waitid(
+                WaitId::Pid(pid),
+                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+            );
+        }
+    }
 }
 
 impl Journal {
@@ -99,7 +116,8 @@ impl Journal {
             SUPPRESSED_ID,
             &format!("OBJECT_SYSTEMD_UNIT={}", self.unit),
         ]);
-        let mut child = command.spawn().context("cannot run journalctl")?;
+        let mut reader = Reader(command.spawn().context("cannot run journalctl")?);
+        let child = &mut reader.0;
         let (stdout, mut stderr) =
             (child.stdout.take().zip(child.stderr.take())).context("journalctl has no output")?;
 
