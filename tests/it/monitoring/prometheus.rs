@@ -100,14 +100,17 @@ fn every_query_has_data_in_a_prometheus_that_scrapes_the_tool(version: Version) 
     let targets = panels.filter(|it| it["type"] != "row");
     let targets = Vec::from_iter(targets.flat_map(|it| it["targets"].as_array().unwrap()));
     assert_eq!(targets.len(), DASHBOARD.matches("\"expr\"").count());
+    let expand = |query: &str| (query.replace("$instance", ".*")).replace("$__rate_interval", "1m");
     for target in targets {
-        let query = target["expr"].as_str().unwrap();
-        wait_for_data(
-            &query
-                .replace("$instance", ".*")
-                .replace("$__rate_interval", "1m"),
-        );
+        wait_for_data(&expand(target["expr"].as_str().unwrap()));
     }
+    // A series that begins at 1 has no rate, so a panel must not need one to show a repair.
+    let mut panels = dashboard["panels"].as_array().unwrap().iter();
+    let rows = panels.find(|it| it["title"] == "Rows checked").unwrap();
+    let query = expand(rows["targets"][0]["expr"].as_str().unwrap());
+    wait_for_data(&format!(
+        "({query}) > 0 and on (outcome) st_patcher_rows_total{{outcome='repaired'}}"
+    ));
     let variable = dashboard["templating"]["list"][1]["query"]
         .as_str()
         .unwrap();
