@@ -1,7 +1,9 @@
 //! What a new user meets first: the systemd unit, the help, the manual, usage errors and Ctrl-C.
 
 use std::fs;
+use std::path::Path;
 
+use regex::Regex;
 use rustix::io::ioctl_fionread;
 use rustix::process::Signal;
 use sandbox::{ADMIN, Server, Version};
@@ -121,6 +123,29 @@ fn every_help_has_examples_and_the_manual_has_its_options() {
             assert!(documented.contains(&option), "no page names {option}");
         }
     }
+}
+
+#[test]
+fn every_command_in_the_manual_is_understood() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap();
+    let pages = pages.map(|page| page.unwrap().path());
+    // In backticks, on a line of its own, or in a pipe; up to a comment or a redirection.
+    let command =
+        Regex::new(r"(?m)(?:`|^ *|[$|] )st-replication-patcher ([-a-z][^`#>\[\n]*)").unwrap();
+    let (home, mut count) = (Home::new(), 0);
+    for page in pages.chain([root.join("README.md")]) {
+        for found in command.captures_iter(&fs::read_to_string(&page).unwrap()) {
+            let words = found[1].split_whitespace();
+            // Capitals stand for a value, and the other is the first line of a file.
+            let is_outline = |word| ["ADDR", "GTID", "SHELL", "rows"].contains(&word);
+            if !words.clone().any(is_outline) {
+                home.program().args(words).arg("--help").run().exits(0);
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 50, "only {count} commands were found");
 }
 
 #[test]
