@@ -5,6 +5,7 @@ mod clocks;
 mod facts;
 mod filters;
 mod progress;
+mod replica_name;
 mod status;
 mod topology;
 
@@ -17,5 +18,6 @@ pub use clocks::{Clocks, ServerClock};
 pub use facts::{ClusterMember, Identity, ServerFacts};
 pub use filters::{Filter, Filters};
 pub use progress::{ApplierSettings, Observation, Progress, Recorded, WorkersSince};
+pub use replica_name::ReplicaName;
 pub use status::{Channel, GtidProgress, IoThread, ReplicaStatus, SourceSettings, ThreadError};
 pub use topology::{LocalWriteRisk, Topology};

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{ChannelId, Checkpoint, StateDir};
-use crate::model::Identity;
+use crate::model::{Identity, ReplicaName};
 use crate::mysql::Sighting;
 
 const KIND: &str = "replica";
@@ -20,7 +20,7 @@ pub struct KnownReplica {
     pub name: String,
     #[serde(flatten)]
     pub latest: Sighting,
-    /// The names that it had until the operator gave it this one. Their runs are its own.
+    /// The names that it had until the operator gave it this one. Their records are its own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub other_names: BTreeSet<String>,
 }
@@ -61,11 +61,20 @@ impl KnownReplica {
         let present = own.iter().find(|it| it.has_name(name));
         let name = present.map_or(name, |it| &it.name).to_owned();
         let names = (own.into_iter()).flat_map(|it| it.other_names.into_iter().chain([it.name]));
+        // Earlier releases made records, and no note of the replica.
+        let names = names.chain([interim]);
         Ok(Self {
             other_names: names.filter(|it| *it != name).collect(),
             name,
             latest: now,
         })
+    }
+
+    pub fn names(&self) -> ReplicaName {
+        ReplicaName {
+            present: self.name.clone(),
+            others: self.other_names.clone(),
+        }
     }
 
     pub fn has_name(&self, name: &str) -> bool {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
@@ -83,7 +84,33 @@ struct Contents<'a> {
 
 impl<T: Serialize + DeserializeOwned> Checkpoint<T> {
     /// `kind` begins the file's name. A value about a whole server takes the empty channel.
+    ///
+    /// If the replica has a file under each of several names, this is the newest. The next one
+    /// has its turn once that is removed.
     pub fn new(directory: &StateDir, kind: &str, scope: &ChannelId) -> Self {
+        let newest = Self::existing(directory, kind, scope).max_by_key(|(written, _)| *written);
+        newest.map_or_else(|| Self::at(directory, kind, scope), |(_, file)| file)
+    }
+
+    /// For a record of progress. One that was begun anew under another name may have left a gap,
+    /// so it serves only if there is none under the name that the replica had first.
+    pub fn earliest(directory: &StateDir, kind: &str, scope: &ChannelId) -> Self {
+        let first = Self::existing(directory, kind, scope).next();
+        first.map_or_else(|| Self::at(directory, kind, scope), |(_, file)| file)
+    }
+
+    fn existing(
+        directory: &StateDir,
+        kind: &str,
+        scope: &ChannelId,
+    ) -> impl Iterator<Item = (SystemTime, Self)> {
+        scope.as_stored().filter_map(move |scope| {
+            let file = Self::at(directory, kind, &scope);
+            Some((file.path.metadata().ok()?.modified().ok()?, file))
+        })
+    }
+
+    fn at(directory: &StateDir, kind: &str, scope: &ChannelId) -> Self {
         let owner = stable_hash(&[&scope.replica, &scope.channel]);
         Checkpoint {
             path: directory.path().join(format!("{kind}-{owner:016x}.json")),
@@ -137,7 +164,7 @@ impl<T: Serialize + DeserializeOwned> Checkpoint<T> {
         let contents: Contents = serde_json::from_slice(&bytes).ok().with_context(damaged)?;
         let state = contents.state.get();
         if crc32fast::hash(state.as_bytes()) != contents.crc32
-            || scope.is_some_and(|it| *it != contents.scope)
+            || scope.is_some_and(|it| !it.includes(&contents.scope))
         {
             bail!(damaged());
         }
@@ -185,6 +212,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+    use crate::model::ReplicaName;
 
     fn checkpoint(directory: &Path, replica: &str) -> Checkpoint<Vec<u32>> {
         Checkpoint::new(
@@ -211,6 +239,30 @@ mod tests {
 
         ours.remove().unwrap();
         assert_eq!(fs::read_dir(&directory).unwrap().count(), 0);
+    }
+
+    #[test]
+    fn no_value_under_another_name_of_the_replica_is_lost() {
+        let home = tempfile::tempdir().unwrap();
+        let (present, others) = ("a".into(), ["b".into()].into());
+        let scope = ChannelId::new(ReplicaName { present, others }, "");
+        let state = StateDir::new(home.path());
+        let note = || Checkpoint::<Vec<u32>>::new(&state, "test", &scope);
+        let progress = || Checkpoint::<Vec<u32>>::earliest(&state, "test", &scope);
+
+        checkpoint(home.path(), "b").store(&vec![2]).unwrap();
+        assert_eq!(progress().load().unwrap(), Some(vec![2]));
+        let older = checkpoint(home.path(), "a");
+        older.store(&vec![1]).unwrap();
+        let file = File::open(&older.path).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert_eq!(progress().load().unwrap(), Some(vec![1]));
+
+        for value in [2, 1] {
+            assert_eq!(note().load().unwrap(), Some(vec![value]));
+            note().remove().unwrap();
+        }
+        assert_eq!(note().load().unwrap(), None);
     }
 
     #[test]

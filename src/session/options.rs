@@ -134,7 +134,7 @@ impl RecordArgs {
             .find_replica(&mut replica.sql, &replica.facts.identity)
             .await?;
         if let Some(known) = &known {
-            pair.name_replica(known.name.clone(), known.latest.clone());
+            pair.name_replica(known.names(), known.latest.clone());
         }
         Ok(known)
     }

@@ -36,7 +36,7 @@ pub struct ReadOnlyOverride {
 
 impl ReadOnlyOverride {
     pub fn new(replica: &Endpoint, state: &StateDir, scope: &ChannelId) -> Self {
-        let server = ChannelId::new(&scope.replica, "");
+        let server = scope.whole_server();
         Self {
             replica: replica.clone(),
             note: Checkpoint::new(state, "super-read-only", &server),

@@ -308,13 +308,13 @@ pub async fn recover(args: &mut RejoinArgs, report: &mut Report) -> Result<()> {
         .records
         .find_replica(&mut replica, &facts.identity)
         .await?;
-    let name = known.map_or(facts.identity.to_string(), |it| it.name);
+    let name = known.map_or((&facts.identity).into(), |it| it.names());
     let wanted = args.connection.channel.as_deref();
     for status in channels
         .iter()
         .filter(|it| wanted.is_none_or(|name| it.is_channel(name)))
     {
-        let scope = ChannelId::new(&name, &status.channel);
+        let scope = ChannelId::new(name.clone(), &status.channel);
         let file =
             Checkpoint::<Note>::new(&args.records.state_dir()?, UnfinishedRejoin::KIND, &scope);
         let Some(mut note) = file.load()? else {

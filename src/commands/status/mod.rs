@@ -101,8 +101,7 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
         "the replica",
         args.records.find_replica(&mut sql, &facts.identity),
     );
-    let name =
-        (known.await.ok().flatten()).map_or_else(|| facts.identity.to_string(), |it| it.name);
+    let name = (known.await.ok().flatten()).map_or((&facts.identity).into(), |it| it.names());
     let counting = unhandled::count(sql, &facts, &name, &all, args, deadline);
     let (errant, unhandled) = tokio::join!(join_all(sources), counting);
 
@@ -114,7 +113,7 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
         let is_asked_for = args.connection.upstream.is_some();
         let errant =
             errant.inspect_err(|error| verdict.unseen("errant transactions", error, is_asked_for));
-        let scope = ChannelId::new(&name, channel);
+        let scope = ChannelId::new(name.clone(), channel);
         let rejoin = (args.records.state_dir())
             .and_then(|state| UnfinishedRejoin::find(&state, &scope))
             .inspect_err(|error| verdict.unseen("the state of rejoin", error, true));

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{StatusArgs, by};
 use crate::connection::Sql;
-use crate::model::ServerFacts;
+use crate::model::{ReplicaName, ServerFacts};
 use crate::monitor::Threads;
 use crate::mysql::{Instance, Visibility, hidden_errors};
 use crate::record::{ChannelId, ErrorStatus, PatchLog};
@@ -58,7 +58,7 @@ impl Counts {
 pub async fn count(
     mut sql: Sql,
     facts: &ServerFacts,
-    replica_name: &str,
+    replica_name: &ReplicaName,
     channels: &[Threads],
     args: &StatusArgs,
     deadline: Instant,
@@ -97,7 +97,7 @@ pub async fn count(
         ));
     }
     for name in channels.iter().map(|it| it.status.channel.clone()) {
-        let scope = ChannelId::new(replica_name, &name);
+        let scope = ChannelId::new(replica_name.clone(), &name);
         counts.channels.push(OfChannel {
             patch_log: PatchLog::open(args.records.patch_log()?, &scope)?,
             errors: HashSet::new(),

@@ -18,7 +18,7 @@ use crate::model::{Identity, ServerFacts};
 use crate::monitor::Monitor;
 use crate::mysql::{advise_on_connecting, is_super_read_only, prepare_replica_session};
 use crate::reason::UndoReason;
-use crate::record::{PatchLog, RunFile, RunHeader, SavedRows, WriteResult, WriteTarget};
+use crate::record::{ChannelId, PatchLog, RunFile, RunHeader, SavedRows, WriteResult, WriteTarget};
 use crate::report::{Exit, Report};
 use crate::session::options::{RecordArgs, parse_duration};
 use crate::session::{lock, mention_stopped_threads, stop_on_signal};
@@ -85,9 +85,9 @@ pub async fn run(args: UndoArgs) -> Result<Exit> {
     let is_own = |owner: &str| owner == identity || known.iter().any(|it| it.has_name(owner));
     let channel = args.connection.channel.as_deref();
     let mut run = runs::find(&state, wanted, is_own, &facts.identity, channel)?;
-    if is_own(&run.header.scope.replica) {
-        // Later runs look for the undone errors under the present name.
-        run.header.scope.replica.clone_from(&identity);
+    if let Some(known) = known.as_ref().filter(|_| is_own(&run.header.scope.replica)) {
+        // New records get the present name.
+        run.header.scope = ChannelId::new(known.names(), &run.header.scope.channel);
     }
 
     let mut report = Report::new(args.records.format, Monitor::default());

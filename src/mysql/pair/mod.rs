@@ -17,7 +17,9 @@ use super::{Instance, ReplicaState, Sighting, SourceState};
 use crate::connection::{Sql, SqlError, explain_denial};
 use crate::dialect::Action;
 use crate::fake_replica::StreamOptions;
-use crate::model::{Channel, Filters, Identity, ReplicaStatus, ServerFacts, SourceSettings};
+use crate::model::{
+    Channel, Filters, Identity, ReplicaName, ReplicaStatus, ServerFacts, SourceSettings,
+};
 use crate::quote;
 use crate::server::{BinlogCursor, Server, Servers, Source};
 use crate::settings::{ClientOptions, ConnectionArgs, Role, StatedRewrite};
@@ -28,7 +30,7 @@ pub struct Pair {
     pub source: Instance<SourceState>,
     stated_rewrites: Vec<StatedRewrite>,
     /// The name in a MariaDB replica's records, and how it looked when it was given that.
-    known_as: Option<(String, Sighting)>,
+    known_as: Option<(ReplicaName, Sighting)>,
 }
 
 impl Pair {
@@ -220,14 +222,14 @@ impl Pair {
 
     /// One word that names the replica in stored records. For one whose host name has changed, it
     /// is right only after `RecordArgs::recognise`, which every `Session` calls.
-    pub fn replica_identity(&self) -> String {
+    pub fn replica_identity(&self) -> ReplicaName {
         match &self.known_as {
             Some((name, _)) => name.clone(),
-            None => self.replica.facts.identity.to_string(),
+            None => ReplicaName::from(&self.replica.facts.identity),
         }
     }
 
-    pub fn name_replica(&mut self, name: String, sighting: Sighting) {
+    pub fn name_replica(&mut self, name: ReplicaName, sighting: Sighting) {
         self.known_as = Some((name, sighting));
     }
 }

@@ -21,20 +21,26 @@ pub enum PatchLogLine {
 
 pub struct LineFormat {
     channel: String,
-    /// What stands before the id in each line of our scope.
+    /// What stands before the id in each line that we write.
     ending: String,
+    /// The same for each name that the replica has had.
+    own_endings: Vec<String>,
 }
 
 impl LineFormat {
     pub fn new(scope: &ChannelId) -> Self {
-        let mut ending = String::new();
-        fields::push(&mut ending, "replica", &scope.replica);
-        if !scope.channel.is_empty() {
-            fields::push(&mut ending, "channel", &scope.channel);
-        }
+        let ending_of = |scope: &ChannelId| {
+            let mut ending = String::new();
+            fields::push(&mut ending, "replica", &scope.replica);
+            if !scope.channel.is_empty() {
+                fields::push(&mut ending, "channel", &scope.channel);
+            }
+            ending
+        };
         LineFormat {
             channel: scope.channel.clone(),
-            ending,
+            ending: ending_of(scope),
+            own_endings: scope.as_stored().map(|it| ending_of(&it)).collect(),
         }
     }
 
@@ -84,7 +90,7 @@ impl LineFormat {
         // The id comes last and has a fixed length, so no part of a line passes for a whole one.
         let (before, id) = rest.split_at_checked(rest.len().checked_sub(ErrorId::DIGITS)?)?;
         let (before, id) = (before.strip_suffix(" id=")?, id.parse().ok()?);
-        if !before.ends_with(&self.ending) {
+        if !self.own_endings.iter().any(|it| before.ends_with(it)) {
             return Some(PatchLogLine::OtherScope);
         }
         let (_time, rest) = rest.split_once(' ')?;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use sandbox::{Pair, Version, wait_until};
 
+use crate::status::begin_rejoin;
 use crate::support::scenario::{lose_row, seeded, v_of};
 use crate::support::{Home, Invocation};
 
@@ -129,10 +130,11 @@ fn a_copy_of_the_replica_is_another_server(version: Version) {
         .says(&format!("--former-identity {first_name}"));
     // A run under the new name, before the operator has spoken.
     lose_row(&pair, 2);
-    assert_eq!(
-        repair(&home, &pair).run().exits(0).keys("repaired"),
-        ["t:2"]
-    );
+    let second_run = repair(&home, &pair).run().exits(0);
+    assert_eq!(second_run.keys("repaired"), ["t:2"]);
+    lose_row(&pair, 3);
+    repair(&home, &pair).run().exits(0);
+    undo(&home, &pair, "last").run().exits(0);
     let run = undo(&home, &pair, &first_run).run().exits(3);
     run.says("another server")
         .says(&format!("--former-identity {first_name}"));
@@ -143,20 +145,28 @@ fn a_copy_of_the_replica_is_another_server(version: Version) {
         .says("only the host name may differ");
     assert_eq!(v_of(&pair.replica, 1), Some(11));
 
-    // The operator may know better, as when the volume was moved.
+    // The operator may know better, as when the volume was moved. What was done in between counts.
+    let look = repair(&home, &pair).args(["--dry-run", "--former-identity", &first_name]);
+    let errors = look.run().exits(0).summary()["errors"].clone();
+    assert_eq!([&errors["already_handled"], &errors["excluded"]], [2, 1]);
     claim(&first_name).run().exits(0);
     assert_eq!(v_of(&pair.replica, 1), None);
     let run = repair(&home, &pair).run().exits(0);
-    assert_eq!(run.summary()["errors"]["excluded"], 1);
+    assert_eq!(run.summary()["errors"]["excluded"], 2);
 
     pair.channel().stop();
-    undo(&home, &pair, "last")
+    undo(&home, &pair, second_run.summary()["run"].as_str().unwrap())
         .run()
         .exits(0)
         .says("SQL thread is stopped");
     pair.channel().start();
     let run = repair(&home, &pair).run().exits(0);
-    assert_eq!(run.summary()["errors"]["excluded"], 2);
-    assert_eq!([1, 2].map(|id| v_of(&pair.replica, id)), [None, None]);
+    assert_eq!(run.summary()["errors"]["excluded"], 3);
+    assert_eq!([1, 2, 3].map(|id| v_of(&pair.replica, id)), [None; 3]);
     assert_eq!(files(&home, "replica-").len(), 2);
+
+    // A state file under the name that was given up.
+    begin_rejoin(&home, &pair);
+    let check = home.check_of(&pair.replica, &pair.source);
+    check.run().exits(3).says("rejoin` again");
 }

@@ -82,7 +82,7 @@ impl Audit {
     ) -> Result<Self> {
         let checkpoint = match args.policy.dry_run {
             true => None,
-            false => Some(Checkpoint::<AuditPosition>::new(
+            false => Some(Checkpoint::<AuditPosition>::earliest(
                 &args.records.state_dir()?,
                 "audit",
                 scope,

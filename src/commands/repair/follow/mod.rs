@@ -211,7 +211,7 @@ impl<'a> Supervisor<'a> {
                 () = follower.bide() => return Ok(None),
                 () = stop.cancelled() => return Ok(None),
             };
-            if scope_of(&session) != scope {
+            if !scope.includes(&scope_of(&session)) {
                 // The checkpoint, the error log and the errors in hand are all the former's.
                 return Err(anyhow!(
                     "another server now answers in place of {}; start the program again to follow it",

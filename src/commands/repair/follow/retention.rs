@@ -54,7 +54,8 @@ impl Retention {
     fn delete_if_old(&self, path: &Path) -> Result<()> {
         let last_written = path.metadata().and_then(|metadata| metadata.modified());
         let is_old = last_written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > self.keep));
-        if is_old && RunFile::open(path)?.is_some_and(|run| run.header.scope == self.scope) {
+        if is_old && RunFile::open(path)?.is_some_and(|run| self.scope.includes(&run.header.scope))
+        {
             fs::remove_file(path).with_context(|| format!("cannot delete {}", path.display()))?;
             info!("deleted {}, as --keep-saved asks", path.display());
         }
