@@ -18,9 +18,8 @@ impl ServerFacts {
         let Some(path) = log_file(self) else {
             let unit = self.dialect.service_name();
             bail!(
-                "the replica writes its error log to no file; pipe it in, as in \
-                 `journalctl -u {unit} | st-replication-patcher --log-error -` or \
-                 `docker logs CONTAINER 2>&1 | st-replication-patcher --log-error -`"
+                "the replica writes its error log to no file; add --log-error - and pipe in the \
+                 output of `journalctl -u {unit}` or `docker logs CONTAINER 2>&1`"
             );
         };
         if !self.on_this_host {

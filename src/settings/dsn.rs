@@ -46,7 +46,7 @@ enum Problem {
     List,
     #[error("is not a host name; write h=HOST,P=PORT,u=USER,p=PASSWORD")]
     Host,
-    #[error("holds several keys; separate them with commas")]
+    #[error("contains several keys; separate them with commas")]
     Separator,
     #[error(r"has no key; write h= before a host, or \, for a comma in the password")]
     AfterPassword,

@@ -73,7 +73,7 @@ impl RunFile {
         if !expected.starts_with(&opening) && !first.starts_with(&opening) {
             ensure!(
                 opening.starts_with(frame::SIGNATURE),
-                "it holds no saved rows"
+                "it contains no saved rows"
             );
             bail!("its format needs a newer release of this program");
         }

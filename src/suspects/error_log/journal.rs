@@ -19,9 +19,10 @@ use crate::text;
 
 /// journald's own entry about the messages that its rate limit has dropped.
 const SUPPRESSED_ID: &str = "MESSAGE_ID=a596d6fe7bfa4994828e72309e95d61e";
-const SUPPRESSED: &str = "journald's rate limit has dropped some of the server's messages, and errors \
-    among them are not repaired; run `verify --repair`, and set LogRateLimitIntervalSec=0 in the \
-    server's unit. --since leaves this out of later runs";
+const SUPPRESSED: &str = "journald's rate limit has dropped some of the server's messages, and \
+                          errors among them are not repaired; run `st-replication-patcher verify \
+                          --repair`, and set LogRateLimitIntervalSec=0 in the server's unit. \
+                          --since leaves this out of later runs";
 const GROUP: &str = "add this user to the group systemd-journal";
 
 /// The entries of the unit that runs the server, from all of its starts.

@@ -21,8 +21,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(1);
 const NO_SUCH_TABLE: u16 = 1146;
 
 const OVERTAKEN: &str = "the server has dropped records from this table before they were read, as \
-    its ring buffer filled up or it restarted; errors among them are not repaired, so run \
-    `verify --repair`";
+                         its ring buffer filled up or it restarted; errors among them are not \
+                         repaired, so run `st-replication-patcher verify --repair`";
 const CUT_OFF: &str = "this table has cut an error 1062 off before its binlog position, so its row is \
     not repaired; give the log's file with --log-error, or use --audit. --since leaves this out of \
     later runs";

@@ -53,7 +53,7 @@ fn the_table_stands_in_for_the_file(version: Version) {
         run.says("performance_schema.error_log").keys("repaired"),
         ["t:1"]
     );
-    run.says("are unknown; `verify`");
+    run.says("are unknown; `st-replication-patcher verify`");
     let status = || (home.program().arg("status")).dsns(&pair.replica.dsn(), &pair.source.dsn());
     status().run().exits(0).says("not checked for some errors");
     let recent = status().option("--since", "1ms").run().exits(0);

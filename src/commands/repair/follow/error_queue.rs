@@ -58,9 +58,11 @@ impl ErrorQueue {
                 if !args.log_error.is_empty() || (visibility.skips_errors() && !args.audit) {
                     return Err(error);
                 }
-                info!(
-                    "the error log is not read, so only errors that stop the SQL thread are seen: {error:#}"
-                );
+                let effect = match args.audit {
+                    true => "the audit goes on without it",
+                    false => "only errors that stop the SQL thread are seen",
+                };
+                info!("the error log is not read, so {effect}: {error:#}");
                 return Ok(Self::default());
             }
         };
