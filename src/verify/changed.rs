@@ -46,8 +46,12 @@ impl ChangedKeys {
         Arc::ptr_eq(&self.table, table) && self.from == *floor
     }
 
-    pub fn keys(&self) -> Option<&HashSet<Key>> {
-        (!self.is_given_up).then_some(&self.keys)
+    pub fn is_given_up(&self) -> bool {
+        self.is_given_up
+    }
+
+    pub fn keys(&self) -> &HashSet<Key> {
+        &self.keys
     }
 
     /// Reads on to where the source's binlog ends now.
@@ -61,6 +65,9 @@ impl ChangedKeys {
     }
 
     async fn read(&mut self, servers: &mut Servers<'_>) -> Result<()> {
+        if self.is_given_up {
+            return Ok(());
+        }
         let end = servers.binlog_end().await?;
         if self.next >= end {
             return Ok(());

@@ -10,13 +10,13 @@ use tokio::time::{Instant, timeout};
 
 use super::Verifier;
 use super::changed::ChangedKeys;
+use super::readers::Readers;
 use super::scan::Step;
 use super::settle::SUSPECT_BYTES;
 use super::standstill::Standstill;
 use super::table::{ALTERED_AGAIN, Stage};
 use super::watch::Watch;
 use crate::model::BinlogOffset;
-use crate::mysql::BEGIN;
 use crate::suspects::ScannedTable;
 use crate::table::{Key, TableError, TableName};
 
@@ -194,38 +194,42 @@ impl Verifier<'_> {
         let at_one_position = standstill.and_then(Standstill::readers).or(paused);
 
         (self.changed).take_if(|it| !it.is_of(&scan.ours, watch.floor()));
-        // The keys must be looked up in the snapshot of the checksum, and a shared one is not ours.
+        // The keys must be sought in the snapshot of the checksum, and a shared one is not ours.
         let is_busy = at_one_position.is_none()
             && shared.is_none()
             && watch.has_row_changes(name, watch.floor())
-            && scan.gains_from_changed_keys(watch.row_bytes())
-            && self.changed.as_ref().is_none_or(|it| it.keys().is_some());
+            && scan.gains_from_changed_keys(watch.row_bytes());
+        let new = || ChangedKeys::new(scan.ours.clone(), &entry.on_source, watch.floor().clone());
+        let mut changed = is_busy.then(|| self.changed.get_or_insert_with(new));
         let jobs = at_one_position.map_or(&mut self.jobs[..], slice::from_mut);
-        if is_busy {
-            try_join_all(jobs.iter_mut().map(|it| it.run(BEGIN))).await?;
-            let new =
-                || ChangedKeys::new(scan.ours.clone(), &entry.on_source, watch.floor().clone());
-            let changed = self.changed.get_or_insert_with(new);
-            changed.advance(&mut self.session.servers()).await?;
-        }
-        let changed = (self.changed.as_ref().filter(|_| is_busy)).and_then(ChangedKeys::keys);
+        let (servers, shared) = (&mut self.session.servers(), shared.as_deref());
 
-        let began = Instant::now();
-        let step = {
-            let mut step = pin!(scan.step(jobs, shared.as_deref(), changed));
-            // A table that cannot be cut may take hours, and that is progress too.
-            loop {
-                self.report.monitor.tick();
-                if let Ok(step) = timeout(TICK, &mut step).await {
-                    break step;
-                }
+        let mut step = pin!(async {
+            let cut = match scan.cut(jobs, shared).await {
+                Ok(cut) => cut,
+                Err(error) => return Ok(Err(error)),
+            };
+            if let Some(changed) = &mut changed {
+                // Most of the reading is done before a snapshot has to wait for it.
+                changed.advance(servers).await?;
             }
-        };
-        self.throttle.note_work(began.elapsed());
-        if is_busy {
-            try_join_all(jobs.iter_mut().map(|it| it.run("COMMIT"))).await?;
+            changed.take_if(|it| it.is_given_up());
+            if let Some(changed) = &mut changed {
+                try_join_all(cut.checksums(jobs).map(Readers::open_snapshots)).await?;
+                changed.advance(servers).await?;
+            }
+            let keys = changed.as_ref().map(|it| it.keys());
+            anyhow::Ok(scan.compare(cut, jobs, shared, keys).await)
+        });
+        let began = Instant::now();
+        // A table that cannot be cut may take hours, and that is progress too.
+        loop {
+            self.report.monitor.tick();
+            if let Ok(step) = timeout(TICK, &mut step).await {
+                self.throttle.note_work(began.elapsed());
+                return step.map(Some);
+            }
         }
-        Ok(Some(step))
     }
 
     /// The watch has been read on since the step. `None` if the next may follow at once.

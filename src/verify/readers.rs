@@ -3,7 +3,7 @@
 use tokio::join;
 
 use crate::connection::{Sql, SqlError};
-use crate::mysql::Pair;
+use crate::mysql::{BEGIN, Pair};
 
 /// A session on each server, for one job.
 pub struct Readers {
@@ -26,8 +26,15 @@ impl Readers {
         })
     }
 
-    pub async fn run(&mut self, statements: &str) -> Result<(), SqlError> {
-        let (source, replica) = join!(self.source.run(statements), self.replica.run(statements));
-        source.and(replica)
+    /// The replica's is the earlier, so it holds no change that the source's lacks. A server ends one
+    /// that is left idle, as by a run that is suspended, lest it hold up DDL.
+    pub async fn open_snapshots(&mut self) -> Result<(), SqlError> {
+        let begin = format!("SET SESSION wait_timeout = 10; {BEGIN}");
+        self.replica.run(&begin).await?;
+        self.source.run(&begin).await
     }
+}
+
+pub async fn end_snapshot(sql: &mut Sql) -> Result<(), SqlError> {
+    sql.run("COMMIT; SET SESSION wait_timeout = 31536000").await
 }

@@ -7,9 +7,10 @@ use anyhow::Result;
 use super::checklist::{Checklist, Status, Topic};
 use crate::catalog::Triggers;
 use crate::connection::Sql;
-use crate::dialect::Variables;
+use crate::dialect::BinlogFormat;
 use crate::mysql::Pair;
 use crate::quote;
+use crate::server::Source;
 use crate::settings::Role;
 use crate::table::TableName;
 
@@ -20,10 +21,9 @@ pub async fn compare(
     list: &mut Checklist,
 ) -> Result<()> {
     // A row event fires no trigger: it carries what the source's have done.
-    let settings = Variables::read(&mut pair.source.sql, &["binlog_format"]).await?;
-    let status = match settings.text("binlog_format") {
-        "ROW" => Status::Note,
-        _ => Status::Problem,
+    let status = match pair.source.binlog_format().await? {
+        BinlogFormat::Row => Status::Note,
+        BinlogFormat::Mixed | BinlogFormat::Statement => Status::Problem,
     };
     let theirs = Triggers::read(&mut pair.source.sql, None).await?;
     let ours = Triggers::read(&mut pair.replica.sql, None).await?;

@@ -73,7 +73,7 @@ pub async fn partitions_and_checks(
         .collect())
 }
 
-pub async fn load(server: &mut Sql, name: &TableName) -> Result<Option<Definition>> {
+async fn load(server: &mut Sql, name: &TableName) -> Result<Option<Definition>> {
     (Definition::load(server, name).await).or_else(|error| reason_of(error).map(|_| None))
 }
 

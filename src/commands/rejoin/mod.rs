@@ -5,7 +5,7 @@
 
 mod archive;
 mod channel;
-pub mod definitions;
+mod definitions;
 mod diagnosis;
 mod errant;
 mod heal;

@@ -1,6 +1,6 @@
 //! Sorts broken rows into the groups that must be written together.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -56,7 +56,7 @@ impl Comparison<'_, '_> {
     pub async fn broken_rows(&mut self, mut todo: Vec<Suspect>) -> Result<Vec<Group>, Fault> {
         let id = todo[0].table;
         let table = self.rows.table(id).clone();
-        let mut seen: HashSet<Suspect> = todo.iter().copied().collect();
+        let mut seen: foldhash::HashSet<Suspect> = todo.iter().copied().collect();
         let mut broken: IndexMap<Suspect, BrokenRow> = IndexMap::new();
         let mut blockers: Vec<[Suspect; 2]> = Vec::new();
         while !todo.is_empty() {

@@ -6,10 +6,11 @@ use std::time::Instant;
 use tokio::join;
 
 use super::{LISTED_BYTES, Scan, Work};
+use crate::connection::Sql;
 use crate::rule::Comparer;
 use crate::table::checksum::{BUCKETS, Checksum, Hashes, Part};
-use crate::table::{Key, Row, RowsByKey, TableError};
-use crate::verify::readers::Readers;
+use crate::table::{Key, Row, RowsByKey, Table, TableError};
+use crate::verify::readers::{Readers, end_snapshot};
 use crate::verify::shared::{SourceReads, ask};
 
 /// So few are listed sooner than sorted into buckets.
@@ -29,7 +30,56 @@ pub(super) struct Done {
     pub is_small: bool,
 }
 
+/// One server's checksum of a range.
+struct Reading {
+    sum: Checksum,
+    summed: Instant,
+    /// The hashes of its rows that the binlog has changed, if they were sought.
+    changed: Option<RowsByKey>,
+}
+
+impl Reading {
+    fn of(sums: BTreeMap<u16, Checksum>) -> Self {
+        Self {
+            sum: sums.into_values().next().unwrap_or_default(),
+            summed: Instant::now(),
+            changed: None,
+        }
+    }
+
+    /// Ends the session's snapshot, and does not wait for the other server to do so.
+    async fn in_snapshot(
+        sql: &mut Sql,
+        table: &Table,
+        part: &Part,
+        keys: &HashSet<Key>,
+        room: usize,
+    ) -> Result<Self, TableError> {
+        let read = async {
+            let mut reading = Self::of(part.checksums(sql, table, false).await?);
+            if pays_to_seek(keys, reading.sum.rows) {
+                reading.changed = part.hashes_of(sql, table, keys, room).await?;
+            }
+            Ok::<_, TableError>(reading)
+        };
+        let (reading, ended) = (read.await, end_snapshot(sql).await);
+        reading.and_then(|it| Ok(ended.map(|()| it)?))
+    }
+
+    /// The changed keys that differ, if the rest of the two checksums is equal.
+    fn differs_only_in_changed(self, ours: Self) -> Option<Vec<Key>> {
+        let (their_rows, our_rows) = self.changed.zip(ours.changed)?;
+        (self.sum.without(&their_rows)? == ours.sum.without(&our_rows)?)
+            .then(|| differing_keys(their_rows, our_rows, |theirs, ours| theirs == ours))
+    }
+}
+
+fn pays_to_seek(keys: &HashSet<Key>, rows: u64) -> bool {
+    keys.len() as u64 * ROWS_PER_KEY <= rows
+}
+
 impl Scan {
+    /// With `changed`, the readers must be in snapshots.
     pub(super) async fn checksum(
         &self,
         readers: &mut Readers,
@@ -39,24 +89,29 @@ impl Scan {
         changed: Option<&HashSet<Key>>,
     ) -> Result<Done, TableError> {
         let began = Instant::now();
-        let sums = self.checksums(readers, &part, false, shared).await?;
-        let [theirs, ours] = sums.map(|sums| sums.into_values().next().unwrap_or_default());
+        let [theirs, ours] = match changed {
+            Some(keys) => {
+                let (theirs, ours) = join!(
+                    Reading::in_snapshot(&mut readers.source, &self.theirs, &part, keys, room),
+                    Reading::in_snapshot(&mut readers.replica, &self.ours, &part, keys, room)
+                );
+                [theirs?, ours?]
+            }
+            None => (self.checksums(readers, &part, false, shared).await?).map(Reading::of),
+        };
+        let took = theirs.summed.max(ours.summed) - began;
         let done = Done {
-            rows: ours.rows,
-            growth: Some(self.target.div_duration_f64(began.elapsed())),
-            is_dense: part.range.is_dense(&self.ours, ours.rows),
+            rows: ours.sum.rows,
+            growth: Some(self.target.div_duration_f64(took)),
+            is_dense: part.range.is_dense(&self.ours, ours.sum.rows),
             ..Done::default()
         };
-        if theirs == ours {
+        if theirs.sum == ours.sum {
             return Ok(done);
         }
-        let rows = theirs.rows.max(ours.rows);
-        let is_small =
-            rows <= FEW_ROWS || changed.is_some_and(|it| it.len() as u64 * ROWS_PER_KEY > rows);
-        if let Some(keys) = changed.filter(|_| !is_small)
-            && let Some(differing) =
-                (self.compare_keys(readers, &part, [theirs, ours], keys, room)).await?
-        {
+        let rows = theirs.sum.rows.max(ours.sum.rows);
+        let is_small = rows <= FEW_ROWS || changed.is_some_and(|it| !pays_to_seek(it, rows));
+        if let Some(differing) = theirs.differs_only_in_changed(ours) {
             return Ok(Done { differing, ..done });
         } else if rows <= FEW_ROWS || (is_small && rows <= (room / LISTED_BYTES) as u64) {
             let more = vec![Work::Narrow(part)];
@@ -92,27 +147,6 @@ impl Scan {
             part.checksums(replica, &self.ours, by_bucket)
         );
         Ok([theirs?, ours?])
-    }
-
-    /// Those of the keys that differ. `None` unless the rest of the two checksums is equal.
-    async fn compare_keys(
-        &self,
-        Readers { source, replica }: &mut Readers,
-        part: &Part,
-        [their_sum, our_sum]: [Checksum; 2],
-        keys: &HashSet<Key>,
-        room: usize,
-    ) -> Result<Option<Vec<Key>>, TableError> {
-        let (theirs, ours) = join!(
-            part.hashes_of(source, &self.theirs, keys, room),
-            part.hashes_of(replica, &self.ours, keys, room)
-        );
-        let Some((theirs, ours)) = theirs?.zip(ours?) else {
-            return Ok(None);
-        };
-        let rests = their_sum.without(&theirs).zip(our_sum.without(&ours));
-        let is_rest_equal = rests.is_some_and(|(theirs, ours)| theirs == ours);
-        Ok(is_rest_equal.then(|| differing_keys(theirs, ours, |theirs, ours| theirs == ours)))
     }
 
     pub(super) async fn list(

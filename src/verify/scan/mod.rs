@@ -77,6 +77,21 @@ enum Work {
     Narrow(Part),
 }
 
+/// A step that has yet to be taken.
+pub struct Cut {
+    cursor: Cursor,
+    work: Vec<Work>,
+    plan: Plan,
+}
+
+impl Cut {
+    /// The jobs that are to checksum a range.
+    pub fn checksums<'j>(&self, jobs: &'j mut [Readers]) -> impl Iterator<Item = &'j mut Readers> {
+        let is_checksum = |(work, _): &(&Work, _)| matches!(work, Work::Checksum(_));
+        (self.work.iter().zip(jobs).filter(is_checksum)).map(|(_, job)| job)
+    }
+}
+
 /// It counts only once it is [accepted](Scan::accept).
 pub struct Step {
     cursor: Cursor,
@@ -182,13 +197,12 @@ impl Scan {
             && row_bytes as u64 <= (rows + range_rows).saturating_mul(BINLOG_BYTES_PER_ROW)
     }
 
-    /// Gives each job one piece of work. With `changed`, each must be in a snapshot.
-    pub async fn step(
+    /// Finds one piece of work for each job, as far as there is any.
+    pub async fn cut(
         &self,
         jobs: &mut [Readers],
         shared: Option<&SourceReads>,
-        changed: Option<&HashSet<Key>>,
-    ) -> Result<Step, TableError> {
+    ) -> Result<Cut, TableError> {
         let mut cursor = self.cursor.clone();
         let plan = shared.map_or(self.plan(), |it| it.plan);
         let room = ROOM / jobs.len();
@@ -221,7 +235,27 @@ impl Scan {
                 });
         }
         let first = cursor.todo.len().saturating_sub(jobs.len());
-        let work = cursor.todo.split_off(first).into_iter().zip(jobs);
+        Ok(Cut {
+            work: cursor.todo.split_off(first),
+            cursor,
+            plan: Plan { range_rows, ..plan },
+        })
+    }
+
+    /// With `changed`, the jobs that are to take [checksums](Cut::checksums) must be in snapshots.
+    pub async fn compare(
+        &self,
+        Cut {
+            mut cursor,
+            work,
+            plan,
+        }: Cut,
+        jobs: &mut [Readers],
+        shared: Option<&SourceReads>,
+        changed: Option<&HashSet<Key>>,
+    ) -> Result<Step, TableError> {
+        let room = ROOM / jobs.len();
+        let work = work.into_iter().zip(jobs);
         let running = work.map(async |(work, readers)| match work {
             Work::Checksum(part) => self.checksum(readers, part, room, shared, changed).await,
             Work::List(part) => self.list(readers, part, room, shared).await,
@@ -242,7 +276,7 @@ impl Scan {
                 // A range that fell into a gap was quick for want of rows.
                 let was_short = plan.is_dense && !done.is_dense;
                 let rows =
-                    range_rows as f64 * growth.min(if was_short { 1.0 } else { MOST_GROWTH });
+                    plan.range_rows as f64 * growth.min(if was_short { 1.0 } else { MOST_GROWTH });
                 cursor.is_dense = done.is_dense;
                 cursor.range_rows = (rows as u64).clamp(1, MOST_ROWS);
                 let is_due_to_lag = |key| changed.is_some_and(|it| it.contains(key));
