@@ -7,7 +7,7 @@ use super::display::labels_of;
 use super::json::Json;
 use super::statement::{Statement, Strings, decimal_text, double_of, temporal_text};
 use super::{Cell, Column, Key, Refusal, Table, create_table};
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Flavour};
 use crate::quote;
 
 /// Well below the counts at which an optimizer gives up on ranges or rewrites the list.
@@ -53,8 +53,8 @@ pub fn for_keys<'k>(
     exact_locks: bool,
 ) -> Result<Vec<String>, Refusal> {
     let max_bytes = budget(max_packet);
-    let positions = &table.usable_key()?.columns;
-    let columns: Vec<_> = positions.iter().map(|&at| &table.columns[at]).collect();
+    let key = table.usable_key()?;
+    let columns: Vec<_> = key.columns.iter().map(|&at| &table.columns[at]).collect();
     let listed = match columns[..] {
         [only] if compares_alike_in_lists(only) => Some(only.quoted()),
         _ => None,
@@ -62,8 +62,15 @@ pub fn for_keys<'k>(
     // Where the index holds all that is asked for, the optimizer may prefer to scan it.
     let stored = table.columns.iter().filter(|column| column.is_compared());
     let is_covering = stored.count() == columns.len();
+    // MySQL 8.4 makes no range of text that is longer than the index's prefix, but finds one such key.
+    let is_text_prefix = |part: &IndexPart| {
+        matches!(part, IndexPart::Column { column, prefix: Some(_) }
+            if table.columns[*column].data_type.text_charset().is_some())
+    };
+    let lacks_ranges =
+        table.flavour == Flavour::MySql && key.index.parts.iter().any(is_text_prefix);
     let max_keys = match listed {
-        _ if exact_locks && is_covering => 1,
+        _ if lacks_ranges || (exact_locks && is_covering) => 1,
         Some(_) => KEYS_PER_LIST,
         None => KEYS_PER_CHAIN,
     };

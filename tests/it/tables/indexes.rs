@@ -12,7 +12,7 @@ test_on!(core: every_kind_of_key_is_found_by_its_index_and_locked_alone);
 const ROWS: usize = 2000;
 
 /// The key's columns, the key, and its values for the number `i`.
-const KEYS: [(&str, &str, &str); 13] = [
+const KEYS: [(&str, &str, &str); 15] = [
     ("a BIGINT UNSIGNED", "a", "~i"),
     ("a INT, b VARCHAR(9)", "a, b", "i % 3, i"),
     (
@@ -25,6 +25,16 @@ const KEYS: [(&str, &str, &str); 13] = [
         "a TEXT COLLATE utf8mb4_unicode_ci",
         "a(6)",
         "CONCAT('%', i + 1000, 'tail')",
+    ),
+    (
+        "a VARCHAR(40) CHARSET utf8mb4",
+        "a(6)",
+        "CONCAT(i + 1000, 'tail')",
+    ),
+    (
+        "a INT, b CHAR(40) CHARSET utf8mb4",
+        "a, b(6)",
+        "i % 2, CONCAT(i + 1000, 'tail')",
     ),
     ("a BLOB", "a(5)", "CONCAT(i + 1000, 'tail')"),
     ("a BINARY(6)", "a", "i"),
