@@ -287,6 +287,8 @@ impl Verifier<'_> {
                 outcome => return outcome,
             };
             let cause = format!("{error:#}");
+            // One of them may be in a snapshot.
+            self.jobs.clear();
             self.seat = None;
             self.end_standstill();
             self.pauses.start_afresh();
@@ -334,7 +336,6 @@ impl Verifier<'_> {
         );
         self.resume().await?;
         self.session.binlog.retain(RETAINED_BYTES);
-        self.jobs.clear();
         for _ in 0..self.options.jobs.get() {
             self.jobs.push(Readers::connect(&self.session.pair).await?);
         }

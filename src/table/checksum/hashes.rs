@@ -1,6 +1,8 @@
 //! Each row's key and hash, as the server sent them. Only those that differ are ever parsed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashSet;
 
@@ -33,19 +35,25 @@ impl Part {
     }
 
     /// For those of the keys that it has, a row whose only cell is the hash. `None` if they do not
-    /// fit, or cannot be sought.
+    /// fit, or cannot be sought in time.
     pub async fn hashes_of(
         &self,
         sql: &mut Sql,
         table: &Table,
         keys: impl IntoIterator<Item = &Key>,
         room: usize,
+        deadline: Instant,
     ) -> Result<Option<RowsByKey>, TableError> {
+        // Keys that begin alike then share a query, and so the part of the index that it reads.
+        let keys = BTreeSet::from_iter(keys);
         let Ok(conditions) = for_keys(table, keys, sql.max_packet(), false) else {
             return Ok(None);
         };
         let (mut hashes, all) = (Hashes::default(), self.hash_query(sql, table)?);
         for condition in conditions {
+            if Instant::now() > deadline {
+                return Ok(None);
+            }
             let query = format!("{all} AND ({condition})");
             hashes.fetch(sql, &query, room).await?;
         }
@@ -153,8 +161,6 @@ fn parse(entries: HashSet<&[u8]>, table: &Table) -> Result<RowsByKey, Refusal> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]

@@ -1,7 +1,7 @@
 //! Compares one part of a table on the two servers.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::join;
 
@@ -17,6 +17,8 @@ use crate::verify::shared::{SourceReads, ask};
 const FEW_ROWS: u64 = 2000;
 /// Seeking a key takes about as long as listing so many rows.
 const ROWS_PER_KEY: u64 = 4;
+/// It prolongs a snapshot, and some keys are slow to find.
+const LONGEST_SEEKING: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Done {
@@ -47,25 +49,6 @@ impl Reading {
         }
     }
 
-    /// Ends the session's snapshot, and does not wait for the other server to do so.
-    async fn in_snapshot(
-        sql: &mut Sql,
-        table: &Table,
-        part: &Part,
-        keys: &HashSet<Key>,
-        room: usize,
-    ) -> Result<Self, TableError> {
-        let read = async {
-            let mut reading = Self::of(part.checksums(sql, table, false).await?);
-            if pays_to_seek(keys, reading.sum.rows) {
-                reading.changed = part.hashes_of(sql, table, keys, room).await?;
-            }
-            Ok::<_, TableError>(reading)
-        };
-        let (reading, ended) = (read.await, end_snapshot(sql).await);
-        reading.and_then(|it| Ok(ended.map(|()| it)?))
-    }
-
     /// The changed keys that differ, if the rest of the two checksums is equal.
     fn differs_only_in_changed(self, ours: Self) -> Option<Vec<Key>> {
         let (their_rows, our_rows) = self.changed.zip(ours.changed)?;
@@ -92,8 +75,8 @@ impl Scan {
         let [theirs, ours] = match changed {
             Some(keys) => {
                 let (theirs, ours) = join!(
-                    Reading::in_snapshot(&mut readers.source, &self.theirs, &part, keys, room),
-                    Reading::in_snapshot(&mut readers.replica, &self.ours, &part, keys, room)
+                    self.read_in_snapshot(&mut readers.source, &self.theirs, &part, keys, room),
+                    self.read_in_snapshot(&mut readers.replica, &self.ours, &part, keys, room)
                 );
                 [theirs?, ours?]
             }
@@ -130,6 +113,27 @@ impl Scan {
             growth: Some(self.target.div_duration_f64(began.elapsed())),
             ..done
         })
+    }
+
+    /// Ends the session's snapshot, and does not wait for the other server to do so.
+    async fn read_in_snapshot(
+        &self,
+        sql: &mut Sql,
+        table: &Table,
+        part: &Part,
+        keys: &HashSet<Key>,
+        room: usize,
+    ) -> Result<Reading, TableError> {
+        let read = async {
+            let mut reading = Reading::of(part.checksums(sql, table, false).await?);
+            if pays_to_seek(keys, reading.sum.rows) {
+                let deadline = reading.summed + self.target.min(LONGEST_SEEKING);
+                reading.changed = part.hashes_of(sql, table, keys, room, deadline).await?;
+            }
+            Ok::<_, TableError>(reading)
+        };
+        let (reading, ended) = (read.await, end_snapshot(sql).await);
+        reading.and_then(|it| Ok(ended.map(|()| it)?))
     }
 
     /// The source's and the replica's.

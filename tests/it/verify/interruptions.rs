@@ -3,12 +3,12 @@
 use rustix::process::Signal;
 use sandbox::{Pair, Relay, Trap, Version, When};
 
-use super::{BEYOND_ROW_3, ROW_BY_ROW, counts, state, verify, verify_through};
+use super::{BEYOND_ROW_3, ROW_BY_ROW, counts, numbers, state, verify, verify_through};
 use crate::support::scenario::{seeded, v_of};
 use crate::support::{Home, Running};
 
 test_on!(main: a_lost_connection_is_opened_again, ddl_starts_the_table_again, a_row_that_changes_between_the_two_reads_is_no_difference);
-test_on!(main: a_wrong_row_is_followed_to_its_new_key);
+test_on!(main: a_wrong_row_is_followed_to_its_new_key, a_stalled_replica_leaves_no_lock_on_the_source);
 test_on!(mariadb: an_interrupted_table_is_unproven, a_table_that_is_filtered_out_meanwhile_is_not_written, it_goes_on_after_a_kill, a_checkpoint_does_not_outlast_ddl);
 
 /// Held up as it asks the source about the range after row 3 of `t`.
@@ -29,6 +29,29 @@ fn a_lost_connection_is_opened_again(version: Version) {
     trap.cut();
     assert_eq!(counts(&running.finish().exits(0), "d.t"), [5, 0, 0, 2]);
     pair.assert_same();
+}
+
+/// The second range has pending changes, so it is read in snapshots.
+fn a_stalled_replica_leaves_no_lock_on_the_source(version: Version) {
+    let (pair, home) = (Pair::start(version), Home::new());
+    pair.replicate(format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT); INSERT INTO t SELECT n, 0 FROM {}",
+        numbers(4)
+    ));
+    pair.channel().stop_applier();
+    pair.source.run("UPDATE t SET v = 1 WHERE id = 9000");
+    let (replica, source) = (Relay::to(&pair.replica), Relay::to(&pair.source));
+    let opened = replica.pause(When::sends("wait_timeout = 10;"));
+    let command = verify_through(&home, &pair, &replica.dsn(), &source.dsn());
+    let mut running = command.json().args(["--chunk-time", "2s"]).spawn();
+    running.reach(&opened);
+    let ended = source.watch(When::reply_to("COMMIT; SET SESSION wait_timeout"));
+    let stalled = opened.release_until(When::sends("BIT_XOR"));
+    running.reach(&stalled);
+    running.reach(&ended);
+    (pair.source).run("SET lock_wait_timeout = 5; LOCK TABLES t WRITE; UNLOCK TABLES");
+    stalled.release();
+    assert_eq!(counts(&running.finish().exits(0), "d.t"), [10_000, 0, 0, 0]);
 }
 
 fn a_table_that_is_filtered_out_meanwhile_is_not_written(version: Version) {
