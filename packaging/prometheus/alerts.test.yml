@@ -135,6 +135,8 @@ tests:
     input_series:
       - {series: 'st_patcher_replica_rejoin_unfinished{job="st-replication-patcher",instance="a"}', values: '1x70'}
       - {series: 'st_patcher_replica_rejoin_unfinished{job="st-replication-patcher",instance="b"}', values: '0x70'}
+      - {series: 'st_patcher_settings_hide_drift{job="st-replication-patcher",instance="a"}', values: '1x70'}
+      - {series: 'st_patcher_settings_hide_drift{job="st-replication-patcher",instance="b"}', values: '1 1 0x68'}
       - {series: 'st_patcher_refused_rows{job="st-replication-patcher",instance="a"}', values: '3x70'}
       - {series: 'st_patcher_refused_rows{job="st-replication-patcher",instance="b"}', values: '3 3 0x68'}
       - {series: 'st_patcher_pending_rows{job="st-replication-patcher",instance="a"}', values: '5x70'}
@@ -149,6 +151,13 @@ tests:
             exp_annotations:
               summary: "a: a rejoin has not finished, so the replica's data may be wrong"
               description: Unless it is still running, run `st-replication-patcher rejoin` again.
+      - eval_time: 6m
+        alertname: PatcherMissesDrift
+        exp_alerts:
+          - exp_labels: {job: st-replication-patcher, instance: a, severity: warning}
+            exp_annotations:
+              summary: "a: a server's setting keeps the patcher from finding new drift"
+              description: "`st-replication-patcher check` names the setting. Once it is changed, run `st-replication-patcher verify`."
       - eval_time: 6m
         alertname: PatcherRefusedRows
         exp_alerts:

@@ -92,6 +92,14 @@ groups:
           summary: "{{ $labels.instance }}: the patcher cannot do its work"
           description: Its /health gives the reason.
 
+      - alert: PatcherMissesDrift
+        expr: st_patcher_settings_hide_drift == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }}: a server's setting keeps the patcher from finding new drift"
+          description: "`st-replication-patcher check` names the setting. Once it is changed, run `st-replication-patcher verify`."
+
       - alert: PatcherRefusedRows
         expr: st_patcher_refused_rows > 0
         for: 5m

@@ -20,6 +20,7 @@ use crate::proxy::{
 };
 use crate::record::{ChannelId, Checkpoint, SavedRows, WriteTarget};
 use crate::report::{Exit, Report};
+use crate::server::Replica;
 use crate::session::options::{PolicyArgs, RecordArgs, RepairOn, parse_duration};
 use crate::session::{Session, stop_on_signal};
 use crate::settings::{ConnectionArgs, Dsn, DsnParser, Tls};
@@ -126,14 +127,26 @@ pub async fn run(args: ProxyArgs) -> Result<Exit> {
         .run(dumps)
         .await;
     front.abort();
-    report.summary.remarks.extend([
-        format!(
-            "passed on {} transactions, {} of them unchecked",
-            counters.transactions.get(),
-            counters.unchecked.get()
-        ),
-        format!("the replica's IO thread receives nothing until the proxy is back; to point it at the source instead, run: {back}"),
-    ]);
+    report.summary.remarks.push(format!(
+        "passed on {} transactions, {} of them unchecked",
+        counters.transactions.get(),
+        counters.unchecked.get()
+    ));
+    let points_here = match session.pair.replica.status().await {
+        Ok(status) => setup::leads_to(address, &status.source.host, status.source.port).await,
+        Err(_) => false,
+    };
+    // It may have come by another address, as through a load balancer.
+    if points_here || counters.dumps.get() > 0 {
+        let unless = match points_here {
+            true => "",
+            false => "unless it has been pointed elsewhere, ",
+        };
+        report.summary.remarks.push(format!(
+            "{unless}the replica's IO thread receives nothing until the proxy is back; to point it \
+             at the source instead, run: {back}"
+        ));
+    }
     // Like any service that was asked to stop, whatever it has reported along the way.
     let exit = session.finish(report, Ok(())).await?;
     Ok(match args.policy.limits().reached() {

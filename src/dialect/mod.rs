@@ -93,6 +93,17 @@ impl Dialect {
         self.is_mysql()
     }
 
+    /// Whether `Last_SQL_Errno` can show an error that the SQL thread goes on after. MySQL reports
+    /// one that it will retry as a warning, which the status does not show.
+    pub fn shows_retried_errors(self) -> bool {
+        self.is_mariadb()
+    }
+
+    /// Whether `INNODB_TABLESPACES` has a `STATE`.
+    pub fn shows_tablespace_states(self) -> bool {
+        self.is_mysql() && self.version.major >= 8
+    }
+
     /// Whether each channel has a `slave_parallel_mode`.
     pub fn has_parallel_modes(self) -> bool {
         self.is_mariadb()

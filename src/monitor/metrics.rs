@@ -64,6 +64,10 @@ impl Collector for Monitor {
             let help = "How far the patcher's own work is behind.";
             gauge("lag_seconds", help, lag.as_secs_f64())?;
         }
+        if let Some(is_hidden) = state.settings_hide_drift {
+            let help = "1 while a server's setting keeps new drift from being found.";
+            gauge("settings_hide_drift", help, is_hidden.into())?;
+        }
         let help = "Rows that await another try.";
         gauge("pending_rows", help, state.pending_rows as f64)?;
         let help = "Rows that were refused, and not found right since.";

@@ -64,6 +64,8 @@ struct State {
     has_listener: bool,
     trouble: Option<String>,
     log_trouble: Option<String>,
+    /// Unknown in the modes that do not depend on those settings.
+    settings_hide_drift: Option<bool>,
     last_tick: Option<Instant>,
     /// Each with its name and its help text.
     counters: Vec<(&'static str, &'static str, Counter)>,
@@ -171,6 +173,11 @@ impl Monitor {
     /// Why the errors that are to be repaired cannot be read just now.
     pub fn set_log_trouble(&self, trouble: Option<String>) {
         self.state().log_trouble = trouble;
+    }
+
+    /// It leaves the health check alone: what can be seen is still repaired.
+    pub fn set_settings_hide_drift(&self, is_hidden: bool) {
+        self.state().settings_hide_drift = Some(is_hidden);
     }
 
     /// The main loop is alive. It should say so every second or so, also while idle, paused or

@@ -10,7 +10,7 @@ use crate::connection::{Sql, SqlError};
 use crate::dialect::Dialect;
 use crate::model::{IoThread, ReplicaStatus, ThreadError};
 use crate::suspects::advice::needs_new_position;
-use crate::suspects::applier::stopping_errors_in_words;
+use crate::suspects::applier::fatal_errors;
 use crate::suspects::error_log::{self, ErrorRecord};
 
 /// A server's message can quote a whole statement.
@@ -29,7 +29,7 @@ pub fn needs_rejoin(stop: &ErrorRecord) -> bool {
 pub struct Threads {
     pub status: ReplicaStatus,
     dialect: Dialect,
-    /// What the SQL thread has stopped on.
+    /// What the SQL thread has stopped on, or is stopping on.
     pub stop: Option<ErrorRecord>,
 }
 
@@ -47,6 +47,8 @@ pub struct ThreadFault {
     pub thread: Thread,
     /// An IO thread that has not stopped, and is trying to connect.
     pub is_connecting: bool,
+    /// A SQL thread that has failed, and waits for its other workers.
+    is_stopping: bool,
     pub error: Option<ThreadError>,
     table: Option<Arc<str>>,
     start: String,
@@ -54,18 +56,17 @@ pub struct ThreadFault {
 
 impl Threads {
     /// Where MySQL's status only says that a worker has failed, that worker's error takes its place.
+    /// An error that the server retries is dropped.
     pub async fn of(replica: &mut Sql, mut status: ReplicaStatus) -> Result<Self, SqlError> {
-        let mut stop = None;
-        let errors = stopping_errors_in_words(replica, &status).await?;
-        if let Some(first) = errors.into_iter().next() {
-            let (code, message) = (first.record.code, first.message);
-            status.applier_error = Some(ThreadError { code, message });
-            stop = Some(first.record);
-        }
+        let first = fatal_errors(replica, &status).await?.into_iter().next();
+        status.applier_error = first.as_ref().map(|it| ThreadError {
+            code: it.record.code,
+            message: it.message.clone(),
+        });
         Ok(Self {
             status,
             dialect: replica.dialect(),
-            stop,
+            stop: first.map(|it| it.record),
         })
     }
 
@@ -74,9 +75,10 @@ impl Threads {
         Self::of(replica, status).await
     }
 
+    /// A SQL thread with a failed worker begins no more transactions, whatever the server calls it.
     pub fn is_running(&self, thread: Thread) -> bool {
         match thread {
-            Thread::Sql => self.status.applier_running,
+            Thread::Sql => self.status.applier_running && self.stop.is_none(),
             Thread::Io => self.status.receiver == IoThread::Running,
         }
     }
@@ -95,7 +97,7 @@ impl Threads {
 
     /// In seconds. The server measures it against the relay log, so without the IO thread it is unknown.
     pub fn lag(&self) -> Option<u64> {
-        (self.status.seconds_behind).filter(|_| self.is_running(Thread::Io))
+        (self.status.seconds_behind).filter(|_| self.faults().next().is_none())
     }
 
     pub fn faults(&self) -> impl Iterator<Item = ThreadFault> {
@@ -109,6 +111,7 @@ impl Threads {
             ThreadFault {
                 thread,
                 is_connecting: thread == Thread::Io && self.status.receiver == IoThread::Connecting,
+                is_stopping: thread == Thread::Sql && self.status.applier_running,
                 error: self.error(thread).cloned(),
                 table: (self.stop.as_ref().filter(|_| thread == Thread::Sql))
                     .and_then(|it| it.table.clone()),
@@ -135,6 +138,9 @@ impl ThreadFault {
         let thread = self.thread;
         let table = (self.table.as_ref()).map_or(String::new(), |table| format!(" in {table}"));
         match (self.code(), self.is_connecting) {
+            (Some(code), _) if self.is_stopping => {
+                format!("the {thread} is stopping on error {code}{table}")
+            }
             (Some(code), false) => format!("the {thread} is stopped on error {code}{table}"),
             (Some(code), true) => {
                 format!("the {thread} cannot connect to the source, error {code}")
@@ -145,6 +151,16 @@ impl ThreadFault {
     }
 
     pub fn advice(&self) -> String {
+        let first = match self.is_stopping {
+            true => {
+                "it waits for its other workers, which `SHOW PROCESSLIST` shows; once it has stopped, "
+            }
+            false => "",
+        };
+        format!("{first}{}", self.way_out())
+    }
+
+    fn way_out(&self) -> String {
         let start = &self.start;
         let cause = match (self.thread, self.code()) {
             (_, None) if self.is_connecting => "if that lasts, check that the source is up",
@@ -223,6 +239,7 @@ mod tests {
             let fault = ThreadFault {
                 thread: Thread::Sql,
                 is_connecting: false,
+                is_stopping: false,
                 error: Some(ThreadError {
                     code,
                     message: message.into(),

@@ -1,6 +1,7 @@
 //! Real servers: finding a pair, and the SQL behind each of the engine's questions.
 
 mod binlog;
+mod chain;
 mod errant;
 mod facts;
 mod held_snapshot;
@@ -20,6 +21,7 @@ mod workers;
 mod write;
 
 pub use binlog::{RemoteBinlog, file_in_use_at};
+pub use chain::{DROPS_UPDATES, drops_what_it_replicates};
 pub use errant::{Errant, errant_transactions};
 pub use held_snapshot::{HeldSnapshot, open_exact_snapshot};
 pub use instance::Instance;
@@ -30,7 +32,7 @@ pub use sighting::Sighting;
 pub use snapshot::{BEGIN, position_in};
 pub use source::SourceState;
 pub use threads::{SqlThread, StopResult};
-pub use visibility::{HidingSetting, Visibility, hidden_errors};
+pub use visibility::{HidingSetting, Visibility, hidden_errors, hidden_errors_of};
 pub use write::{
     SqlWriteSession, advice_on_super_read_only, binds_administrators, is_super_read_only,
     prepare_replica_session,

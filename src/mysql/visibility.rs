@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use derive_more::Display;
 
 use super::{Instance, ReplicaState};
-use crate::connection::SqlError;
+use crate::connection::{Sql, SqlError};
 use crate::dialect::Dialect;
 use crate::quote;
 use crate::server::Replica;
@@ -50,8 +50,11 @@ pub struct HidingSetting {
 }
 
 pub async fn hidden_errors(replica: &mut Instance<ReplicaState>) -> Result<Visibility, SqlError> {
-    let channel = &replica.channel().status.channel.clone();
-    let replica = &mut replica.sql;
+    let channel = replica.channel().status.channel.clone();
+    hidden_errors_of(&mut replica.sql, &channel).await
+}
+
+pub async fn hidden_errors_of(replica: &mut Sql, channel: &str) -> Result<Visibility, SqlError> {
     let query = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('slave_skip_errors', \
         'replica_skip_errors', 'slave_exec_mode', 'replica_exec_mode', 'log_warnings', \
         'log_error_verbosity', 'log_error_suppression_list', 'slave_parallel_threads', \

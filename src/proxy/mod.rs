@@ -28,7 +28,7 @@ pub struct Counters {
     pub transactions: Counter,
     pub unchecked: Counter,
     holds: Counter,
-    dumps: Counter,
+    pub dumps: Counter,
     refused_logins: Counter,
 }
 

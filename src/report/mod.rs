@@ -55,6 +55,8 @@ pub struct Report {
     is_silent: bool,
     /// The replica that each line is about, where there are several.
     replica: Option<String>,
+    /// The command that is running, if messages that others share would advise it.
+    own_command: Option<&'static str>,
     in_sync: InSyncLines,
     repeats: Repeats,
     stops: ReportedStops,
@@ -78,6 +80,7 @@ impl Report {
             spinner: ProgressBar::new_spinner(),
             is_silent: false,
             replica: None,
+            own_command: None,
             in_sync: InSyncLines::default(),
             repeats: Repeats::default(),
             stops: ReportedStops::default(),
@@ -112,6 +115,19 @@ impl Report {
         self.repeats.memory = Memory::Daemon;
         self.spinner = ProgressBar::hidden();
         self
+    }
+
+    /// Notices and the summary then leave out each clause that names this command.
+    pub fn never_advise(&mut self, command: &'static str) {
+        self.own_command = Some(command);
+    }
+
+    fn without_own_command(&self, message: &str) -> String {
+        let is_kept = |(at, clause): &(usize, &str)| {
+            *at == 0 || self.own_command.is_none_or(|it| !clause.contains(it))
+        };
+        let clauses = message.split("; ").enumerate().filter(is_kept);
+        Vec::from_iter(clauses.map(|(_, clause)| clause)).join("; ")
     }
 
     fn is_daemon(&self) -> bool {
@@ -282,6 +298,7 @@ impl Report {
         if self.is_daemon() && self.repeats.note(&*message, Outcome::Deferred) == Novelty::Repeat {
             return;
         }
+        let message = self.without_own_command(&message);
         self.print(|| text::notice(&message), || json::notice(&message));
     }
 
@@ -338,6 +355,9 @@ impl Report {
         summary.remarks.extend(files.iter().map(|(run, path)| {
             format!("the old rows of run {run} are saved in {}", path.display())
         }));
+        for line in summary.remarks.iter_mut().chain(&mut summary.warnings) {
+            *line = self.without_own_command(line);
+        }
         if let Some(verdict) = &summary.verdict {
             self.print_tables(verdict);
         }

@@ -22,7 +22,8 @@ use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
 use crate::monitor::Monitor;
 use crate::mysql::{
-    BinlogRetention, Pair, advice_on_super_read_only, binds_administrators, is_super_read_only,
+    BinlogRetention, DROPS_UPDATES, Pair, advice_on_super_read_only, binds_administrators,
+    drops_what_it_replicates, is_super_read_only,
 };
 use crate::record::{
     self, ChannelId, Checkpoint, KnownReplica, PatchLog, SavedRows, StateDir, WriteTarget,
@@ -176,6 +177,15 @@ impl Session {
         engine.run_ahead(&mut servers, origin, report).await
     }
 
+    /// Takes in the operator's edits of the patch log. Returns whether there were any.
+    pub fn reload_patch_log(&mut self) -> Result<bool> {
+        let is_edited = self.patch_log.reload()?;
+        if is_edited {
+            self.engine.exclusions.set(self.patch_log.exclusions());
+        }
+        Ok(is_edited)
+    }
+
     /// Notes a round's handled errors in the patch log.
     pub fn record(&mut self, conclusion: &Conclusion) -> Result<()> {
         if self.engine.policy.dry_run {
@@ -239,6 +249,11 @@ impl Session {
             && let Ok(Some(advice)) = binds_administrators(replica).await
         {
             summary.remarks.push(advice.to_owned());
+        }
+        if summary.verdict.is_some()
+            && let Ok(Some(true)) = drops_what_it_replicates(&mut self.pair).await
+        {
+            summary.remarks.push(DROPS_UPDATES.to_owned());
         }
         let format = (self.pair.source.binlog_format().await).unwrap_or(BinlogFormat::Row);
         let unseen = format!(

@@ -31,15 +31,49 @@ pub async fn stopping_errors_in_words(
     replica: &mut Sql,
     status: &ReplicaStatus,
 ) -> Result<Vec<StoppingError>, SqlError> {
-    let Some(error) = status
-        .applier_error
-        .as_ref()
-        .filter(|_| !status.applier_running)
-    else {
-        return Ok(Vec::new());
-    };
+    match &status.applier_error {
+        Some(error) if !status.applier_running => causes(replica, error, &status.channel).await,
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Also while the SQL thread still shows as running: after one worker has failed, it waits for the
+/// others, which can take as long as a lock wait or an `ALTER TABLE`.
+pub async fn fatal_errors(
+    replica: &mut Sql,
+    status: &ReplicaStatus,
+) -> Result<Vec<StoppingError>, SqlError> {
+    match &status.applier_error {
+        Some(error) if !status.applier_running || !goes_on_after(replica, error).await? => {
+            causes(replica, error, &status.channel).await
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// Of an error that the status shows beside a running SQL thread.
+async fn goes_on_after(replica: &mut Sql, error: &ThreadError) -> Result<bool, SqlError> {
+    if !replica.dialect().shows_retried_errors() {
+        return Ok(false);
+    }
+    let query = "SELECT @@GLOBAL.slave_transaction_retry_errors";
+    let row = replica.row(query).await?;
+    let (retried, code) = (row.text(0).unwrap_or_default(), error.code);
+    Ok(retried.split(',').any(|it| it.trim().parse() == Ok(code))
+        // A worker is also killed so that it tries again.
+        || INTERRUPTIONS.contains(&code)
+        || is_aftermath(code)
+        // A channel that goes by file and position starts all the same, and keeps showing this.
+        || error.message.starts_with("Unable to load replication GTID"))
+}
+
+async fn causes(
+    replica: &mut Sql,
+    error: &ThreadError,
+    channel: &str,
+) -> Result<Vec<StoppingError>, SqlError> {
     let mut errors = match replica.dialect().reports_errors_by_worker() {
-        true => errors_of_workers(replica, &status.channel).await?,
+        true => errors_of_workers(replica, channel).await?,
         false => Vec::new(),
     };
     // MySQL's coordinator names only the transaction of the worker that failed last.
@@ -55,7 +89,7 @@ pub async fn stopping_errors_in_words(
     errors.retain(|error| Some(distance(error)) == nearest);
 
     let read = |ThreadError { code, message }| StoppingError {
-        record: parse(&message, code, &status.channel),
+        record: parse(&message, code, channel),
         message,
     };
     let mut errors: Vec<_> = errors.into_iter().map(read).collect();

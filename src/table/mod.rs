@@ -50,7 +50,7 @@ pub use charset::Charset;
 pub use column::{Column, DataType, ValueSource};
 pub use conversion::TypeConversions;
 pub use create_table::generated_columns;
-pub use definition::{ForeignKey, ReferentialAction, Table};
+pub use definition::{ForeignKey, IndexPart, ReferentialAction, Table};
 pub use error::{Refusal, TableError};
 pub use filter::TableFilter;
 pub use image::RowEvents;

@@ -8,11 +8,16 @@ use sandbox::{
 };
 use serde_json::{Value, json};
 
-use crate::support::scenario::{Gate, close_ring, lose_row, seeded, seeded_with};
+use crate::check::{as_patcher, create_documented_accounts};
+use crate::monitoring::{get, metric};
+use crate::support::scenario::{Gate, close_ring, lose_row, seeded, seeded_with, v_of};
 use crate::support::{Finished, Home, Invocation};
 
 test_on!(core: each_state_of_the_threads_is_told, errant_transactions_are_found);
 test_on!(main:
+    a_failed_worker_is_told_while_another_waits,
+    settings_that_hide_skipped_errors_are_told,
+    a_source_that_drops_what_it_replicates_is_told,
     unhandled_errors_and_an_unfinished_rejoin_are_told,
     neither_load_nor_a_ring_makes_a_transaction_errant,
     each_channel_is_judged_by_its_own_source,
@@ -136,6 +141,158 @@ fn each_state_of_the_threads_is_told(version: Version) {
         run.says(&failure).says("rejoin --dry-run");
     }
     assert!(remarks("-v").1.contains(&failure));
+}
+
+fn a_failed_worker_is_told_while_another_waits(version: Version) {
+    let setup = Setup::new(version).on_error(OnError::Stop).workers(4);
+    let (pair, home) = (seeded_with(setup), Home::new());
+    pair.replicate("CREATE DATABASE e; CREATE TABLE e.n (id INT PRIMARY KEY)");
+    pair.replica.drift("INSERT INTO e.n VALUES (1)");
+    let verify = || {
+        home.program()
+            .arg("verify")
+            .stating_rewrites(&pair.replica)
+            .dsns(&pair.replica.dsn(), &pair.source.dsn())
+    };
+    let mut watcher = verify()
+        .args(["--follow", "--metrics-listen", "./metrics"])
+        .spawn();
+    watcher.wait_until("a pass", |_| {
+        metric(&home, "verify_passes_total") >= Some(1.0)
+    });
+
+    // A lock wait that the server retries is no failure.
+    pair.channel().stop();
+    pair.replica.run("SET GLOBAL innodb_lock_wait_timeout = 1");
+    pair.channel().start();
+    let gate = Gate::close(&pair.replica);
+    // MySQL before 8.4 runs transactions side by side only if their commits overlapped.
+    let (mut first, mut second) = (pair.source.session(), pair.source.session());
+    if version.is_mariadb() {
+        second.run("SET gtid_domain_id = 4");
+    }
+    first.run(format!("BEGIN; {}", Gate::PASS));
+    second.run("BEGIN; INSERT INTO e.n VALUES (1)");
+    let waits = || pair.replica.counter("Innodb_row_lock_waits");
+    let before = waits();
+    first.run("COMMIT");
+    wait_until("a retry", || {
+        told(status(&home, &pair), "OK").says("sql_running=1");
+        waits() > before + 1
+    });
+    pair.replica
+        .run("SET GLOBAL innodb_lock_wait_timeout = DEFAULT");
+    gate.open();
+    pair.channel().stop();
+    pair.channel().start();
+    // MySQL runs nothing beside the first transaction after a start.
+    pair.replicate(Gate::PASS);
+
+    let gate = Gate::close(&pair.replica);
+    first.run(Gate::PASS);
+    gate.wait_for_applier();
+    second.run("COMMIT");
+    wait_until("the error", || pair.channel().status().error_code() != 0);
+    let failure = "the SQL thread is stopping on error 1062 in e.n";
+    told(status(&home, &pair), "CRITICAL")
+        .says(failure)
+        .says("sql_running=0")
+        .says("unhandled=0");
+    home.check_of(&pair.replica, &pair.source)
+        .run()
+        .exits(3)
+        .says(failure);
+    let run = home
+        .repair(&pair)
+        .args(["--dry-run", "--tables", "d.t"])
+        .run();
+    run.says(failure);
+    watcher.wait_until("bad health", |_| get(&home, "/health").contains(failure));
+    // The alert rule goes by these two.
+    assert_eq!(metric(&home, "replica_sql_running"), Some(0.0));
+    assert_eq!(metric(&home, "replica_last_sql_errno"), Some(1062.0));
+    assert!(pair.channel().status().is_applying());
+    gate.open();
+}
+
+fn settings_that_hide_skipped_errors_are_told(version: Version) {
+    let setup = Setup::new(version).on_error(OnError::Stop);
+    let (pair, home) = (seeded_with(setup), Home::new());
+    let quiet = match version.is_mariadb() {
+        true => "log_warnings=0",
+        false => "log_error_verbosity=1",
+    };
+    let follow = |options: &[&str], is_hidden: bool| {
+        let command = home.repair(&pair).args(options);
+        let mut running = command
+            .args(["--follow", "--metrics-listen", "./metrics"])
+            .spawn();
+        running.wait_until("the settings to be read", |_| {
+            metric(&home, "settings_hide_drift").is_some()
+                && get(&home, "/health").ends_with("\nok\n")
+        });
+        assert_eq!(metric(&home, "settings_hide_drift"), Some(is_hidden.into()));
+        assert_eq!(
+            running.terminate().exits(0).contains("could not be seen"),
+            is_hidden
+        );
+    };
+    // A replica that stops on errors needs no log.
+    pair.replica.run(format!("SET GLOBAL {quiet}"));
+    told(status(&home, &pair), "OK");
+    follow(&[], false);
+
+    pair.replica
+        .run(version.spell("SET GLOBAL replica_exec_mode = IDEMPOTENT"));
+    told(status(&home, &pair), "WARNING")
+        .says(quiet)
+        .never_says("unhandled=");
+    told(
+        status(&home, &pair).args(["--log-error", "none.err"]),
+        "WARNING",
+    )
+    .says(quiet);
+    follow(&[], true);
+    follow(&["--audit"], false);
+}
+
+fn a_source_that_drops_what_it_replicates_is_told(version: Version) {
+    let setup = Setup::new(version).source_flag("--skip-log-slave-updates");
+    let (pair, home) = (seeded_with(setup), Home::new());
+    create_documented_accounts(&pair);
+    let check = || home.check_of(&pair.replica, &pair.source).run();
+    let least = || as_patcher(home.program().arg("check"), &pair).run();
+    least().exits(0).never_says("log_slave_updates");
+
+    // In a ring of two, all that it drops has come from this replica.
+    let way_back = close_ring(&pair);
+    way_back.sync_with(&pair.replica);
+    check().never_says("log_slave_updates");
+    way_back.remove();
+
+    let top = Server::lease(version, &[]);
+    top.drift("CREATE TABLE t (id INT PRIMARY KEY, v INT NOT NULL, note VARCHAR(40))");
+    let above = pair.source.channel("");
+    above.follow(&top, Positioning::FilePosition);
+    let in_own_domain = match version.is_mariadb() {
+        true => "SET gtid_domain_id = 7;",
+        false => "",
+    };
+    top.run(format!("{in_own_domain} INSERT INTO t VALUES (9, 0, '')"));
+    above.sync_with(&top);
+    let verify = home.program().arg("verify").stating_rewrites(&pair.replica);
+    let verify = verify.dsns(&pair.replica.dsn(), &pair.source.dsn()).run();
+    for run in [
+        check().exits(3),
+        told(status(&home, &pair), "WARNING"),
+        verify,
+    ] {
+        run.says("start the source with log_slave_updates");
+    }
+    least().says("log_slave_updates");
+    assert_eq!(v_of(&pair.replica, 9), None);
+    above.stop();
+    check().never_says("log_slave_updates");
 }
 
 fn unhandled_errors_and_an_unfinished_rejoin_are_told(version: Version) {

@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::definitions::Differences;
+use super::expressions::{IF_ONLY_PRINTED, normalized};
+use super::terms::terms;
+use crate::commands::repair::schema::Definition;
 use crate::connection::{Sql, SqlError};
+use crate::lexer::Lexer;
 use crate::quote;
-use crate::table::{Column, DataType, Table};
+use crate::table::{Column, DataType, IndexPart, Table};
 
 /// Each way in which the replica's table rejects or changes a row that the source's takes. `ours`
 /// is mapped from `theirs`.
@@ -18,7 +22,7 @@ pub fn stricter_columns(ours: &Table, theirs: &Table) -> Vec<String> {
         if theirs.nullable && !ours.nullable {
             found.push(format!("{name} takes NULL only on the source"));
         }
-        if holds_less(&ours.data_type, &theirs.data_type) {
+        if holds_less(ours, theirs) {
             found.push(format!(
                 "{name} is {} on the source and only {} on the replica",
                 theirs.declared_type, ours.declared_type
@@ -32,9 +36,15 @@ fn namesake<'a>(table: &'a Table, name: &str) -> Option<&'a Column> {
     table.columns.iter().find(|column| column.is_named(name))
 }
 
-fn holds_less(ours: &DataType, theirs: &DataType) -> bool {
-    use DataType::{Enum, Set};
-    match (ours, theirs) {
+fn holds_less(ours: &Column, theirs: &Column) -> bool {
+    use DataType::{Enum, Geometry, Set};
+    match (&ours.data_type, &theirs.data_type) {
+        (Geometry, Geometry) => {
+            let is_collection = |it: &str| it.ends_with("collection");
+            let (ours, theirs) = (&*ours.declared_type, &*theirs.declared_type);
+            let holds_several = is_collection(theirs) || theirs.starts_with("multi");
+            !(ours == theirs || ours == "geometry" || (is_collection(ours) && holds_several))
+        }
         (Enum { labels }, Enum { labels: all }) | (Set { labels }, Set { labels: all }) => {
             labels.len() < all.len()
         }
@@ -42,32 +52,82 @@ fn holds_less(ours: &DataType, theirs: &DataType) -> bool {
     }
 }
 
+/// Each column with what follows a keyword in its definition.
+fn attribute<'a>(
+    definition: &'a Definition,
+    keyword: &'a str,
+) -> impl Iterator<Item = (&'a Column, Option<String>)> {
+    let columns = definition.table.columns.iter().zip(&definition.columns);
+    columns.map(move |(column, printed)| {
+        let terms = terms(Lexer::new(printed.text.as_bytes(), 0)).into_iter();
+        // The first is the column's name.
+        (column, terms.skip(1).skip_while(|it| it != keyword).nth(1))
+    })
+}
+
+/// The names, in lower case, of the columns that have a default other than NULL.
+pub fn with_default(definition: &Definition) -> BTreeSet<String> {
+    let defaults = attribute(definition, "default");
+    let defaults = defaults.filter(|(_, value)| value.as_ref().is_some_and(|it| it != "null"));
+    defaults.map(|(it, _)| it.name.to_lowercase()).collect()
+}
+
+pub fn compare_srids(ours: &Definition, theirs: &Definition, found: &mut Differences) {
+    let is_spatial = |it: &(&Column, _)| it.0.data_type == DataType::Geometry;
+    for (column, own) in attribute(ours, "srid").filter(is_spatial) {
+        let other = attribute(theirs, "srid").find(|(it, _)| it.is_named(&column.name));
+        let Some((_, other)) = other.filter(|(_, other)| *other != own) else {
+            continue;
+        };
+        let list = match own {
+            Some(_) => &mut found.stricter,
+            None => &mut found.harmless,
+        };
+        let [own, other] =
+            [own, other].map(|it| it.map_or("any SRID".into(), |it| format!("SRID {it}")));
+        let name = quote::identifier(&column.name);
+        list.push(format!(
+            "{name} takes {other} on the source and {own} on the replica"
+        ));
+    }
+}
+
 /// What a unique index compares: each column's name in lower case, with the length of its prefix.
+/// An expression stands in brackets.
 type Parts = BTreeMap<String, Option<u32>>;
 
-/// Finds the replica's unique indexes on which two rows of the source can collide.
+/// Finds the replica's unique indexes on which two rows of the source can collide. `defaults` are
+/// the replica's columns [`with_default`].
 pub async fn compare_indexes(
     (replica, ours): (&mut Sql, &Table),
     (source, theirs): (&mut Sql, &Table),
+    defaults: &BTreeSet<String>,
+    prints_alike: bool,
     found: &mut Differences,
 ) -> Result<(), SqlError> {
-    if (&ours.columns, &ours.unique_indexes) == (&theirs.columns, &theirs.unique_indexes) {
+    let own = &ours.as_defined().unique_indexes;
+    if (&ours.columns, own) == (&theirs.columns, &theirs.unique_indexes) {
         return Ok(());
     }
     let is_text = |name: &String| {
         namesake(ours, name).is_some_and(|column| column.data_type.text_charset().is_some())
     };
-    let own = unique_indexes(replica, ours).await?;
-    let others = unique_indexes(source, theirs).await?;
+    let [own, others] = [ours, theirs].map(|it| unique_indexes(it.as_defined(), prints_alike));
+    // MariaDB indexes an expression by way of a generated column.
+    let is_computed =
+        |name: &String| namesake(ours, name).is_none_or(|it| it.is_local && it.is_generated());
+    let has_expression = |parts: &Parts| parts.keys().any(is_computed);
+    let may_be_printed_otherwise = !prints_alike && others.values().any(has_expression);
     let mut texts = BTreeSet::new();
     for (name, parts) in &own {
-        let is_counter =
-            |name| namesake(ours, name).is_some_and(|it| it.is_local && it.is_auto_increment);
-        // A column that only the replica has is NULL, or computed, in ways that cannot be told here.
-        let is_unknown = |name: &String| {
-            namesake(ours, name).is_none_or(|it| it.is_local && (it.nullable || it.is_generated()))
+        // The SQL thread gives a column that only the replica has its default.
+        let never_collides = |name: &String| {
+            namesake(ours, name).is_some_and(|it| {
+                let is_null = it.nullable && !it.is_generated() && !defaults.contains(name);
+                it.is_local && (it.is_auto_increment || is_null)
+            })
         };
-        if parts.keys().any(|it| is_counter(it) || is_unknown(it)) {
+        if parts.keys().any(never_collides) {
             continue;
         }
         let implying = others.values().filter(|other| implies(other, parts));
@@ -75,10 +135,14 @@ pub async fn compare_indexes(
             implying.map(|other| Vec::from_iter(other.keys().filter(|it| is_text(it))));
         match their_texts.min_by_key(Vec::len) {
             Some(names) => texts.extend(names),
-            None => found.stricter.push(format!(
-                "the index {} is unique only on the replica",
-                quote::identifier(name)
-            )),
+            None => {
+                let name = quote::identifier(name);
+                let difference = format!("the index {name} is unique only on the replica");
+                match may_be_printed_otherwise && has_expression(parts) {
+                    true => found.harmless.push(difference + IF_ONLY_PRINTED),
+                    false => found.stricter.push(difference),
+                }
+            }
         }
     }
     for (name, parts) in &others {
@@ -144,22 +208,17 @@ fn pads(collation: &str) -> bool {
     !collation.contains("_nopad_") && !collation.contains("_0900_")
 }
 
-/// An expression is a part without a name.
-async fn unique_indexes(sql: &mut Sql, table: &Table) -> Result<BTreeMap<String, Parts>, SqlError> {
-    let query = format!(
-        "SHOW INDEX FROM {} WHERE Non_unique = 0",
-        table.name.quoted()
-    );
-    let mut indexes = BTreeMap::<String, Parts>::new();
-    for row in sql.rows(&query).await? {
-        let text = |column| row.named(column).unwrap_or_default();
-        let parts = indexes.entry(text("Key_name").into_owned()).or_default();
-        parts.insert(
-            text("Column_name").to_lowercase(),
-            text("Sub_part").parse().ok(),
-        );
-    }
-    Ok(indexes)
+fn unique_indexes(table: &Table, prints_alike: bool) -> BTreeMap<&str, Parts> {
+    let part = |part: &IndexPart| match part {
+        IndexPart::Column { column, prefix } => {
+            (table.columns[*column].name.to_lowercase(), *prefix)
+        }
+        IndexPart::Expression(text) => (format!("({})", normalized(text, prints_alike)), None),
+    };
+    let indexes = table.unique_indexes.iter();
+    indexes
+        .map(|it| (&*it.name, it.parts.iter().map(part).collect()))
+        .collect()
 }
 
 /// `SHOW CREATE TABLE` leaves out a default collation, and servers differ in their defaults.

@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use super::checklist::Status;
-use super::{columns, constraints, partitions};
+use super::{columns, constraints, expressions, partitions};
 use crate::commands::repair::schema::Definition;
 use crate::mysql::Pair;
 use crate::server::Replica;
 use crate::table::{Table, TypeConversions};
+use crate::verify::is_same_series;
 
 /// A table with its `SHOW CREATE TABLE`.
 #[derive(Clone)]
@@ -38,19 +39,28 @@ pub async fn compare(
     };
     let (replica, source) = (&mut pair.replica.sql, &mut pair.source.sql);
     let is_one_flavour = replica.dialect().flavour == source.dialect().flavour;
-    columns::compare_indexes((replica, &mapped), (source, &theirs.table), &mut found).await?;
-    constraints::compare_foreign_keys(&mapped, &theirs.table, pair.replica.filters(), &mut found);
+    let prints_alike = is_same_series(replica.dialect(), source.dialect());
     if ours.text != theirs.text {
-        let ours = Definition::without_collations(mapped.clone(), &ours.text);
-        match ours.zip(Definition::without_collations(theirs.table, &theirs.text)) {
+        let own = Definition::without_collations(mapped.clone(), &ours.text);
+        let others = Definition::without_collations(theirs.table.clone(), &theirs.text);
+        let defaults = own.as_ref().map(columns::with_default).unwrap_or_default();
+        let sides = ((replica, &mapped), (source, &theirs.table));
+        columns::compare_indexes(sides.0, sides.1, &defaults, prints_alike, &mut found).await?;
+        expressions::compare_generated(&ours, &theirs, prints_alike, &mut found);
+        match own.zip(others) {
             Some((ours, theirs)) => {
+                columns::compare_srids(&ours, &theirs, &mut found);
+                expressions::compare_indexed(&ours, &theirs, &mut found);
                 constraints::compare_checks(&ours, &theirs, is_one_flavour, &mut found);
                 partitions::compare(&ours.partitioning, &theirs.partitioning, &mut found);
             }
-            None => (found.harmless)
-                .push("its CHECK constraints and partitions could not be compared".to_owned()),
+            None => (found.harmless).push(
+                "its CHECK constraints, partitions, defaults and SRIDs could not be compared"
+                    .to_owned(),
+            ),
         }
     }
+    constraints::compare_foreign_keys(&mapped, &theirs.table, pair.replica.filters(), &mut found);
 
     let name = &mapped.name;
     Ok(if !found.stricter.is_empty() {

@@ -5,10 +5,12 @@ mod checklist;
 mod columns;
 mod constraints;
 mod definitions;
+mod expressions;
 mod grants;
 mod partitions;
 mod premises;
 mod replica;
+mod storage;
 mod tables;
 mod terms;
 mod triggers;
@@ -83,6 +85,7 @@ async fn examine(args: &CheckArgs) -> Result<Checklist> {
     let mut replica_account = CheckedAccount::read(&mut pair.replica.sql).await?;
     binlog::check(&mut pair, &args.connection, &mut source_account, &mut list).await?;
     premises::check_history(&mut pair, &args.connection, &mut list).await?;
+    premises::check_chain(&mut pair, &mut list).await?;
     replica::check_threads(&mut pair, &mut list).await?;
     replica::check_errant(&mut pair, &mut list).await?;
     if let Err(error) = args.records.recognise(&mut pair).await {

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
 use crate::fake_replica::StreamError;
-use crate::mysql::Pair;
+use crate::mysql::{DROPS_UPDATES, Pair, drops_what_it_replicates};
 use crate::premises::{OneHistory, one_history, unknown_filter};
 use crate::reason::Reason;
 use crate::server::Replica;
@@ -33,6 +33,21 @@ pub async fn check_history(
         Err(error) if error.is::<StreamError>() && list.count(Status::Problem) > 0 => return Ok(()),
         Err(error) if matches!(error.downcast_ref(), Some(StreamError::Denied(_))) => return Ok(()),
         Err(error) => return Err(error),
+    };
+    list.add(Topic::Binlog, status, message);
+    Ok(())
+}
+
+pub async fn check_chain(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
+    let (status, message) = match drops_what_it_replicates(pair).await? {
+        Some(false) => return Ok(()),
+        Some(true) => (Status::Problem, DROPS_UPDATES),
+        None => (
+            Status::Note,
+            "the source has log_slave_updates off, and its account cannot read the replication \
+             status there; if it follows a third server, those writes never reach this replica. \
+             SHOW REPLICA STATUS (SHOW ALL SLAVES STATUS) on the source tells",
+        ),
     };
     list.add(Topic::Binlog, status, message);
     Ok(())

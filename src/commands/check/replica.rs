@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::checklist::{Checklist, Status, Topic};
 use super::grants::CheckedAccount;
 use crate::commands::findings;
+use crate::commands::repair::errors::LogLimit;
 use crate::dialect::{Action, Variables};
 use crate::model::{LocalWriteRisk, Topology};
 use crate::monitor::Threads;
@@ -169,11 +170,12 @@ pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checkli
     match LogSource::find(&mut pair.replica.sql, &pair.replica.facts, given).await {
         Err(error) => _ = list.add(Topic::Errors, unread, format!("{error:#}")),
         Ok(source @ (LogSource::Journal(_) | LogSource::Table(_))) => {
-            match source.reach(&mut pair.replica.sql).await? {
-                Some(reach) if reach.has_dropped_records => {
-                    list.add(Topic::Errors, Status::Note, reach)
+            let reach = source.reach(&mut pair.replica.sql).await?;
+            match reach.and_then(|it| LogLimit::of(&it, visibility.skips_errors())) {
+                Some(LogLimit::Remark(limit) | LogLimit::HidesErrors(limit)) => {
+                    list.add(Topic::Errors, Status::Note, limit)
                 }
-                _ => list.add(Topic::Errors, Status::Ok, format!("{source} is readable")),
+                None => list.add(Topic::Errors, Status::Ok, format!("{source} is readable")),
             };
         }
         Ok(LogSource::Files(paths)) => {

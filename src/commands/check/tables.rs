@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::checklist::{Checklist, Status, Topic};
 use super::definitions::{self, PrintedTable};
 use super::grants::CheckedAccount;
-use super::triggers;
+use super::{storage, triggers};
 use crate::catalog::{Allowed, Catalog};
 use crate::connection::{Sql, SqlError};
 use crate::dialect::Action;
@@ -21,9 +21,8 @@ use crate::premises::{
 use crate::server::{Replica, Server, Source};
 use crate::settings::Role;
 use crate::table::{Refusal, Table, TableError, TableFilter, TableName, TypeConversions};
+use crate::verify::SERVERS_OWN_SCHEMAS;
 use crate::write::guards::permit_binlog_statement;
-
-const SERVERS_OWN_SCHEMAS: [&str; 4] = ["information_schema", "mysql", "performance_schema", "sys"];
 
 pub struct TableCheck<'a> {
     pub pair: &'a mut Pair,
@@ -75,12 +74,18 @@ impl TableCheck<'_> {
             list.add(Topic::Tables, unmatched, message);
         }
 
+        let chosen = Vec::from_iter(tables.keys().filter(|it| filter.includes(it)));
+        let mut unwritable = storage::unwritable(&mut self.pair.replica.sql, &chosen, list).await?;
         let (mut total, mut repairable, mut unseen) = (0, 0, 0);
         let mut on_both = Vec::new();
         for (local, upstream) in tables.iter().filter(|(local, _)| filter.includes(local)) {
             total += 1;
             let mut definitions = None;
             let status = self.judge(local, upstream, &mut definitions).await?;
+            let status = match (status, unwritable.remove(local)) {
+                (TableStatus::Repairable(_), Some(why)) => TableStatus::Refused(why),
+                (status, _) => status,
+            };
             if let (Some(both), [upstream]) = (definitions, &upstream[..]) {
                 on_both.push((local, upstream));
                 let found = definitions::compare(self.pair, both, self.conversions).await?;
@@ -299,13 +304,16 @@ fn cost_of(ours: &Table, theirs: &Table) -> Option<String> {
 }
 
 async fn list_tables(sql: &mut Sql) -> Result<Vec<TableName>, SqlError> {
-    let rows = sql.rows("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_TYPE NOT LIKE _ascii'%VIEW'").await?;
+    let query = format!(
+        "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES \
+         WHERE TABLE_TYPE NOT LIKE _ascii'%VIEW' \
+         AND CAST(TABLE_SCHEMA AS BINARY) NOT IN {SERVERS_OWN_SCHEMAS}"
+    );
+    let rows = sql.rows(&query).await?;
     let names = rows
         .iter()
         .filter_map(|row| Some(TableName::new(row.text(0)?, row.text(1)?)));
-    Ok(names
-        .filter(|name| !SERVERS_OWN_SCHEMAS.contains(&&*name.schema))
-        .collect())
+    Ok(names.collect())
 }
 
 /// The definition, or the verdict that not having it leads to.

@@ -112,7 +112,10 @@ impl Rejoin<'_> {
             )
             .await?;
             self.start_receiver().await?;
+            // What it remarks on ends with the archive, and the catching up with the source follows.
+            let remarks = self.report.summary.remarks.len();
             self.catch_up(true).await?;
+            self.report.summary.remarks.truncate(remarks);
             self.require_applied().await
         }
         .await;

@@ -87,6 +87,9 @@ pub async fn run(mut args: RejoinArgs) -> Result<Exit> {
     let _services = args.monitor.serve(&monitor).await?;
     let mut report = Report::new(args.records.format, monitor.clone());
     report.summary.omits_counts = true;
+    if args.policy.dry_run {
+        report.never_advise("rejoin --dry-run");
+    }
     let opening = async {
         archive::recover(&mut args, &mut report).await?;
         let RejoinArgs {

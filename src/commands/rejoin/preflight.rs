@@ -16,7 +16,10 @@ use crate::commands::repair::refusal::{Refused, reason_of, refuse};
 use crate::connection::{Sql, current_account, denial_advice};
 use crate::dialect::Action;
 use crate::model::IoThread;
-use crate::mysql::{Errant, advice_on_super_read_only, binds_administrators, is_super_read_only};
+use crate::mysql::{
+    DROPS_UPDATES, Errant, advice_on_super_read_only, binds_administrators,
+    drops_what_it_replicates, is_super_read_only,
+};
 use crate::premises::{require_mirror, unknown_filter};
 use crate::reason::Reason;
 use crate::record::BinlogCopies;
@@ -174,11 +177,8 @@ impl Rejoin<'_> {
                  verify --repair` beside each",
             );
         }
-        if drops_what_it_replicates(&mut self.session.pair.source).await? {
-            refuse(
-                "the source is itself a replica, and does not log what it replicates, so this one \
-                 would drift again at once; start the source with log_slave_updates",
-            );
+        if drops_what_it_replicates(&mut self.session.pair).await? == Some(true) {
+            refuse(DROPS_UPDATES);
         }
         if let Some(why) = objection(self.session).await? {
             refuse(why);
@@ -390,17 +390,6 @@ impl Rejoin<'_> {
             .refusals
             .extend(lacking(&mut pair.replica.sql, &demands.actions).await?);
         Ok(())
-    }
-}
-
-/// A promoted replica often keeps its old channel, stopped.
-async fn drops_what_it_replicates(source: &mut dyn Server) -> Result<bool> {
-    let names = ["log_slave_updates", "log_replica_updates"];
-    let variables = source.variables(&names).await?;
-    match source.channels().await {
-        Err(error) if error.is_denied() => Ok(false),
-        channels => Ok(channels?.iter().any(|it| it.applier_running)
-            && !names.iter().any(|it| variables.is_on(it))),
     }
 }
 

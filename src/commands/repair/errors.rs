@@ -17,7 +17,7 @@ use crate::session::Session;
 use crate::suspects::Errors;
 use crate::suspects::applier::stopping_errors;
 use crate::suspects::error_log::{
-    ApplierAction, ErrorId, ErrorRecord, KeptPipes, LogEntry, LogSource, is_aftermath,
+    ApplierAction, ErrorId, ErrorRecord, KeptPipes, LogEntry, LogSource, Reach, is_aftermath,
 };
 
 /// Bounds memory. Each round reads the binlog from its own oldest error.
@@ -152,20 +152,26 @@ pub async fn limit_of(
         return Ok(None);
     }
     let skips_errors = hidden_errors(&mut pair.replica).await?.skips_errors();
-    Ok(match (reach.has_dropped_records, skips_errors) {
-        (true, true) => Some(LogLimit::HidesErrors(format!(
-            "{reach}, so errors that the replica skipped before then are not repaired; run \
+    Ok(LogLimit::of(&reach, skips_errors))
+}
+
+impl LogLimit {
+    pub fn of(reach: &Reach, skips_errors: bool) -> Option<Self> {
+        match (reach.has_dropped_records, skips_errors) {
+            (true, true) => Some(LogLimit::HidesErrors(format!(
+                "{reach}, so errors that the replica skipped before then are not repaired; run \
              `st-replication-patcher verify --repair` once, and from then on give a --since that \
              the table covers"
-        ))),
-        (false, false) => None,
-        // A restart can empty the table, and nothing tells that from a first start.
-        (false, true) => Some(LogLimit::Remark(format!(
-            "{reach}, so any errors that the replica skipped before then, as before a restart, \
+            ))),
+            (false, false) => None,
+            // A restart can empty the table, and nothing tells that from a first start.
+            (false, true) => Some(LogLimit::Remark(format!(
+                "{reach}, so any errors that the replica skipped before then, as before a restart, \
              are unknown; `st-replication-patcher verify` finds their rows"
-        ))),
-        (true, false) => Some(LogLimit::Remark(reach.to_string())),
-    })
+            ))),
+            (true, false) => Some(LogLimit::Remark(reach.to_string())),
+        }
+    }
 }
 
 /// Finds the stops that the run has got through in the log, which has grown. `known` were there before.

@@ -4,7 +4,7 @@ mod args;
 mod audit;
 pub mod backlog;
 mod census;
-mod errors;
+pub mod errors;
 mod follow;
 pub mod position;
 pub mod refusal;

@@ -15,7 +15,10 @@ use crate::connection::{Sql, explain_denial};
 use crate::dialect::Action;
 use crate::model::{ReplicaStatus, ServerFacts};
 use crate::monitor::Threads;
-use crate::mysql::{Errant, Pair, advise_on_connecting, errant_transactions};
+use crate::mysql::{
+    Errant, Pair, advise_on_connecting, drops_what_it_replicates, errant_transactions,
+    hidden_errors_of,
+};
 use crate::quote;
 use crate::record::{ChannelId, UnfinishedRejoin};
 use crate::report::Format;
@@ -88,12 +91,17 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
     let reading = by(deadline, &endpoint, read_replica(&endpoint));
     let (mut sql, facts, all) = reading.await?;
     let chosen = choose(&all, args.connection.channel.as_deref(), &endpoint)?;
+    let mut hiding = Vec::new();
+    for threads in &chosen {
+        let reading = async { Ok(hidden_errors_of(&mut sql, &threads.status.channel).await?) };
+        hiding.push(by(deadline, &endpoint, reading).await.map(|it| it.hiding));
+    }
 
     // What the replica has said is worth a line, whatever becomes of the rest.
     let deadline = deadline.min(Instant::now() + args.timeout / 2);
     let sources = chosen.iter().map(|threads| {
-        let errant = errant(&args.connection, &threads.status.channel);
-        by(deadline, "the source", errant)
+        let reading = read_source(&args.connection, &threads.status.channel);
+        by(deadline, "the source", reading)
     });
     // Records that cannot be read are reported below, where they are needed.
     let known = by(
@@ -103,24 +111,32 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
     );
     let name = (known.await.ok().flatten()).map_or((&facts.identity).into(), |it| it.names());
     let counting = unhandled::count(sql, &facts, &name, &all, args, deadline);
-    let (errant, unhandled) = tokio::join!(join_all(sources), counting);
+    let (sources, unhandled) = tokio::join!(join_all(sources), counting);
 
     let mut verdict = Verdict::new(args.max_lag, all.len() > 1);
     let unhandled = unhandled
         .inspect_err(|error| verdict.unseen("unhandled errors", error, !args.log_error.is_empty()));
-    for (threads, errant) in chosen.into_iter().zip(errant) {
+    for ((threads, source), hiding) in chosen.into_iter().zip(sources).zip(hiding) {
         let channel = &threads.status.channel;
         let is_asked_for = args.connection.upstream.is_some();
-        let errant =
-            errant.inspect_err(|error| verdict.unseen("errant transactions", error, is_asked_for));
+        let (errant, source_drops_updates) = source
+            .inspect_err(|error| verdict.unseen("errant transactions", error, is_asked_for))
+            .unwrap_or((Errant::Unknown, false));
+        let hiding = hiding
+            .inspect_err(|error| verdict.unseen("settings that hide errors", error, false))
+            .unwrap_or_default();
         let scope = ChannelId::new(name.clone(), channel);
         let rejoin = (args.records.state_dir())
             .and_then(|state| UnfinishedRejoin::find(&state, &scope))
             .inspect_err(|error| verdict.unseen("the state of rejoin", error, true));
         verdict.add(ChannelReading {
             threads: threads.clone(),
-            errant: errant.unwrap_or(Errant::Unknown),
-            unhandled: (unhandled.as_ref().ok()).and_then(|counts| counts.of(channel)),
+            errant,
+            source_drops_updates,
+            unhandled: (unhandled.as_ref().ok())
+                .and_then(|counts| counts.of(channel))
+                .filter(|count| *count > 0 || hiding.is_empty()),
+            hiding,
             rejoin: rejoin.ok(),
         });
     }
@@ -174,11 +190,16 @@ fn choose<'a>(
     Ok(chosen)
 }
 
-async fn errant(connection: &ConnectionArgs, channel: &str) -> Result<Errant> {
+/// The errant transactions, and whether the source is seen to drop what it replicates.
+async fn read_source(connection: &ConnectionArgs, channel: &str) -> Result<(Errant, bool)> {
     let connection = ConnectionArgs {
         channel: Some(channel.to_owned()),
         ..connection.clone()
     };
     let mut pair = Pair::discover(&connection).await?;
-    Ok(errant_transactions(&mut pair.replica.sql, &mut pair.source.sql, channel).await?)
+    let errant = errant_transactions(&mut pair.replica.sql, &mut pair.source.sql, channel).await?;
+    Ok((
+        errant,
+        drops_what_it_replicates(&mut pair).await? == Some(true),
+    ))
 }

@@ -86,7 +86,7 @@ pub async fn count(
 
     let mut counts = Counts {
         channels: Vec::new(),
-        incomplete: (visibility.hiding.first()).map(|setting| anyhow!("{setting}")),
+        incomplete: None,
     };
     if let Some(reach) = reach.filter(|it| since < Some(it.oldest))
         && visibility.skips_errors()

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::commands::findings;
 use crate::monitor::{Thread, Threads};
-use crate::mysql::Errant;
+use crate::mysql::{DROPS_UPDATES, Errant, HidingSetting};
 use crate::quote;
 use crate::record::UnfinishedRejoin;
 use crate::report::printable;
@@ -43,6 +43,8 @@ impl From<State> for ExitCode {
 pub struct ChannelReading {
     pub threads: Threads,
     pub errant: Errant,
+    pub source_drops_updates: bool,
+    pub hiding: Vec<HidingSetting>,
     pub unhandled: Option<u64>,
     pub rejoin: Option<Option<UnfinishedRejoin>>,
 }
@@ -87,6 +89,8 @@ impl Verdict {
         let ChannelReading {
             threads,
             errant,
+            source_drops_updates,
+            hiding,
             unhandled,
             rejoin,
         } = &channel;
@@ -104,6 +108,10 @@ impl Verdict {
         if !errant.is_empty() {
             found.push((State::Warning, findings::errant(errant)));
         }
+        if *source_drops_updates {
+            found.push((State::Warning, DROPS_UPDATES.to_owned()));
+        }
+        found.extend(hiding.iter().map(|it| (State::Warning, it.to_string())));
         if let Some(errors @ 1..) = unhandled {
             let message = format!(
                 "errors in the replica's log that no run has handled: {errors}; \

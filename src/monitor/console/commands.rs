@@ -85,6 +85,9 @@ fn status(monitor: &Monitor) -> Vec<Vec<String>> {
     if let Some(lag) = state.lag(now) {
         add("lag_seconds", &format!("{:.3}", lag.as_secs_f64()));
     }
+    if let Some(is_hidden) = state.settings_hide_drift {
+        add("settings_hide_drift", &u8::from(is_hidden));
+    }
     add("pending_rows", &state.pending_rows);
     add("refused_rows", &state.refusals.count());
 

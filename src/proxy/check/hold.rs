@@ -376,12 +376,7 @@ impl Checker<'_> {
         // The scan goes by the replica's filters.
         self.observe().await?;
         let session = &mut *self.session;
-        if session.patch_log.reload()? {
-            session
-                .engine
-                .exclusions
-                .set(session.patch_log.exclusions());
-        }
+        session.reload_patch_log()?;
         if let Method::Stream(patch_buffer) = &self.terms.method {
             patch_buffer.begin(encoder_for(first));
         }

@@ -34,3 +34,4 @@ pub use record::{
     ThreadChange, ThreadNote, Unreadable, agree, stable_hash,
 };
 pub use source::LogSource;
+pub use table::Reach;

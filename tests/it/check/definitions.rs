@@ -7,12 +7,12 @@ use super::{as_patcher, create_documented_accounts, problems};
 use crate::support::scenario::{seeded, seeded_with};
 use crate::support::{Finished, Home};
 
-test_on!(core: one_sided_triggers_and_stricter_columns_are_named, only_what_can_reject_a_row_is_a_problem);
+test_on!(core: one_sided_triggers_and_stricter_columns_are_named, only_what_can_reject_a_row_is_a_problem, what_keeps_a_repair_from_writing_is_a_problem);
 
 /// The source's columns after `id`, the replica's change, the values of two rows that the source
 /// takes, and the words of the problem. The SQL thread is the judge of whether there is one.
 #[rustfmt::skip]
-const DEFINITIONS: [(&str, &str, [&str; 2], Option<&str>); 12] = [
+const DEFINITIONS: [(&str, &str, [&str; 2], Option<&str>); 14] = [
     ("a INT", "MODIFY a INT NOT NULL", ["NULL", "2"], Some("NULL only on the source")),
     ("a ENUM('x', 'y')", "MODIFY a ENUM('x')", ["'x'", "'y'"], Some("only enum('x')")),
     ("a INT", "ADD UNIQUE one (a)", ["1", "1"], Some("`one` is unique only")),
@@ -23,6 +23,8 @@ const DEFINITIONS: [(&str, &str, [&str; 2], Option<&str>); 12] = [
     ("a VARCHAR(9) COLLATE latin1_general_cs UNIQUE", "MODIFY a VARCHAR(9) COLLATE latin1_general_ci", ["'a'", "'A'"], Some("collation")),
     ("a VARCHAR(9) COLLATE latin1_general_ci UNIQUE", "MODIFY a VARCHAR(9) COLLATE latin1_general_cs", ["'a'", "'b'"], None),
     ("a INT", "ADD UNIQUE wider (a, id)", ["1", "1"], None),
+    ("a INT", "ADD b INT DEFAULT 7 UNIQUE", ["1", "2"], Some("`b` is unique only")),
+    ("a INT", "ADD b INT AS (a % 2) VIRTUAL, ADD UNIQUE wider (b, id)", ["1", "3"], None),
     ("a INT", "ADD b INT UNIQUE", ["1", "1"], None),
     ("a INT", "ADD b INT NOT NULL", ["1", "2"], None),
 ];
@@ -148,6 +150,7 @@ fn constraints_and_partitions(version: Version) -> [Vec<Case>; 2] {
         (list("-1, 7"), list("1, 7"), "-1, 1"),
         (dated("2021-01-01"), dated("2020-01-01"), "7, '2020-01-01'"),
         (plain.clone(), child, "7, 99"),
+        (" PRIMARY KEY, a GEOMETRY)".into(), " PRIMARY KEY, a POLYGON)".into(), "7, POINT(1, 1)"),
     ];
     if version != Version::MySql5_7 {
         let positive = table(", CHECK (a > 0)");
@@ -160,6 +163,15 @@ fn constraints_and_partitions(version: Version) -> [Vec<Case>; 2] {
             harmless.push((positive.clone(), lax.clone(), "7, 1"));
             harmless.push((table(", CHECK (a < 9)"), lax.clone(), "7, 0"));
             stricter.push((lax, positive, "7, 0"));
+            let odd = table(", UNIQUE ((a % 2))");
+            harmless.push((odd.clone(), plain.clone(), "7, 1"));
+            harmless.push((plain.clone(), table(", KEY ((a + 1))"), "7, 1"));
+            stricter.push((plain.clone(), odd.clone(), "7, 1), (8, 3"));
+            stricter.push((table(", UNIQUE ((a % 3))"), odd, "7, 1), (8, 3"));
+            let point = |srid: &str| format!(" PRIMARY KEY, a POINT {srid})");
+            harmless.push((point("SRID 0"), point(""), "7, POINT(1, 1)"));
+            stricter.push((point("SRID 0"), point("SRID 4326"), "7, POINT(1, 1)"));
+            stricter.push((point(""), point("SRID 4326"), "7, POINT(1, 1)"));
         }
     }
     if version.is_mariadb() {
@@ -228,4 +240,72 @@ fn only_what_can_reject_a_row_is_a_problem(version: Version) {
         pair.source.run(&insert);
         assert!(pair.replica.try_run(&insert).is_err(), "{case:?}");
     }
+}
+
+fn what_keeps_a_repair_from_writing_is_a_problem(version: Version) {
+    let (pair, home) = (seeded(version), Home::new());
+    pair.replicate(
+        "CREATE TABLE kept (id INT PRIMARY KEY, a INT, b INT AS (a + 1) STORED);
+         CREATE TABLE shown (id INT PRIMARY KEY, a INT, b INT AS (a + 1) VIRTUAL);
+         CREATE TABLE odd (id INT PRIMARY KEY, a INT);
+         CREATE TABLE `no-file` (id INT PRIMARY KEY);
+         CREATE DATABASE frozen; CREATE TABLE frozen.t (id INT PRIMARY KEY)",
+    );
+    pair.replica.drift(
+        "ALTER TABLE kept MODIFY b INT AS (a + 2) STORED;
+         ALTER TABLE shown MODIFY b INT AS (a + 2) VIRTUAL",
+    );
+    let mut expected = vec!["d.kept"];
+    let mut hinder = |table, change: &str, write: &str| {
+        pair.replica.drift(change);
+        assert!(
+            pair.replica
+                .try_run(format!("SET sql_log_bin = 0; {write}"))
+                .is_err()
+        );
+        expected.push(table);
+    };
+    if version != Version::MySql5_7 {
+        let write = "INSERT INTO `no-file` VALUES (1)";
+        hinder(
+            "d.no-file",
+            "ALTER TABLE `no-file` DISCARD TABLESPACE",
+            write,
+        );
+    }
+    let change = "ALTER TABLE odd ADD b INT AS (a % 2) VIRTUAL, ADD UNIQUE (b)";
+    hinder(
+        "d.odd",
+        change,
+        "INSERT INTO odd (id, a) VALUES (1, 1), (2, 3)",
+    );
+    let has_read_only_schemas =
+        version.is_mysql() && ![Version::MySql5_7, Version::MySql8_0_21].contains(&version);
+    if has_read_only_schemas {
+        let write = "INSERT INTO frozen.t VALUES (1)";
+        hinder("frozen.t", "ALTER SCHEMA frozen READ ONLY = 1", write);
+    }
+    let run = home.check_of(&pair.replica, &pair.source).run();
+    if has_read_only_schemas {
+        let advice = "SET sql_log_bin = 0; ALTER SCHEMA `frozen` READ ONLY = 0;";
+        pair.replica.run(advice);
+        run.says(advice);
+        pair.replica.drift("INSERT INTO frozen.t VALUES (1)");
+    }
+    let run = run.exits(3);
+    let found = problems(&run);
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|it| &it["table"])),
+        expected
+    );
+    assert_eq!(statuses(&run, "kept", "the expression of `b`"), ["problem"]);
+    assert_eq!(statuses(&run, "shown", "the expression of `b`"), ["note"]);
+
+    // The row of a repair gets another value than the source's.
+    let insert = "INSERT INTO kept (id, a) VALUES (1, 1)";
+    let values = [&pair.source, &pair.replica].map(|server| {
+        server.drift(insert);
+        server.number("SELECT b FROM kept")
+    });
+    assert_eq!(values, [2, 3]);
 }

@@ -54,6 +54,8 @@ fn the_table_stands_in_for_the_file(version: Version) {
         ["t:1"]
     );
     run.says("are unknown; `st-replication-patcher verify`");
+    let check = home.check_of(&pair.replica, &pair.source).run();
+    check.says("as before a restart, are unknown");
     let status = || (home.program().arg("status")).dsns(&pair.replica.dsn(), &pair.source.dsn());
     status().run().exits(0).says("not checked for some errors");
     let recent = status().option("--since", "1ms").run().exits(0);

@@ -5,7 +5,7 @@ use sandbox::Version;
 use super::{LOCAL, Rig, STREAM, strict};
 use crate::support::scenario::{Gate, v_of};
 
-test_on!(mariadb: a_lower_sequence_number_can_be_pending, changes_marked_for_skipping_are_not_made_up_for);
+test_on!(mariadb: a_replica_that_never_came_is_not_said_to_be_cut_off, a_lower_sequence_number_can_be_pending, changes_marked_for_skipping_are_not_made_up_for);
 
 fn a_lower_sequence_number_can_be_pending(version: Version) {
     for (way, workers) in [(LOCAL, 0), (STREAM, 0), (LOCAL, 4), (STREAM, 4)] {
@@ -49,4 +49,12 @@ fn changes_marked_for_skipping_are_not_made_up_for(version: Version) {
         assert_eq!(values, [Some(10), Some(21), Some(30), None]);
         assert_eq!(rig.stop().count("repaired"), 0);
     }
+}
+
+fn a_replica_that_never_came_is_not_said_to_be_cut_off(version: Version) {
+    let mut rig = Rig::of(strict(version));
+    rig.launch(rig.command());
+    rig.stop()
+        .says("passed on 0")
+        .never_says("receives nothing");
 }

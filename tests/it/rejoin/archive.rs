@@ -75,11 +75,13 @@ fn archived_transactions_are_applied_and_none_is_skipped(version: Version) {
             .arg("--dry-run")
             .run()
             .exits(4)
-            .says("skip nothing");
+            .says("skip nothing")
+            .never_says("rejoin --dry-run");
         assert_eq!(condition(&home, &pair), before);
 
         let run = under_load(&pair.source, || with_archive().run().exits(0));
         assert_eq!(run.keys("repaired"), ["t:2"]);
+        assert_eq!(run.stdout.matches("where the source stood when").count(), 1);
         assert_replayed(&home, &pair);
         assert_rejoined(&home, &pair, &run);
         assert_eq!(mode(), mode_before);

@@ -40,6 +40,7 @@ fn a_purged_stretch_is_skipped_and_its_rows_copied(version: Version) {
 
         let before = condition(&home, &pair);
         let run = rejoin(&home, &pair).arg("--dry-run").run().exits(4);
+        run.never_says("rejoin --dry-run");
         run.says("as of now skips")
             .says("d.busy, d.gate, d.log, d.t");
         assert_eq!(condition(&home, &pair), before);

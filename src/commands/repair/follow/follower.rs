@@ -206,12 +206,8 @@ impl<'a> Follower<'a> {
     }
 
     fn heed_patch_log(&mut self, session: &mut Session) -> Result<()> {
-        if session.patch_log.reload()? {
+        if session.reload_patch_log()? {
             info!("the patch log has been edited");
-            session
-                .engine
-                .exclusions
-                .set(session.patch_log.exclusions());
             // The operator may have just removed the trigger or foreign key that rows were refused for.
             session.pair.replica.forget_schema();
             self.error_queue.read_again();

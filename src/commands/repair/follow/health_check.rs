@@ -68,9 +68,6 @@ impl HealthCheck {
         report: &mut Report,
     ) -> Result<()> {
         let mut notices = Vec::new();
-        if pair.source.binlog_format().await? == BinlogFormat::Statement {
-            notices.push(LOGS_STATEMENTS.to_owned());
-        }
         if let Some(has_log) = has_log {
             let visibility = hidden_errors(&mut pair.replica).await?;
             notices.extend(visibility.hiding.iter().map(ToString::to_string));
@@ -78,6 +75,14 @@ impl HealthCheck {
                 notices.push(SKIPS_ERRORS.to_owned());
             }
         }
+        let remarks = &mut report.summary.remarks;
+        if !notices.is_empty() && !remarks.iter().any(|it| it == WAS_HIDDEN) {
+            remarks.push(WAS_HIDDEN.to_owned());
+        }
+        if pair.source.binlog_format().await? == BinlogFormat::Statement {
+            notices.push(LOGS_STATEMENTS.to_owned());
+        }
+        report.monitor.set_settings_hide_drift(!notices.is_empty());
         for past in self.notices.iter().filter(|it| !notices.contains(it)) {
             report.withdraw_notice(past);
         }
@@ -89,5 +94,7 @@ impl HealthCheck {
 
 const LOGS_STATEMENTS: &str = "the source logs statements (binlog_format=STATEMENT), which name no \
     rows, so no new drift can be found; run `SET GLOBAL binlog_format = ROW` there";
+const WAS_HIDDEN: &str = "for some or all of this run, errors that the replica skipped could not \
+    be seen, as a notice has said; `st-replication-patcher verify` finds their rows";
 const SKIPS_ERRORS: &str = "the replica has begun to skip errors, and its error log is not being \
     read, so they go unrepaired; restart this program with --log-error PATH or --audit";
