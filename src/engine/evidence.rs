@@ -30,10 +30,12 @@ pub(super) fn with_known_images<'a>(
     // Of two at one place, the one that the source has seen last is believed first.
     unheard.sort_by_key(|known_image| !known_image.is_from_beyond);
     let mut joined = Vec::new();
-    for (entry, step) in entries.iter().zip(steps) {
+    for (at, (entry, step)) in entries.iter().zip(steps).enumerate() {
         // What lies before an applied event may not have been loaded.
         let is_due = |it: &mut &KnownImage| {
-            it.before == entry.at.order() && step.replica == ApplyState::Pending
+            it.before == entry.at.order()
+                && step.replica == ApplyState::Pending
+                && !is_overtaken(&steps[at..])
         };
         let heard = unheard
             .extract_if(.., is_due)
@@ -53,6 +55,13 @@ pub(super) fn with_known_images<'a>(
         joined.push(step.clone());
     }
     Cow::Owned(joined)
+}
+
+/// Whether workers have applied a statement beyond the first of these steps, which may have
+/// written the row. A real change in between would have kept it waiting, but a known image is none.
+fn is_overtaken(steps: &[Step]) -> bool {
+    let is_opaque = |step: &&Step| matches!(step.event, StepKind::Opaque(_));
+    (steps.iter().take_while(is_opaque)).any(|step| step.replica == ApplyState::Applied)
 }
 
 /// Loads rows' histories for one reading of the replica. The binlog must not be read on meanwhile.
@@ -170,5 +179,41 @@ pub(super) fn judge(
             on_contradiction,
         ),
         false => rule::judge(table, steps, select, on_contradiction),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::{Cell, Row};
+
+    #[test]
+    fn an_old_image_proves_nothing_once_a_later_statement_has_been_applied() {
+        let table = Table::example("`id` int NOT NULL, `v` int, PRIMARY KEY (`id`)");
+        let held = Some(Row::from_cells([Cell::Value(b"1"), Cell::Value(b"2")]));
+        let entries = [1, 2].map(|offset| Entry {
+            at: Moment::example(offset),
+            event: StepKind::Opaque("a statement".into()),
+        });
+        let known = [KnownImage {
+            before: entries[0].at.order(),
+            held: held.clone(),
+            is_from_beyond: false,
+        }];
+        let proven = |second| {
+            let steps = [ApplyState::Pending, second].map(|replica| Step {
+                replica,
+                source: ApplyState::Applied,
+                event: entries[0].event.clone(),
+            });
+            let steps = with_known_images(&entries, &steps, &known);
+            match rule::judge(&table, &steps, &None, OnContradiction::Refuse) {
+                Verdict::Proven(expected) => Some(expected.held),
+                _ => None,
+            }
+        };
+        assert_eq!(proven(ApplyState::Pending), Some(held));
+        assert_eq!(proven(ApplyState::InDoubt), None);
+        assert_eq!(proven(ApplyState::Applied), None);
     }
 }

@@ -57,6 +57,21 @@ impl Moment {
         self
     }
 
+    /// The first event of a transaction that starts there.
+    #[cfg(test)]
+    pub fn example(offset: u64) -> Self {
+        let id = crate::model::TransactionId {
+            start: BinlogOffset { file: 1, offset },
+            gtid: None,
+        };
+        let trx = TransactionHeader {
+            id,
+            predecessor: None,
+            filtered: None,
+        };
+        Self { trx, event: 1 }
+    }
+
     pub fn order(&self) -> Order {
         Order(self.trx.id.start, self.event)
     }

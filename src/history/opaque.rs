@@ -171,22 +171,12 @@ impl OpaqueLog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{ApplyState, BinlogOffset, TransactionHeader, TransactionId};
+    use crate::model::ApplyState;
     use crate::rule::{self, Change, OnContradiction, Step, StepKind};
     use crate::table::{Cell, Row, Table};
 
     fn moment(index: usize) -> Moment {
-        let offset = index as u64;
-        let id = TransactionId {
-            start: BinlogOffset { file: 1, offset },
-            gtid: None,
-        };
-        let trx = TransactionHeader {
-            id,
-            predecessor: None,
-            filtered: None,
-        };
-        Moment { trx, event: 1 }
+        Moment::example(index as u64)
     }
 
     /// Most often in the order applied, in doubt, pending.
