@@ -75,6 +75,10 @@ impl Sighting {
         !is_same_process && self.started < earlier.seen
     }
 
+    pub fn has_other_marks_than(&self, earlier: &Self) -> bool {
+        matches!((&self.marks, &earlier.marks), (Some(own), Some(other)) if own != other)
+    }
+
     pub fn has_marks_of(&self, earlier: &Self) -> bool {
         self.marks.is_some() && self.marks == earlier.marks
     }

@@ -55,14 +55,18 @@ impl KnownReplica {
              started, so they are two servers"
         );
         let interim = name_among(&known, &now);
-        let own = (known.into_iter()).filter(|it| it.has_name(name) || it.name == interim);
+        // The operator has not vouched for a replica that only had this host name before.
+        let is_another = |it: &Self| it.name == interim && now.has_other_marks_than(&it.latest);
+        let interim = (!known.iter().any(is_another)).then_some(interim);
+        let is_own = |it: &Self| it.has_name(name) || Some(&it.name) == interim.as_ref();
+        let own = known.into_iter().filter(is_own);
         let own = Vec::from_iter(own);
         // A name that was given up leads to the one under which the patch log has gone on.
         let present = own.iter().find(|it| it.has_name(name));
         let name = present.map_or(name, |it| &it.name).to_owned();
         let names = (own.into_iter()).flat_map(|it| it.other_names.into_iter().chain([it.name]));
         // Earlier releases made records, and no note of the replica.
-        let names = names.chain([interim]);
+        let names = names.chain(interim);
         Ok(Self {
             other_names: names.filter(|it| *it != name).collect(),
             name,
@@ -96,25 +100,17 @@ const NUMBER: char = '+';
 fn name_among(known: &[KnownReplica], now: &Sighting) -> String {
     let has_identity = |it: &Sighting| it.identity == now.identity;
     let has_marks = |it: &Sighting| now.has_marks_of(it);
-    let by_strength: [&dyn Fn(&Sighting) -> bool; 3] = [
-        &|it| has_identity(it) && has_marks(it),
-        // An upgrade, a failover or a `chown` changes the marks.
-        &|it| has_identity(it) && !now.ran_beside(it),
-        &|it| has_marks(it) && !now.ran_beside(it),
-    ];
     let is_given_up = |name| known.iter().any(|it| it.other_names.contains(name));
     let in_use = || known.iter().filter(|it| !is_given_up(&it.name));
     // All of these are this very server, so a tie is no doubt.
-    let same = in_use().filter(|it| by_strength[0](&it.latest));
+    let same = in_use().filter(|it| has_identity(&it.latest) && has_marks(&it.latest));
     if let Some(latest) = same.max_by_key(|it| (it.latest.seen, &it.name)) {
         return latest.name.clone();
     }
-    for fits in &by_strength[1..] {
-        match Vec::from_iter(in_use().filter(|it| fits(&it.latest)))[..] {
-            [] => {}
-            [only] => return only.name.clone(),
-            _ => break,
-        }
+    // A new container changes the identity; an upgrade, a failover or a `chown` the marks.
+    let fits = |it: &Sighting| (has_identity(it) || has_marks(it)) && !now.ran_beside(it);
+    if let [only] = Vec::from_iter(in_use().filter(|it| fits(&it.latest)))[..] {
+        return only.name.clone();
     }
     let (mut name, mut number) = (now.identity.clone(), 1);
     while known.iter().any(|it| it.has_name(&name)) {
@@ -180,6 +176,11 @@ mod tests {
                 "a+2",
             ),
             (
+                "one's data under the other's host name",
+                &[("a", 5, 100), ("b", 6, 200), ("b", 5, 300)],
+                "b+2",
+            ),
+            (
                 "a host name left",
                 &[("a", 5, 100), ("b", 5, 200), ("a", 6, 300)],
                 "a+2",
@@ -201,6 +202,23 @@ mod tests {
             other_names: BTreeSet::new(),
         };
         assert_eq!(name_among(&[known], &blind("b", 200)), "b");
+    }
+
+    #[test]
+    fn the_operators_word_adopts_no_other_replica_of_this_host_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateDir::new(folder.path());
+        let identity = Identity::from_variables(&Default::default());
+        let [a, b] = ["a", "b"].map(|host| format!("{host}{}", identity.without_host()));
+        for earlier in [sighting(&a, 5, 100), sighting(&b, 6, 200)] {
+            let known = KnownReplica::recognise(&state, earlier).unwrap();
+            known.store(&state).unwrap();
+        }
+        for (copied, is_adopted) in [(5, false), (7, false), (6, true)] {
+            let now = sighting(&b, copied, 300);
+            let known = KnownReplica::named(&state, now, &identity, &a).unwrap();
+            assert_eq!((&known.name, known.has_name(&b)), (&a, is_adopted));
+        }
     }
 
     #[test]
