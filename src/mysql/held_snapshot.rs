@@ -16,7 +16,7 @@ pub struct HeldSnapshot {
 /// way on MySQL, whose snapshots do not know their position.
 pub async fn open_exact_snapshot(sql: &mut Sql) -> Result<Option<Position>, SqlError> {
     if sql.dialect().has_snapshot_position() {
-        return open_with_position(sql).await.map(Some);
+        return open_with_position(sql, BEGIN).await.map(Some);
     }
     // A transaction owns its GTID, or counts as anonymous, from before it is logged until after it shows.
     let end = sql.dialect().show_binlog_status();
@@ -36,8 +36,8 @@ pub async fn open_exact_snapshot(sql: &mut Sql) -> Result<Option<Position>, SqlE
 }
 
 /// For a server whose snapshots know their position.
-pub(super) async fn open_with_position(sql: &mut Sql) -> Result<Position, SqlError> {
-    let query = format!("{BEGIN}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
+pub(super) async fn open_with_position(sql: &mut Sql, begin: &str) -> Result<Position, SqlError> {
+    let query = format!("{begin}; SHOW SESSION STATUS LIKE 'binlog\\_snapshot\\_%'");
     let rows = sql.rows(&query).await?;
     let position = || {
         Some(Position::new(

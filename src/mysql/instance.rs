@@ -52,9 +52,10 @@ impl<State> Instance<State> {
         &mut self,
         table: &Table,
         keys: &[Key],
+        end: &str,
     ) -> Result<RowsByKey, TableError> {
         let rows = lookup::by_keys(&mut self.sql, table, keys, Lock::None).await;
-        let ended = self.sql.run("COMMIT").await;
+        let ended = self.sql.run(end).await;
         let rows = rows?;
         ended?;
         Ok(table.by_key(rows))

@@ -29,7 +29,7 @@ pub use pair::{Pair, advise_on_connecting};
 pub use replica::ReplicaState;
 pub use retention::BinlogRetention;
 pub use sighting::Sighting;
-pub use snapshot::{BEGIN, position_in};
+pub use snapshot::{BEGIN, END, IDLE_LIMIT, limit_idling, position_in};
 pub use source::SourceState;
 pub use threads::{SqlThread, StopResult};
 pub use visibility::{HidingSetting, Visibility, hidden_errors, hidden_errors_of};

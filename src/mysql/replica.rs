@@ -97,7 +97,7 @@ impl Replica for Instance<ReplicaState> {
         keys: &[Key],
     ) -> Result<(Result<RowsByKey, TableError>, Progress), SqlError> {
         let progress = self.open_snapshot().await?;
-        Ok((self.read_and_end(table, keys).await, progress))
+        Ok((self.read_and_end(table, keys, "COMMIT").await, progress))
     }
 
     async fn colliding(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use protocol::{MariaDbGtid, MySqlGtidSet, Position};
 use regex::Regex;
@@ -14,6 +15,17 @@ use crate::model::{
 use crate::quote;
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+
+/// Follows [`limit_idling`].
+pub const END: &str = "COMMIT; SET SESSION wait_timeout = 31536000";
+/// Far more than passes between two reads in a snapshot.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(10);
+
+/// Has the server end the session if it then falls idle, as when the run is suspended or the other
+/// server stalls. DDL waits for a snapshot that has read its table, and all writes wait for the DDL.
+pub fn limit_idling(limit: Duration) -> String {
+    format!("SET SESSION wait_timeout = {}", limit.as_secs())
+}
 
 const MOST_WORKERS: usize = 1024;
 

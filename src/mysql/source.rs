@@ -7,7 +7,7 @@ use protocol::{MariaDbGtid, Position};
 
 use super::held_snapshot::{HeldSnapshot, open_with_position};
 use super::instance::{Instance, Refresh};
-use super::snapshot::{BEGIN, owned_gtids, position_in};
+use super::snapshot::{BEGIN, END, IDLE_LIMIT, limit_idling, owned_gtids, position_in};
 use crate::connection::{Sql, SqlError, TextRow};
 use crate::model::{Applied, BinlogOffset, LoggedGtids, SnapshotPosition};
 use crate::quote;
@@ -174,12 +174,12 @@ impl Source for Instance<SourceState> {
             SnapshotPosition::Exactly(end) => SnapshotPosition::Before(end),
             visible => visible,
         };
-        Ok((self.read_and_end(table, keys).await?, visible))
+        Ok((self.read_and_end(table, keys, END).await?, visible))
     }
 
     async fn visible(&mut self, replica: &Applied) -> Result<SnapshotPosition, SqlError> {
         let position = (self.state.open_snapshot(&mut self.sql, replica, None)).await?;
-        self.sql.run("COMMIT").await?;
+        self.sql.run(END).await?;
         Ok(position)
     }
 
@@ -194,8 +194,9 @@ impl Source for Instance<SourceState> {
         keys: &[Key],
     ) -> Result<RowsByKey, TableError> {
         let begin = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; START TRANSACTION READ ONLY";
-        self.sql.run(begin).await?;
-        self.read_and_end(table, keys).await
+        let begin = format!("{}; {begin}", limit_idling(IDLE_LIMIT));
+        self.sql.run(&begin).await?;
+        self.read_and_end(table, keys, END).await
     }
 
     async fn parent_keys(
@@ -218,15 +219,16 @@ impl SourceState {
         replica: &Applied,
         logged: Option<BinlogOffset>,
     ) -> Result<SnapshotPosition, SqlError> {
+        let begin = format!("{}; {BEGIN}", limit_idling(IDLE_LIMIT));
         if sql.dialect().has_snapshot_position() {
-            let position = open_with_position(sql).await?;
+            let position = open_with_position(sql, &begin).await?;
             return Ok(SnapshotPosition::Exactly(BinlogOffset::from(&position)));
         }
 
         let results = sql
             .batch(&format!(
                 "SELECT @@GLOBAL.gtid_mode, @@GLOBAL.gtid_executed; \
-                 SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync\\_%\\_wait\\_sessions'; {BEGIN}"
+                 SHOW GLOBAL STATUS LIKE 'Rpl\\_semi\\_sync\\_%\\_wait\\_sessions'; {begin}"
             ))
             .await?;
         let mut rows = results.iter().flatten();

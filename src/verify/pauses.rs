@@ -14,9 +14,9 @@ use super::Verifier;
 use super::readers::Readers;
 use super::standstill::Standstill;
 use super::watch::Watch;
-use crate::connection::{Denial, explain_denial};
+use crate::connection::{Denial, SqlError, explain_denial};
 use crate::dialect::Action;
-use crate::mysql::{BEGIN, HeldSnapshot, open_exact_snapshot};
+use crate::mysql::{BEGIN, HeldSnapshot, IDLE_LIMIT, limit_idling, open_exact_snapshot};
 use crate::report::Withheld;
 use crate::server::{Replica, Server};
 use crate::session::Hindrance;
@@ -29,6 +29,8 @@ const QUIET_WITHIN: Duration = Duration::from_millis(200);
 const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 /// How long a paused applier waits for a row that is locked.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// The most that `wait_timeout` can be.
+const A_YEAR: Duration = Duration::from_secs(31_536_000);
 
 /// One on each server, both of one position.
 pub struct Snapshots {
@@ -58,6 +60,16 @@ impl Pauses {
     /// Ends the snapshots if they are too old for another range.
     pub fn expire(&mut self) {
         (self.snapshots).take_if(|it| it.opened.elapsed() > SNAPSHOT_LIFETIME);
+    }
+
+    /// Says how long the source's snapshot may now have to wait for the replica: for a range of
+    /// that time, or for scans of a whole table.
+    pub async fn expect_wait(&mut self, range_time: Option<Duration>) -> Result<(), SqlError> {
+        let Some(snapshots) = &mut self.snapshots else {
+            return Ok(());
+        };
+        let limit = range_time.map_or(A_YEAR, |it| it.saturating_add(IDLE_LIMIT).min(A_YEAR));
+        snapshots.readers.source.run(&limit_idling(limit)).await
     }
 
     /// Hands the snapshots over, for a pause that lasts until the run ends and so withholds no output.
@@ -118,6 +130,12 @@ impl Verifier<'_> {
         scanned: Vec<ScannedTable>,
         watch: &mut Watch,
     ) -> Result<()> {
+        let has_keys = scanned.iter().all(|it| !it.definition.is_keyless());
+        let range_time = has_keys.then_some(self.options.chunk_time);
+        if let Err(error) = self.pauses.expect_wait(range_time).await {
+            self.put_back(scanned);
+            return Err(error.into());
+        }
         let (engine, source) = (&mut self.session.engine, &mut self.session.pair.source);
         let (patience, holds_applier) = (engine.policy.patience, engine.holds_applier);
         if let Some(Snapshots {

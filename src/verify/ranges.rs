@@ -189,6 +189,7 @@ impl Verifier<'_> {
             Some(seat) => seat.meet(name, scan.plan()).await,
             None => None,
         };
+        self.pauses.expect_wait(scan.range_time()).await?;
         let standstill = self.standstill.as_mut().filter(|_| entry.needs_pauses);
         let paused = self.pauses.snapshots.as_mut().map(|it| &mut it.readers);
         let at_one_position = standstill.and_then(Standstill::readers).or(paused);

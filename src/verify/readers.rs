@@ -3,7 +3,7 @@
 use tokio::join;
 
 use crate::connection::{Sql, SqlError};
-use crate::mysql::{BEGIN, Pair};
+use crate::mysql::{BEGIN, IDLE_LIMIT, Pair, limit_idling};
 
 /// A session on each server, for one job.
 pub struct Readers {
@@ -26,15 +26,10 @@ impl Readers {
         })
     }
 
-    /// The replica's is the earlier, so it holds no change that the source's lacks. A server ends one
-    /// that is left idle, as by a run that is suspended, lest it hold up DDL.
+    /// The replica's is the earlier, so it holds no change that the source's lacks.
     pub async fn open_snapshots(&mut self) -> Result<(), SqlError> {
-        let begin = format!("SET SESSION wait_timeout = 10; {BEGIN}");
+        let begin = format!("{}; {BEGIN}", limit_idling(IDLE_LIMIT));
         self.replica.run(&begin).await?;
         self.source.run(&begin).await
     }
-}
-
-pub async fn end_snapshot(sql: &mut Sql) -> Result<(), SqlError> {
-    sql.run("COMMIT; SET SESSION wait_timeout = 31536000").await
 }

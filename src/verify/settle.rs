@@ -206,7 +206,7 @@ impl Verifier<'_> {
         taken
     }
 
-    fn put_back(&mut self, scanned: Vec<ScannedTable>) {
+    pub(super) fn put_back(&mut self, scanned: Vec<ScannedTable>) {
         for mut table in scanned {
             let name = table.definition.name.clone();
             let rest = self.suspects.remove(&name);

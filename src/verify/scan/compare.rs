@@ -7,10 +7,11 @@ use tokio::join;
 
 use super::{LISTED_BYTES, Scan, Work};
 use crate::connection::Sql;
+use crate::mysql::END;
 use crate::rule::Comparer;
 use crate::table::checksum::{BUCKETS, Checksum, Hashes, Part};
 use crate::table::{Key, Row, RowsByKey, Table, TableError};
-use crate::verify::readers::{Readers, end_snapshot};
+use crate::verify::readers::Readers;
 use crate::verify::shared::{SourceReads, ask};
 
 /// So few are listed sooner than sorted into buckets.
@@ -132,7 +133,7 @@ impl Scan {
             }
             Ok::<_, TableError>(reading)
         };
-        let (reading, ended) = (read.await, end_snapshot(sql).await);
+        let (reading, ended) = (read.await, sql.run(END).await);
         reading.and_then(|it| Ok(ended.map(|()| it)?))
     }
 

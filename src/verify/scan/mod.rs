@@ -132,6 +132,11 @@ impl Scan {
         self.cursor.rows
     }
 
+    /// How long a step should take. `None` if the table cannot be cut into ranges.
+    pub fn range_time(&self) -> Option<Duration> {
+        (!self.ordered.is_empty()).then_some(self.target)
+    }
+
     pub fn has_snapshots(&self) -> bool {
         self.ours.is_transactional() && self.theirs.is_transactional()
     }

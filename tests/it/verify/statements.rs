@@ -19,6 +19,7 @@ test_on!(main:
 );
 test_on!(mysql: workers_without_an_exact_position_are_not_paused, a_stop_that_times_out_is_seen_through);
 test_on!(mariadb: a_statement_in_mid_scan_is_mentioned_and_gets_a_pause, a_reader_that_is_slow_prolongs_no_pause);
+test_on!(main: a_run_that_stalls_in_a_snapshot_does_not_keep_the_source_waiting);
 test_on!(mariadb: a_replica_that_is_always_behind_takes_the_option, a_row_that_changes_its_key_before_it_is_judged_is_found);
 
 /// Each table is one range, which takes longer to read than the source takes between statements.
@@ -124,6 +125,31 @@ fn a_replica_that_is_always_behind_takes_the_option(version: Version) {
         let run = verify(&home, &pair).args(PAUSING).arg("--repair");
         let run = run.args(["--wait", "1m"]).run().exits(0);
         assert_eq!(run.keys("repaired"), ["t:1"]);
+    });
+    pair.assert_same();
+}
+
+fn a_run_that_stalls_in_a_snapshot_does_not_keep_the_source_waiting(version: Version) {
+    let (pair, home) = (logging_statements(Setup::new(version)), Home::new());
+    let relay = Relay::to(&pair.source);
+    let repair_stalling = |options: &[&str], begin: &str, read: &str| {
+        pair.replica.drift("UPDATE t SET v = 1000000 WHERE id = 5");
+        let begun = relay.pause(When::sends(begin));
+        let command = verify_through(&home, &pair, &pair.replica.dsn(), &relay.dsn()).json();
+        let command = command.args(["--repair", "--tables", "d.t", "--wait", "1m"]);
+        let mut running = command.args(options).spawn();
+        running.reach(&begun);
+        let stalled = begun.release_until(When::reply_to(read));
+        running.reach(&stalled);
+        (pair.source).run("SET lock_wait_timeout = 50; LOCK TABLES t WRITE; UNLOCK TABLES");
+        stalled.release();
+        assert_eq!(running.finish().exits(0).keys("repaired"), ["t:5"]);
+    };
+    repair_stalling(&[], "wait_timeout = 10;", "`id` IN (5)");
+    pair.channel().delay(1);
+    with_statements(&pair, || {
+        let options = ["--pause-applier", "--chunk-time", "1s"];
+        repair_stalling(&options, "wait_timeout = 11", "SHA2(");
     });
     pair.assert_same();
 }
