@@ -218,6 +218,16 @@ impl Dialect {
         }
     }
 
+    /// Whether the error log can show a statement that was skipped for its error.
+    pub fn logs_skipped_statements(self) -> bool {
+        self.is_mysql()
+    }
+
+    /// Older servers accept `DESC` in an index, and forget it.
+    pub fn has_descending_indexes(self) -> bool {
+        self.mariadb_since(10, 8, 1) || self.mysql_since(8, 0, 1)
+    }
+
     /// The status shows `sql_slave_skip_counter` only once an applier has taken it over.
     pub fn hides_unused_skip_counter(self) -> bool {
         self.is_mysql()

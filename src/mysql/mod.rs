@@ -21,7 +21,7 @@ mod workers;
 mod write;
 
 pub use binlog::{RemoteBinlog, file_in_use_at};
-pub use chain::{DROPS_UPDATES, drops_what_it_replicates};
+pub use chain::{Chain, DROPS_UPDATES, MAY_DROP_UPDATES};
 pub use errant::{Errant, errant_transactions};
 pub use held_snapshot::{HeldSnapshot, open_exact_snapshot};
 pub use instance::Instance;

@@ -6,9 +6,15 @@ use derive_more::Display;
 
 use super::{Instance, ReplicaState};
 use crate::connection::{Sql, SqlError};
-use crate::dialect::Dialect;
+use crate::dialect::{BinlogFormat, Dialect};
 use crate::quote;
 use crate::server::Replica;
+
+/// MySQL's `ddl_exist_errors`, with 1094, which its manual lists for 1091. They can cost rows too:
+/// 1146 skips every write to a table that the replica lacks.
+const DDL_ERRORS: [u16; 11] = [
+    1007, 1008, 1050, 1051, 1054, 1060, 1061, 1068, 1091, 1094, 1146,
+];
 
 /// What the error log can be trusted to show.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,11 +25,30 @@ pub struct Visibility {
     pub idempotent: bool,
     /// Empty if the replica skips nothing, or logs all that it skips.
     pub hiding: Vec<HidingSetting>,
+    /// It logs no statement that it skips, whatever its settings.
+    pub hides_statements: bool,
 }
 
 impl Visibility {
     pub fn skips_errors(&self) -> bool {
         self.skipped_codes.is_some() || self.idempotent
+    }
+
+    fn skips_only_ddl_errors(&self) -> bool {
+        let mut listed = self.skipped_codes.iter().flat_map(|codes| codes.split(','));
+        let is_of_ddl = |item: &str| item.trim().parse().is_ok_and(|it| DDL_ERRORS.contains(&it));
+        !self.idempotent && listed.all(is_of_ddl)
+    }
+
+    /// The source's format, if it has the replica skip writes without a trace.
+    pub fn hiding_format(&self, source: Dialect, format: BinlogFormat) -> Option<HidingSetting> {
+        (self.hides_statements && format != BinlogFormat::Row).then(|| HidingSetting {
+            errors: "failed statements",
+            name: "the source's binlog_format",
+            value: format.to_string(),
+            finder: "verify",
+            fix: source.set_global(BinlogFormat::VARIABLE, "ROW") + " (on the source)",
+        })
     }
 
     pub fn is_on_skip_list(&self, code: u16) -> bool {
@@ -39,12 +64,15 @@ impl Visibility {
 
 #[derive(Clone, Debug, Display, PartialEq, Eq)]
 #[display(
-    "the replica skips errors, and {name}={value} keeps them out of its error log; \
-     use --audit to find past ones, and log future ones with: {fix}"
+    "the replica skips {errors}, and {name}={value} keeps them out of its error log; \
+     use {finder} to find past ones, and log future ones with: {fix}"
 )]
 pub struct HidingSetting {
+    pub errors: &'static str,
     pub name: &'static str,
     pub value: String,
+    /// The option or subcommand that finds what past errors have left.
+    pub finder: &'static str,
     /// What makes future errors show.
     pub fix: String,
 }
@@ -79,17 +107,29 @@ fn judge(dialect: Dialect, channel: &str, variables: &HashMap<String, String>) -
     let text = |name: &str| variables.get(name).map_or("", String::as_str);
     let number = |name: &str| text(name).parse::<u64>().unwrap_or(0);
     let skipped = text("slave_skip_errors");
+    let has_list = !matches!(skipped, "" | "OFF");
     let mut visibility = Visibility {
-        skipped_codes: (!matches!(skipped, "" | "OFF")).then(|| skipped.to_owned()),
+        skipped_codes: has_list.then(|| skipped.to_owned()),
+        hides_statements: has_list && !dialect.logs_skipped_statements(),
         idempotent: text("slave_exec_mode") == "IDEMPOTENT",
         hiding: Vec::new(),
     };
     if !visibility.skips_errors() {
         return visibility;
     }
+    let (errors, finder) = match visibility.skips_only_ddl_errors() {
+        true => ("failed DDL and writes to what it lacks", "verify"),
+        false => ("errors", "--audit"),
+    };
     let mut hides = |name: &'static str, fix: String| {
         let value = text(name).to_owned();
-        visibility.hiding.push(HidingSetting { name, value, fix });
+        visibility.hiding.push(HidingSetting {
+            errors,
+            name,
+            value,
+            finder,
+            fix,
+        });
     };
 
     let (verbosity, needed) = dialect.skipped_error_verbosity(visibility.idempotent);

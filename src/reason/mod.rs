@@ -275,9 +275,9 @@ pub enum Reason {
     #[error("on the {role}, {refusal}")]
     GuardOn { role: Role, refusal: GuardRefusal },
     #[error(
-        "the patch log (--patch-log) has a pasted error that names this row, so the row is left \
-         alone. If that is meant, there is nothing to do; to have the row repaired, delete that \
-         line of the patch log"
+        "the patch log (--patch-log) excludes an error that names this row, because `undo` took \
+         its repair back or somebody pasted it there, so the row is left alone. If that is meant, \
+         there is nothing to do; to have the row repaired, delete that error's lines there"
     )]
     Excluded,
     #[error("{0}")]

@@ -22,8 +22,8 @@ use crate::events::Outcome;
 use crate::fake_replica::{StreamOptions, require_binlog_files};
 use crate::monitor::Monitor;
 use crate::mysql::{
-    BinlogRetention, DROPS_UPDATES, Pair, advice_on_super_read_only, binds_administrators,
-    drops_what_it_replicates, is_super_read_only,
+    BinlogRetention, Chain, DROPS_UPDATES, Pair, advice_on_super_read_only, binds_administrators,
+    is_super_read_only,
 };
 use crate::record::{
     self, ChannelId, Checkpoint, KnownReplica, PatchLog, SavedRows, StateDir, WriteTarget,
@@ -251,7 +251,7 @@ impl Session {
             summary.remarks.push(advice.to_owned());
         }
         if summary.verdict.is_some()
-            && let Ok(Some(true)) = drops_what_it_replicates(&mut self.pair).await
+            && let Ok(Chain::Drops) = Chain::of(&mut self.pair).await
         {
             summary.remarks.push(DROPS_UPDATES.to_owned());
         }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::connection::{Sql, SqlError};
+use crate::dialect::Dialect;
 use crate::quote;
 use crate::table::{Table, generated_columns};
 
@@ -33,6 +34,9 @@ static INDEX: LazyLock<Regex> = LazyLock::new(|| {
 static IMPLIED: LazyLock<Regex> = LazyLock::new(|| {
     fixed(r" USING BTREE| ON (?:DELETE|UPDATE) (?:RESTRICT|NO ACTION)|\b_[a-z0-9]+\b(?:\\?')")
 });
+/// What is quoted is matched only to be kept.
+static DESCENDING: LazyLock<Regex> =
+    LazyLock::new(|| fixed(r"(`[^`]*`|'(?:[^'\\]|\\.)*')| DESC\b"));
 
 /// `SHOW CREATE TABLE` less the next `AUTO_INCREMENT` value, which each server has for itself.
 pub fn without_counter(text: &str) -> String {
@@ -40,11 +44,15 @@ pub fn without_counter(text: &str) -> String {
 }
 
 /// Each index and foreign key as it is printed, with its name.
-fn indexes(table: &Table, text: &str, other: &Table) -> BTreeMap<String, String> {
+fn indexes(table: &Table, text: &str, other: &Table, with_order: bool) -> BTreeMap<String, String> {
     let index = |found: regex::Captures<'_>| {
         let group = |one, other| found.get(one).or(found.get(other)).map(|it| it.as_str());
         let name = group(2, 3).unwrap_or("PRIMARY").replace("``", "`");
-        Some((IMPLIED.replace_all(group(1, 4)?, "").into_owned(), name))
+        let printed = match with_order {
+            true => group(1, 4)?.into(),
+            false => DESCENDING.replace_all(group(1, 4)?, "$1"),
+        };
+        Some((IMPLIED.replace_all(&printed, "").into_owned(), name))
     };
     let mut indexes: BTreeMap<_, _> = INDEX.captures_iter(text).filter_map(index).collect();
     // MySQL gives a table that key on one server only, if it is set to.
@@ -55,10 +63,15 @@ fn indexes(table: &Table, text: &str, other: &Table) -> BTreeMap<String, String>
 }
 
 /// Each server's table comes with its `SHOW CREATE TABLE`.
-pub fn of_indexes(theirs: (&Table, &str), ours: (&Table, &str)) -> Vec<Difference> {
+pub fn of_indexes(
+    theirs: (&Table, &str),
+    ours: (&Table, &str),
+    dialects: (Dialect, Dialect),
+) -> Vec<Difference> {
+    let with_order = dialects.0.has_descending_indexes() && dialects.1.has_descending_indexes();
     let (theirs, ours) = (
-        indexes(theirs.0, theirs.1, ours.0),
-        indexes(ours.0, ours.1, theirs.0),
+        indexes(theirs.0, theirs.1, ours.0, with_order),
+        indexes(ours.0, ours.1, theirs.0, with_order),
     );
     let mut differences = Vec::new();
     for (role, own, other) in [("source", &theirs, &ours), ("replica", &ours, &theirs)] {
@@ -147,6 +160,33 @@ pub fn of_attributes(
 mod tests {
     use super::*;
 
+    fn dialects(source: &str, replica: &str) -> (Dialect, Dialect) {
+        [source, replica]
+            .map(|it| Dialect::from_version(it).unwrap())
+            .into()
+    }
+
+    #[test]
+    fn the_order_of_an_index_counts_only_where_both_servers_keep_it() {
+        let table = Table::example("`a` int");
+        let differ = |source, replica, parts: [&str; 2]| {
+            let [theirs, ours] = parts.map(|it| format!("CREATE TABLE `t` (\n  KEY `k` ({it})\n)"));
+            !of_indexes(
+                (&table, &theirs),
+                (&table, &ours),
+                dialects(source, replica),
+            )
+            .is_empty()
+        };
+        let parts = ["`a`,`b`(3)", "`a` DESC,`b`(3) DESC"];
+        assert!(!differ("5.7.44", "8.0.21", parts));
+        assert!(!differ("10.5.29-MariaDB", "11.8.2-MariaDB", parts));
+        assert!(!differ("8.4.2", "10.6.9-MariaDB", [parts[1], parts[0]]));
+        assert!(differ("8.0.21", "8.4.2", parts));
+        assert!(differ("10.11.9-MariaDB", "11.8.2-MariaDB", parts));
+        assert!(differ("5.7.44", "8.0.21", ["`a`", "`a DESC`"]));
+    }
+
     #[test]
     fn spellings_of_other_versions_are_no_difference() {
         let table = Table::example("`a` int");
@@ -154,7 +194,11 @@ mod tests {
                       CONSTRAINT `t_ibfk_1` FOREIGN KEY (`a`) REFERENCES `p` (`a`) ON DELETE RESTRICT\n)";
         let ours = "CREATE TABLE `t` (\n  `a` int,\n  PRIMARY KEY (`a`),\n  UNIQUE KEY `k``1` (`a`),\n  \
                     CONSTRAINT `1` FOREIGN KEY (`a`) REFERENCES `p` (`a`)\n)";
-        let differences = of_indexes((&table, theirs), (&table, ours));
+        let differences = of_indexes(
+            (&table, theirs),
+            (&table, ours),
+            dialects("5.7.44", "8.4.2"),
+        );
         assert_eq!(
             Vec::from_iter(differences.iter().map(|it| (&*it.name, &*it.text))),
             [

@@ -54,6 +54,8 @@ pub struct Rounds<'a> {
     pub findings: &'a mut Findings,
     pub report: &'a mut Report,
     pub scanned: &'a [ScannedTable],
+    /// The tables whose rows the scan has all counted.
+    pub counted: HashSet<&'a TableName>,
     pub is_dry_run: bool,
     pub may_pause: bool,
     /// The copies of each row that is broken and has no outcome yet.
@@ -91,7 +93,10 @@ impl Rounds<'_> {
             // Any other row may be repaired before the scan comes to it.
             let was_counted =
                 |it: &ScannedTable| it.definition.name == *name && it.differing.contains(row.key);
-            if self.is_dry_run || self.scanned.iter().any(was_counted) {
+            if self.is_dry_run
+                || self.counted.contains(name)
+                || self.scanned.iter().any(was_counted)
+            {
                 table.uncounted += wanted as i64 - had as i64;
             }
         } else if verified.unproven.is_none() && row.outcome != Outcome::Repaired {

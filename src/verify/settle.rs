@@ -224,6 +224,9 @@ impl Verifier<'_> {
             findings: &mut self.findings,
             report: self.report,
             scanned: &first.tables.clone(),
+            counted: (self.tables.iter())
+                .filter_map(|(name, entry)| entry.is_counted().then_some(name))
+                .collect(),
             is_dry_run: engine.policy.dry_run,
             may_pause: self.options.pause_applier,
             broken: HashMap::new(),

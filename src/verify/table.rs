@@ -160,6 +160,14 @@ impl Entry {
         watch.has_row_changes(name, from).then(|| from.clone())
     }
 
+    /// Whether `rows` is final. A table without a key is one range, which is counted at the start.
+    pub fn is_counted(&self) -> bool {
+        match &self.scan {
+            Some(scan) => scan.is_done() || (scan.ours.is_keyless() && self.rows > 0),
+            None => matches!(self.stage, Stage::Done),
+        }
+    }
+
     /// `None` if another run would have to start the table again.
     pub fn resumption(&self) -> Option<Resumption> {
         let Some(scan) = &self.scan else {

@@ -171,7 +171,8 @@ pub async fn load(
     let [their_text, our_text] = [their_text, our_text].map(|it| definitions::without_counter(&it));
     let mut lesser_differences = Vec::new();
     if their_text != our_text {
-        lesser_differences = definitions::of_indexes((&theirs, &their_text), (&ours, &our_text));
+        lesser_differences =
+            definitions::of_indexes((&theirs, &their_text), (&ours, &our_text), dialects);
         let (theirs, ours) = join!(
             definitions::attributes(source, &theirs),
             definitions::attributes(replica, &ours)

@@ -254,6 +254,40 @@ fn settings_that_hide_skipped_errors_are_told(version: Version) {
     .says(quiet);
     follow(&[], true);
     follow(&["--audit"], false);
+
+    pair.replica.stop();
+    pair.replica.start_again(match version.is_mariadb() {
+        true => &["--slave-skip-errors=1062"],
+        false => &[
+            "--slave-skip-errors=ddl_exist_errors",
+            "--log-error-verbosity=2",
+        ],
+    });
+    pair.channel().start();
+    let check = || home.check_of(&pair.replica, &pair.source).run().exits(3);
+    if version.is_mysql() {
+        // That list loses rows too, so it is worth the warning.
+        pair.replica.drift("RENAME TABLE t TO aside");
+        pair.replicate("INSERT INTO t VALUES (6, 60, '')");
+        pair.replica.drift("RENAME TABLE aside TO t");
+        for run in [told(status(&home, &pair), "WARNING"), check()] {
+            run.says("skips failed DDL").never_says("--audit");
+        }
+    } else {
+        told(status(&home, &pair), "OK").says("unhandled=0");
+        pair.source.run("SET GLOBAL binlog_format = MIXED");
+        pair.replica.run("SET GLOBAL binlog_format = MIXED");
+        pair.channel().stop();
+        pair.channel().start();
+        pair.replica.drift("INSERT INTO t VALUES (7, 0, '')");
+        pair.replicate("SET binlog_format = MIXED; INSERT INTO t VALUES (6, 60, ''), (7, 70, '')");
+        for run in [told(status(&home, &pair), "WARNING"), check()] {
+            run.says("skips failed statements").never_says("unhandled=");
+        }
+        follow(&[], true);
+        follow(&["--audit"], true);
+    }
+    assert_eq!(v_of(&pair.replica, 6), None);
 }
 
 fn a_source_that_drops_what_it_replicates_is_told(version: Version) {
@@ -263,6 +297,14 @@ fn a_source_that_drops_what_it_replicates_is_told(version: Version) {
     let check = || home.check_of(&pair.replica, &pair.source).run();
     let least = || as_patcher(home.program().arg("check"), &pair).run();
     least().exits(0).never_says("log_slave_updates");
+
+    // Until a channel has connected, nothing shows where it leads.
+    let unconnected = pair.source.channel("");
+    unconnected.point_at(pair.replica.port(), Positioning::FilePosition);
+    unconnected.start_applier();
+    told(status(&home, &pair), "OK");
+    check().exits(0).says("a channel that has not connected");
+    unconnected.remove();
 
     // In a ring of two, all that it drops has come from this replica.
     let way_back = close_ring(&pair);

@@ -91,6 +91,7 @@ fn the_errors_of_a_stopped_applier_are_excluded(version: Version) {
 
         let run = repair().arg("--resume").run().exits(3);
         assert_eq!(run.keys("refused"), [format!("t:{id}")]);
+        run.says("`undo` took its repair back");
         assert_eq!(v_of(&pair.replica, id), None);
         Home::new().repair(&pair).arg("--resume").run().exits(0);
     }

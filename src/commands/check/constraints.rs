@@ -1,6 +1,7 @@
 //! Foreign keys and `CHECK` constraints. Only those of the replica can reject a row there.
 
 use super::definitions::Differences;
+use super::expressions::IF_ONLY_PRINTED;
 use super::terms::{bracketed, terms, without_brackets};
 use crate::commands::repair::schema::{Definition, KeyKind};
 use crate::lexer::Lexer;
@@ -41,6 +42,7 @@ pub fn compare_checks(
     ours: &Definition,
     theirs: &Definition,
     is_one_flavour: bool,
+    prints_alike: bool,
     found: &mut Differences,
 ) {
     let own = checks(ours, &theirs.table, is_one_flavour);
@@ -49,11 +51,10 @@ pub fn compare_checks(
         only("replica", &own, &others),
         only("source", &others, &own),
     );
-    // The flavours have different names for some functions.
-    if !is_one_flavour && !on_replica.is_empty() && on_replica.len() <= on_source.len() {
-        let remark = "MySQL and MariaDB print its CHECK constraints differently, so they could not \
-                      be compared";
-        return found.harmless.push(remark.to_owned());
+    // Flavours and release series have different names for some functions.
+    if !prints_alike && !on_replica.is_empty() && on_replica.len() <= on_source.len() {
+        let all = on_replica.into_iter().chain(on_source);
+        return found.harmless.extend(all.map(|it| it + IF_ONLY_PRINTED));
     }
     found.stricter.extend(on_replica);
     found.harmless.extend(on_source);
@@ -112,4 +113,41 @@ fn enforced_check(text: &str) -> Option<Vec<String>> {
     let terms = terms(lexer);
     let is_enforced = terms.last().is_some_and(|it| it != "enforced");
     is_enforced.then(|| bracketed(&terms).concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many findings are problems, and how many notes.
+    fn findings(ours: &[&str], theirs: &[&str], prints_alike: bool) -> [usize; 2] {
+        let [ours, theirs] = [ours, theirs].map(|rules| {
+            let checks = rules
+                .iter()
+                .map(|it| format!(",\n  CONSTRAINT `c` CHECK ({it})"));
+            let text = format!(
+                "CREATE TABLE `t` (\n  `s` int{}\n)",
+                String::from_iter(checks)
+            );
+            Definition::without_collations(Table::example("`s` int"), &text).unwrap()
+        });
+        let mut found = Differences::default();
+        compare_checks(&ours, &theirs, true, prints_alike, &mut found);
+        [found.stricter.len(), found.harmless.len()]
+    }
+
+    #[test]
+    fn the_spellings_of_other_versions_are_no_problem() {
+        let [old, new] = ["utf8", "utf8mb3"].map(|it| format!("convert(`s` using {it}) <> 'q'"));
+        for prints_alike in [true, false] {
+            assert_eq!(findings(&[&new], &[&old], prints_alike), [0, 0]);
+            assert_eq!(findings(&[&new], &[], prints_alike), [1, 0]);
+        }
+        assert_eq!(
+            findings(&["`s` <> 'utf8'"], &["`s` <> 'utf8mb3'"], true),
+            [1, 1]
+        );
+        assert_eq!(findings(&["lower(`s`)"], &["lcase(`s`)"], true), [1, 1]);
+        assert_eq!(findings(&["lower(`s`)"], &["lcase(`s`)"], false), [0, 2]);
+    }
 }

@@ -51,8 +51,19 @@ pub async fn compare(
             Some((ours, theirs)) => {
                 columns::compare_srids(&ours, &theirs, &mut found);
                 expressions::compare_indexed(&ours, &theirs, &mut found);
-                constraints::compare_checks(&ours, &theirs, is_one_flavour, &mut found);
-                partitions::compare(&ours.partitioning, &theirs.partitioning, &mut found);
+                constraints::compare_checks(
+                    &ours,
+                    &theirs,
+                    is_one_flavour,
+                    prints_alike,
+                    &mut found,
+                );
+                partitions::compare(
+                    &ours.partitioning,
+                    &theirs.partitioning,
+                    prints_alike,
+                    &mut found,
+                );
             }
             None => (found.harmless).push(
                 "its CHECK constraints, partitions, defaults and SRIDs could not be compared"

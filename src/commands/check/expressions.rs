@@ -14,7 +14,7 @@ pub fn normalized(expression: &str, prints_alike: bool) -> String {
         true => terms,
         false => without_brackets(&terms),
     };
-    terms.join(" ").replace("utf8mb3", "utf8")
+    terms.join(" ")
 }
 
 /// A repair cannot write such a column, so it cannot give a row the source's value.

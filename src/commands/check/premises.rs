@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::checklist::{Checklist, Status, Topic};
 use crate::fake_replica::StreamError;
-use crate::mysql::{DROPS_UPDATES, Pair, drops_what_it_replicates};
+use crate::mysql::{Chain, DROPS_UPDATES, MAY_DROP_UPDATES, Pair};
 use crate::premises::{OneHistory, one_history, unknown_filter};
 use crate::reason::Reason;
 use crate::server::Replica;
@@ -39,10 +39,11 @@ pub async fn check_history(
 }
 
 pub async fn check_chain(pair: &mut Pair, list: &mut Checklist) -> Result<()> {
-    let (status, message) = match drops_what_it_replicates(pair).await? {
-        Some(false) => return Ok(()),
-        Some(true) => (Status::Problem, DROPS_UPDATES),
-        None => (
+    let (status, message) = match Chain::of(pair).await? {
+        Chain::Whole => return Ok(()),
+        Chain::Drops => (Status::Problem, DROPS_UPDATES),
+        Chain::Unconnected => (Status::Note, MAY_DROP_UPDATES),
+        Chain::Denied => (
             Status::Note,
             "the source has log_slave_updates off, and its account cannot read the replication \
              status there; if it follows a third server, those writes never reach this replica. \

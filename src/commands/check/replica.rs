@@ -14,7 +14,7 @@ use crate::monitor::Threads;
 use crate::mysql::{HidingSetting, hidden_errors};
 use crate::mysql::{Pair, advice_on_super_read_only, binds_administrators, errant_transactions};
 use crate::record::{ChannelId, UnfinishedRejoin};
-use crate::server::Replica;
+use crate::server::{Replica, Source};
 use crate::session::options::RecordArgs;
 use crate::suspects::error_log::{ErrorLog, LogSource};
 
@@ -124,7 +124,10 @@ pub async fn check_writers(
     };
     account.require(&pair.replica.sql, Action::ReadBinlog);
     let (status, message) = match write_risk.blinding_setting(&mut pair.replica).await? {
-        Some(setting) => (Status::Problem, write_risk.unproven(setting)),
+        Some(setting) => (
+            Status::Problem,
+            write_risk.unproven(pair.replica.sql.dialect(), setting),
+        ),
         None => (
             Status::Note,
             format!(
@@ -139,12 +142,16 @@ pub async fn check_writers(
 /// `given` are the paths of `--log-error`.
 pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checklist) -> Result<()> {
     let visibility = hidden_errors(&mut pair.replica).await?;
+    let format = pair.source.binlog_format().await?;
     if !visibility.skips_errors() {
         list.add(
             Topic::Errors,
             Status::Ok,
             "the replica stops on errors, so its replication status shows them",
         );
+    } else if let Some(hiding) = visibility.hiding_format(pair.source.sql.dialect(), format) {
+        // The format is a problem of its own.
+        list.add(Topic::Errors, Status::Note, hiding.to_string());
     } else if visibility.hiding.is_empty() {
         list.add(
             Topic::Errors,
@@ -152,10 +159,17 @@ pub async fn check_errors(pair: &mut Pair, given: &[PathBuf], list: &mut Checkli
             "the replica skips errors, and logs them",
         );
     }
-    for HidingSetting { name, value, fix } in &visibility.hiding {
+    for HidingSetting {
+        errors,
+        name,
+        value,
+        finder,
+        fix,
+    } in &visibility.hiding
+    {
         let message = format!(
-            "the replica skips errors, and {name}={value} keeps them out of its log; \
-             `st-replication-patcher --audit` finds the rows of past errors; to have future ones \
+            "the replica skips {errors}, and {name}={value} keeps them out of its log; \
+             `st-replication-patcher {finder}` finds the rows of past errors; to have future ones \
              logged, run this on the replica"
         );
         list.add(Topic::Errors, Status::Problem, message).fix(fix);

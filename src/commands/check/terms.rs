@@ -3,14 +3,16 @@
 use crate::lexer::{Lexer, Token};
 
 /// Words and names are in lower case and unquoted. A string keeps its quotes, and loses the
-/// character set before it, which is that of the session that defined it.
+/// character set before it, which is that of the session that defined it. `utf8mb3` is `utf8`.
 pub fn terms(lexer: Lexer<'_>) -> Vec<String> {
     let text = String::from_utf8_lossy;
     let (mut tokens, mut terms) = (lexer.peekable(), Vec::new());
     while let Some(token) = tokens.next() {
         terms.push(match token {
             Token::Word([b'_', ..]) if matches!(tokens.peek(), Some(Token::Text(_))) => continue,
-            Token::Word(raw) | Token::Name { raw, .. } => text(raw).to_lowercase(),
+            Token::Word(raw) | Token::Name { raw, .. } => {
+                text(raw).to_lowercase().replace("utf8mb3", "utf8")
+            }
             Token::Text(raw) => format!("'{}'", text(raw)),
             Token::Symbol(symbol) => char::from(symbol).to_string(),
             Token::Unreadable => break,

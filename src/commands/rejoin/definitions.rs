@@ -46,7 +46,8 @@ pub async fn partitions_and_checks(
         let checks = it.keys.iter().filter(|key| key.kind == KeyKind::Check);
         BTreeSet::from_iter(checks.map(|key| {
             if prints_alike {
-                key.without_name()
+                // Even one series has two names for this character set.
+                key.without_name().replace("utf8mb3", "utf8")
             } else {
                 key.name.clone()
             }

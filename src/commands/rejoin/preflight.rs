@@ -17,8 +17,8 @@ use crate::connection::{Sql, current_account, denial_advice};
 use crate::dialect::Action;
 use crate::model::IoThread;
 use crate::mysql::{
-    DROPS_UPDATES, Errant, advice_on_super_read_only, binds_administrators,
-    drops_what_it_replicates, is_super_read_only,
+    Chain, DROPS_UPDATES, Errant, MAY_DROP_UPDATES, advice_on_super_read_only,
+    binds_administrators, is_super_read_only,
 };
 use crate::premises::{require_mirror, unknown_filter};
 use crate::reason::Reason;
@@ -177,8 +177,10 @@ impl Rejoin<'_> {
                  verify --repair` beside each",
             );
         }
-        if drops_what_it_replicates(&mut self.session.pair).await? == Some(true) {
-            refuse(DROPS_UPDATES);
+        match Chain::of(&mut self.session.pair).await? {
+            Chain::Drops => refuse(DROPS_UPDATES),
+            Chain::Unconnected => refuse(MAY_DROP_UPDATES),
+            Chain::Whole | Chain::Denied => {}
         }
         if let Some(why) = objection(self.session).await? {
             refuse(why);

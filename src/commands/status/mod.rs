@@ -12,16 +12,16 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use crate::connection::{Sql, explain_denial};
-use crate::dialect::Action;
+use crate::dialect::{Action, BinlogFormat, Dialect};
 use crate::model::{ReplicaStatus, ServerFacts};
 use crate::monitor::Threads;
 use crate::mysql::{
-    Errant, Pair, advise_on_connecting, drops_what_it_replicates, errant_transactions,
-    hidden_errors_of,
+    Chain, Errant, Pair, advise_on_connecting, errant_transactions, hidden_errors_of,
 };
 use crate::quote;
 use crate::record::{ChannelId, UnfinishedRejoin};
 use crate::report::Format;
+use crate::server::Source;
 use crate::session::options::{RecordArgs, parse_duration};
 use crate::settings::{ConnectionArgs, Endpoint};
 use verdict::{ChannelReading, State, Verdict};
@@ -91,10 +91,10 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
     let reading = by(deadline, &endpoint, read_replica(&endpoint));
     let (mut sql, facts, all) = reading.await?;
     let chosen = choose(&all, args.connection.channel.as_deref(), &endpoint)?;
-    let mut hiding = Vec::new();
+    let mut visibilities = Vec::new();
     for threads in &chosen {
         let reading = async { Ok(hidden_errors_of(&mut sql, &threads.status.channel).await?) };
-        hiding.push(by(deadline, &endpoint, reading).await.map(|it| it.hiding));
+        visibilities.push(by(deadline, &endpoint, reading).await);
     }
 
     // What the replica has said is worth a line, whatever becomes of the rest.
@@ -116,23 +116,30 @@ async fn examine(args: &StatusArgs) -> Result<Verdict> {
     let mut verdict = Verdict::new(args.max_lag, all.len() > 1);
     let unhandled = unhandled
         .inspect_err(|error| verdict.unseen("unhandled errors", error, !args.log_error.is_empty()));
-    for ((threads, source), hiding) in chosen.into_iter().zip(sources).zip(hiding) {
+    for ((threads, source), visibility) in chosen.into_iter().zip(sources).zip(visibilities) {
         let channel = &threads.status.channel;
         let is_asked_for = args.connection.upstream.is_some();
-        let (errant, source_drops_updates) = source
-            .inspect_err(|error| verdict.unseen("errant transactions", error, is_asked_for))
-            .unwrap_or((Errant::Unknown, false));
-        let hiding = hiding
+        let visibility = visibility
             .inspect_err(|error| verdict.unseen("settings that hide errors", error, false))
             .unwrap_or_default();
+        let of_source = match visibility.hides_statements {
+            true => "errant transactions or skipped statements",
+            false => "errant transactions",
+        };
+        let source = source
+            .inspect_err(|error| verdict.unseen(of_source, error, is_asked_for))
+            .ok();
+        let format =
+            (source.as_ref()).and_then(|it| visibility.hiding_format(it.dialect, it.format));
+        let hiding = Vec::from_iter(visibility.hiding.into_iter().chain(format));
         let scope = ChannelId::new(name.clone(), channel);
         let rejoin = (args.records.state_dir())
             .and_then(|state| UnfinishedRejoin::find(&state, &scope))
             .inspect_err(|error| verdict.unseen("the state of rejoin", error, true));
         verdict.add(ChannelReading {
             threads: threads.clone(),
-            errant,
-            source_drops_updates,
+            source_drops_updates: source.as_ref().is_some_and(|it| it.chain == Chain::Drops),
+            errant: source.map_or(Errant::Unknown, |it| it.errant),
             unhandled: (unhandled.as_ref().ok())
                 .and_then(|counts| counts.of(channel))
                 .filter(|count| *count > 0 || hiding.is_empty()),
@@ -190,16 +197,24 @@ fn choose<'a>(
     Ok(chosen)
 }
 
-/// The errant transactions, and whether the source is seen to drop what it replicates.
-async fn read_source(connection: &ConnectionArgs, channel: &str) -> Result<(Errant, bool)> {
+struct SourceReading {
+    errant: Errant,
+    chain: Chain,
+    dialect: Dialect,
+    format: BinlogFormat,
+}
+
+async fn read_source(connection: &ConnectionArgs, channel: &str) -> Result<SourceReading> {
     let connection = ConnectionArgs {
         channel: Some(channel.to_owned()),
         ..connection.clone()
     };
     let mut pair = Pair::discover(&connection).await?;
     let errant = errant_transactions(&mut pair.replica.sql, &mut pair.source.sql, channel).await?;
-    Ok((
+    Ok(SourceReading {
         errant,
-        drops_what_it_replicates(&mut pair).await? == Some(true),
-    ))
+        chain: Chain::of(&mut pair).await?,
+        dialect: pair.source.sql.dialect(),
+        format: pair.source.binlog_format().await?,
+    })
 }

@@ -64,8 +64,12 @@ impl LocalWriteRisk {
     }
 
     /// Says why no row can be repaired.
-    pub fn unproven(self, cause: &str) -> String {
+    pub fn unproven(self, replica: Dialect, cause: &str) -> String {
         let way_out = match self {
+            // A service's `read_only` is out of the account's reach, and binds the repair too.
+            Self::MaybePromoted | Self::MaybePromotedAfterError if replica.service.is_some() => {
+                "if it was not promoted, start replication"
+            }
             Self::MaybePromoted | Self::MaybePromotedAfterError => {
                 "if it was not promoted, run `SET GLOBAL read_only = ON` on it, or start \
                  replication"
@@ -142,7 +146,8 @@ impl LiveWrites {
         table: &Table,
         since: Option<i64>,
     ) -> Result<Result<(), String>> {
-        let unproven = |cause: &str| Ok(Err(write_risk.unproven(cause)));
+        let dialect = servers.replica.dialect();
+        let unproven = |cause: &str| Ok(Err(write_risk.unproven(dialect, cause)));
         if let Some(setting) = write_risk.blinding_setting(servers.replica).await? {
             return unproven(setting);
         }
@@ -159,7 +164,7 @@ impl LiveWrites {
         let cascades = replica.references().await?;
         let target = WatchedTable {
             table,
-            dialect: replica.dialect(),
+            dialect,
             cascades: cascades_into(&table.name, &cascades),
             indirect: replica.indirect_writers().await?,
         };

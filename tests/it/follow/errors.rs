@@ -218,7 +218,7 @@ fn edits_to_the_patch_log_take_effect(version: Version) {
     let pasted = error_records(&pair.replica).remove(0);
     fs::write(home.patch_log(), format!("{pasted}\n")).unwrap();
     lose_row(&pair, 1);
-    running.wait_for_output("a pasted error that names this row");
+    running.wait_for_output("excludes an error that names this row");
     assert_eq!(v_of(&pair.replica, 1), None);
 
     fs::write(home.patch_log(), "").unwrap();

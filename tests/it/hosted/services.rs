@@ -298,6 +298,17 @@ fn what_the_service_cannot_do_is_refused(rds: &Rds) {
     gate.open();
     pair.sync();
 
+    pair.channel().stop_applier();
+    pair.replica.drift("DELETE FROM t WHERE id = 4");
+    let repair = || rds.run(&["verify", "--repair", "--tables", "d.t"]);
+    for run in [repair(), rds.run(&["check"])] {
+        run.exits(3)
+            .says("if it was not promoted, start replication")
+            .never_says("SET GLOBAL");
+    }
+    pair.channel().start_applier();
+    assert_eq!(repair().exits(0).keys("repaired"), ["t:4"]);
+
     pair.replicate("CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1)");
     pair.replica.drift("DROP TABLE u");
     let run = rds.run(&["verify", "--repair", "--repair-schema"]);

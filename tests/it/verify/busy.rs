@@ -87,8 +87,23 @@ fn judged_at_its_position(pair: &Pair) {
         assert_eq!(run.keys("would-repair"), ["t:1", "t:2", "t:3", "t:6"]);
         assert_eq!(counts(&run, "d.t"), [5, 2, 1, 1]);
     }
-    verify(&home, pair).arg("--repair").run().exits(0);
+    let run = verify(&home, pair).arg("--repair").run().exits(0);
+    assert_eq!(counts(&run, "d.t"), [5, 2, 1, 1]);
     right.assert_same(&pair.replica.snapshot());
+
+    // Without a key, the rows that a pending update needs are on neither server.
+    for server in [&pair.source, &pair.replica] {
+        server.drift("CREATE TABLE bare (v INT); INSERT INTO bare VALUES (1), (2), (3)");
+    }
+    pair.replica.drift("UPDATE bare SET v = 0 WHERE v > 1");
+    pair.source.run("UPDATE bare SET v = v + 10 WHERE v > 1");
+    pair.channel().wait_until_received(&pair.source);
+    let run = verify(&home, pair).arg("--repair").run().exits(0);
+    assert_eq!(counts(&run, "d.bare"), [3, 2, 2, 0]);
+    assert_eq!(
+        pair.replica.lines("SELECT v FROM bare ORDER BY v"),
+        ["1", "2", "3"]
+    );
 }
 
 /// The first range has 10,000 rows, and every later one has pending changes.

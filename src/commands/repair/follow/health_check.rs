@@ -68,8 +68,18 @@ impl HealthCheck {
         report: &mut Report,
     ) -> Result<()> {
         let mut notices = Vec::new();
+        let visibility = hidden_errors(&mut pair.replica).await?;
+        let (source, format) = (
+            pair.source.sql.dialect(),
+            pair.source.binlog_format().await?,
+        );
+        // An audit cannot make up for this one.
+        notices.extend(
+            visibility
+                .hiding_format(source, format)
+                .map(|it| it.to_string()),
+        );
         if let Some(has_log) = has_log {
-            let visibility = hidden_errors(&mut pair.replica).await?;
             notices.extend(visibility.hiding.iter().map(ToString::to_string));
             if visibility.skips_errors() && !has_log {
                 notices.push(SKIPS_ERRORS.to_owned());
@@ -79,8 +89,9 @@ impl HealthCheck {
         if !notices.is_empty() && !remarks.iter().any(|it| it == WAS_HIDDEN) {
             remarks.push(WAS_HIDDEN.to_owned());
         }
-        if pair.source.binlog_format().await? == BinlogFormat::Statement {
-            notices.push(LOGS_STATEMENTS.to_owned());
+        if format == BinlogFormat::Statement {
+            let fix = source.set_global(BinlogFormat::VARIABLE, "ROW");
+            notices.push(format!("{LOGS_STATEMENTS} {fix}"));
         }
         report.monitor.set_settings_hide_drift(!notices.is_empty());
         for past in self.notices.iter().filter(|it| !notices.contains(it)) {
@@ -93,7 +104,7 @@ impl HealthCheck {
 }
 
 const LOGS_STATEMENTS: &str = "the source logs statements (binlog_format=STATEMENT), which name no \
-    rows, so no new drift can be found; run `SET GLOBAL binlog_format = ROW` there";
+    rows, so no new drift can be found; it logs rows with:";
 const WAS_HIDDEN: &str = "for some or all of this run, errors that the replica skipped could not \
     be seen, as a notice has said; `st-replication-patcher verify` finds their rows";
 const SKIPS_ERRORS: &str = "the replica has begun to skip errors, and its error log is not being \
