@@ -2,13 +2,14 @@
 
 use super::Pair;
 use crate::connection::SqlError;
+use crate::model::{IoThread, ReplicaStatus};
 use crate::server::Server;
 
 pub const DROPS_UPDATES: &str = "the source is itself a replica, and does not log what it \
     replicates, so those writes never reach this replica; start the source with log_slave_updates";
 
 pub const MAY_DROP_UPDATES: &str = "the source has log_slave_updates off, and runs the SQL thread \
-    of a channel that has not connected; if that leads to a third server, its writes never reach \
+    of a channel that is not connected; if that leads to a third server, its writes never reach \
     this replica. Start its IO thread, or stop its SQL thread";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub enum Chain {
     /// The source logs what it replicates, or replicates nothing that this replica would miss.
     Whole,
     Drops,
-    /// It would drop them, and does not know yet which server it follows.
+    /// It would drop them, and nothing shows which server it follows.
     Unconnected,
     /// It would drop them, and its account cannot see whether it is a replica.
     Denied,
@@ -48,13 +49,18 @@ impl Chain {
         known.push(pair.replica.facts.identity.server_id);
         // A promoted replica often keeps its old channel, stopped.
         let running = above.iter().filter(|it| it.applier_running);
-        let ids = Vec::from_iter(running.map(|it| it.source.server_id));
-        Ok(if ids.iter().flatten().any(|id| !known.contains(id)) {
+        let others = Vec::from_iter(
+            running.filter(|it| it.source.server_id.is_none_or(|id| !known.contains(&id))),
+        );
+        // Until it has connected, a channel shows no server id, or that of its former source.
+        let is_connected =
+            |it: &&ReplicaStatus| it.receiver == IoThread::Running && it.source.server_id.is_some();
+        Ok(if others.iter().any(is_connected) {
             Self::Drops
-        } else if ids.contains(&None) {
-            Self::Unconnected
-        } else {
+        } else if others.is_empty() {
             Self::Whole
+        } else {
+            Self::Unconnected
         })
     }
 }

@@ -299,12 +299,15 @@ fn a_source_that_drops_what_it_replicates_is_told(version: Version) {
     least().exits(0).never_says("log_slave_updates");
 
     // Until a channel has connected, nothing shows where it leads.
-    let unconnected = pair.source.channel("");
-    unconnected.point_at(pair.replica.port(), Positioning::FilePosition);
-    unconnected.start_applier();
-    told(status(&home, &pair), "OK");
-    check().exits(0).says("a channel that has not connected");
-    unconnected.remove();
+    let an_unconnected_channel_is_a_note = || {
+        let channel = pair.source.channel("");
+        channel.point_at(pair.replica.port(), Positioning::FilePosition);
+        channel.start_applier();
+        told(status(&home, &pair), "OK");
+        check().exits(0).says("a channel that is not connected");
+        channel.remove();
+    };
+    an_unconnected_channel_is_a_note();
 
     // In a ring of two, all that it drops has come from this replica.
     let way_back = close_ring(&pair);
@@ -335,6 +338,8 @@ fn a_source_that_drops_what_it_replicates_is_told(version: Version) {
     assert_eq!(v_of(&pair.replica, 9), None);
     above.stop();
     check().never_says("log_slave_updates");
+    // It may now show the id of its former source.
+    an_unconnected_channel_is_a_note();
 }
 
 fn unhandled_errors_and_an_unfinished_rejoin_are_told(version: Version) {
