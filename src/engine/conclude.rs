@@ -50,7 +50,8 @@ fn way_past_unprovable_rows(rows: &Rows, status: &ReplicaStatus) -> Option<Strin
              skips changes of missing rows, and overwrites rows that are in an insert's way, \
              without saving them. A statement that reads a missing row still writes wrong data. \
              Once it has caught up, run `SET GLOBAL slave_exec_mode = STRICT` and \
-             `st-replication-patcher --audit --from {failed}`"
+             `st-replication-patcher --audit --from {failed}`. On a managed service, set that \
+             variable in its parameter group"
         ),
         _ => "keep a copy of the row that is in its way, and delete it with sql_log_bin=0 and \
              foreign_key_checks=0, which spares its children but fires its triggers. Then run \

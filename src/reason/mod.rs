@@ -96,7 +96,8 @@ pub enum Reason {
     NoMatchingEvent,
     #[error(
         "the event that ends at {place} lacks the key of {name}; run `SET GLOBAL binlog_row_image \
-         = FULL` on the source, give the table the same key on both servers, and run {}",
+         = FULL` on the source (on a managed service, set it in the parameter group), give the \
+         table the same key on both servers, and run {}",
         .name.repair_command()
     )]
     ImageLacksKey { place: Position, name: TableName },

@@ -61,7 +61,8 @@ pub enum Refusal {
     },
     #[error(
         "a row of {table} needs {needed} bytes at once and max_allowed_packet is {limit}; raise \
-         it with `SET GLOBAL max_allowed_packet = 1073741824`, and run again"
+         it with `SET GLOBAL max_allowed_packet = 1073741824` (on a managed service, in the \
+         parameter group), and run again"
     )]
     TooLarge {
         table: TableName,
