@@ -218,7 +218,7 @@ pub enum Reason {
     )]
     ByImage(Arc<str>),
     #[error(
-        "the table has no key; copies of the row: {had} on the replica, {wanted} on the source"
+        "the table has no key; copies of the row: {had} on the replica, which should have {wanted}"
     )]
     Copies { had: u64, wanted: u64 },
     #[error("as a SELECT on the source shows, which --trust-upstream prefers to the binlog")]

@@ -44,7 +44,12 @@ fn the_count_is_the_one_at_the_replicas_position(version: Version) {
         }
         let run = Home::new().repair(&pair).arg("--audit").run().exits(0);
         assert_eq!(run.keys("repaired"), ["bag:1", "bag:2"]);
-        assert!(run.row("bag:1").reason.unwrap().contains("1, for 3"));
+        assert!(
+            run.row("bag:1")
+                .reason
+                .unwrap()
+                .contains("1 on the replica, which should have 3")
+        );
         assert_eq!([1, 2, 3].map(|value| copies(&pair, value)), [3, 2, 1]);
         gate.open();
         pair.assert_same();
