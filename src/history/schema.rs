@@ -163,21 +163,7 @@ pub fn leaves_rows_alone(operations: &[Operation]) -> bool {
 mod tests {
     use super::*;
     use crate::history::former_key::{PresentColumn, former_key};
-    use crate::model::{BinlogOffset, TransactionId};
     use crate::statement::{Effect, classify};
-
-    fn moment(offset: u64) -> Moment {
-        let id = TransactionId {
-            start: BinlogOffset { file: 1, offset },
-            gtid: None,
-        };
-        let trx = TransactionHeader {
-            id,
-            predecessor: None,
-            filtered: None,
-        };
-        Moment { trx, event: 0 }
-    }
 
     /// The fate of `d.t` for an event that came before all these statements.
     fn fate_after(statements: &[&str]) -> TableFate {
@@ -192,14 +178,14 @@ mod tests {
             };
             for ddl in changes {
                 log.add(DdlEntry {
-                    at: moment(offset),
+                    at: Moment::example(offset),
                     ddl,
                     past: true,
                     what: "ddl".into(),
                 });
             }
         }
-        log.fate(&TableName::new("d", "t"), moment(5).order())
+        log.fate(&TableName::new("d", "t"), Moment::example(5).order())
     }
 
     fn followed(name: &str) -> TableFate {
